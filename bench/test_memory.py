@@ -1,0 +1,39 @@
+"""Memory over a million warm calls."""
+
+import itertools
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ge_core as ge
+from tests import assets
+from tests.support import peak_bytes
+
+CALLS = 1_000_000
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux's /proc")
+def test_a_million_warm_calls(record):
+    rows, _, model = assets.digits_mlp()
+    exe, row = ge.load_onnx(model), rows[:1]
+    label, probabilities = out = exe(row)
+    resident_bytes()
+    before = resident_bytes()
+    for _ in itertools.repeat(None, CALLS):
+        exe(row)
+    growth = resident_bytes() - before
+    title = "A million MLP calls"
+    record(f"{title}, resident growth", f"{growth} B", target="none", met=growth <= 0)
+
+    outputs = peak_bytes(lambda: (np.empty_like(label), np.empty_like(probabilities)))
+    peak = peak_bytes(lambda: exe(row), CALLS)
+    peer = ("the outputs alone", f"{outputs} B", "no more", peak <= outputs)
+    record(f"{title}, peak allocated", f"{peak} B", *peer)
+    peak = peak_bytes(lambda: exe(row, out=out), CALLS)
+    record(f"{title}, the same with out=", f"{peak} B", target="none", met=peak == 0)

@@ -1,0 +1,273 @@
+"""The call boundary: from Python arguments to a cached plan, and back, with no bytecode.
+
+Everything here runs with the GIL. Arguments in an unusual form, and every error message, are
+left to the hooks that the Python subclass provides.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.ref cimport Py_INCREF, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+from libc.stdint cimport int64_t, uint64_t
+from numpy cimport npy_intp
+
+from ge_core._plan cimport Plan, Run
+
+from ge_core.errors import StateError
+
+cnp.import_array()
+
+# Enough that a few hundred batch sizes rarely share a bucket.
+cdef enum:
+    BUCKET_BITS = 8
+
+
+cdef inline bint is_ready(PyObject* argument, PyObject* dtype) noexcept:
+    """Whether kernels can read the argument where it lies."""
+    return (
+        cnp.PyArray_CheckExact(<object>argument)
+        and <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>argument) == dtype
+        and cnp.PyArray_CHKFLAGS(<cnp.ndarray>argument, cnp.NPY_ARRAY_CARRAY_RO)
+    )
+
+
+cdef inline uint64_t mix(uint64_t key, uint64_t size) noexcept:
+    return (key + size + 1) * 0x9E3779B97F4A7C15ULL
+
+
+cdef uint64_t signature_key(tuple inputs) noexcept:
+    cdef uint64_t key = 0
+    cdef int axis
+    for array in inputs:
+        for axis in range(cnp.PyArray_NDIM(<cnp.ndarray>array)):
+            key = mix(key, cnp.PyArray_DIM(<cnp.ndarray>array, axis))
+    return key
+
+
+cdef bint has_type(target, dtype, const npy_intp* extents) noexcept:
+    cdef int axis
+    if not cnp.PyArray_CheckExact(target) or not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>target):
+        return False
+    if <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>target) != <PyObject*>dtype:
+        return False
+    if cnp.PyArray_NDIM(<cnp.ndarray>target) != extents[0]:
+        return False
+    for axis in range(extents[0]):
+        if cnp.PyArray_DIM(<cnp.ndarray>target, axis) != extents[1 + axis]:
+            return False
+    return True
+
+
+cdef class Dispatcher:
+    """The native half of an Executor."""
+
+    cdef tuple names
+    cdef tuple dtypes
+    cdef object traced_type
+    cdef list buckets  # each None, or the head of a linked list of plans
+    cdef Plan latest
+    cdef int64_t clock
+    cdef size_t cached_bytes, cache_limit
+
+    def __init__(self, tuple names not None, tuple dtypes not None, traced_type, cache_limit):
+        if self.names is not None:
+            raise StateError("this Executor is already initialised")
+        self.names = names
+        self.dtypes = dtypes
+        self.traced_type = traced_type
+        self.buckets = [None] * (1 << BUCKET_BITS)
+        self.cache_limit = cache_limit
+
+    def __call__(self, /, *args, **kwargs):
+        out = None
+        if kwargs:
+            out = kwargs.pop("out", None)
+        cdef tuple given = self.arrange(args, kwargs)
+        cdef tuple inputs = self.prepare(given)
+        if inputs is None:
+            return self._inline(given, out)
+        cdef tuple outputs = self.invoke(inputs, out)
+        if len(outputs) == 1:
+            return outputs[0]
+        return outputs if outputs else None
+
+    def _run_feeds(self, feeds):
+        """Every output, as a list, from a mapping of inputs by name."""
+        if type(feeds) is not dict:
+            feeds = dict(feeds)
+        return list(self.invoke(self._inputs((), feeds), None))
+
+    cpdef tuple _inputs(self, tuple args, dict kwargs):
+        """The arguments of a call as kernels read them."""
+        inputs = self.prepare(self.arrange(args, kwargs))
+        if inputs is None:
+            raise self._traced_error()
+        return inputs
+
+    cdef tuple arrange(self, tuple args, dict kwargs):
+        """One argument for each input, in the inputs' order."""
+        if self.names is None:
+            raise StateError("this Executor isn't initialised")
+        cdef Py_ssize_t i, count = len(self.names), keywords = len(kwargs)
+        cdef PyObject* argument
+        if len(args) + keywords != count:
+            raise self._arguments_error(args, kwargs)
+        if keywords == 0:
+            return args
+        cdef tuple given = PyTuple_New(count)
+        for i in range(count):
+            if i < len(args):
+                argument = PyTuple_GET_ITEM(args, i)
+            else:
+                argument = PyDict_GetItemWithError(kwargs, self.names[i])
+            if argument == NULL:
+                raise self._arguments_error(args, kwargs)
+            Py_INCREF(<object>argument)
+            PyTuple_SET_ITEM(given, i, <object>argument)
+        return given
+
+    cdef tuple prepare(self, tuple given):
+        """Converts the arguments that need it. None if one of them is being traced."""
+        cdef Py_ssize_t i
+        cdef list converted = None
+        for i in range(len(given)):
+            if is_ready(PyTuple_GET_ITEM(given, i), PyTuple_GET_ITEM(self.dtypes, i)):
+                continue
+            if isinstance(given[i], self.traced_type):
+                return None
+            if converted is None:
+                converted = list(given)
+            converted[i] = convert_plainly(given[i], self.dtypes[i])
+            if converted[i] is None:
+                converted[i] = self._convert(i, given[i])
+        return given if converted is None else tuple(converted)
+
+    cdef tuple invoke(self, tuple inputs, out):
+        cdef Plan plan = self._plan_for(inputs)
+        cdef tuple outputs, targets
+        if out is None:
+            outputs = plan.new_outputs()
+        else:
+            outputs = out if type(out) is tuple else (out,)
+            targets = outputs if accepts(plan, outputs) else self._out_arrays(plan, out)
+        cdef Run run = plan.borrow()
+        try:
+            if out is None:
+                plan.execute(run, inputs, outputs)
+            else:
+                plan.execute_into(run, inputs, targets)
+        finally:
+            plan.give_back(run)
+        return outputs
+
+    cpdef Plan _plan_for(self, tuple inputs):
+        cdef Plan plan = self.latest
+        if plan is not None and plan.fits(inputs):
+            return plan
+        cdef uint64_t key = signature_key(inputs)
+        plan = self.buckets[key >> (64 - BUCKET_BITS)]
+        while plan is not None and not (plan.key == key and plan.fits(inputs)):
+            plan = plan.next_in_bucket
+        if plan is None:
+            plan = self._add_plan(tuple([array.shape for array in inputs]))
+        self.clock += 1
+        plan.last_use = self.clock
+        self.latest = plan
+        return plan
+
+    cpdef Plan _add_plan(self, tuple shapes):
+        cdef Plan plan = self._make_plan(shapes)
+        for shape in shapes:
+            for size in shape:
+                plan.key = mix(plan.key, size)
+        self.remember(plan)
+        return plan
+
+    def _cached_plans(self):
+        cdef Plan plan
+        plans = []
+        for plan in self.buckets:
+            while plan is not None:
+                plans.append(plan)
+                plan = plan.next_in_bucket
+        return plans
+
+    cdef int remember(self, Plan plan) except -1:
+        """Caches a plan. At the limit, the least recently used go until half of it is free."""
+        cdef Plan kept
+        if self.cached_bytes + plan.nbytes > self.cache_limit:
+            plans = sorted(self._cached_plans(), key=last_use_of, reverse=True)
+            self.buckets = [None] * (1 << BUCKET_BITS)
+            self.cached_bytes = 0
+            for kept in plans:
+                kept.next_in_bucket = None
+            for kept in plans:
+                if self.cached_bytes + kept.nbytes + plan.nbytes > self.cache_limit // 2:
+                    break
+                self.link(kept)
+        self.link(plan)
+        return 0
+
+    cdef void link(self, Plan plan) noexcept:
+        cdef Py_ssize_t bucket = plan.key >> (64 - BUCKET_BITS)
+        plan.next_in_bucket = <Plan>self.buckets[bucket]
+        self.buckets[bucket] = plan
+        self.cached_bytes += plan.nbytes
+
+
+def last_use_of(Plan plan not None):
+    return plan.last_use
+
+
+cdef object convert_plainly(argument, cnp.dtype dtype):
+    """Copies what already has the right dtype but the wrong form; None for anything else."""
+    if cnp.PyArray_CheckExact(argument):
+        if not cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(argument), dtype.type_num):
+            return None
+    elif type(argument) is not dtype.type:
+        return None
+    return cnp.PyArray_FROM_OTF(argument, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO)
+
+
+cdef bint accepts(Plan plan, tuple out) noexcept:
+    cdef const npy_intp* extents = plan.output_extents
+    cdef Py_ssize_t i
+    if len(out) != plan.output_count:
+        return False
+    for i in range(plan.output_count):
+        if not has_type(out[i], plan.output_dtypes[i], extents):
+            return False
+        extents += 1 + extents[0]
+    return True
+
+
+@cython.final
+cdef class RunHandle:
+    """Keeps one borrowed run across calls, for a SubgraphContext."""
+
+    cdef Dispatcher dispatcher
+    cdef Plan plan
+    cdef Run run
+
+    def __cinit__(self, Dispatcher dispatcher not None):
+        self.dispatcher = dispatcher
+
+    def execute(self, tuple given not None):
+        cdef tuple inputs = self.dispatcher._inputs(given, {})
+        cdef Plan plan = self.dispatcher._plan_for(inputs)
+        if self.run is not None:
+            self.run.check_idle()
+        if plan is not self.plan:
+            self.release()
+            self.run = plan.borrow()
+            self.plan = plan
+        cdef tuple outputs = plan.new_outputs()
+        plan.execute(self.run, inputs, outputs)
+        return outputs
+
+    cpdef release(self):
+        if self.run is not None:
+            self.run.check_idle()
+            self.plan.give_back(self.run)
+            self.run = self.plan = None

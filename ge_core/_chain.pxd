@@ -1,0 +1,105 @@
+# Chains and kernel contexts. Their layouts are those of include/ge_kernel.h.
+#
+# - A chain never frees itself: its owner releases it, and so runs its deleter, exactly once.
+# - A context refers to chains and descriptors that live in the same owner's block.
+# - An owner is touched only with the GIL. While `running` is set its block belongs to a kernel,
+#   and it refuses to be changed or closed.
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+
+
+cdef extern from "ge_kernel.h" nogil:
+    enum:
+        GE_ABI_VERSION
+        GE_MAX_RANK
+        GE_MESSAGE_BYTES
+        GE_OK
+        GE_FAILED
+        GE_BAD_INDEX
+
+    enum:
+        GE_BOOL, GE_INT8, GE_INT16, GE_INT32, GE_INT64
+        GE_UINT8, GE_UINT16, GE_UINT32, GE_UINT64
+        GE_FLOAT16, GE_FLOAT32, GE_FLOAT64, GE_COMPLEX64, GE_COMPLEX128, GE_OBJECT
+
+    ctypedef void (*Deleter "ge_deleter")(void* data) noexcept nogil
+
+    ctypedef struct Chain "ge_chain":
+        void* data
+        Deleter deleter
+
+    ctypedef struct TensorDesc "ge_tensor_desc":
+        int32_t dtype
+        int32_t rank
+        int64_t itemsize
+        int64_t size
+        int64_t* shape    # [rank]
+        int64_t* strides  # [rank], in bytes
+
+    ctypedef struct Operand "ge_operand":
+        Chain* chain
+        TensorDesc* desc
+
+    ctypedef struct NodeInfo "ge_node_info":
+        const char* name  # borrowed from a BufferPool
+        const char* type
+
+    ctypedef struct RunInfo "ge_run":
+        int32_t abi_version
+        int32_t failed_task
+        const NodeInfo* nodes  # [tasks]
+        char message[GE_MESSAGE_BYTES]
+
+    ctypedef struct KernelContext "ge_context":
+        int32_t input_count
+        int32_t output_count
+        int32_t workspace_count
+        int32_t task
+        void* user_data
+        RunInfo* run
+
+    ctypedef int (*Kernel "ge_kernel")(KernelContext* context) noexcept nogil
+
+    Operand* operands_of "ge_operands"(const KernelContext* context)
+
+
+cdef inline void set_chain(Chain* chain, void* data, Deleter deleter) noexcept nogil:
+    # The slot is updated first, so a deleter that comes back to it can't run twice.
+    cdef Chain old = chain[0]
+    chain.data = data
+    chain.deleter = deleter
+    if old.deleter != NULL:
+        old.deleter(old.data)
+
+
+# `desc.shape` and `desc.strides` must already point at room for the rank.
+cdef int describe(TensorDesc* desc, dtype, shape, strides) except -1
+# `params` is None, an address, or bytes that the caller keeps alive.
+cdef void* params_address(params) except? NULL
+cdef str take_message(RunInfo* run)
+# The Python exception that a kernel left set, or None.
+cdef object take_exception()
+
+
+@cython.final
+cdef class BufferPool:
+    cdef list payloads
+    cdef dict ids
+
+    cpdef Py_ssize_t add(self, item) except -1
+    cdef const char* intern(self, item) except NULL
+
+
+cdef class ChainOwner:
+    cdef char* block    # owned; NULL once closed
+    cdef Chain* chains  # [chain_count], inside the block
+    cdef readonly Py_ssize_t chain_count
+    cdef dict held      # slot -> (value, deleter, the object that the chain points into)
+    cdef bint releases_backwards
+    cdef bint running
+    cdef readonly bint closed
+
+    cdef int allocate(self, size_t size) except -1
+    cdef int check_idle(self) except -1
+    cdef int point(self, Py_ssize_t slot, target) except -1

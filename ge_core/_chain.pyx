@@ -1,0 +1,260 @@
+"""Owners of chains, the pool behind names, and the context of a kernel outside a graph."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from libc.stdint cimport uintptr_t
+from libc.string cimport strlen
+
+import struct
+
+import numpy as np
+
+from ge_core.errors import StateError
+
+cnp.import_array()
+
+
+cdef extern from "Python.h":
+    # Declared so that Cython raises the exception, if one is set.
+    void* raise_pending "PyErr_Occurred"() except *
+
+
+MAX_RANK = GE_MAX_RANK
+BAD_INDEX = GE_BAD_INDEX
+DTYPE_CODES = {
+    np.dtype(name): code
+    for name, code in [
+        ("bool", GE_BOOL), ("int8", GE_INT8), ("int16", GE_INT16), ("int32", GE_INT32),
+        ("int64", GE_INT64), ("uint8", GE_UINT8), ("uint16", GE_UINT16), ("uint32", GE_UINT32),
+        ("uint64", GE_UINT64), ("float16", GE_FLOAT16), ("float32", GE_FLOAT32),
+        ("float64", GE_FLOAT64), ("complex64", GE_COMPLEX64), ("complex128", GE_COMPLEX128),
+        ("object", GE_OBJECT),
+    ]
+}
+
+# Items this large are stored as they come: hashing them costs more than sharing saves.
+cdef Py_ssize_t LARGE_ITEM_BYTES = 1 << 20
+
+
+cdef int describe(TensorDesc* desc, dtype, shape, strides) except -1:
+    desc.dtype = DTYPE_CODES[dtype]
+    desc.itemsize = dtype.itemsize
+    desc.rank = len(shape)
+    desc.size = 1
+    for axis in range(desc.rank):
+        desc.shape[axis] = shape[axis]
+        desc.strides[axis] = strides[axis]
+        desc.size *= desc.shape[axis]
+    return 0
+
+
+cdef void* params_address(params) except? NULL:
+    if params is None:
+        return NULL
+    if isinstance(params, bytes):
+        return <void*><char*>params
+    return <void*><uintptr_t>params
+
+
+cdef str take_message(RunInfo* run):
+    message = run.message[:strlen(run.message)].decode("utf-8", "replace")
+    run.message[0] = 0
+    return message
+
+
+cdef object take_exception():
+    try:
+        raise_pending()
+    except BaseException as error:
+        return error
+    return None
+
+
+@cython.final
+cdef class BufferPool:
+    """Interns bytes under consecutive ids from 0. A str is stored as UTF-8 with its NUL."""
+
+    def __cinit__(self):
+        self.payloads = []
+        self.ids = {}
+
+    cpdef Py_ssize_t add(self, item) except -1:
+        """Returns the id of `item`, a str or any bytes-like object, adding it if it is new."""
+        cdef bytes payload
+        if isinstance(item, str):
+            payload = (<str>item).encode("utf-8", "backslashreplace") + b"\0"
+        else:
+            payload = item if type(item) is bytes else memoryview(item).tobytes()
+        index = len(self.payloads)
+        if len(payload) < LARGE_ITEM_BYTES:
+            index = self.ids.setdefault(payload, index)
+        if index == len(self.payloads):
+            self.payloads.append(payload)
+        return index
+
+    cdef const char* intern(self, item) except NULL:
+        return <bytes>self.payloads[self.add(item)]
+
+    def __len__(self):
+        return len(self.payloads)
+
+    def __getitem__(self, Py_ssize_t index):
+        if not 0 <= index < len(self.payloads):
+            raise IndexError(f"no buffer has id {index}; the pool holds {len(self.payloads)}")
+        return self.payloads[index]
+
+    def serialize(self):
+        """The count, count + 1 offsets from the start (little-endian uint64), then the payloads."""
+        count = len(self.payloads)
+        offsets = [8 * (count + 2)]
+        for payload in self.payloads:
+            offsets.append(offsets[len(offsets) - 1] + len(payload))
+        return struct.pack(f"<{count + 2}Q", count, *offsets) + b"".join(self.payloads)
+
+
+cdef class ChainOwner:
+    """A block of memory with chains in it, released once: on close() or on collection."""
+
+    def __cinit__(self):
+        self.held = {}
+
+    def __del__(self):
+        self.close()
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.block)
+
+    cdef int allocate(self, size_t size) except -1:
+        if self.block != NULL or self.closed:
+            raise StateError(f"this {type(self).__name__} is already initialised")
+        self.block = <char*>PyMem_RawCalloc(1, size + 1)
+        if self.block == NULL:
+            raise MemoryError(f"can't allocate {size} bytes of execution data")
+        return 0
+
+    cdef int check_idle(self) except -1:
+        if self.closed or self.block == NULL:
+            raise StateError("its owner is closed")
+        if self.running:
+            raise StateError("its owner is running a kernel")
+        return 0
+
+    cdef int point(self, Py_ssize_t slot, target) except -1:
+        cdef void* data = <void*>target if target is not None else NULL
+        if is_tensor(target):
+            data = cnp.PyArray_DATA(<cnp.ndarray>target)
+        set_chain(&self.chains[slot], data, NULL)
+        return 0
+
+    def _get(self, Py_ssize_t slot):
+        if self.closed:
+            raise StateError("its owner is closed")
+        entry = self.held.get(slot)
+        return None if entry is None else entry[0]
+
+    def _set(self, Py_ssize_t slot, value, deleter, target):
+        """Points a chain at `target`, the form of `value` that kernels see."""
+        self.check_idle()
+        if not 0 <= slot < self.chain_count:
+            raise IndexError(f"no chain {slot} among {self.chain_count}")
+        if deleter is not None and not callable(deleter):
+            raise TypeError(f"a deleter is None or callable, not {type(deleter).__name__}")
+        self.point(slot, target)
+        old = self.held.get(slot)
+        self.held[slot] = (value, deleter, target)
+        if old is not None and old[1] is not None:
+            old[1](old[0])
+
+    def close(self):
+        """Runs every deleter, then frees the memory. The first error is raised at the end."""
+        cdef Py_ssize_t step, slot
+        if self.closed:
+            return
+        if self.running:
+            raise StateError(f"can't close a {type(self).__name__} while it runs a kernel")
+        self.closed = True
+        errors = []
+        for step in range(self.chain_count):
+            slot = self.chain_count - 1 - step if self.releases_backwards else step
+            set_chain(&self.chains[slot], NULL, NULL)
+            entry = self.held.pop(slot, None) if self.held else None
+            if entry is not None and entry[1] is not None:
+                try:
+                    entry[1](entry[0])
+                except BaseException as error:
+                    errors.append(error)
+        PyMem_RawFree(self.block)
+        self.block = NULL
+        if errors:
+            for later in errors[1:]:
+                errors[0].add_note(f"a later deleter also raised {later!r}")
+            raise errors[0]
+
+
+cdef bint is_tensor(target) except -1:
+    if not cnp.PyArray_Check(target) or target.ndim > GE_MAX_RANK:
+        return False
+    return target.dtype in DTYPE_CODES and not target.dtype.hasobject
+
+
+cdef struct Extents:
+    int64_t shape[GE_MAX_RANK]
+    int64_t strides[GE_MAX_RANK]
+
+
+@cython.final
+cdef class ContextBlock(ChainOwner):
+    """One kernel's context, with a chain for each operand: inputs, outputs, then workspace."""
+
+    cdef KernelContext* context  # inside the block
+    cdef BufferPool pool         # owns what the node info points at
+
+    def __init__(
+        self, BufferPool pool not None, name, type, int inputs, int outputs, int workspaces
+    ):
+        cdef Py_ssize_t slot, count = inputs + outputs + workspaces
+        self.allocate(
+            sizeof(RunInfo) + sizeof(NodeInfo) + sizeof(KernelContext)
+            + count * (sizeof(Operand) + sizeof(Chain) + sizeof(TensorDesc) + sizeof(Extents))
+        )
+        cdef RunInfo* run = <RunInfo*>self.block
+        cdef NodeInfo* node = <NodeInfo*>(run + 1)
+        self.context = <KernelContext*>(node + 1)
+        cdef Operand* operands = operands_of(self.context)
+        self.chains = <Chain*>(operands + count)
+        self.chain_count = count
+        cdef TensorDesc* descs = <TensorDesc*>(self.chains + count)
+        cdef Extents* extents = <Extents*>(descs + count)
+
+        self.pool = pool
+        node.name = pool.intern(name)
+        node.type = pool.intern(type)
+        run.abi_version = GE_ABI_VERSION
+        run.nodes = node
+        self.context[0] = KernelContext(inputs, outputs, workspaces, 0, NULL, run)
+        for slot in range(count):
+            descs[slot].shape = extents[slot].shape
+            descs[slot].strides = extents[slot].strides
+            operands[slot] = Operand(&self.chains[slot], &descs[slot])
+            self.point(slot, None)
+
+    cdef int point(self, Py_ssize_t slot, target) except -1:
+        cdef TensorDesc* desc = operands_of(self.context)[slot].desc
+        if is_tensor(target):
+            describe(desc, target.dtype, target.shape, target.strides)
+        else:
+            describe(desc, np.dtype(object), (), ())
+        return ChainOwner.point(self, slot, target)
+
+    def launch(self, uintptr_t address, params):
+        """Calls the kernel at `address` without the GIL. Returns status, message and exception."""
+        cdef int status
+        self.check_idle()
+        self.context.user_data = params_address(params)
+        self.running = True
+        with nogil:
+            status = (<Kernel>address)(self.context)
+        self.running = False
+        cause = take_exception()
+        return status, take_message(self.context.run), cause

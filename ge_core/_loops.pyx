@@ -1,0 +1,258 @@
+"""Kernels that drive inner loops: NumPy's own, and those of ours that share their signature.
+
+Operands arrive broadcast to one shape of rank 1 or more, aligned and in native byte order.
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_SetString
+from libc.stdint cimport int64_t, uintptr_t
+from numpy cimport npy_intp
+
+from ge_core._chain cimport (
+    GE_FAILED,
+    GE_MAX_RANK,
+    GE_OK,
+    KernelContext,
+    Operand,
+    TensorDesc,
+    operands_of,
+)
+from ge_core._strided cimport advance, start_walk
+
+cnp.import_array()
+
+
+ctypedef int (*ArgLoop)(void* row, npy_intp count, npy_intp* position, void* array) noexcept nogil
+
+
+cdef extern from "platform.h" nogil:
+    bint ge_exception_pending()
+
+
+cdef extern from "numpy/ufuncobject.h" nogil:
+    ctypedef void (*InnerLoop "PyUFuncGenericFunction")(
+        char** args, const npy_intp* counts, const npy_intp* steps, void* data
+    ) noexcept nogil
+
+    ctypedef struct PyUFuncObject:
+        int nargs
+        int ntypes
+        InnerLoop* functions
+        void** data
+        const char* types
+
+    ctypedef struct PyArray_ArrFuncs:
+        ArgLoop largest "argmax"
+        ArgLoop smallest "argmin"
+
+    PyArray_ArrFuncs* PyDataType_GetArrFuncs(cnp.dtype descr)
+
+
+cdef enum:
+    MAX_OPERANDS = 64  # NumPy's own limit
+    MAX_CORE_AXES = 8
+
+cdef struct LoopParams:
+    InnerLoop loop
+    void* data
+
+cdef struct CoreLoopParams:
+    LoopParams inner
+    int outer_rank
+    int size_count
+    npy_intp sizes[MAX_CORE_AXES]  # of the signature's distinct core dimensions
+
+cdef struct ArgParams:
+    ArgLoop loop
+    npy_intp count_from_end
+
+
+cdef inline int run_flat(KernelContext* context, int count) noexcept nogil:
+    cdef const LoopParams* params = <LoopParams*>context.user_data
+    cdef const Operand* operands = operands_of(context)
+    cdef char* pointers[3]
+    cdef npy_intp steps[3]
+    cdef int i
+    for i in range(count):
+        pointers[i] = <char*>operands[i].chain.data
+        steps[i] = operands[i].desc.strides[0]
+    params.loop(pointers, <npy_intp*>&operands[count - 1].desc.size, steps, params.data)
+    return GE_OK
+
+
+cdef int map_flat_unary(KernelContext* context) noexcept nogil:
+    return run_flat(context, 2)
+
+
+cdef int map_flat_binary(KernelContext* context) noexcept nogil:
+    return run_flat(context, 3)
+
+
+cdef int map_strided(KernelContext* context) noexcept nogil:
+    cdef const LoopParams* params = <LoopParams*>context.user_data
+    cdef const Operand* operands = operands_of(context)
+    cdef int i, count = context.input_count + context.output_count
+    cdef int inner = operands[0].desc.rank - 1
+    cdef char* pointers[MAX_OPERANDS]
+    cdef char* arguments[MAX_OPERANDS]
+    cdef npy_intp steps[MAX_OPERANDS]
+    cdef int64_t index[GE_MAX_RANK]
+    if operands[0].desc.size == 0:
+        return GE_OK
+    for i in range(count):
+        steps[i] = operands[i].desc.strides[inner]
+    start_walk(operands, count, 1, inner, pointers, index)
+    while True:
+        for i in range(count):  # some loops move the pointers that they are given
+            arguments[i] = pointers[i]
+        params.loop(arguments, <npy_intp*>&operands[0].desc.shape[inner], steps, params.data)
+        if not advance(operands, count, 1, inner, pointers, index):
+            return GE_OK
+
+
+cdef int map_checked(KernelContext* context) noexcept nogil:
+    """For loops that report by setting a Python exception, which is left for the caller."""
+    map_strided(context)
+    return GE_FAILED if ge_exception_pending() else GE_OK
+
+
+cdef int map_cores(KernelContext* context) noexcept nogil:
+    """Runs a gufunc's loop. Each operand has the shared outer axes, then its own core axes."""
+    cdef const CoreLoopParams* params = <CoreLoopParams*>context.user_data
+    cdef const Operand* operands = operands_of(context)
+    cdef int i, axis, count = context.input_count + context.output_count
+    cdef int inner = params.outer_rank - 1, step_count = count
+    cdef char* pointers[MAX_OPERANDS]
+    cdef char* arguments[MAX_OPERANDS]
+    cdef npy_intp steps[MAX_OPERANDS * (1 + MAX_CORE_AXES)]
+    cdef npy_intp sizes[1 + MAX_CORE_AXES]
+    cdef int64_t index[GE_MAX_RANK]
+    sizes[0] = operands[0].desc.shape[inner]
+    for i in range(params.size_count):
+        sizes[1 + i] = params.sizes[i]
+    for i in range(count):
+        steps[i] = operands[i].desc.strides[inner]
+        for axis in range(params.outer_rank, operands[i].desc.rank):
+            steps[step_count] = operands[i].desc.strides[axis]
+            step_count += 1
+    start_walk(operands, count, 1, inner, pointers, index)
+    while True:
+        for i in range(count):
+            arguments[i] = pointers[i]
+        params.inner.loop(arguments, sizes, steps, params.inner.data)
+        if not advance(operands, count, 1, inner, pointers, index):
+            return GE_FAILED if ge_exception_pending() else GE_OK
+
+
+cdef int find_extremes(KernelContext* context) noexcept nogil:
+    """Writes the position of the extreme of each row of a contiguous [rows, length] input."""
+    cdef const ArgParams* params = <ArgParams*>context.user_data
+    cdef const Operand* operands = operands_of(context)
+    cdef const TensorDesc* desc = operands[0].desc
+    cdef npy_intp* positions = <npy_intp*>operands[1].chain.data
+    cdef int64_t row, length = desc.shape[1]
+    for row in range(desc.shape[0]):
+        params.loop(
+            <char*>operands[0].chain.data + row * length * desc.itemsize, length,
+            &positions[row], NULL,
+        )
+        if params.count_from_end:
+            positions[row] = length - 1 - positions[row]
+    return GE_OK
+
+
+ctypedef fused integer:
+    cnp.int8_t
+    cnp.int16_t
+    cnp.int32_t
+    cnp.int64_t
+    cnp.uint8_t
+    cnp.uint16_t
+    cnp.uint32_t
+    cnp.uint64_t
+
+
+cdef void divide_truncating(
+    char** args, const npy_intp* counts, const npy_intp* steps, integer* _
+) noexcept nogil:
+    """ONNX's integer division, which NumPy lacks: it rounds toward zero."""
+    cdef integer a, b
+    cdef npy_intp i
+    for i in range(counts[0]):
+        a = (<integer*>(args[0] + i * steps[0]))[0]
+        b = (<integer*>(args[1] + i * steps[1]))[0]
+        if b == 0:
+            with gil:
+                PyErr_SetString(ZeroDivisionError, "integer division by zero")
+            return
+        # The processor traps on the lowest integer divided by -1.
+        if <integer>-1 < <integer>1 and b == <integer>-1:
+            a = <integer>(0 - <cnp.uint64_t>a)
+        else:
+            a = a // b
+        (<integer*>(args[2] + i * steps[2]))[0] = a
+
+
+KERNELS = {
+    "map_flat_unary": <uintptr_t>&map_flat_unary,
+    "map_flat_binary": <uintptr_t>&map_flat_binary,
+    "map_strided": <uintptr_t>&map_strided,
+    "map_checked": <uintptr_t>&map_checked,
+    "map_cores": <uintptr_t>&map_cores,
+    "find_extremes": <uintptr_t>&find_extremes,
+}
+
+TRUNCATING_DIVISIONS = {
+    "int8": <uintptr_t>&divide_truncating[cnp.int8_t],
+    "int16": <uintptr_t>&divide_truncating[cnp.int16_t],
+    "int32": <uintptr_t>&divide_truncating[cnp.int32_t],
+    "int64": <uintptr_t>&divide_truncating[cnp.int64_t],
+    "uint8": <uintptr_t>&divide_truncating[cnp.uint8_t],
+    "uint16": <uintptr_t>&divide_truncating[cnp.uint16_t],
+    "uint32": <uintptr_t>&divide_truncating[cnp.uint32_t],
+    "uint64": <uintptr_t>&divide_truncating[cnp.uint64_t],
+}
+
+
+def find_loop(cnp.ufunc ufunc not None, dtypes):
+    """The address and data of the ufunc's loop for exactly these dtypes, or None."""
+    cdef PyUFuncObject* table = <PyUFuncObject*>ufunc
+    cdef int loop, i
+    cdef const char* types
+    for loop in range(table.ntypes):
+        types = table.types + loop * table.nargs
+        for i in range(table.nargs):
+            if not cnp.PyArray_EquivTypenums(types[i], dtypes[i].num):
+                break
+        else:
+            if table.functions[loop] != NULL:
+                return (
+                    <uintptr_t>table.functions[loop],
+                    <uintptr_t>table.data[loop] if table.data != NULL else 0,
+                )
+    return None
+
+
+def loop_params(uintptr_t address, uintptr_t data):
+    cdef LoopParams params = LoopParams(<InnerLoop>address, <void*>data)
+    return (<char*>&params)[:sizeof(params)]
+
+
+def core_loop_params(uintptr_t address, uintptr_t data, int outer_rank, sizes):
+    cdef CoreLoopParams params
+    if len(sizes) > MAX_CORE_AXES:
+        raise ValueError(f"a signature may have {MAX_CORE_AXES} core dimensions at most")
+    params.inner = LoopParams(<InnerLoop>address, <void*>data)
+    params.outer_rank = outer_rank
+    params.size_count = len(sizes)
+    for i in range(MAX_CORE_AXES):
+        params.sizes[i] = sizes[i] if i < len(sizes) else 0
+    return (<char*>&params)[:sizeof(params)]
+
+
+def extreme_params(cnp.dtype dtype not None, bint largest, bint count_from_end):
+    cdef PyArray_ArrFuncs* functions = PyDataType_GetArrFuncs(dtype)
+    cdef ArgParams params = ArgParams(functions.smallest, count_from_end)
+    if largest:
+        params.loop = functions.largest
+    return (<char*>&params)[:sizeof(params)]

@@ -1,0 +1,46 @@
+# A plan for one signature of inputs, and the runs that it lends out.
+#
+# - A Plan never changes after it is made, except for its list of idle runs.
+# - That list is touched only with the GIL, and a borrowed Run belongs to one call until it is
+#   given back. So any thread may call, and so may a kernel of the same plan.
+# - Inputs are exact ndarrays: C-contiguous, aligned, native-endian, and of the plan's signature.
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+from numpy cimport npy_intp
+
+from ge_core._sched cimport Blueprint, TopologicalResourceGuard
+
+
+@cython.final
+cdef class Run(TopologicalResourceGuard):
+    cdef char** externals  # [inputs + outputs] owned; where this call's arrays are
+    cdef tuple staging     # outputs to write into when the caller's `out` can't be used directly
+    cdef Run next_idle
+
+
+@cython.final
+cdef class Plan:
+    cdef readonly Blueprint blueprint
+    cdef readonly object report  # explains the plan, and turns a failure into an exception
+    cdef readonly size_t nbytes
+    cdef bint keeps_gil
+    cdef bint can_fail
+    cdef Py_ssize_t input_count, output_count
+    cdef readonly tuple output_types
+    cdef tuple output_dtypes
+    cdef object extents          # owns the two arrays below
+    cdef const npy_intp* input_extents   # rank, then sizes, for each input
+    cdef const npy_intp* output_extents  # likewise
+    cdef Run idle
+    # For the cache that holds this plan.
+    cdef uint64_t key
+    cdef int64_t last_use
+    cdef Plan next_in_bucket
+
+    cdef bint fits(self, tuple inputs) noexcept
+    cdef Run borrow(self)
+    cdef void give_back(self, Run run) noexcept
+    cdef tuple new_outputs(self)
+    cdef int execute(self, Run run, tuple inputs, tuple outputs) except -1
+    cdef int execute_into(self, Run run, tuple inputs, tuple out) except -1

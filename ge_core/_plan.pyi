@@ -1,0 +1,31 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+import numpy as np
+
+from ge_core._sched import Blueprint, TopologicalResourceGuard
+
+@final
+class Run(TopologicalResourceGuard):
+    def __init__(self, plan: Plan) -> None: ...
+
+@final
+class Plan:
+    def __new__(
+        cls,
+        blueprint: Blueprint,
+        input_shapes: Sequence[tuple[int, ...]],
+        output_types: Sequence[tuple[np.dtype[Any], tuple[int, ...]]],
+        keeps_gil: bool,
+        can_fail: bool,
+        nbytes: int,
+        report: Any,
+    ) -> Plan: ...
+    @property
+    def blueprint(self) -> Blueprint: ...
+    @property
+    def report(self) -> Any: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def output_types(self) -> tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]: ...

@@ -1,0 +1,76 @@
+# The state of one running call, and the loops that run it.
+#
+# - A Blueprint is immutable and shared. Each guard builds its own ExecutionData from it, in one
+#   block, and only the thread that borrowed the guard touches that block.
+# - Nodes lie in the order in which their scheduler fires them. The arena is planned for it.
+# - A node's indegree is restored as it becomes ready, so a successful run needs no reset. After
+#   a failure the loop restores them all.
+# - A node enters `ready` once a run, so the queue needs no capacity check. It has one spare
+#   entry, because a push writes before it knows whether to count.
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+
+from ge_core._chain cimport BufferPool, Chain, ChainOwner, Kernel, KernelContext, NodeInfo, RunInfo
+
+ctypedef int32_t node_id
+
+cpdef enum Schedule:
+    SEQUENTIAL
+    TOPOLOGICAL
+
+
+cdef struct Node:
+    Kernel kernel
+    KernelContext* context
+
+
+# Every pointer is into the guard's block.
+cdef struct ExecutionData:
+    Schedule schedule
+    int32_t node_count
+    int32_t start_count
+    Node* nodes              # [node_count + 1]; the last one ends a sequential run
+    Chain* chains
+    # The rest is absent under SEQUENTIAL.
+    int32_t* watcher_starts  # [node_count + 1] offsets into watchers
+    node_id* watchers        # the successor of each edge
+    int32_t* indegree        # [node_count] edges still awaited
+    int32_t* wait_indegree   # [node_count] their initial counts
+    node_id* start_nodes     # [start_count]
+    node_id* ready           # [node_count + 1]
+    RunInfo run
+
+
+# A chain that points `offset` bytes into an input or output, and so moves with every call.
+cdef struct Binding:
+    int64_t offset
+    int32_t chain
+    int32_t external
+
+
+cdef int run_graph(ExecutionData* data) noexcept nogil
+
+
+@cython.final
+cdef class Blueprint:
+    cdef object tables      # keeps alive the arrays that the pointers below borrow from
+    cdef BufferPool pool    # owns the names in `infos`
+    cdef readonly Schedule schedule
+    cdef Py_ssize_t node_count, chain_count, operand_count, edge_count, extent_count
+    cdef NodeInfo* infos    # [node_count] owned
+    cdef Binding* bindings  # [binding_count] owned
+    cdef Py_ssize_t binding_count
+    cdef readonly size_t block_bytes
+    cdef readonly size_t arena_bytes
+
+    cdef size_t lay_out(self, ExecutionData* data) noexcept
+
+
+cdef class TopologicalResourceGuard(ChainOwner):
+    cdef Blueprint blueprint
+    cdef ExecutionData* data  # the head of the block
+
+    cdef int fill_chains(self, char* arena) except -1
+    cdef int fill_nodes(self) except -1
+    cdef int fill_topology(self) except -1

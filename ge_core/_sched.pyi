@@ -1,0 +1,34 @@
+from enum import IntEnum
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import disjoint_base
+
+from ge_core._chain import ChainOwner
+
+ARENA: int
+ADDRESS: int
+ALIGNMENT: int
+
+class Schedule(IntEnum):
+    SEQUENTIAL = 0
+    TOPOLOGICAL = 1
+
+def firing_order(
+    watcher_starts: NDArray[np.int32], watchers: NDArray[np.int32]
+) -> NDArray[np.int32]: ...
+
+@final
+class Blueprint:
+    def __new__(cls, tables: Any) -> Blueprint: ...
+    @property
+    def schedule(self) -> Schedule: ...
+    @property
+    def block_bytes(self) -> int: ...
+    @property
+    def arena_bytes(self) -> int: ...
+
+@disjoint_base
+class TopologicalResourceGuard(ChainOwner):
+    def __init__(self, blueprint: Blueprint) -> None: ...

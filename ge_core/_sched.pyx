@@ -1,0 +1,283 @@
+"""Execution data, its owner, and the run loops."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy
+
+from ge_core._chain cimport (
+    GE_ABI_VERSION,
+    GE_FAILED,
+    GE_OK,
+    Operand,
+    TensorDesc,
+    describe,
+    operands_of,
+    params_address,
+)
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "platform.h" nogil:
+    bint GE_ANY_OF_64(bint condition)
+
+
+# What a chain's offset is counted from, when it isn't an input or output (those count from 0).
+cdef enum:
+    _ARENA = -1
+    _ADDRESS = -2
+    _ALIGNMENT = 64
+
+ARENA = _ARENA
+ADDRESS = _ADDRESS
+ALIGNMENT = _ALIGNMENT
+
+
+cdef int stop(KernelContext* context) noexcept nogil:
+    return GE_FAILED
+
+
+cdef inline bint fire_next(Node** cursor, int* status) noexcept nogil:
+    cdef Node* node = cursor[0]
+    cursor[0] = node + 1
+    status[0] = node.kernel(node.context)
+    return status[0] != GE_OK
+
+
+cdef int run_sequential(ExecutionData* data) noexcept nogil:
+    cdef Node* cursor = data.nodes
+    cdef int status = GE_OK
+    # One call site would jump to every kernel, and be mispredicted often. With many, each sees few.
+    while not GE_ANY_OF_64(fire_next(&cursor, &status)):
+        pass
+    if cursor > data.nodes + data.node_count:
+        return GE_OK
+    data.run.failed_task = cursor - data.nodes - 1
+    return status
+
+
+cdef inline node_id* wake_watchers(
+    const ExecutionData* data, node_id fired, node_id* tail
+) noexcept nogil:
+    """Counts the edges out of a fired node, and queues at `tail` the nodes that became ready."""
+    cdef const node_id* watcher = data.watchers + data.watcher_starts[fired]
+    cdef const node_id* end = data.watchers + data.watcher_starts[fired + 1]
+    cdef int32_t left, restored
+    cdef node_id woken
+    while watcher != end:
+        # No branch on readiness: on an irregular graph it would be mispredicted half the time.
+        woken = watcher[0]
+        left = data.indegree[woken] - 1
+        restored = data.wait_indegree[woken]
+        tail[0] = woken
+        tail += left == 0
+        data.indegree[woken] = restored if left == 0 else left
+        watcher += 1
+    return tail
+
+
+cdef int abandon(ExecutionData* data, node_id failed, int status) noexcept nogil:
+    data.run.failed_task = failed
+    memcpy(data.indegree, data.wait_indegree, data.node_count * sizeof(int32_t))
+    return status
+
+
+cdef int run_topological(ExecutionData* data) noexcept nogil:
+    cdef node_id* head = data.ready
+    cdef node_id* tail = head + data.start_count
+    cdef node_id current
+    cdef int status
+    memcpy(head, data.start_nodes, data.start_count * sizeof(node_id))
+    while head != tail:
+        current = head[0]
+        head += 1
+        status = data.nodes[current].kernel(data.nodes[current].context)
+        if status != GE_OK:
+            return abandon(data, current, status)
+        tail = wake_watchers(data, current, tail)
+    return GE_OK
+
+
+cdef int run_graph(ExecutionData* data) noexcept nogil:
+    if data.schedule == SEQUENTIAL:
+        return run_sequential(data)
+    return run_topological(data)
+
+
+cdef inline void* data_of(array) noexcept:
+    return cnp.PyArray_DATA(<cnp.ndarray>array)
+
+
+def firing_order(watcher_starts, watchers):
+    """The order in which the ready queue yields the nodes of a graph given as int32 CSR arrays."""
+    cdef ExecutionData data
+    cdef Py_ssize_t count = len(watcher_starts) - 1
+    wait_indegree = np.bincount(watchers, minlength=count).astype(np.int32)
+    indegree = wait_indegree.copy()
+    start_nodes = np.flatnonzero(indegree == 0)
+    ready = np.empty(count + 1, np.int32)
+    ready[:len(start_nodes)] = start_nodes
+    data.watcher_starts = <int32_t*>data_of(watcher_starts)
+    data.watchers = <node_id*>data_of(watchers)
+    data.indegree = <int32_t*>data_of(indegree)
+    data.wait_indegree = <int32_t*>data_of(wait_indegree)
+    cdef node_id* head = <node_id*>data_of(ready)
+    cdef node_id* tail = head + len(start_nodes)
+    while head != tail:
+        tail = wake_watchers(&data, head[0], tail)
+        head += 1
+    return ready[:count]
+
+
+cdef inline void* carve(char** cursor, size_t size) noexcept:
+    cdef char* start = cursor[0]
+    cursor[0] += (size + 7) & ~<size_t>7
+    return start
+
+
+@cython.final
+cdef class Blueprint:
+    """What every ExecutionData of one plan is built from. `tables` is a compiler.Tables."""
+
+    def __cinit__(self, tables):
+        cdef Py_ssize_t index
+        self.tables = tables
+        self.schedule = tables.schedule
+        self.node_count = len(tables.kernels)
+        self.chain_count = len(tables.chain_bases)
+        self.operand_count = len(tables.operand_chains)
+        self.edge_count = len(tables.watchers)
+        self.extent_count = sum([2 * len(shape) for _, shape, _ in tables.descs])
+        self.arena_bytes = tables.arena_bytes
+        cdef ExecutionData measured
+        self.block_bytes = self.lay_out(&measured)
+
+        external_chains = np.flatnonzero(tables.chain_bases >= 0).tolist()
+        self.binding_count = len(external_chains)
+        self.bindings = <Binding*>PyMem_RawCalloc(self.binding_count + 1, sizeof(Binding))
+        self.infos = <NodeInfo*>PyMem_RawCalloc(self.node_count + 1, sizeof(NodeInfo))
+        if self.bindings == NULL or self.infos == NULL:
+            raise MemoryError()
+        for index, chain in enumerate(external_chains):
+            self.bindings[index] = Binding(
+                tables.chain_offsets[chain], chain, tables.chain_bases[chain]
+            )
+        self.pool = BufferPool()
+        cdef list names = tables.names, types = tables.types
+        for index in range(self.node_count):
+            self.infos[index].name = self.pool.intern(names[index])
+            self.infos[index].type = self.pool.intern(types[index])
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.infos)
+        PyMem_RawFree(self.bindings)
+
+    cdef size_t lay_out(self, ExecutionData* data) noexcept:
+        """Points the arrays of `data` at the memory after it, and returns the block's size."""
+        cdef size_t index_bytes = self.node_count * sizeof(int32_t)
+        cdef char* cursor = <char*>(data + 1)
+        data.schedule = self.schedule
+        data.node_count = self.node_count
+        if self.schedule != SEQUENTIAL:
+            data.watcher_starts = <int32_t*>carve(&cursor, index_bytes + sizeof(int32_t))
+            data.watchers = <node_id*>carve(&cursor, self.edge_count * sizeof(node_id))
+            data.indegree = <int32_t*>carve(&cursor, index_bytes)
+            data.wait_indegree = <int32_t*>carve(&cursor, index_bytes)
+            data.start_nodes = <node_id*>carve(&cursor, index_bytes)
+            data.ready = <node_id*>carve(&cursor, index_bytes + sizeof(node_id))
+        data.chains = <Chain*>carve(&cursor, self.chain_count * sizeof(Chain))
+        data.nodes = <Node*>carve(&cursor, (self.node_count + 1) * sizeof(Node))
+        # After the nodes come the descriptors, their extents, then the contexts.
+        return (
+            cursor - <char*>data
+            + len(self.tables.descs) * sizeof(TensorDesc) + self.extent_count * sizeof(int64_t)
+            + self.node_count * sizeof(KernelContext) + self.operand_count * sizeof(Operand)
+        )
+
+
+cdef class TopologicalResourceGuard(ChainOwner):
+    """Sole owner of an ExecutionData and its arena. Releases chains in reverse, then the memory."""
+
+    def __init__(self, Blueprint blueprint not None):
+        self.allocate(blueprint.block_bytes + _ALIGNMENT + blueprint.arena_bytes)
+        self.releases_backwards = True
+        self.blueprint = blueprint
+        self.data = <ExecutionData*>self.block
+        blueprint.lay_out(self.data)
+        self.data.run.abi_version = GE_ABI_VERSION
+        self.data.run.nodes = blueprint.infos
+        self.chains = self.data.chains
+        self.chain_count = blueprint.chain_count
+        cdef uintptr_t end = <uintptr_t>self.block + blueprint.block_bytes
+        self.fill_chains(<char*>((end + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT))
+        self.fill_nodes()
+        if blueprint.schedule != SEQUENTIAL:
+            self.fill_topology()
+
+    cdef int fill_chains(self, char* arena) except -1:
+        tables = self.blueprint.tables
+        cdef const int32_t* bases = <int32_t*>data_of(tables.chain_bases)
+        cdef const int64_t* offsets = <int64_t*>data_of(tables.chain_offsets)
+        for chain in range(self.chain_count):
+            if bases[chain] == _ARENA:
+                self.chains[chain].data = arena + offsets[chain]
+            elif bases[chain] == _ADDRESS:
+                self.chains[chain].data = <void*><uintptr_t>offsets[chain]
+        return 0
+
+    cdef int fill_nodes(self) except -1:
+        tables = self.blueprint.tables
+        cdef Py_ssize_t index
+        cdef TensorDesc* descs = <TensorDesc*>(self.data.nodes + self.data.node_count + 1)
+        cdef int64_t* extents = <int64_t*>(descs + len(tables.descs))
+        for index, (dtype, shape, strides) in enumerate(tables.descs):
+            descs[index].shape = extents
+            descs[index].strides = extents + len(shape)
+            describe(&descs[index], dtype, shape, strides)
+            extents += 2 * len(shape)
+
+        cdef list kernels = tables.kernels, params = tables.params
+        cdef const int32_t* counts = <int32_t*>data_of(tables.operand_counts)
+        cdef const int32_t* chain_ids = <int32_t*>data_of(tables.operand_chains)
+        cdef const int32_t* desc_ids = <int32_t*>data_of(tables.operand_descs)
+        cdef KernelContext* context = <KernelContext*>extents
+        cdef Operand* operand
+        for index in range(self.data.node_count):
+            context[0] = KernelContext(
+                counts[0], counts[1], counts[2], index, params_address(params[index]),
+                &self.data.run,
+            )
+            self.data.nodes[index] = Node(<Kernel><uintptr_t>kernels[index], context)
+            operand = operands_of(context)
+            for _ in range(counts[0] + counts[1] + counts[2]):
+                operand[0] = Operand(&self.chains[chain_ids[0]], &descs[desc_ids[0]])
+                operand += 1
+                chain_ids += 1
+                desc_ids += 1
+            counts += 3
+            context = <KernelContext*>operand
+        self.data.nodes[self.data.node_count] = Node(stop, NULL)
+        return 0
+
+    cdef int fill_topology(self) except -1:
+        cdef ExecutionData* data = self.data
+        cdef Py_ssize_t edge_count = self.blueprint.edge_count
+        cdef node_id node
+        tables = self.blueprint.tables
+        memcpy(
+            data.watcher_starts, data_of(tables.watcher_starts),
+            (data.node_count + 1) * sizeof(int32_t),
+        )
+        memcpy(data.watchers, data_of(tables.watchers), edge_count * sizeof(node_id))
+        for edge in range(edge_count):
+            data.wait_indegree[data.watchers[edge]] += 1
+        for node in range(data.node_count):
+            data.indegree[node] = data.wait_indegree[node]
+            if data.indegree[node] == 0:
+                data.start_nodes[data.start_count] = node
+                data.start_count += 1
+        return 0

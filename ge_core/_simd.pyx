@@ -1,0 +1,65 @@
+"""The tables of the SIMD builds that this processor can run."""
+
+from libc.stdint cimport int32_t, int64_t, uintptr_t
+
+
+cdef extern from "platform.h":
+    enum:
+        GE_MAX_TIERS
+        GE_BOOL, GE_OBJECT
+        GE_IDENTITY, GE_RELU, GE_SIGMOID, GE_TANH
+
+    ctypedef struct ge_tier_entry:
+        const char* name
+        int32_t dtype
+        void* function
+
+    ctypedef struct ge_tier:
+        const char* name
+        int32_t panel_bytes
+        int32_t entry_count
+        const ge_tier_entry* entries
+        void*** casts
+
+    ctypedef struct ge_gemm_params:
+        double alpha
+        double beta
+        int32_t activation
+        int32_t batch_rank
+        int32_t b_is_packed
+        int32_t segment_count
+
+    int ge_usable_tiers(const ge_tier** tiers)
+
+
+ACTIVATIONS = {None: GE_IDENTITY, "relu": GE_RELU, "sigmoid": GE_SIGMOID, "tanh": GE_TANH}
+
+
+def usable_tiers():
+    """(name, panel bytes, {(function, *dtype codes): address}) of each tier, slowest first."""
+    cdef const ge_tier* tiers[GE_MAX_TIERS]
+    cdef const ge_tier_entry* entry
+    cdef int source, target
+    found = []
+    for i in range(ge_usable_tiers(tiers)):
+        functions = {}
+        for j in range(tiers[i].entry_count):
+            entry = &tiers[i].entries[j]
+            functions[entry.name.decode(), entry.dtype] = <uintptr_t>entry.function
+        for source in range(GE_BOOL, GE_OBJECT):
+            for target in range(GE_BOOL, GE_OBJECT):
+                cast = <uintptr_t>tiers[i].casts[source - GE_BOOL][target - GE_BOOL]
+                functions["cast", source, target] = cast
+        found.append((tiers[i].name.decode(), tiers[i].panel_bytes, functions))
+    return found
+
+
+def gemm_params(double alpha, double beta, activation, int batch_rank, bint b_is_packed, segments):
+    cdef ge_gemm_params params = ge_gemm_params(
+        alpha, beta, ACTIVATIONS[activation], batch_rank, b_is_packed, len(segments)
+    )
+    cdef int64_t offset
+    pieces = [(<char*>&params)[:sizeof(params)]]
+    for offset in segments:
+        pieces.append((<char*>&offset)[:sizeof(offset)])
+    return b"".join(pieces)

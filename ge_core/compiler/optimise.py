@@ -1,0 +1,88 @@
+"""Passes over a specialised graph. Each edits it in place, and can be left out."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from ge_core.engines.vector.elementwise import ACTIVATIONS
+from ge_core.engines.tiers import has_simd_dtype
+from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.ops.elementwise import ufunc_operator
+from ge_core.ops.product import CONV, GEMM, MATMUL
+
+
+def optimise(dag: Dag) -> None:
+    square_powers(dag)
+    drop_dead_nodes(dag)
+    fuse_epilogues(dag)
+
+
+def _is_scalar(edge: Edge, value: float) -> bool:
+    return edge.data is not None and edge.data.size == 1 and edge.data.item() == value
+
+
+def square_powers(dag: Dag) -> None:
+    for node in dag.nodes:
+        if node.op.ufunc is np.power and has_simd_dtype(node):
+            (base, exponent), (result,) = node.inputs, node.outputs
+            if _is_scalar(exponent, 2) and (base.dtype, base.shape) == (result.dtype, result.shape):
+                node.op, node.inputs = ufunc_operator(np.square), [base]
+
+
+def drop_dead_nodes(dag: Dag) -> None:
+    needed = {edge for _, edge in dag.outputs}
+    kept = []
+    for node in reversed(dag.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            kept.append(node)
+    dag.nodes = kept[::-1]
+
+
+def _absorb(product: Node, node: Node, position: int) -> bool:
+    """Makes the product also do `node`, whose input at `position` it is, if it can."""
+    ufunc, others = node.op.ufunc, [*node.inputs[:position], *node.inputs[position + 1 :]]
+    if any(other.dtype != product.outputs[0].dtype for other in others):
+        return False
+    has_addend = len(product.inputs) > 2 and product.inputs[2] is not None
+    if ufunc is np.add and len(others) == 1 and product.op is not CONV and not has_addend:
+        product.inputs = [*product.inputs[:2], others[0]]
+        product.attrs = {**product.attrs, "beta": 1.0}
+    elif ufunc is np.maximum and len(others) == 1 and _is_scalar(others[0], 0):
+        product.attrs = {**product.attrs, "activation": "relu"}
+    elif node.op.name in ACTIVATIONS and not node.op.follows_numpy:
+        product.attrs = {**product.attrs, "activation": ACTIVATIONS[node.op.name]}
+    else:
+        return False
+    product.outputs = node.outputs
+    product.name += "+" + node.name
+    return True
+
+
+def fuse_epilogues(dag: Dag) -> None:
+    """Moves an addition, then an activation, into the matrix product that alone feeds them."""
+    if not any(node.op in (MATMUL, GEMM, CONV) for node in dag.nodes):
+        return
+    readers = Counter(edge for node in dag.nodes for edge in node.inputs)
+    readers.update(edge for _, edge in dag.outputs)
+    nodes: list[Node | None] = list(dag.nodes)
+    open_products: dict[Edge, int] = {}  # by the edge that they write
+    for index, node in enumerate(dag.nodes):
+        if node.op.family == "elementwise":
+            for position, edge in enumerate(node.inputs):
+                if edge not in open_products or edge.shape != node.outputs[0].shape:
+                    continue
+                product = nodes[open_products[edge]]
+                assert product is not None
+                if _absorb(product, node, position):
+                    # It takes the later place, since its addend may be made in between.
+                    nodes[open_products.pop(edge)], nodes[index] = None, product
+                    node = product
+                    break
+        if node.op in (MATMUL, GEMM, CONV) and has_simd_dtype(node):
+            (result,) = node.outputs
+            if readers[result] == 1 and "activation" not in node.attrs:
+                open_products[result] = index
+    dag.nodes = [node for node in nodes if node is not None]

@@ -1,0 +1,96 @@
+"""What a plan can tell people: its tasks, and why a run failed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ge_core._chain import BAD_INDEX
+from ge_core.errors import KernelError, KernelIndexError
+from ge_core.graph.ir import Node
+from ge_core.graph.operator import Operator
+from ge_core.graph.types import DType, Sizes, describe
+
+
+def kernel_failure(
+    name: str, op: Operator, status: int, message: str, cause: BaseException | None
+) -> BaseException:
+    """The exception for a kernel that returned `status`, or that left `cause` pending."""
+    label = f"node {name!r} ({op.name})"
+    if cause is not None and op.follows_numpy:
+        cause.add_note(f"raised by {label}")
+        return cause
+    kind = KernelIndexError if status == BAD_INDEX else KernelError
+    error = kind(f"{label}: {message or cause or f'its kernel returned status {status}'}")
+    error.__cause__ = cause
+    return error
+
+
+class Task(NamedTuple):
+    """The work of one node, or of several that were fused."""
+
+    name: str
+    op: str
+    engine: str
+    kernels: tuple[str, ...]
+    outputs: tuple[tuple[DType, Sizes], ...]
+
+
+class Explanation:
+    """A plan, as `Executor.explain` shows it."""
+
+    def __init__(
+        self, tasks: list[Task], scheduler: str, isa: str, arena_bytes: int, data_bytes: int
+    ) -> None:
+        self.tasks = tasks
+        self.scheduler = scheduler
+        self.isa = isa
+        self.arena_bytes = arena_bytes
+        self.execution_data_bytes = data_bytes
+
+    def __repr__(self) -> str:
+        rows = [("task", "engine", "kernels", "outputs")]
+        for task in self.tasks:
+            name = task.name if task.name.isprintable() else repr(task.name)
+            outputs = ", ".join(describe(*output) for output in task.outputs)
+            rows.append((name, task.engine, " ".join(task.kernels), outputs))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join(
+            [
+                f"{len(self.tasks)} tasks, {self.scheduler} scheduler, {self.isa} kernels, "
+                f"arena of {self.arena_bytes} bytes",
+                *lines,
+            ]
+        )
+
+
+class Report:
+    """Keeps, for each kernel call of a plan, the node and the engine that it came from."""
+
+    def __init__(self, nodes: list[Node], engines: list[str], kernels: Iterable[str], isa: str):
+        self._nodes = nodes
+        self._engines = engines
+        self._kernels = list(kernels)
+        self.isa = isa
+
+    def failure(
+        self, task: int, status: int, message: str, cause: BaseException | None
+    ) -> BaseException:
+        node = self._nodes[task]
+        return kernel_failure(node.name, node.op, status, message, cause)
+
+    def tasks(self) -> list[Task]:
+        grouped: dict[Node, tuple[str, list[str]]] = {}
+        for node, engine, kernel in zip(self._nodes, self._engines, self._kernels, strict=True):
+            grouped.setdefault(node, (engine, []))[1].append(kernel)
+        return [
+            Task(
+                node.name,
+                node.op.name,
+                engine,
+                tuple(kernels),
+                tuple((edge.dtype, edge.sizes) for edge in node.outputs),
+            )
+            for node, (engine, kernels) in grouped.items()
+        ]

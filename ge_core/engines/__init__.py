@@ -1,0 +1,8 @@
+"""Engines turn nodes into tasks. The built-in ones register like any other."""
+
+from ge_core.engines.numpy import NumpyEngine
+from ge_core.engines.registry import register_engine
+from ge_core.engines.vector import VectorEngine
+
+register_engine("numpy", NumpyEngine())
+register_engine("vector", VectorEngine())

@@ -1,0 +1,73 @@
+"""What the built-in engines share: a table with one recipe for each family of operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from ge_core.engines.base import Mode, OpsKernelBuilder, RunContext, TaskDef
+from ge_core.engines.steps import Steps
+from ge_core.graph.ir import Node
+from ge_core.graph.view import View, memory_order
+
+
+class Recipe(NamedTuple):
+    emit: Callable[[Node, Steps], None]
+    supports: Callable[[Node], bool] | None = None
+    # The outputs' axes in memory, outermost first. None is C order.
+    axes: Callable[[Node], Sequence[int] | None] | None = None
+    workspace_bytes: Callable[[Node], int] | None = None
+
+
+class RecipeEngine(OpsKernelBuilder):
+    recipes: ClassVar[Mapping[str, Recipe]]
+
+    def initialize(self, options: Mapping[str, Any]) -> None:
+        """Nothing to set up: recipes are plain functions."""
+
+    def finalize(self) -> None:
+        """Nothing to release."""
+
+    def supports(self, node: Node) -> bool:
+        check = self._recipe(node).supports
+        return check is None or check(node)
+
+    def calc_op_running_param(self, node: Node) -> None:
+        recipe, op = self._recipe(node), node.op
+        aliases = op.views(node, node.inputs[0].view) if op.views and node.may_alias else None
+        if aliases is not None:
+            for edge, view in zip(node.outputs, aliases, strict=True):
+                edge.view = view
+            node.output_bytes = [0] * len(aliases)
+            return
+        axes = recipe.axes(node) if recipe.axes else None
+        for edge in node.outputs:
+            edge.view = View.allocate(edge.dtype, edge.sizes, axes)
+        node.output_bytes = [edge.view.storage.nbytes for edge in node.outputs]
+        if recipe.workspace_bytes is not None:
+            node.workspace_bytes = recipe.workspace_bytes(node)
+
+    def generate_task(self, node: Node, context: RunContext, mode: Mode) -> list[TaskDef]:
+        steps = Steps(context)
+        # Outputs that are empty, or views of the input, leave nothing to compute.
+        if any(node.output_bytes or ()):
+            self._recipe(node).emit(node, steps)
+        return steps.tasks
+
+    def gen_single_op_run_task(self, node: Node) -> list[TaskDef]:
+        return self.generate_task(node, RunContext(), Mode.NORMAL)
+
+    def _recipe(self, node: Node) -> Recipe:
+        return self.recipes[node.op.family or node.op.name]
+
+
+def axes_like_inputs(node: Node) -> list[int] | None:
+    """Keeps an elementwise result in the layout of its input, so that both are read in order."""
+    shape = node.outputs[0].shape
+    for edge in node.inputs:
+        view = edge.view
+        if view.shape == shape and all(
+            step or size == 1 for size, step in zip(view.shape, view.strides, strict=True)
+        ):
+            return None if view.is_contiguous else memory_order(view)
+    return None

@@ -1,0 +1,90 @@
+"""Collects the tasks of one node, and makes the ones that every recipe needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ge_core import _loops, _movement, tuning
+from ge_core.engines import tiers
+from ge_core.engines.base import Kernel, RunContext, TaskDef
+from ge_core.graph.types import DType
+from ge_core.graph.view import View, iteration_space
+
+_COPY = Kernel("copy", _movement.KERNELS["copy"])
+_FLAT_DRIVERS = {2: _loops.KERNELS["map_flat_unary"], 3: _loops.KERNELS["map_flat_binary"]}
+
+
+class Loop(NamedTuple):
+    """An elementwise inner loop with NumPy's signature."""
+
+    name: str
+    params: bytes
+    element_ns: float
+    may_raise: bool = False
+    flat_kernel: int = 0  # the loop with a driver for one axis built in, if there is one
+
+
+def scalar(value: object, dtype: DType) -> View:
+    return View.of_constant(np.array(value, dtype))
+
+
+def copy_task(pairs: Iterable[tuple[View, View]]) -> TaskDef:
+    """Copies each source, broadcast, to its target, one pair after another."""
+    sources, targets = [], []
+    for source, target in pairs:
+        if target.size:
+            source, target = iteration_space([source.broadcast(target.shape), target], target)
+            sources.append(source)
+            targets.append(target)
+    cost = tuning.ELEMENT_NS * sum(target.size for target in targets)
+    return TaskDef(_COPY, sources, targets, cost=cost)
+
+
+class Steps:
+    def __init__(self, context: RunContext) -> None:
+        self.context = context
+        self.tasks: list[TaskDef] = []
+
+    def add(self, task: TaskDef) -> None:
+        self.tasks.append(task)
+
+    def copy(self, *pairs: tuple[View, View]) -> None:
+        self.add(copy_task(pairs))
+
+    def contiguous(self, view: View) -> View:
+        if view.is_contiguous:
+            return view
+        staged = View.allocate(view.dtype, view.shape)
+        self.copy((view, staged))
+        return staged
+
+    def cast(self, source: View, target: View) -> None:
+        params = _loops.loop_params(tiers.active.address("cast", source.dtype, target.dtype), 0)
+        self.map(Loop("cast", params, tuning.ELEMENT_NS), [source], [target])
+
+    def converted(self, view: View, dtype: DType) -> View:
+        if view.dtype == dtype:
+            return view
+        staged = View.allocate(dtype, view.shape)
+        self.cast(view, staged)
+        return staged
+
+    def map(self, loop: Loop, inputs: Sequence[View], outputs: Sequence[View]) -> None:
+        """Runs the loop over every element of the outputs."""
+        first = outputs[0]
+        operands = [view.broadcast(first.shape) for view in inputs]
+        self.run_loop(loop, iteration_space([*operands, *outputs], first), len(inputs))
+
+    def run_loop(self, loop: Loop, operands: Sequence[View], input_count: int) -> None:
+        """`operands` are an iteration space: inputs, then outputs."""
+        address = _loops.KERNELS["map_checked" if loop.may_raise else "map_strided"]
+        if len(operands[0].shape) == 1 and not loop.may_raise:
+            address = loop.flat_kernel or _FLAT_DRIVERS.get(len(operands), address)
+        kernel = Kernel(loop.name, address, loop.may_raise)
+        inputs, outputs = operands[:input_count], operands[input_count:]
+        self.add(
+            TaskDef(kernel, inputs, outputs, loop.params, (), loop.element_ns * outputs[0].size)
+        )

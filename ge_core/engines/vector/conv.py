@@ -1,0 +1,90 @@
+"""Convolution as a matrix product over overlapping rows, with no unfolded copy of the input.
+
+Channels lie innermost, in the input that the kernel reads and in its output. So the taps along
+the last axis are one contiguous run, and one convolution feeds the next with no transpose.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ge_core.engines.recipes import Recipe
+from ge_core.engines.steps import Steps, scalar
+from ge_core.engines import tiers
+from ge_core.engines.vector.gemm import multiply, packed_bytes
+from ge_core.engines.vector.layout import padding_copies
+from ge_core.graph.ir import Node
+from ge_core.graph.view import View
+from ge_core.ops.product import Window, conv_window
+
+
+def _channels_last(node: Node) -> list[int]:
+    return [0, *range(2, len(node.outputs[0].sizes)), 1]
+
+
+def _workspace_bytes(node: Node) -> int:
+    w = node.inputs[1].view
+    if w.storage.data is not None:
+        return 0
+    return packed_bytes(w.dtype, math.prod(w.shape[1:]), w.shape[0] // node.attrs["group"])
+
+
+def _live_taps(window: Window) -> range:
+    """Leaves out the taps at either end that only ever meet padding."""
+    travel = (window.positions - 1) * window.stride
+    first = max(-((travel - window.before) // window.dilation), 0)
+    last = min((window.size - 1 + window.before) // window.dilation, window.taps - 1)
+    return range(first, last + 1) or range(1)
+
+
+def _conv(node: Node, steps: Steps) -> None:
+    x, w, out = node.inputs[0].view, node.inputs[1].view, node.outputs[0].view
+    rank, groups = len(x.shape) - 2, node.attrs["group"]
+    spatial = range(2, 2 + rank)
+    windows = [conv_window(node.attrs, rank, i - 2, x.shape[i], w.shape[i]) for i in spatial]
+
+    widths = [(0, 0), (0, 0)]
+    for axis, window in zip(spatial, windows, strict=True):
+        taps = _live_taps(window)
+        w = w.sliced(axis, taps.start, len(taps))
+        lowest = taps.start * window.dilation - window.before
+        highest = (
+            (window.positions - 1) * window.stride + taps[-1] * window.dilation - window.before
+        )
+        widths.append((-lowest, highest + 1 - window.size))
+
+    channels_innermost = x.shape[1] == 1 or x.strides[1] == x.dtype.itemsize
+    if channels_innermost and all(max(pair) <= 0 for pair in widths):
+        x = x.restrided(x.shape, x.strides, sum(-widths[i][0] * x.strides[i] for i in spatial))
+    else:
+        shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
+        padded = View.allocate(x.dtype, shape, _channels_last(node))
+        steps.copy(*padding_copies(x, padded, widths, scalar(0, x.dtype)))
+        x = padded
+
+    # [groups, batch, positions..., taps..., channels of a group]
+    channels = w.shape[1]
+    a = x.restrided(
+        (groups, x.shape[0], *out.shape[2:], *w.shape[2:], channels),
+        (
+            channels * x.strides[1],
+            x.strides[0],
+            *(x.strides[i] * windows[i - 2].stride for i in spatial),
+            *(x.strides[i] * windows[i - 2].dilation for i in spatial),
+            x.strides[1],
+        ),
+    )
+    grouped_spatial = range(3, 3 + rank)
+    b = w.split_axis(0, groups).transposed([0, *grouped_spatial, 2, 1])
+
+    def by_group(view: View) -> View:
+        return view.split_axis(1, groups).transposed([1, 0, *grouped_spatial, 2])
+
+    addend = None
+    if node.inputs[2] is not None:
+        bias = node.inputs[2].view
+        addend = by_group(bias.restrided(out.shape, (0, bias.strides[0], *[0] * rank)))
+    multiply(node, steps, a, b, addend, by_group(out), batch_rank=1)
+
+
+RECIPES = {"Conv": Recipe(_conv, tiers.has_simd_dtype, _channels_last, _workspace_bytes)}

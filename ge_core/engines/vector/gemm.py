@@ -1,0 +1,84 @@
+"""Arranges operands for the one matrix kernel, kernels/gemm.hpp, and packs constant weights."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from functools import partial
+
+import numpy as np
+
+from ge_core import _simd, tuning
+from ge_core._sched import ALIGNMENT
+from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.steps import Steps
+from ge_core.engines import tiers
+from ge_core.graph.ir import Node
+from ge_core.graph.types import Array, DType
+from ge_core.graph.view import View, merge_axes
+
+
+def packed_bytes(dtype: DType, depth: int, columns: int) -> int:
+    panel_bytes = tiers.active.panel_bytes
+    return depth * -(-columns * dtype.itemsize // panel_bytes) * panel_bytes
+
+
+def _pack(b: Array, batch_rank: int) -> Array:
+    """[batch..., depth..., columns] as panels of columns, padded with zeros, on a cache line."""
+    batch, columns = b.shape[:batch_rank], b.shape[-1]
+    depth, width = math.prod(b.shape[batch_rank:-1]), tiers.active.panel_bytes // b.itemsize
+    whole, rest = divmod(columns, width)
+    nbytes = math.prod(batch) * packed_bytes(b.dtype, depth, columns)
+    memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
+    packed = memory[-memory.ctypes.data % ALIGNMENT :][:nbytes].view(b.dtype)
+    panels = packed.reshape(*batch, whole + bool(rest), depth, width)
+    b = b.reshape(*batch, depth, columns)
+    split = b[..., : whole * width].reshape(*batch, depth, whole, width)
+    panels[..., :whole, :, :] = split.swapaxes(-2, -3)
+    if rest:
+        panels[..., whole, :, :rest] = b[..., whole * width :]
+    return packed.reshape(*batch, packed.size // math.prod(batch))
+
+
+def multiply(
+    node: Node, steps: Steps, a: View, b: View, addend: View | None, out: View, batch_rank: int
+) -> None:
+    """Emits the product, with the node's alpha, beta and activation.
+
+    a is [batch..., rows..., depth...], b is [batch..., depth..., columns], and addend and out
+    are [batch..., rows..., columns].
+    """
+    last, columns = len(out.shape) - 1, out.shape[-1]
+    depth = math.prod(a.shape[last:])
+    if addend is not None and columns > 1 and addend.strides[-1] not in (0, out.dtype.itemsize):
+        addend = steps.contiguous(addend)
+
+    is_constant = b.storage.data is not None
+    if is_constant:
+        variant = ("packed", tiers.active.name, batch_rank)
+        b = steps.context.derive(b, variant, partial(_pack, batch_rank=batch_rank))
+    else:
+        matrix = (*b.shape[:batch_rank], depth, columns)
+        b = b.reshaped(matrix) or steps.contiguous(b).flattened(*matrix)
+
+    # Depth axes that don't merge into one run become a table of offsets.
+    (a,) = merge_axes([a], last, len(a.shape))
+    outer = zip(a.shape[last:-1], a.strides[last:-1], strict=True)
+    offsets = itertools.product(*([i * step for i in range(size)] for size, step in outer))
+    segments = [sum(parts) for parts in offsets]
+    a = a.restrided((*a.shape[:last], a.shape[-1]), (*a.strides[:last], a.strides[-1]))
+    out, a, *addends = merge_axes([out, a] + ([addend] if addend else []), batch_rank, last)
+
+    attrs = node.attrs
+    params = _simd.gemm_params(
+        attrs.get("alpha", 1.0),
+        attrs.get("beta", 1.0),
+        attrs.get("activation"),
+        batch_rank,
+        is_constant,
+        segments,
+    )
+    workspace = [] if is_constant else [View.allocate(np.dtype(np.uint8), (node.workspace_bytes,))]
+    kernel = Kernel("gemm", tiers.active.address("gemm", out.dtype))
+    cost = tuning.MULTIPLY_ADD_NS * out.size * depth
+    steps.add(TaskDef(kernel, [a, b, *addends], [out], params, workspace, cost))

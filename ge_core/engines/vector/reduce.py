@@ -1,0 +1,31 @@
+"""Softmax."""
+
+from __future__ import annotations
+
+import math
+
+from ge_core import tuning
+from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.recipes import Recipe
+from ge_core.engines.steps import Steps
+from ge_core.engines import tiers
+from ge_core.graph.ir import Node
+from ge_core.ops.reduce import softmax_axes
+
+
+def _rows_innermost(node: Node) -> list[int]:
+    rank = len(node.outputs[0].sizes)
+    along = softmax_axes(node.attrs, rank)
+    return [axis for axis in range(rank) if axis not in along] + along
+
+
+def _softmax(node: Node, steps: Steps) -> None:
+    source, out = node.inputs[0].view, node.outputs[0].view
+    length = math.prod(out.shape[axis] for axis in softmax_axes(node.attrs, len(out.shape)))
+    source = steps.contiguous(source.transposed(_rows_innermost(node)))
+    source, out = (view.flattened(out.size // length, length) for view in (source, out))
+    kernel = Kernel("softmax", tiers.active.address("softmax", out.dtype))
+    steps.add(TaskDef(kernel, [source], [out], cost=4 * tuning.ELEMENT_NS * out.size))
+
+
+RECIPES = {"Softmax": Recipe(_softmax, tiers.has_simd_dtype, _rows_innermost)}

@@ -1,0 +1,1 @@
+"""The intermediate representation. It knows no operator, engine or front end."""

@@ -1,0 +1,113 @@
+"""Dtypes and shapes, and the limits on them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ge_core._chain import DTYPE_CODES, MAX_RANK
+from ge_core.errors import GraphError
+
+DType = np.dtype[Any]
+Array = NDArray[Any]
+Dim = int | str | None  # a str is a label; like None, it stands for any size
+Shape = tuple[Dim, ...]
+Sizes = tuple[int, ...]
+
+MAX_TENSOR_BYTES = 1 << 40
+
+BOOL = np.dtype(np.bool_)
+INT64 = np.dtype(np.int64)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+# One object for each dtype, so that the call boundary can compare by identity.
+_TENSOR_DTYPES = {dtype: dtype for dtype in DTYPE_CODES if not dtype.hasobject}
+
+
+class TensorInfo(NamedTuple):
+    """An input or output as declared. `shape` is None when even the rank is open."""
+
+    name: str
+    dtype: DType
+    shape: Shape | None
+
+
+def tensor_dtype(like: Any) -> DType:
+    """The native-endian dtype that `like` names."""
+    try:
+        dtype = np.dtype(like)
+    except (TypeError, ValueError):
+        raise GraphError(f"{like!r} is not a dtype") from None
+    canonical = _TENSOR_DTYPES.get(dtype if dtype.isnative else dtype.newbyteorder())
+    if canonical is None:
+        raise GraphError(
+            f"dtype {dtype} is not supported: tensors are bool, integer, float or complex"
+        )
+    return canonical
+
+
+def declared_shape(shape: Any) -> Shape:
+    dims = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
+    try:
+        parsed = tuple(d if d is None or isinstance(d, str) else operator.index(d) for d in dims)
+    except TypeError:
+        raise GraphError(f"a shape holds integers, names and None, not {shape!r}") from None
+    if any(isinstance(dim, int) and dim < 0 for dim in parsed):
+        raise GraphError(f"shape {parsed} has a negative size; None stands for any size")
+    return parsed
+
+
+def check_limits(dtype: DType, shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise GraphError(f"rank {len(shape)} is above the limit of {MAX_RANK}")
+    # Empty axes are passed over: the other axes still set the strides.
+    size = dtype.itemsize
+    for dim in shape:
+        if dim and type(dim) is int:
+            size *= dim
+    if size > MAX_TENSOR_BYTES:
+        raise GraphError(f"{describe(dtype, shape)} is above the limit of {MAX_TENSOR_BYTES} bytes")
+
+
+def is_static(shape: Shape | None) -> bool:
+    return shape is not None and all(type(dim) is int for dim in shape)
+
+
+def known_size(shape: Iterable[Dim]) -> int | None:
+    dims = list(shape)
+    sizes = [dim for dim in dims if isinstance(dim, int)]
+    return math.prod(sizes) if len(sizes) == len(dims) else None
+
+
+def format_shape(shape: Shape) -> str:
+    return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"
+
+
+def describe(dtype: DType, shape: Shape | None) -> str:
+    return f"{dtype}{'[...]' if shape is None else format_shape(shape)}"
+
+
+def frozen_array(value: Any, dtype: DType | None = None) -> Array:
+    """A private, read-only, contiguous copy of a constant."""
+    if has_masked_items(value):
+        raise GraphError("a masked array can't be a constant; use its .filled()")
+    try:
+        array = np.asarray(value, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise GraphError(f"can't make a constant of {type(value).__name__}: {error}") from None
+    array = np.array(array, tensor_dtype(array.dtype), order="C")
+    check_limits(array.dtype, array.shape)
+    array.flags.writeable = False
+    return array
+
+
+def has_masked_items(value: object) -> bool:
+    # Checking the type first keeps numpy.ma, which is slow to import, out of ordinary programs.
+    is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    return is_subclass and bool(np.ma.is_masked(value))

@@ -1,0 +1,180 @@
+"""Where a tensor lies: a storage, an offset into it, and strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ge_core.graph.types import Array, DType, Sizes
+
+
+class Storage:
+    """Bytes that views share. They are in the arena, unless `data` or `external` says otherwise."""
+
+    __slots__ = ("__weakref__", "data", "external", "nbytes", "offset")
+
+    def __init__(self, nbytes: int, data: Array | None = None, external: int = -1) -> None:
+        self.nbytes = nbytes
+        self.data = data  # a constant's contiguous array
+        self.external = external  # position among a call's inputs, then its outputs
+        self.offset = 0  # in the arena, once that is planned
+
+    @property
+    def in_arena(self) -> bool:
+        return self.data is None and self.external < 0
+
+
+@lru_cache(maxsize=4096)
+def contiguous_strides(shape: Sizes, itemsize: int) -> Sizes:
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size or 1
+    return tuple(reversed(strides))
+
+
+class View(NamedTuple):
+    storage: Storage
+    offset: int  # bytes
+    dtype: DType
+    shape: Sizes
+    strides: Sizes  # bytes
+
+    @staticmethod
+    def allocate(dtype: DType, shape: Sizes, axes: Sequence[int] | None = None) -> View:
+        """A view of new storage. `axes` orders the axes in memory, outermost first."""
+        if axes is not None:
+            stored = View.allocate(dtype, tuple(shape[axis] for axis in axes))
+            return stored.transposed(sorted(range(len(axes)), key=axes.__getitem__))
+        itemsize = dtype.itemsize
+        storage = Storage(math.prod(shape) * itemsize)
+        return View(storage, 0, dtype, shape, contiguous_strides(shape, itemsize))
+
+    @staticmethod
+    def of_constant(data: Array) -> View:
+        strides = contiguous_strides(data.shape, data.itemsize)
+        return View(Storage(data.nbytes, data), 0, data.dtype, data.shape, strides)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        expected = contiguous_strides(self.shape, self.dtype.itemsize)
+        return self.strides == expected or all(
+            size == 1 or got == wanted
+            for size, got, wanted in zip(self.shape, self.strides, expected, strict=True)
+        )
+
+    def over(self, buffer: Array) -> Array:
+        """This view as an array, given the contiguous array that holds its storage."""
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype)
+        return np.ndarray(self.shape, self.dtype, buffer, self.offset, self.strides)
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
+        return View(self.storage, self.offset + shift, self.dtype, tuple(shape), tuple(strides))
+
+    def transposed(self, axes: Sequence[int]) -> View:
+        return self.restrided([self.shape[a] for a in axes], [self.strides[a] for a in axes])
+
+    def with_unit_axis(self, axis: int) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        shape.insert(axis, 1)
+        strides.insert(axis, self.dtype.itemsize)
+        return self.restrided(shape, strides)
+
+    def split_axis(self, axis: int, outer: int) -> View:
+        """Makes two axes of one, the first of size `outer`."""
+        shape, strides = list(self.shape), list(self.strides)
+        inner = shape[axis] // outer
+        shape[axis : axis + 1] = outer, inner
+        strides.insert(axis, strides[axis] * inner)
+        return self.restrided(shape, strides)
+
+    def broadcast(self, shape: Sizes) -> View:
+        if shape == self.shape:
+            return self
+        strides = [0] * (len(shape) - len(self.shape))
+        strides += [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
+        return self.restrided(shape, strides)
+
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        shift = start * strides[axis] if count else 0
+        shape[axis] = count
+        strides[axis] *= step if count > 1 else 1
+        return self.restrided(shape, strides, shift)
+
+    def reshaped(self, shape: Sizes) -> View | None:
+        """The same elements in C order under another shape, or None if that takes a copy."""
+        if self.is_contiguous or self.size == 0:
+            return self.restrided(shape, contiguous_strides(shape, self.dtype.itemsize))
+        # Each evenly spaced run of elements must divide into whole axes of the new shape.
+        (runs,) = merge_axes([self], 0, len(self.shape))
+        pending = list(zip(runs.shape, runs.strides, strict=True))
+        left, step = pending.pop()
+        strides = []
+        for size in reversed(shape):
+            if left == 1 and pending:
+                left, step = pending.pop()
+            if left % size:
+                return None
+            strides.append(step)
+            left //= size
+            step *= size
+        return self.restrided(shape, strides[::-1])
+
+    def flattened(self, *shape: int) -> View:
+        """Reshapes a view that is known to be contiguous."""
+        return self.restrided(shape, contiguous_strides(shape, self.dtype.itemsize))
+
+
+def merge_axes(views: Sequence[View], first: int, end: int) -> list[View]:
+    """Drops unit axes in [first, end), and joins neighbours that every view steps through evenly.
+
+    The views agree on those axes' sizes. The range always comes out with at least one axis.
+    """
+    sizes: list[int] = []
+    steps: list[list[int]] = []
+    for axis in range(first, end):
+        size = views[0].shape[axis]
+        if size == 1:
+            continue
+        inner = [view.strides[axis] for view in views]
+        if sizes and steps[-1] == [step * size for step in inner]:
+            sizes[-1] *= size
+            steps[-1] = inner
+        else:
+            sizes.append(size)
+            steps.append(inner)
+    if not sizes:
+        sizes, steps = [1], [[view.dtype.itemsize for view in views]]
+    return [
+        view.restrided(
+            (*view.shape[:first], *sizes, *view.shape[end:]),
+            (*view.strides[:first], *(step[i] for step in steps), *view.strides[end:]),
+        )
+        for i, view in enumerate(views)
+    ]
+
+
+def memory_order(view: View) -> list[int]:
+    """The axes from outermost in memory to innermost."""
+    return sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))
+
+
+def iteration_space(views: Sequence[View], leader: View) -> list[View]:
+    """Views of one shape, rearranged into the fewest axes, in the leader's order."""
+    rank = len(leader.shape)
+    if rank == 1:
+        return list(views)
+    if all(view.is_contiguous for view in views):
+        return [view.flattened(leader.size) for view in views]
+    order = memory_order(leader)
+    return merge_axes([view.transposed(order) for view in views], 0, rank)

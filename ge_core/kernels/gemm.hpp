@@ -1,0 +1,148 @@
+// The matrix product behind MatMul, Gemm and Conv. See ge_gemm_params.
+//
+//   a       [batch..., rows..., segment]  any strides; rows may overlap, as a convolution's do
+//   b       [batch..., depth, columns]    any strides; or [batch..., packed elements]
+//   addend  [batch..., rows..., columns]  optional; column stride of one element, or zero
+//   out     [batch..., rows..., columns]  column stride of one element; not empty
+//
+// An unpacked `b` needs a workspace as large as one packed matrix.
+#pragma once
+
+#include "gemm_tile.hpp"
+
+namespace {
+
+// Rows that share one pass over `b`. Fewer reread `b` more often; more push `a` out of the cache.
+constexpr int kBlockRows = 16 * kMaxTileRows;
+
+// Writes columns [first, columns) of `b` as panels, the last one padded with zeros.
+template <class T>
+void pack_panels(const char* b, const ge_tensor_desc& desc, int64_t first, T* packed) {
+  const int64_t depth = desc.shape[desc.rank - 2], columns = desc.shape[desc.rank - 1];
+  const int64_t depth_step = desc.strides[desc.rank - 2], step = desc.strides[desc.rank - 1];
+  for (int64_t column = first; column < columns; column += kPanelColumns<T>) {
+    const int used = smaller<int64_t>(columns - column, kPanelColumns<T>);
+    for (int64_t k = 0; k < depth; ++k, packed += kPanelColumns<T>) {
+      const char* source = b + k * depth_step + column * step;
+      if (used == kPanelColumns<T> && step == sizeof(T)) {
+        memcpy(packed, source, kPanelColumns<T> * sizeof(T));
+        continue;
+      }
+      memset(packed, 0, kPanelColumns<T> * sizeof(T));
+      for (int n = 0; n < used; ++n) packed[n] = *reinterpret_cast<const T*>(source + n * step);
+    }
+  }
+}
+
+// Multiplies a block of rows by columns [first, end); `b` begins at `first`.
+template <class T>
+void multiply_block(const Product<T>& p, const Row* rows, int row_count, Panels<T> b, int64_t first,
+                    int64_t end) {
+  // Tiles of nearly equal height, since a short last tile would wait on FMA latency.
+  const int tiles = (row_count + kMaxTileRows - 1) / kMaxTileRows;
+  const int height = tiles == 1 ? row_count : (row_count + tiles - 1) / tiles;
+  const int full_tiles = row_count - tiles * (height - 1);
+  for (int64_t column = first; column < end;) {
+    const int64_t left = (end - column + kLanes<T> - 1) / kLanes<T>;
+    const int vectors = left == 1 ? 1 : smaller<int64_t>(left & ~int64_t(1), widest_tile(height));
+    const Row* tile_rows = rows;
+    for (int tile = 0; tile < tiles; ++tile) {
+      const int tile_height = tile < full_tiles ? height : height - 1;
+      kTiles<T>[tile_height - 1][vectors / 2](p, tile_rows, b, column);
+      tile_rows += tile_height;
+    }
+    column += vectors * kLanes<T>;
+    b.data += vectors / kPanelVectors * b.panel_step;
+  }
+}
+
+// Walks axes [first, end) of the output in C order, keeping the byte offsets of Count operands.
+template <int Count>
+struct Odometer {
+  const ge_tensor_desc* const* descs;  // the output's comes first
+  int first, end;
+  int64_t offsets[Count];
+  int64_t index[GE_MAX_RANK];
+
+  GE_INLINE Odometer(const ge_tensor_desc* const* descs, int first, int end)
+      : descs(descs), first(first), end(end), offsets{} {
+    for (int axis = first; axis < end; ++axis) index[axis] = 0;
+  }
+
+  GE_INLINE bool advance() {
+    for (int axis = end - 1; axis >= first; --axis) {
+      const bool inside = ++index[axis] < descs[0]->shape[axis];
+      const int64_t distance = inside ? 1 : 1 - index[axis];
+      for (int i = 0; i < Count; ++i) offsets[i] += distance * descs[i]->strides[axis];
+      if (inside) return true;
+      index[axis] = 0;
+    }
+    return false;
+  }
+};
+
+template <class T>
+int gemm(ge_context* context) {
+  const auto& params = *static_cast<const ge_gemm_params*>(context->user_data);
+  const ge_operand* operands = ge_operands(context);
+  const bool has_addend = context->input_count == 3;
+  const ge_operand &a = operands[0], &b = operands[1], &out = operands[context->input_count];
+  const ge_operand& addend = has_addend ? operands[2] : out;
+  const int last = out.desc->rank - 1;
+
+  Product<T> p;
+  p.segments = reinterpret_cast<const int64_t*>(&params + 1);
+  p.segment_count = params.segment_count;
+  p.segment_length = a.desc->shape[last];
+  p.a_step = a.desc->strides[last];
+  p.columns = out.desc->shape[last];
+  p.alpha = params.alpha;
+  p.beta = params.beta;
+  p.activation = params.activation;
+  p.has_addend = has_addend;
+  p.addend_is_scalar = has_addend && addend.desc->strides[last] == 0;
+  p.simple_finish = p.alpha == 1 && p.beta == 1 && !p.addend_is_scalar && p.activation <= GE_RELU;
+  const int64_t panel_size = p.segment_count * p.segment_length * kPanelColumns<T>;
+
+  // With few rows, packing costs as much as the product: read whole panels of `b` where they lie.
+  int64_t in_place = 0;
+  if (!params.b_is_packed && b.desc->strides[b.desc->rank - 1] == sizeof(T)) {
+    int64_t row_count = 1;
+    for (int axis = params.batch_rank; axis < last; ++axis) row_count *= out.desc->shape[axis];
+    if (row_count <= kMaxTileRows) in_place = p.columns - p.columns % kPanelColumns<T>;
+  }
+
+  const ge_tensor_desc* const descs[] = {out.desc, a.desc, addend.desc, b.desc};
+  Odometer<4> batch(descs, 0, params.batch_rank);
+  do {
+    const char* b_data = static_cast<const char*>(b.chain->data) + batch.offsets[3];
+    Panels<T> packed{reinterpret_cast<const T*>(b_data), kPanelColumns<T>, panel_size};
+    if (!params.b_is_packed) {
+      T* workspace = static_cast<T*>(operands[context->input_count + 1].chain->data);
+      pack_panels(b_data, *b.desc, in_place, workspace);
+      packed.data = workspace;
+    }
+    const Row origin{static_cast<const char*>(a.chain->data) + batch.offsets[1],
+                     static_cast<const char*>(addend.chain->data) + batch.offsets[2],
+                     static_cast<char*>(out.chain->data) + batch.offsets[0]};
+    Odometer<3> row(descs, params.batch_rank, last);
+    for (bool more = true; more;) {
+      Row rows[kBlockRows];
+      int count = 0;
+      do {
+        rows[count++] = {origin.a + row.offsets[1], origin.addend + row.offsets[2],
+                         origin.out + row.offsets[0]};
+        more = row.advance();
+      } while (more && count < kBlockRows);
+      if (in_place) {
+        const int64_t depth_step = b.desc->strides[b.desc->rank - 2] / int64_t(sizeof(T));
+        const Panels<T> unpacked{reinterpret_cast<const T*>(b_data), depth_step, kPanelColumns<T>};
+        multiply_block(p, rows, count, unpacked, 0, in_place);
+      }
+      multiply_block(p, rows, count, packed, in_place, p.columns);
+    }
+  } while (batch.advance());
+  return GE_OK;
+}
+
+}  // namespace

@@ -1,0 +1,157 @@
+// The register tile of the matrix product: Rows rows by Vectors vectors of columns.
+//
+// Each result is one chain of multiply-adds in order of depth, so it is the same whichever tile
+// computes it. The addend comes after the chain, so fusing it changes no bit.
+#pragma once
+
+#include "activation.hpp"
+#include "tier.h"
+
+namespace {
+
+constexpr int kPanelVectors = 2;
+constexpr int kMaxTileRows = 6;
+template <class T>
+constexpr int kPanelColumns = kPanelVectors * kLanes<T>;
+
+// As many accumulators as the registers hold: few rows need many columns to hide FMA latency.
+constexpr int widest_tile(int rows) {
+  if (kRegisters == 32) return rows <= 3 ? 8 : 4;
+  return rows == 1 ? 8 : rows == 2 ? 6 : rows == 3 ? 4 : 2;
+}
+
+struct Row {
+  const char* a;
+  const char* addend;
+  char* out;
+};
+
+// Element (k, n) is at data[n / kPanelColumns * panel_step + k * depth_step + n % kPanelColumns].
+template <class T>
+struct Panels {
+  const T* data;
+  int64_t depth_step, panel_step;
+};
+
+template <class T>
+struct Product {
+  const int64_t* segments;
+  int64_t segment_count, segment_length;
+  int64_t a_step;  // bytes between the elements of a segment
+  int64_t columns;
+  T alpha, beta;
+  int activation;
+  bool has_addend;
+  bool addend_is_scalar;  // one value for a whole row
+  bool simple_finish;     // at most an unscaled addend and a ReLU
+};
+
+template <class T>
+__attribute__((noinline)) void finish_tile(const Product<T>& p, const Row* rows, int row_count,
+                                           int64_t first_column, const Vec<T>* sums, int vectors) {
+  for (int r = 0; r < row_count; ++r) {
+    for (int v = 0; v < vectors; ++v) {
+      const int64_t column = first_column + v * kLanes<T>;
+      const int used = smaller<int64_t>(p.columns - column, kLanes<T>);
+      Vec<T> value = sums[r * vectors + v] * p.alpha;
+      if (p.has_addend) {
+        const T* addend = reinterpret_cast<const T*>(rows[r].addend);
+        value += (p.addend_is_scalar ? splat(*addend) : load_first(addend + column, used)) * p.beta;
+      }
+      if (p.activation == GE_RELU) value = relu<T>(value);
+      if (p.activation == GE_SIGMOID) value = sigmoid<T>(value);
+      if (p.activation == GE_TANH) value = hyperbolic_tangent<T>(value);
+      T* out = reinterpret_cast<T*>(rows[r].out) + column;
+      used == kLanes<T> ? store(out, value) : store_first(out, value, used);
+    }
+  }
+}
+
+// `b.data` points at the panel of `first_column`.
+template <class T, int Rows, int Vectors>
+void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int64_t first_column) {
+  constexpr bool hold_a = Rows < Vectors;
+  constexpr int shorter = hold_a ? Rows : Vectors, longer = hold_a ? Vectors : Rows;
+  Vec<T> sums[Rows][Vectors];
+  const char* a[Rows];
+  GE_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    a[r] = rows[r].a;
+    GE_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = Vec<T>{};
+  }
+
+  const T* b_row = b.data;
+  const int64_t depth_step = b.depth_step, panel_step = b.panel_step, a_step = p.a_step;
+  for (int64_t segment = 0; segment < p.segment_count; ++segment) {
+    int64_t offset = p.segments[segment];
+    _Pragma("GCC unroll 2") for (int64_t left = p.segment_length; left > 0; --left) {
+      const auto a_at = [&](int r) { return splat(*reinterpret_cast<const T*>(a[r] + offset)); };
+      const auto b_at = [&](int v) {
+        return load(b_row + v / kPanelVectors * panel_step + v % kPanelVectors * kLanes<T>);
+      };
+      // The shorter side stays in registers while the longer one streams past it.
+      Vec<T> held[shorter];
+      GE_UNROLL
+      for (int i = 0; i < shorter; ++i) held[i] = hold_a ? a_at(i) : b_at(i);
+      GE_UNROLL
+      for (int j = 0; j < longer; ++j) {
+        const Vec<T> passing = hold_a ? b_at(j) : a_at(j);
+        GE_UNROLL
+        for (int i = 0; i < shorter; ++i) {
+          Vec<T>& sum = hold_a ? sums[i][j] : sums[j][i];
+          sum = mul_add(held[i], passing, sum);
+        }
+      }
+      offset += a_step;
+      b_row += depth_step;
+    }
+  }
+
+  if (p.simple_finish && first_column + Vectors * kLanes<T> <= p.columns) {
+    const bool has_addend = p.has_addend, rectify = p.activation == GE_RELU;
+    GE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Row row = rows[r];
+      GE_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const int64_t column = first_column + v * kLanes<T>;
+        Vec<T> value = sums[r][v];
+        if (has_addend) value += load(reinterpret_cast<const T*>(row.addend) + column);
+        store(reinterpret_cast<T*>(row.out) + column, rectify ? relu<T>(value) : value);
+      }
+    }
+    return;
+  }
+  // A copy, because taking the address of `sums` would keep it out of registers.
+  Vec<T> spilled[Rows * Vectors];
+  GE_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    GE_UNROLL
+    for (int v = 0; v < Vectors; ++v) spilled[r * Vectors + v] = sums[r][v];
+  }
+  finish_tile(p, rows, Rows, first_column, spilled, Vectors);
+}
+
+template <class T>
+using TileFunction = void (*)(const Product<T>&, const Row*, const Panels<T>&, int64_t);
+
+template <class T, int Rows, int Vectors>
+constexpr TileFunction<T> tile_if_it_fits() {
+  if constexpr (Vectors <= widest_tile(Rows)) {
+    return multiply_tile<T, Rows, Vectors>;
+  } else {
+    return nullptr;
+  }
+}
+
+#define GE_TILES_OF(Rows)                                                                       \
+  {tile_if_it_fits<T, Rows, 1>(), tile_if_it_fits<T, Rows, 2>(), tile_if_it_fits<T, Rows, 4>(), \
+   tile_if_it_fits<T, Rows, 6>(), tile_if_it_fits<T, Rows, 8>()}
+
+// Indexed by [rows - 1][vectors / 2].
+template <class T>
+constexpr TileFunction<T> kTiles[kMaxTileRows][5] = {
+    GE_TILES_OF(1), GE_TILES_OF(2), GE_TILES_OF(3), GE_TILES_OF(4), GE_TILES_OF(5), GE_TILES_OF(6)};
+
+}  // namespace

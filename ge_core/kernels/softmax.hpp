@@ -1,0 +1,54 @@
+// Softmax over the rows of a contiguous [rows, length] input, into an output of the same form.
+#pragma once
+
+#include "activation.hpp"
+#include "ge_kernel.h"
+
+namespace {
+
+template <class T>
+GE_INLINE void softmax_row(const T* x, T* out, int64_t length) {
+  constexpr T lowest = -__builtin_inf();
+  const auto larger = [](auto a, auto b) { return a > b ? a : b; };
+  const int rest = length % kLanes<T>;
+  const int64_t whole = length - rest;
+
+  // Lanes past the end hold minus infinity, which adds nothing to the maximum or the sum.
+  const Vec<T> x_tail = rest ? load_first(x + whole, rest, lowest) : splat(lowest);
+  Vec<T> peaks = x_tail;
+  for (int64_t i = 0; i < whole; i += kLanes<T>) peaks = larger(peaks, load(x + i));
+  const T peak = fold_lanes<T>(peaks, larger);
+
+  const Vec<T> out_tail = exp_nonpositive<T>(x_tail - peak);
+  // Summing block by block keeps the rounding error of a long row small.
+  constexpr int64_t block = 64 * kLanes<T>;
+  double total = 0;
+  Vec<T> sums = out_tail;
+  int64_t i = 0;
+  do {
+    for (const int64_t end = smaller(i + block, whole); i < end; i += kLanes<T>) {
+      const Vec<T> e = exp_nonpositive<T>(load(x + i) - peak);
+      store(out + i, e);
+      sums += e;
+    }
+    total += fold_lanes<T>(sums, [](T a, T b) { return a + b; });
+    sums = Vec<T>{};
+  } while (i < whole);
+
+  const T scale = 1 / T(total);
+  for (i = 0; i < whole; i += kLanes<T>) store(out + i, load(out + i) * scale);
+  store_first(out + whole, out_tail * scale, rest);
+}
+
+template <class T>
+int softmax(ge_context* context) {
+  const ge_operand* operands = ge_operands(context);
+  const T* x = static_cast<const T*>(operands[0].chain->data);
+  T* out = static_cast<T*>(operands[1].chain->data);
+  const int64_t rows = operands[0].desc->shape[0], length = operands[0].desc->shape[1];
+  for (int64_t row = 0; row < rows; ++row)
+    softmax_row(x + row * length, out + row * length, length);
+  return GE_OK;
+}
+
+}  // namespace

@@ -1,0 +1,39 @@
+/* The table that each build of the SIMD kernels exports, and those kernels' parameters. */
+#ifndef GE_TIER_H
+#define GE_TIER_H
+
+#include "ge_kernel.h"
+
+#define GE_MAX_TIERS 3
+
+/* An elementwise inner loop. The signature is NumPy's. */
+typedef void (*ge_loop)(char** args, const intptr_t* counts, const intptr_t* steps, void* data);
+
+typedef struct ge_tier_entry {
+  const char* name;
+  int32_t dtype;
+  void (*function)(void); /* a ge_kernel or a ge_loop */
+} ge_tier_entry;
+
+typedef struct ge_tier {
+  const char* name;
+  int32_t panel_bytes; /* width of one panel of a packed matrix */
+  int32_t entry_count;
+  const ge_tier_entry* entries;
+  const ge_loop* const* casts; /* [from - GE_BOOL][to - GE_BOOL] */
+} ge_tier;
+
+typedef enum ge_activation { GE_IDENTITY, GE_RELU, GE_SIGMOID, GE_TANH } ge_activation;
+
+/* out = activation(alpha * a b + beta * addend). Followed in memory by segment_count byte
+ * offsets (int64_t): a row of `a` is that many runs of elements, one at each offset. */
+typedef struct ge_gemm_params {
+  double alpha;
+  double beta;
+  int32_t activation;
+  int32_t batch_rank;
+  int32_t b_is_packed;
+  int32_t segment_count;
+} ge_gemm_params;
+
+#endif

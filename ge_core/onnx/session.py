@@ -1,0 +1,33 @@
+"""A stand-in for onnxruntime's InferenceSession."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ge_core.errors import InputError
+from ge_core.graph.types import Array
+from ge_core.onnx.load import load_onnx
+
+if TYPE_CHECKING:
+    from ge_core.onnx.load import Model
+
+
+class InferenceSession:
+    """Runs a model on one CPU thread, whatever `sess_options` and `providers` say."""
+
+    def __init__(self, path_or_bytes: Model, sess_options: Any = None, providers: Any = None):
+        executor = load_onnx(path_or_bytes)
+        self._run = executor._run_feeds
+        self._positions = {info.name: position for position, info in enumerate(executor.outputs)}
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
+        """The named outputs, or all of them for None."""
+        outputs = self._run(input_feed)
+        if not output_names:
+            return outputs
+        try:
+            return [outputs[self._positions[name]] for name in output_names]
+        except KeyError as error:
+            known = ", ".join(map(repr, self._positions))
+            raise InputError(f"unknown output {error}; the outputs are {known}") from None

@@ -1,0 +1,135 @@
+"""Operators that work element by element, with broadcasting: ONNX's, and any NumPy ufunc."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Node
+from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
+from ge_core.graph.types import BOOL, DType, Shape, tensor_dtype
+from ge_core.graph.view import View
+from ge_core.ops import rules
+from ge_core.ops.rules import ANY, FLOAT, REAL, all_alike
+
+_ENGINES = ("vector", "numpy")
+
+
+def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    return [rules.broadcast([edge.dims for edge in inputs])]
+
+
+def _elementwise(
+    name: str, inputs: tuple[str, ...], ufunc: np.ufunc | None, dtypes: DTypeRule
+) -> Operator:
+    return Operator(name, inputs, dtypes, _shapes, _ENGINES, family="elementwise", ufunc=ufunc)
+
+
+def loop_dtypes(ufunc: np.ufunc, operands: tuple[DType | type, ...]) -> list[DType]:
+    """The dtypes of the loop that NumPy picks, inputs then outputs. A type is a weak scalar."""
+    try:
+        resolved = ufunc.resolve_dtypes((*operands, *[None] * ufunc.nout))
+    except TypeError as error:
+        raise GraphError(str(error)) from None
+    return [tensor_dtype(dtype) for dtype in resolved]
+
+
+@cache
+def ufunc_operator(ufunc: np.ufunc) -> Operator:
+    def dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+        return loop_dtypes(ufunc, tuple(edge.dtype for edge in inputs))[ufunc.nin :]
+
+    return Operator(
+        ufunc.__name__,
+        tuple(f"x{i}" for i in range(ufunc.nin)),
+        dtypes,
+        lambda inputs, attrs: _shapes(inputs, attrs) * ufunc.nout,
+        _ENGINES,
+        family="elementwise",
+        ufunc=ufunc,
+        follows_numpy=True,
+    )
+
+
+def _power_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    rules.check_kind(inputs[1].dtype, REAL)
+    return [rules.check_kind(inputs[0].dtype, REAL)]
+
+
+def _cast_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    rules.check_kind(inputs[0].dtype, ANY)
+    return [attrs["to"]]
+
+
+def _cast_views(node: Node, source: View) -> list[View] | None:
+    return [source] if source.dtype == node.attrs["to"] else None
+
+
+CAST = Operator(
+    "Cast",
+    ("input",),
+    _cast_dtypes,
+    rules.same_shape,
+    ("vector",),
+    # The last two concern 8-bit floats only.
+    attributes={
+        "to": (rules.element_type, REQUIRED),
+        "saturate": (rules.flag, True),
+        "round_mode": (rules.one_of("up", "down", "nearest"), "up"),
+    },
+    views=_cast_views,
+)
+
+_UNARY: dict[str, tuple[np.ufunc | None, str]] = {
+    "Abs": (np.absolute, REAL),
+    "Acos": (np.arccos, FLOAT),
+    "Acosh": (np.arccosh, FLOAT),
+    "Asin": (np.arcsin, FLOAT),
+    "Asinh": (np.arcsinh, FLOAT),
+    "Atan": (np.arctan, FLOAT),
+    "Atanh": (np.arctanh, FLOAT),
+    "Ceil": (np.ceil, FLOAT),
+    "Cos": (np.cos, FLOAT),
+    "Cosh": (np.cosh, FLOAT),
+    "Exp": (np.exp, FLOAT),
+    "Floor": (np.floor, FLOAT),
+    "Log": (np.log, FLOAT),
+    "Neg": (np.negative, "if"),
+    "Not": (np.logical_not, "b"),
+    "Reciprocal": (np.reciprocal, FLOAT),
+    "Relu": (None, "if"),
+    "Round": (np.rint, FLOAT),
+    "Sigmoid": (None, FLOAT),
+    "Sign": (np.sign, REAL),
+    "Sin": (np.sin, FLOAT),
+    "Sinh": (np.sinh, FLOAT),
+    "Sqrt": (np.sqrt, FLOAT),
+    "Tan": (np.tan, FLOAT),
+    "Tanh": (np.tanh, FLOAT),
+}
+_BINARY: dict[str, tuple[np.ufunc, DTypeRule]] = {
+    "Add": (np.add, all_alike(REAL)),
+    "Sub": (np.subtract, all_alike(REAL)),
+    "Mul": (np.multiply, all_alike(REAL)),
+    "Div": (np.divide, all_alike(REAL)),
+    "Pow": (np.power, _power_dtypes),
+    "And": (np.logical_and, all_alike("b")),
+    "Or": (np.logical_or, all_alike("b")),
+    "Xor": (np.logical_xor, all_alike("b")),
+    "Equal": (np.equal, all_alike("biuf", BOOL)),
+    "Less": (np.less, all_alike(REAL, BOOL)),
+    "LessOrEqual": (np.less_equal, all_alike(REAL, BOOL)),
+    "Greater": (np.greater, all_alike(REAL, BOOL)),
+    "GreaterOrEqual": (np.greater_equal, all_alike(REAL, BOOL)),
+}
+_VARIADIC: dict[str, np.ufunc] = {"Max": np.maximum, "Min": np.minimum, "Sum": np.add}
+
+OPERATORS = [
+    CAST,
+    _elementwise("IsNaN", ("X",), np.isnan, all_alike(FLOAT, BOOL)),
+    *(_elementwise(name, ("X",), f, all_alike(kinds)) for name, (f, kinds) in _UNARY.items()),
+    *(_elementwise(name, ("A", "B"), f, dtypes) for name, (f, dtypes) in _BINARY.items()),
+    *(_elementwise(name, ("data*",), f, all_alike(REAL)) for name, f in _VARIADIC.items()),
+]

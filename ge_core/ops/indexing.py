@@ -1,0 +1,194 @@
+"""Operators that select part of a tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Node
+from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
+from ge_core.graph.types import Dim, DType, Shape, known_size
+from ge_core.graph.view import View
+from ge_core.ops import rules
+from ge_core.ops.layout import view_operator
+from ge_core.ops.rules import ANY, normalise_axes, normalise_axis
+
+
+def _slice_bounds(inputs: Inputs) -> dict[int, tuple[int, int, int]]:
+    data, starts, ends, axes, steps = inputs
+    first = starts.integers()
+    columns = (
+        first,
+        ends.integers(),
+        [1] * len(first) if steps is None else steps.integers(),
+        range(len(first)) if axes is None else axes.integers(),
+    )
+    if any(len(column) != len(first) for column in columns):
+        raise GraphError("starts, ends, axes and steps must have one length")
+    if 0 in columns[2]:
+        raise GraphError("a step can't be 0")
+    sliced = normalise_axes(columns[3], len(data.dims))
+    return dict(zip(sliced, zip(*columns[:3], strict=True), strict=True))
+
+
+def _clamped(size: int, start: int, end: int, step: int) -> range:
+    """Unlike Python, ONNX moves a backward slice that starts before the axis onto its first item."""
+    if size == 0:
+        return range(0)
+    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+    if step > 0:
+        return range(min(max(start, 0), size), min(max(end, 0), size), step)
+    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
+
+
+def _slice(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims = list(inputs[0].dims)
+    for axis, bounds in _slice_bounds(inputs).items():
+        dims[axis] = len(_clamped(dims[axis], *bounds)) if isinstance(dims[axis], int) else None
+    return [tuple(dims)]
+
+
+def _slice_views(node: Node, source: View) -> list[View]:
+    for axis, bounds in _slice_bounds(node.inputs).items():
+        taken = _clamped(source.shape[axis], *bounds)
+        source = source.sliced(axis, taken.start, len(taken), taken.step)
+    return [source]
+
+
+def _split_count(inputs: Inputs, attrs: Attrs) -> int:
+    count = attrs["num_outputs"]
+    if count is None and inputs[1] is not None and inputs[1].shape is not None:
+        count = known_size(inputs[1].shape)
+    if count is None or count < 1:
+        raise GraphError("it needs the sizes in `split`, or a positive num_outputs")
+    return int(count)
+
+
+def _split_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    return [rules.check_kind(inputs[0].dtype, ANY)] * _split_count(inputs, attrs)
+
+
+def _split(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims, count = inputs[0].dims, _split_count(inputs, attrs)
+    axis = normalise_axis(attrs["axis"], len(dims))
+    total = dims[axis]
+    if inputs[1] is not None:
+        sizes = inputs[1].integers()
+    elif isinstance(total, int):
+        each = -(-total // count)
+        sizes = [each] * (count - 1) + [total - each * (count - 1)]
+    else:
+        return [(*dims[:axis], None, *dims[axis + 1 :])] * count
+    if len(sizes) != count or min(sizes) < 0 or (isinstance(total, int) and sum(sizes) != total):
+        raise GraphError(f"can't split {total} elements into {count} parts of sizes {sizes}")
+    return [(*dims[:axis], size, *dims[axis + 1 :]) for size in sizes]
+
+
+def _split_views(node: Node, source: View) -> list[View]:
+    axis, start, views = node.attrs["axis"], 0, []
+    for part in node.outputs:
+        views.append(source.sliced(axis, start, part.sizes[axis]))
+        start += part.sizes[axis]
+    return views
+
+
+def _gather_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    data, indices = inputs
+    if indices.dtype.name not in ("int32", "int64"):
+        raise GraphError(f"indices must be int32 or int64, not {indices.dtype}")
+    return [rules.check_kind(data.dtype, ANY)]
+
+
+def _gather(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims = inputs[0].dims
+    axis = normalise_axis(attrs["axis"], len(dims))
+    return [(*dims[:axis], *inputs[1].dims, *dims[axis + 1 :])]
+
+
+def _gather_views(node: Node, source: View) -> list[View] | None:
+    indices, axis = node.inputs[1].data, node.attrs["axis"]
+    if indices is None or indices.size != 1:
+        return None
+    index, size = indices.item(), source.shape[axis]
+    if not -size <= index < size:
+        return None  # the kernel reports it
+    view = source.sliced(axis, index % size, 1).reshaped(node.outputs[0].sizes)
+    return None if view is None else [view]
+
+
+def _extract_features(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims = inputs[0].dims
+    if not dims:
+        raise GraphError("X must have at least one axis")
+    # The spec is silent; onnxruntime and onnx.reference both make a row of a 1-D input.
+    return [(*(dims[:-1] or (1,)), known_size(inputs[1].dims))]
+
+
+def _expanded_key(key: tuple[Any, ...], rank: int) -> list[Any]:
+    """A basic index with its Ellipsis, written or implied, replaced by whole slices."""
+    spare = rank - sum(item is not None and item is not ... for item in key)
+    if spare < 0:
+        raise GraphError(f"too many indices for rank {rank}")
+    position = key.index(...) if ... in key else len(key)
+    return [*key[:position], *[slice(None)] * spare, *key[position + 1 :]]
+
+
+def _index(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    source = iter(inputs[0].dims)
+    dims: list[Dim] = []
+    for item in _expanded_key(attrs["key"], len(inputs[0].dims)):
+        size = 1 if item is None else next(source)
+        if isinstance(item, int):
+            if isinstance(size, int) and not -size <= item < size:
+                raise GraphError(f"index {item} is out of bounds for an axis of size {size}")
+        elif item is None or item == slice(None):
+            dims.append(size)
+        else:
+            dims.append(len(range(size)[item]) if isinstance(size, int) else None)
+    return [tuple(dims)]
+
+
+def _index_views(node: Node, source: View) -> list[View] | None:
+    items = [i for i in _expanded_key(node.attrs["key"], len(source.shape)) if i is not None]
+    for axis, item in enumerate(items):
+        taken = range(source.shape[axis])[item]
+        if isinstance(taken, int):
+            taken = range(taken, taken + 1)
+        source = source.sliced(axis, taken.start, len(taken), taken.step)
+    view = source.reshaped(node.outputs[0].sizes)
+    return None if view is None else [view]
+
+
+# NumPy's basic indexing. `key` holds ints, slices of ints, None and at most one Ellipsis.
+INDEX = view_operator(
+    "index", ("a",), _index, _index_views, attributes={"key": (tuple, REQUIRED)}, follows_numpy=True
+)
+
+OPERATORS = [
+    view_operator(
+        "Slice",
+        ("data", "starts", "ends", "axes?", "steps?"),
+        _slice,
+        _slice_views,
+        became_inputs={"starts": 10, "ends": 10, "axes": 10},
+    ),
+    view_operator(
+        "Split",
+        ("input", "split?"),
+        _split,
+        _split_views,
+        dtypes=_split_dtypes,
+        attributes={"axis": (rules.integer, 0), "num_outputs": (rules.integer, None)},
+        became_inputs={"split": 13},
+    ),
+    Operator(
+        "Gather",
+        ("data", "indices"),
+        _gather_dtypes,
+        _gather,
+        ("vector",),
+        attributes={"axis": (rules.integer, 0)},
+        views=_gather_views,
+    ),
+    Operator("ArrayFeatureExtractor", ("X", "Y"), _gather_dtypes, _extract_features, ("vector",)),
+]

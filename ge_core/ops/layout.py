@@ -1,0 +1,280 @@
+"""Operators that rearrange, join or pad a tensor, or read its shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge, Node
+from ge_core.graph.operator import REQUIRED, Attrs, Inputs, NotKnownYet, Operator, ShapeRule
+from ge_core.graph.types import (
+    INT64,
+    Array,
+    Dim,
+    DType,
+    Shape,
+    format_shape,
+    frozen_array,
+    is_static,
+    known_size,
+)
+from ge_core.graph.view import View
+from ge_core.ops import rules
+from ge_core.ops.rules import ANY, like_first, normalise_axes, normalise_axis
+
+_ENGINES = ("vector",)
+
+
+def view_operator(
+    name: str,
+    inputs: tuple[str, ...],
+    shapes: ShapeRule,
+    views: Callable[[Node, View], list[View] | None],
+    **options: Any,
+) -> Operator:
+    """An operator whose outputs are the first input's elements, seen another way."""
+    dtypes = options.pop("dtypes", like_first())
+    return Operator(name, inputs, dtypes, shapes, _ENGINES, family="view", views=views, **options)
+
+
+def reshaped_views(node: Node, source: View) -> list[View] | None:
+    view = source.reshaped(node.outputs[0].sizes)
+    return None if view is None else [view]
+
+
+def _reshape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    data, requested = inputs[0], inputs[1].integers()
+    dims: list[Dim] = []
+    for axis, size in enumerate(requested):
+        if size == 0 and not attrs["allowzero"]:
+            if axis >= len(data.dims):
+                raise GraphError(f"the 0 in {requested} copies an axis that the input lacks")
+            dims.append(data.dims[axis])
+        else:
+            dims.append(size)
+    if requested.count(-1) > 1 or any(size < -1 for size in requested):
+        raise GraphError(f"shape {requested} may have one -1, and no other negative size")
+    total = None if data.shape is None else known_size(data.shape)
+    rest = known_size(dim for dim in dims if dim != -1)
+    if total is None or rest is None:
+        return [tuple(None if dim == -1 else dim for dim in dims)]
+    if (rest == 0 or total % rest) if -1 in dims else rest != total:
+        raise GraphError(f"can't reshape {total} elements to {requested}")
+    return [tuple(total // rest if dim == -1 else dim for dim in dims)]
+
+
+def _flatten(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims, axis = inputs[0].dims, attrs["axis"]
+    if axis != len(dims):
+        axis = normalise_axis(axis, len(dims))
+    return [(known_size(dims[:axis]), known_size(dims[axis:]))]
+
+
+def _squeeze(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims = inputs[0].dims
+    if inputs[1] is None:
+        if not is_static(dims):
+            raise NotKnownYet
+        return [tuple(dim for dim in dims if dim != 1)]
+    axes = normalise_axes(inputs[1].integers(), len(dims))
+    for axis in axes:
+        if isinstance(dims[axis], int) and dims[axis] != 1:
+            raise GraphError(f"can't squeeze axis {axis}, whose size is {dims[axis]}")
+    return [tuple(dim for axis, dim in enumerate(dims) if axis not in axes)]
+
+
+def _unsqueeze(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims, axes = list(inputs[0].dims), inputs[1].integers()
+    for axis in sorted(normalise_axes(axes, len(dims) + len(axes))):
+        dims.insert(axis, 1)
+    return [tuple(dims)]
+
+
+def _permutation(attrs: Attrs, rank: int) -> list[int]:
+    if attrs["perm"] is None:
+        return list(reversed(range(rank)))
+    if len(attrs["perm"]) != rank:
+        raise GraphError(f"perm {list(attrs['perm'])} doesn't have {rank} axes")
+    return normalise_axes(attrs["perm"], rank)
+
+
+def _transpose(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims = inputs[0].dims
+    return [tuple(dims[axis] for axis in _permutation(attrs, len(dims)))]
+
+
+def _transposed_views(node: Node, source: View) -> list[View]:
+    return [source.transposed(_permutation(node.attrs, len(source.shape)))]
+
+
+def _requested_shape(edge: Edge) -> Shape:
+    shape = tuple(edge.integers())
+    if any(size < 0 for size in shape):
+        raise GraphError(f"shape {format_shape(shape)} has a negative size")
+    return shape
+
+
+def _expand(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    return [rules.broadcast([inputs[0].dims, _requested_shape(inputs[1])])]
+
+
+def _concat(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims = list(inputs[0].dims)
+    axis = normalise_axis(attrs["axis"], len(dims))
+    for edge in inputs[1:]:
+        if len(edge.dims) != len(dims):
+            raise GraphError(f"ranks differ: {len(dims)} and {len(edge.dims)}")
+        for i, (total, dim) in enumerate(zip(dims, edge.dims, strict=True)):
+            if i != axis:
+                dims[i] = rules.equal_dims(total, dim, f"the sizes of axis {i}")
+            else:
+                dims[i] = total + dim if isinstance(total, int) and isinstance(dim, int) else None
+    return [tuple(dims)]
+
+
+def pad_widths(inputs: Inputs) -> list[tuple[int, int]]:
+    """Elements added before and after, for every axis. A negative width crops."""
+    data, pads, _, axes = inputs
+    rank, amounts = len(data.dims), pads.integers()
+    padded = range(rank) if axes is None else normalise_axes(axes.integers(), rank)
+    if len(amounts) != 2 * len(padded):
+        raise GraphError(f"{len(padded)} axes need {2 * len(padded)} pads, not {len(amounts)}")
+    widths = [(0, 0)] * rank
+    for i, axis in enumerate(padded):
+        widths[axis] = (amounts[i], amounts[len(padded) + i])
+    return widths
+
+
+def _pad(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    value = inputs[2]
+    if value is not None and known_size(value.dims) not in (1, None):
+        raise GraphError("constant_value must have one element")
+    dims: list[Dim] = []
+    for dim, (before, after) in zip(inputs[0].dims, pad_widths(inputs), strict=True):
+        if not isinstance(dim, int):
+            dims.append(dim if before == after == 0 else None)
+            continue
+        size, kept = dim + before + after, dim + min(before, 0) + min(after, 0)
+        if size < 0:
+            raise GraphError(f"pads {before} and {after} remove more than all {dim} elements")
+        if kept <= 0 < size and attrs["mode"] != "constant":
+            raise GraphError(f"mode {attrs['mode']!r} can't extend an empty axis")
+        dims.append(size)
+    return [tuple(dims)]
+
+
+def _pad_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    return [rules.common_dtype([inputs[0], inputs[2]], ANY)]
+
+
+def _upgrade_pad(opset: int, attrs: dict[str, Any]) -> None:
+    if opset >= 11 and "value" in attrs:
+        raise GraphError("'value' is the input constant_value from opset 11 on")
+
+
+def _fill_value(value: Any) -> Array:
+    return frozen_array(value).reshape(())
+
+
+def _selected_dims(data: Edge, attrs: Attrs) -> Shape:
+    return data.dims[attrs["start"] : attrs["end"]]
+
+
+def _shape_from_type(data: Edge, attrs: Attrs) -> Array | None:
+    if data.shape is None or not is_static(_selected_dims(data, attrs)):
+        return None
+    return np.array(_selected_dims(data, attrs), INT64)
+
+
+def _size_from_type(data: Edge, attrs: Attrs) -> Array | None:
+    return np.array(known_size(data.dims), INT64) if is_static(data.shape) else None
+
+
+IDENTITY = view_operator("Identity", ("input",), rules.same_shape, reshaped_views)
+RESHAPE = view_operator(
+    "Reshape",
+    ("data", "shape"),
+    _reshape,
+    reshaped_views,
+    attributes={"allowzero": (rules.flag, False)},
+)
+TRANSPOSE = view_operator(
+    "Transpose",
+    ("data",),
+    _transpose,
+    _transposed_views,
+    attributes={"perm": (rules.integers, None)},
+)
+CONCAT = Operator(
+    "Concat",
+    ("inputs*",),
+    rules.all_alike(ANY),
+    _concat,
+    _ENGINES,
+    attributes={"axis": (rules.integer, REQUIRED)},
+)
+
+OPERATORS = [
+    IDENTITY,
+    RESHAPE,
+    TRANSPOSE,
+    CONCAT,
+    view_operator(
+        "Flatten", ("input",), _flatten, reshaped_views, attributes={"axis": (rules.integer, 1)}
+    ),
+    view_operator(
+        "Squeeze", ("data", "axes?"), _squeeze, reshaped_views, became_inputs={"axes": 13}
+    ),
+    view_operator(
+        "Unsqueeze", ("data", "axes"), _unsqueeze, reshaped_views, became_inputs={"axes": 13}
+    ),
+    view_operator(
+        "Expand",
+        ("input", "shape"),
+        _expand,
+        lambda node, source: [source.broadcast(node.outputs[0].sizes)],
+        since=8,
+    ),
+    Operator(
+        "Pad",
+        ("data", "pads", "constant_value?", "axes?"),
+        _pad_dtypes,
+        _pad,
+        _ENGINES,
+        attributes={
+            "mode": (rules.one_of("constant", "reflect", "edge", "wrap"), "constant"),
+            "value": (rules.real, 0.0),
+        },
+        became_inputs={"pads": 11},
+        upgrade=_upgrade_pad,
+    ),
+    Operator(
+        "ConstantOfShape",
+        ("input",),
+        lambda inputs, attrs: [attrs["value"].dtype],
+        lambda inputs, attrs: [_requested_shape(inputs[0])],
+        _ENGINES,
+        attributes={"value": (_fill_value, _fill_value(np.float32(0)))},
+        since=9,
+    ),
+    Operator(
+        "Shape",
+        ("data",),
+        rules.all_alike(ANY, INT64),
+        lambda inputs, attrs: [(len(_selected_dims(inputs[0], attrs)),)],
+        (),
+        attributes={"start": (rules.integer, 0), "end": (rules.integer, None)},
+        from_type=_shape_from_type,
+    ),
+    Operator(
+        "Size",
+        ("data",),
+        rules.all_alike(ANY, INT64),
+        lambda inputs, attrs: [()],
+        (),
+        from_type=_size_from_type,
+    ),
+]

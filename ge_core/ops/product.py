@@ -1,0 +1,131 @@
+"""Matrix products and convolution.
+
+The optimiser may give any of them an "activation" attribute, and MatMul an addend as third input.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ge_core.errors import GraphError
+from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.types import Dim, Shape, format_shape
+from ge_core.ops import rules
+from ge_core.ops.rules import ANY, FLOAT, equal_dims
+
+
+def _matmul(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    a, b = inputs[0].dims, inputs[1].dims
+    if not a or not b:
+        raise GraphError("a matrix product takes no scalar")
+    equal_dims(a[-1], b[-2] if len(b) > 1 else b[0], "the inner sizes")
+    return [(*rules.broadcast([a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))]
+
+
+def _gemm(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    a, b, c = inputs
+    if len(a.dims) != 2 or len(b.dims) != 2:
+        raise GraphError("A and B must be matrices")
+    rows, a_depth = a.dims[::-1] if attrs["transA"] else a.dims
+    b_depth, columns = b.dims[::-1] if attrs["transB"] else b.dims
+    equal_dims(a_depth, b_depth, "the inner sizes")
+    if c is not None and not rules.broadcasts_into(c.dims, (rows, columns)):
+        raise GraphError(f"C doesn't broadcast to {format_shape((rows, columns))}")
+    return [(rows, columns)]
+
+
+class Window(NamedTuple):
+    """How a convolution's taps slide along one axis."""
+
+    size: int  # of the input
+    taps: int
+    stride: int
+    dilation: int
+    before: int  # padding
+    positions: int  # of the output
+
+
+def _per_axis(attrs: Attrs, name: str, count: int, least: int) -> tuple[int, ...]:
+    values: tuple[int, ...] = attrs[name] or (least,) * count
+    if len(values) != count or min(values) < least:
+        raise GraphError(f"{name} must be {count} numbers from {least} up, not {list(values)}")
+    return values
+
+
+def conv_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
+    """`rank` and `axis` count spatial axes only."""
+    stride = _per_axis(attrs, "strides", rank, 1)[axis]
+    dilation = _per_axis(attrs, "dilations", rank, 1)[axis]
+    before, after = _per_axis(attrs, "pads", 2 * rank, 0)[axis::rank]
+    reach = (taps - 1) * dilation + 1
+    if attrs["auto_pad"] == "VALID":
+        before = after = 0
+    elif attrs["auto_pad"] != "NOTSET":
+        total = max((-(-size // stride) - 1) * stride + reach - size, 0)
+        before = total // 2 if attrs["auto_pad"] == "SAME_UPPER" else total - total // 2
+        after = total - before
+    if taps < 1 or size + before + after < reach:
+        raise GraphError(
+            f"a kernel that spans {reach} doesn't fit axis {axis + 2}, "
+            f"whose size with padding is {size + before + after}"
+        )
+    positions = (size + before + after - reach) // stride + 1
+    return Window(size, taps, stride, dilation, before, positions)
+
+
+def _conv(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    x, w, groups = inputs[0].dims, inputs[1].dims, attrs["group"]
+    if len(x) < 3 or len(w) != len(x):
+        raise GraphError("X and W must have one rank, of at least 3")
+    if groups < 1 or (isinstance(w[0], int) and w[0] % groups):
+        raise GraphError(f"{w[0]} filters don't divide into {groups} groups")
+    if isinstance(w[1], int):
+        equal_dims(x[1], w[1] * groups, "the channels of X and of W's groups")
+    if inputs[2] is not None:
+        if len(inputs[2].dims) != 1:
+            raise GraphError("B must be a vector")
+        equal_dims(inputs[2].dims[0], w[0], "the length of B and the number of filters")
+    declared = attrs["kernel_shape"] or w[2:]
+    if len(declared) != len(w) - 2:
+        raise GraphError(f"kernel_shape {list(declared)} doesn't have {len(w) - 2} axes")
+    positions: list[Dim] = []
+    for axis, size in enumerate(x[2:]):
+        taps = equal_dims(w[2 + axis], declared[axis], "W and kernel_shape")
+        if isinstance(size, int) and isinstance(taps, int):
+            positions.append(conv_window(attrs, len(x) - 2, axis, size, taps).positions)
+        else:
+            positions.append(None)
+    return [(x[0], w[0], *positions)]
+
+
+MATMUL = Operator("MatMul", ("A", "B"), rules.all_alike(ANY), _matmul, ("vector", "numpy"))
+GEMM = Operator(
+    "Gemm",
+    ("A", "B", "C?"),
+    rules.all_alike(FLOAT),
+    _gemm,
+    ("vector",),
+    attributes={
+        "alpha": (rules.real, 1.0),
+        "beta": (rules.real, 1.0),
+        "transA": (rules.flag, False),
+        "transB": (rules.flag, False),
+    },
+)
+CONV = Operator(
+    "Conv",
+    ("X", "W", "B?"),
+    rules.all_alike(FLOAT),
+    _conv,
+    ("vector",),
+    attributes={
+        "auto_pad": (rules.one_of("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"), "NOTSET"),
+        "dilations": (rules.integers, None),
+        "group": (rules.integer, 1),
+        "kernel_shape": (rules.integers, None),
+        "pads": (rules.integers, None),
+        "strides": (rules.integers, None),
+    },
+)
+
+OPERATORS = [MATMUL, GEMM, CONV]

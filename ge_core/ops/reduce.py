@@ -1,0 +1,118 @@
+"""Operators that work along axes: reductions, positions of extremes, and Softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Node
+from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.types import INT64, Shape
+from ge_core.graph.view import View
+from ge_core.ops import rules
+from ge_core.ops.layout import reshaped_views
+from ge_core.ops.rules import FLOAT, REAL, normalise_axes, normalise_axis
+
+
+def reduced_axes(inputs: Inputs, attrs: Attrs) -> list[int]:
+    rank = len(inputs[0].dims)
+    axes = [] if inputs[1] is None else normalise_axes(inputs[1].integers(), rank)
+    return axes if axes or attrs["noop_with_empty_axes"] else list(range(rank))
+
+
+def _without(dims: Shape, axes: Container[int], keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple(1 if axis in axes else dim for axis, dim in enumerate(dims))
+    return tuple(dim for axis, dim in enumerate(dims) if axis not in axes)
+
+
+def _reduce(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    return [_without(inputs[0].dims, reduced_axes(inputs, attrs), attrs["keepdims"])]
+
+
+def _reduce_views(node: Node, source: View) -> list[View] | None:
+    if any(source.shape[axis] != 1 for axis in reduced_axes(node.inputs, node.attrs)):
+        return None
+    return reshaped_views(node, source)
+
+
+_REDUCE_ATTRIBUTES = {"keepdims": (rules.flag, True), "noop_with_empty_axes": (rules.flag, False)}
+
+
+def _reduction(name: str, ufunc: np.ufunc, kinds: str, axes_since: int = 18) -> Operator:
+    return Operator(
+        name,
+        ("data", "axes?"),
+        rules.like_first(kinds),
+        _reduce,
+        ("numpy",),
+        attributes=_REDUCE_ATTRIBUTES,
+        family="mean" if name == "ReduceMean" else "reduce",
+        ufunc=ufunc,
+        views=_reduce_views,
+        became_inputs={"axes": axes_since},
+    )
+
+
+def _position(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims = inputs[0].dims
+    axis = normalise_axis(attrs["axis"], len(dims))
+    if dims[axis] == 0:
+        raise GraphError(f"axis {axis} is empty, so it has no extreme")
+    return [_without(dims, [axis], attrs["keepdims"])]
+
+
+def _extreme(name: str, ufunc: np.ufunc) -> Operator:
+    return Operator(
+        name,
+        ("data",),
+        rules.all_alike("biuf", INT64),
+        _position,
+        ("numpy",),
+        attributes={
+            "axis": (rules.integer, 0),
+            "keepdims": (rules.flag, True),
+            "select_last_index": (rules.flag, False),
+        },
+        family="extreme",
+        ufunc=ufunc,
+    )
+
+
+def softmax_axes(attrs: Attrs, rank: int) -> list[int]:
+    axis = normalise_axis(attrs["axis"], rank)
+    return list(range(axis, rank)) if attrs["to_last_axis"] else [axis]
+
+
+def _softmax(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    softmax_axes(attrs, len(inputs[0].dims))
+    return [inputs[0].dims]
+
+
+def _upgrade_softmax(opset: int, attrs: dict[str, Any]) -> None:
+    if opset < 13:
+        attrs.setdefault("axis", 1)
+        attrs["to_last_axis"] = True
+
+
+OPERATORS = [
+    _reduction("ReduceSum", np.add, REAL, axes_since=13),
+    _reduction("ReduceProd", np.multiply, REAL),
+    _reduction("ReduceMean", np.add, REAL),
+    _reduction("ReduceMax", np.maximum, "biuf"),
+    _reduction("ReduceMin", np.minimum, "biuf"),
+    _extreme("ArgMax", np.maximum),
+    _extreme("ArgMin", np.minimum),
+    Operator(
+        "Softmax",
+        ("input",),
+        rules.like_first(FLOAT),
+        _softmax,
+        ("vector",),
+        attributes={"axis": (rules.integer, -1), "to_last_axis": (rules.flag, False)},
+        upgrade=_upgrade_softmax,
+    ),
+]

@@ -1,0 +1,1 @@
+"""The thin Python layer over the native core."""

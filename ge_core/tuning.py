@@ -1,0 +1,24 @@
+"""Every constant that trades one cost for another."""
+
+# Estimated nanoseconds of work above which a run releases the GIL. Too low, and a short call may
+# wait a whole switch interval (5 ms) to get it back; too high, and other threads stall.
+KEEP_GIL_NS = 5_000
+
+# The estimate behind that choice. The figures come from bench/test_small.py and
+# bench/test_models.py, and need only be right within a few times.
+TASK_NS = 4.0
+ELEMENT_NS = 0.25
+NUMPY_ELEMENT_NS = 2.0
+MULTIPLY_ADD_NS = 0.03
+
+# Bytes of plans that one Executor keeps. Too low, and changing shapes are planned again and
+# again; too high, and shapes that never return hold memory.
+PLAN_CACHE_BYTES = 256 << 20
+
+# What a plan costs in Python objects, counted against that limit: once, and for each task.
+PLAN_OVERHEAD_BYTES = 4096
+TASK_OVERHEAD_BYTES = 512
+
+# Bytes by which folding a node may grow the constants. Too low, and masks and tables are rebuilt
+# at every call; too high, and a small model can fill memory while it is planned.
+FOLD_GROWTH_BYTES = 16 << 20

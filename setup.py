@@ -1,0 +1,77 @@
+"""Builds the Cython extensions, and the SIMD kernels once for each instruction-set tier."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+PACKAGE = Path("ge_core")
+HEADERS = [str(path) for pattern in ("*/*.h", "*/*.hpp") for path in PACKAGE.glob(pattern)]
+INCLUDE_DIRS = [str(PACKAGE / "include"), str(PACKAGE / "kernels"), numpy.get_include()]
+SIMD_SOURCE = str(PACKAGE / "kernels" / "tier.cpp")
+
+# Contraction stays off so that a*b+c rounds twice, as in NumPy; kernels ask for FMA by name.
+COMMON_FLAGS = ["-g0", "-ffp-contract=off", "-fno-math-errno"]
+SIMD_FLAGS = ["-O2", "-std=c++17", "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden"]
+TIER_FLAGS: dict[str, list[str]] = {"baseline": []}
+if sysconfig.get_platform().endswith("x86_64"):
+    TIER_FLAGS["avx2"] = ["-mavx2", "-mfma"]
+    TIER_FLAGS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"]
+
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+
+class BuildWithTiers(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or os.cpu_count()
+
+    def build_extension(self, ext: Extension) -> None:
+        if ext.name == "ge_core._simd":
+            ext.extra_objects = [self._compile_tier(tier) for tier in TIER_FLAGS]
+        super().build_extension(ext)
+
+    def _compile_tier(self, tier: str) -> str:
+        (compiled,) = self.compiler.compile(
+            [SIMD_SOURCE],
+            output_dir=os.path.join(self.build_temp, tier),
+            macros=[("GE_TIER", tier)],
+            include_dirs=INCLUDE_DIRS,
+            extra_postargs=[*COMMON_FLAGS, *SIMD_FLAGS, *TIER_FLAGS[tier]],
+        )
+        return str(compiled)
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        f"ge_core.{source.stem}",
+        [str(source)],
+        include_dirs=INCLUDE_DIRS,
+        depends=[*HEADERS, SIMD_SOURCE],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+            ("GE_X86_TIERS", str(int("avx2" in TIER_FLAGS))),
+        ],
+        extra_compile_args=["-O2", *COMMON_FLAGS],
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(PACKAGE.glob("_*.pyx"))],
+        build_dir="build/cython",
+        compiler_directives=DIRECTIVES,
+    ),
+    cmdclass={"build_ext": BuildWithTiers},
+)

@@ -1,0 +1,123 @@
+import random
+import types
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+
+import ge_core as ge
+from ge_core.onnx import InferenceSession
+from tests.support import assert_same, onnx_model, sample
+
+X, W = sample((2, 3)), sample((3, 300))
+
+
+def two_outputs():
+    nodes = [make_node("MatMul", ["x", "w"], ["y"]), make_node("Neg", ["x"], ["minus"])]
+    return onnx_model(nodes, {"x": ["n", 3]}, {"y": ["n", 300], "minus": ["n", 3]}, {"w": W})
+
+
+def test_path_bytes_and_proto_load_alike(tmp_path):
+    model, path = two_outputs(), tmp_path / "modèle 1.json"
+    content = model.SerializeToString()
+    path.write_bytes(content)
+    for source in (model, content, bytearray(content), memoryview(content), path, str(path)):
+        assert_same(ge.load_onnx(source)(X), (X @ W, -X), 1e-6)
+
+
+def test_inputs_and_outputs_are_described():
+    exe = ge.load_onnx(two_outputs())
+    assert exe.inputs == (("x", np.float32, ("n", 3)),)
+    assert [(info.name, info.shape) for info in exe.outputs] == [
+        ("y", ("n", 300)),
+        ("minus", ("n", 3)),
+    ]
+
+
+def test_external_data_is_found_beside_the_model(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(two_outputs(), path, save_as_external_data=True, location="weights.bin")
+    assert_same(ge.load_onnx(path)(X)[0], X @ W, 1e-6)
+    with pytest.raises(ge.GraphError, match="load the model by its path"):
+        ge.load_onnx(path.read_bytes())
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(ge.GraphError, match="external data"):
+        ge.load_onnx(path)
+
+
+def test_nodes_out_of_order_are_sorted():
+    nodes = [make_node("Abs", ["h"], ["y"]), make_node("Neg", ["x"], ["h"])]
+    assert_same(ge.load_onnx(onnx_model(nodes, {"x": None}, {"y": None}))(X), np.abs(X))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([make_node("Neg", ["ghost"], ["y"], "n")], "'n' reads 'ghost'"),
+        ([make_node("Neg", ["x"], ["z"])], "output reads 'y'"),
+        ([make_node("Neg", ["x"], ["y"])] * 2, "defines 'y' twice"),
+        ([make_node("Neg", ["z"], ["y"], "a"), make_node("Neg", ["y"], ["z"], "b")], "cycle: 'a'"),
+        ([make_node("Foo", ["x"], ["y"]), make_node("Neg", [], [], domain="my")], "Foo, my.Neg"),
+        ([make_node("Neg", ["x"], ["y"], "n", alpha=2)], "'n'.*no attribute 'alpha'"),
+        ([make_node("Neg", ["x"], ["y", "z"])], "lists 2 outputs"),
+    ],
+)
+def test_a_malformed_graph_says_why(nodes, message):
+    with pytest.raises(ge.GraphError, match=message):
+        ge.load_onnx(onnx_model(nodes, {"x": [2]}, {"y": [2]}))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no graph"),
+        (b"<html>Not found</html>", "not an ONNX model"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (two_outputs().SerializeToString()[:500], "cut short"),
+    ],
+    ids=["empty", "html", "lfs", "truncated"],
+)
+def test_a_file_that_is_no_model_says_so(content, message):
+    with pytest.raises(ge.GraphError, match=message):
+        ge.load_onnx(content)
+
+
+def test_a_damaged_model_runs_or_gives_one_of_our_errors():
+    nodes = [
+        make_node("Pad", ["x", "pads"], ["a"], mode="reflect"),
+        make_node("Conv", ["a", "w"], ["b"], pads=[1, 1], strides=[2]),
+        make_node("Split", ["b"], ["c", "d"], axis=1, num_outputs=2),
+        make_node("Gather", ["c", "i"], ["e"], axis=2),
+        make_node("Softmax", ["e"], ["y"], axis=1),
+    ]
+    constants = {"pads": np.array([0, 0, 1, 0, 0, 2]), "w": sample((4, 1, 2)), "i": np.arange(2)}
+    content = onnx_model(nodes, {"x": [1, 1, 6]}, {"y": None}, constants).SerializeToString()
+    rng, refused = random.Random(0), 0
+    for _ in range(1500):
+        damaged = bytearray(content)
+        damaged[rng.randrange(len(damaged))] = rng.choice([0, 1, 2, 3, 7, 127, 255])
+        try:
+            exe = ge.load_onnx(damaged)
+            if exe.explain(sample((1, 1, 6))).arena_bytes < 1 << 20:
+                exe(sample((1, 1, 6)))
+        except ge.Error:
+            refused += 1
+    assert 500 < refused < 1500
+
+
+def test_session_returns_the_outputs_that_are_named():
+    session = InferenceSession(two_outputs().SerializeToString())
+    assert_same(session.run(None, {"x": X}), [X @ W, -X], 1e-6)
+    assert_same(session.run(["minus", "y"], types.MappingProxyType({"x": X})), [-X, X @ W], 1e-6)
+    first, second = session.run(["y", "y"], {"x": X})
+    assert not np.shares_memory(first, second)
+    with pytest.raises(ge.InputError, match="unknown output 'z'"):
+        session.run(["z"], {"x": X})
+    with pytest.raises(ge.InputError, match="missing input 'x'"):
+        session.run(None, {})
+
+
+def test_session_feeds_an_input_named_out():
+    model = onnx_model([make_node("Neg", ["out"], ["y"])], {"out": None}, {"y": None})
+    assert_same(InferenceSession(model.SerializeToString()).run(None, {"out": X}), [-X])

@@ -1,0 +1,54 @@
+"""ONNX's own node tests, for every case within the operators and dtypes that we support."""
+
+import warnings
+
+import numpy as np
+import pytest
+from onnx import ModelProto, TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+import ge_core as ge
+from ge_core.ops.registry import OLDEST_OPSET, OPERATORS
+from tests.support import DTYPES
+
+# Inputs that a shape depends on, which must be constants.
+SHAPE_INPUTS = {"shape", "new_shape", "axes", "starts", "ends", "steps", "pads", "split"}
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
+
+
+def in_scope(case):
+    inputs, outputs = case.data_sets[0]
+    return (
+        all(node.op_type in {*OPERATORS, "Constant"} for node in case.model.graph.node)
+        and all(o.domain or o.version >= OLDEST_OPSET for o in case.model.opset_import)
+        and all(getattr(as_array(x), "dtype", "O") in DTYPES for x in [*inputs, *outputs])
+        and "_expanded" not in case.name
+    )
+
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    CASES = [case for case in load_model_tests(kind="node") if case.model and in_scope(case)]
+
+
+def test_every_operator_has_a_case():
+    assert {node.op_type for case in CASES for node in case.model.graph.node} >= set(OPERATORS)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_node_case(isa, case):
+    inputs, outputs = case.data_sets[0]
+    model = ModelProto()
+    model.CopyFrom(case.model)
+    feeds = []
+    for info, value in zip(model.graph.input, map(as_array, inputs), strict=True):
+        if info.name in SHAPE_INPUTS or model.graph.node[0].op_type == "ConstantOfShape":
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), info.name))
+        else:
+            feeds.append(value)
+    results = ge.load_onnx(model)(*feeds)
+    for got, expected in zip(results if len(outputs) > 1 else [results], outputs, strict=True):
+        np.testing.assert_allclose(got, as_array(expected), case.rtol, case.atol, strict=True)

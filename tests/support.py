@@ -1,0 +1,96 @@
+"""Helpers that several test files and the benchmarks share."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+import ge_core as ge
+
+DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split(" ")]
+FLOATS = [np.float32, np.float64]
+# Around every tier's vector and panel widths.
+LENGTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129]
+
+
+def sample(shape, dtype=np.float32, seed=0):
+    rng, dtype = np.random.default_rng([seed, *np.atleast_1d(shape).astype(int)]), np.dtype(dtype)
+    if dtype.kind in "biu":
+        low, high = {"b": (0, 2), "i": (-9, 10), "u": (0, 10)}[dtype.kind]
+        return np.asarray(rng.integers(low, high, shape), dtype)
+    values = rng.normal(size=shape)
+    return np.asarray(values + 1j * rng.normal(size=shape) if dtype.kind == "c" else values, dtype)
+
+
+def compile_function(function, *examples, **options):
+    """An Executor of `function`, which gets a Value for each example array."""
+    graph = ge.Graph()
+    results = function(*(graph.input(f"x{i}", x.dtype, x.shape) for i, x in enumerate(examples)))
+    for result in results if isinstance(results, tuple) else (results,):
+        graph.output(result)
+    return graph.compile(**options)
+
+
+def assert_same(got, expected, tolerance=0):
+    if isinstance(expected, tuple | list):
+        for got_item, expected_item in zip(got, expected, strict=True):
+            assert_same(got_item, expected_item, tolerance)
+    elif tolerance:
+        np.testing.assert_allclose(got, expected, tolerance, tolerance, strict=True)
+    else:
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def peak_bytes(call, count=2000):
+    """The most that Python and NumPy held at once during the calls, above what they held before."""
+    repeats = itertools.repeat(None, count)
+    call()
+    tracemalloc.start()
+    for _ in repeats:
+        call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def _scrambled(graph, name, array):
+    """An input that reaches the operator transposed, reversed and with gaps."""
+    if array.ndim == 0:
+        return graph.input(name, array.dtype, ()), array
+    stored = np.repeat(array.T[..., ::-1], 2, axis=-1)
+    return graph.input(name, stored.dtype, stored.shape)[..., -2::-2].T, stored
+
+
+def check_op(op, arrays, expected, constants=(), tolerance=0, opset=23, **attrs):
+    """Runs an operator with its arrays as inputs, as strided views, and as constants."""
+    count = len(arrays)
+    mixes = {"i" * count, "s" * count, "c" * count, ("i" + "c" * count)[:count]}
+    for mix in sorted(mixes | {("c" + "i" * count)[:count]}):
+        for optimize in (True, False):
+            graph, operands, feeds = ge.Graph(opset), [], []
+            for position, (form, array) in enumerate(zip(mix, arrays, strict=True)):
+                if form == "i":
+                    operands.append(graph.input(f"x{position}", array.dtype, [None] * array.ndim))
+                    feeds.append(array)
+                elif form == "s":
+                    operand, stored = _scrambled(graph, f"x{position}", array)
+                    operands.append(operand)
+                    feeds.append(stored)
+                else:
+                    operands.append(array)
+            results = graph.op(op, *operands, *constants, **attrs)
+            for result in results if isinstance(results, tuple) else (results,):
+                graph.output(result)
+            assert_same(graph.compile(optimize=optimize)(*feeds), expected, tolerance)
+
+
+def onnx_model(nodes, inputs, outputs, initializers=None, opset=21):
+    """`inputs` and `outputs` map names to float32 shapes."""
+
+    def infos(shapes):
+        return [helper.make_tensor_value_info(name, 1, shape) for name, shape in shapes.items()]
+
+    tensors = [numpy_helper.from_array(data, name) for name, data in (initializers or {}).items()]
+    graph = helper.make_graph(nodes, "graph", infos(inputs), infos(outputs), tensors)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
