@@ -22,7 +22,7 @@ bench: $(VENV)/built $(VENV)/group-test
 lint: $(VENV)/built $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(CYTHON) $(wildcard tests/*/*.pyx examples/*/*.pyx)
+	PATH="$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON) $(wildcard tests/*/*.pyx examples/*/*.pyx)
 	$(BIN)/clang-format --dry-run --Werror $(KERNELS) $(wildcard bench/peers/*.c*)
 	$(BIN)/mypy
 

@@ -18,6 +18,14 @@ from ge_core.errors import StateError
 
 cnp.import_array()
 
+
+cdef extern from "platform.h":
+    Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
+    void ge_enable_vectorcall(object, void* field)
+
+
+cdef dict NO_KEYWORDS = {}
+
 # Enough that a few hundred batch sizes rarely share a bucket.
 cdef enum:
     BUCKET_BITS = 8
@@ -62,6 +70,7 @@ cdef bint has_type(target, dtype, const npy_intp* extents) noexcept:
 cdef class Dispatcher:
     """The native half of an Executor."""
 
+    cdef void* vectorcall
     cdef tuple names
     cdef tuple dtypes
     cdef object traced_type
@@ -78,11 +87,14 @@ cdef class Dispatcher:
         self.traced_type = traced_type
         self.buckets = [None] * (1 << BUCKET_BITS)
         self.cache_limit = cache_limit
+        if type(self).__call__ is Dispatcher.__call__:
+            self.vectorcall = <void*>call_vectored
+            ge_enable_vectorcall(self, &self.vectorcall)
 
-    def __call__(self, /, *args, **kwargs):
-        out = None
-        if kwargs:
-            out = kwargs.pop("out", None)
+    def __call__(self, /, *args, out=None, **kwargs):
+        return self.call(args, kwargs, out)
+
+    cdef object call(self, tuple args, dict kwargs, out):
         cdef tuple given = self.arrange(args, kwargs)
         cdef tuple inputs = self.prepare(given)
         if inputs is None:
@@ -214,6 +226,28 @@ cdef class Dispatcher:
         plan.next_in_bucket = <Plan>self.buckets[bucket]
         self.buckets[bucket] = plan
         self.cached_bytes += plan.nbytes
+
+
+cdef object call_vectored(
+    Dispatcher self, PyObject** stack, size_t flagged_count, PyObject* keyword_names
+):
+    """Dispatcher.__call__, without the dict copies that it would make for `out=`."""
+    cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
+    cdef tuple args = PyTuple_New(count)
+    cdef dict kwargs = NO_KEYWORDS
+    out = None
+    for i in range(count):
+        Py_INCREF(<object>stack[i])
+        PyTuple_SET_ITEM(args, i, <object>stack[i])
+    if keyword_names != NULL:
+        for i, name in enumerate(<tuple>keyword_names):
+            if <str>name == "out":
+                out = <object>stack[count + i]
+                continue
+            if kwargs is NO_KEYWORDS:
+                kwargs = {}
+            kwargs[name] = <object>stack[count + i]
+    return self.call(args, kwargs, out)
 
 
 def last_use_of(Plan plan not None):

@@ -23,7 +23,7 @@ cnp.import_array()
 
 
 cdef extern from "platform.h" nogil:
-    bint GE_ANY_OF_64(bint condition)
+    bint GE_ANY_OF_256(bint condition)
 
 
 # What a chain's offset is counted from, when it isn't an input or output (those count from 0).
@@ -51,8 +51,9 @@ cdef inline bint fire_next(Node** cursor, int* status) noexcept nogil:
 cdef int run_sequential(ExecutionData* data) noexcept nogil:
     cdef Node* cursor = data.nodes
     cdef int status = GE_OK
-    # One call site would jump to every kernel, and be mispredicted often. With many, each sees few.
-    while not GE_ANY_OF_64(fire_next(&cursor, &status)):
+    # One call site would jump to every kernel, and be mispredicted often. With 256, each sees few.
+    # On the chains in bench/, 64 were still mispredicted, and 1024 overflowed the branch cache.
+    while not GE_ANY_OF_256(fire_next(&cursor, &status)):
         pass
     if cursor > data.nodes + data.node_count:
         return GE_OK

@@ -19,6 +19,10 @@ PLAN_CACHE_BYTES = 256 << 20
 PLAN_OVERHEAD_BYTES = 4096
 TASK_OVERHEAD_BYTES = 512
 
+# Constants up to this many bytes are copied into each plan, side by side. Too low, and a long
+# chain (bench/test_small.py) misses the cache on each; too high, and plans stop sharing memory.
+SMALL_CONSTANT_BYTES = 256
+
 # Bytes by which folding a node may grow the constants. Too low, and masks and tables are rebuilt
 # at every call; too high, and a small model can fill memory while it is planned.
 FOLD_GROWTH_BYTES = 16 << 20

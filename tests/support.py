@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 import ge_core as ge
 
-DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split(" ")]
+DTYPES = [np.dtype(code) for code in "?bhilBHILefdFD"]
 FLOATS = [np.float32, np.float64]
 # Around every tier's vector and panel widths.
 LENGTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129]

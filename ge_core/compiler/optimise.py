@@ -6,8 +6,8 @@ from collections import Counter
 
 import numpy as np
 
-from ge_core.engines.vector.elementwise import ACTIVATIONS
 from ge_core.engines.tiers import has_simd_dtype
+from ge_core.engines.vector.elementwise import ACTIVATIONS
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.product import CONV, GEMM, MATMUL

@@ -15,8 +15,8 @@ from ge_core.compiler.report import Report
 from ge_core.compiler.schedule import SCHEDULERS, schedule
 from ge_core.compiler.specialise import Evaluator, specialise
 from ge_core.compiler.tables import tabulate
-from ge_core.engines.base import RunContext
 from ge_core.engines import tiers
+from ge_core.engines.base import RunContext
 from ge_core.graph.ir import Dag
 from ge_core.graph.types import Sizes
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ge_core._sched import ADDRESS, ARENA, Schedule
+from ge_core import tuning
+from ge_core._sched import ADDRESS, ALIGNMENT, ARENA, Schedule
 from ge_core.compiler.lowering import Lowered
 from ge_core.compiler.schedule import Indices, Topology
-from ge_core.graph.view import Storage
+from ge_core.graph.view import Storage, aligned_zeros
 
 
 class Tables(NamedTuple):
@@ -31,7 +33,28 @@ class Tables(NamedTuple):
     descs: list[tuple[Any, ...]]  # (dtype, shape, strides)
     watcher_starts: Indices
     watchers: Indices
-    constants: list[Storage]  # what the ADDRESS chains point into
+    constants: list[object]  # what the ADDRESS chains point into
+
+
+def _place_constants(storages: Iterable[Storage]) -> tuple[dict[Storage, int], list[object]]:
+    """Each constant's address, and the objects that own those addresses.
+
+    Small ones are copied side by side, in order of use, so that the processor fetches them ahead.
+    """
+    addresses, offsets, small = {}, {}, bytearray()
+    for storage in dict.fromkeys(storages):
+        assert storage.data is not None
+        if storage.nbytes > tuning.SMALL_CONSTANT_BYTES:
+            addresses[storage] = storage.data.ctypes.data
+            continue
+        # Aligned to its size, as a power of two, so it crosses no cache line needlessly.
+        small += bytes(-len(small) % min(1 << (storage.nbytes - 1).bit_length(), ALIGNMENT))
+        offsets[storage] = len(small)
+        small += storage.data.tobytes()
+    block = aligned_zeros(len(small))
+    block[:] = np.frombuffer(small, np.uint8)
+    owners, start = [block, *addresses], block.ctypes.data
+    return addresses | {storage: start + offset for storage, offset in offsets.items()}, owners
 
 
 def tabulate(lowered: Lowered, schedule: Schedule, topology: Topology, arena_bytes: int) -> Tables:
@@ -45,11 +68,11 @@ def tabulate(lowered: Lowered, schedule: Schedule, topology: Topology, arena_byt
             operand_chains.append(chains.setdefault(view[:2], len(chains)))
             operand_descs.append(descs.setdefault(view[2:], len(descs)))
 
-    bases, offsets, constants = [], [], []
+    addresses, constants = _place_constants(s for s, _ in chains if s.data is not None)
+    bases, offsets = [], []
     for storage, offset in chains:
         if storage.data is not None:
-            base, start = ADDRESS, storage.data.ctypes.data
-            constants.append(storage)
+            base, start = ADDRESS, addresses[storage]
         elif storage.external >= 0:
             base, start = storage.external, 0
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,8 @@ class Loop(NamedTuple):
     params: bytes
     element_ns: float
     may_raise: bool = False
-    flat_kernel: int = 0  # the loop with a driver for one axis built in, if there is one
+    # Kernels that have the loop built in, for operands of rank 1 with these strides.
+    flat_kernels: Mapping[tuple[int, ...], int] = {}
 
 
 def scalar(value: object, dtype: DType) -> View:
@@ -82,7 +83,8 @@ class Steps:
         """`operands` are an iteration space: inputs, then outputs."""
         address = _loops.KERNELS["map_checked" if loop.may_raise else "map_strided"]
         if len(operands[0].shape) == 1 and not loop.may_raise:
-            address = loop.flat_kernel or _FLAT_DRIVERS.get(len(operands), address)
+            strides = tuple([view.strides[0] for view in operands])
+            address = loop.flat_kernels.get(strides) or _FLAT_DRIVERS.get(len(operands), address)
         kernel = Kernel(loop.name, address, loop.may_raise)
         inputs, outputs = operands[:input_count], operands[input_count:]
         self.add(

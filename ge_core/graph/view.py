@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ge_core._sched import ALIGNMENT
 from ge_core.graph.types import Array, DType, Sizes
 
 
@@ -26,6 +27,12 @@ class Storage:
     @property
     def in_arena(self) -> bool:
         return self.data is None and self.external < 0
+
+
+def aligned_zeros(nbytes: int) -> Array:
+    """Bytes that start on a cache line."""
+    memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
 
 
 @lru_cache(maxsize=4096)

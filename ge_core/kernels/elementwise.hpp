@@ -35,7 +35,7 @@ template <class T, class At>
 GE_INLINE void fill_contiguous(T* out, intptr_t count, At at) {
   const intptr_t last = count - kLanes<T>;
   const Vec<T> tail = at(last);
-  _Pragma("GCC unroll 2") for (intptr_t i = 0; i < last; i += kLanes<T>) store(out + i, at(i));
+  for (intptr_t i = 0; i < last; i += kLanes<T>) store(out + i, at(i));
   store(out + last, tail);
 }
 
@@ -88,13 +88,14 @@ void map_loop(char** args, const intptr_t* counts, const intptr_t* steps, void*)
   map(Functor<T>{}, counts[0], Strided<T>{args[Operand], steps[Operand]}...);
 }
 
-// The same as a whole kernel, for operands of rank 1. On 16 floats a driver would double the time.
-template <class T, template <class> class Functor, int... Operand>
+// The same as a whole kernel, for contiguous operands of rank 1; the one at position `Scalar` is
+// a single element. On 16 floats, a driver and the checks of strides would double the time.
+template <class T, template <class> class Functor, int Scalar, int... Operand>
 int map_kernel(ge_context* context) {
   const ge_operand* operands = ge_operands(context);
-  map(Functor<T>{}, operands[0].desc->size,
+  map(Functor<T>{}, operands[sizeof...(Operand) - 1].desc->size,
       Strided<T>{static_cast<char*>(operands[Operand].chain->data),
-                 operands[Operand].desc->strides[0]}...);
+                 Operand == Scalar ? 0 : intptr_t(sizeof(T))}...);
   return GE_OK;
 }
 

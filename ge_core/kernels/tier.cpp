@@ -16,22 +16,20 @@ namespace {
     name, GE_FLOAT64, reinterpret_cast<void (*)()>(function<double __VA_OPT__(, ) __VA_ARGS__>)   \
   }
 
-#define GE_MAP(name, ...) \
-  GE_ENTRY(name " loop", map_loop, __VA_ARGS__), GE_ENTRY(name, map_kernel, __VA_ARGS__)
+// A kernel's name ends with its operands' strides, in elements.
+#define GE_UNARY(name, Functor) \
+  GE_ENTRY(name, map_loop, Functor, 0, 1), GE_ENTRY(name " 1 1", map_kernel, Functor, -1, 0, 1)
+#define GE_BINARY(name, Functor)                                 \
+  GE_ENTRY(name, map_loop, Functor, 0, 1, 2),                    \
+      GE_ENTRY(name " 1 1 1", map_kernel, Functor, -1, 0, 1, 2), \
+      GE_ENTRY(name " 0 1 1", map_kernel, Functor, 0, 0, 1, 2),  \
+      GE_ENTRY(name " 1 0 1", map_kernel, Functor, 1, 0, 1, 2)
 
 const ge_tier_entry kEntries[] = {
-    GE_MAP("add", Add, 0, 1, 2),
-    GE_MAP("subtract", Subtract, 0, 1, 2),
-    GE_MAP("multiply", Multiply, 0, 1, 2),
-    GE_MAP("divide", Divide, 0, 1, 2),
-    GE_MAP("negative", Negative, 0, 1),
-    GE_MAP("absolute", Absolute, 0, 1),
-    GE_MAP("square", Square, 0, 1),
-    GE_MAP("sqrt", Sqrt, 0, 1),
-    GE_MAP("relu", Relu, 0, 1),
-    GE_MAP("sigmoid", Sigmoid, 0, 1),
-    GE_MAP("tanh", Tanh, 0, 1),
-    GE_ENTRY("softmax", softmax),
+    GE_BINARY("add", Add),        GE_BINARY("subtract", Subtract), GE_BINARY("multiply", Multiply),
+    GE_BINARY("divide", Divide),  GE_UNARY("negative", Negative),  GE_UNARY("absolute", Absolute),
+    GE_UNARY("square", Square),   GE_UNARY("sqrt", Sqrt),          GE_UNARY("relu", Relu),
+    GE_UNARY("sigmoid", Sigmoid), GE_UNARY("tanh", Tanh),          GE_ENTRY("softmax", softmax),
     GE_ENTRY("gemm", gemm),
 };
 

@@ -27,7 +27,10 @@ class InferenceSession:
         if not output_names:
             return outputs
         try:
-            return [outputs[self._positions[name]] for name in output_names]
+            chosen = [outputs[self._positions[name]] for name in output_names]
         except KeyError as error:
             known = ", ".join(map(repr, self._positions))
             raise InputError(f"unknown output {error}; the outputs are {known}") from None
+        if len(set(output_names)) < len(chosen):
+            return [output.copy() for output in chosen]
+        return chosen

@@ -2,6 +2,8 @@
 
 from ge_core.ops import elementwise, indexing, layout, product, reduce, registry
 
-for _family in (elementwise, indexing, layout, product, reduce):
-    for _operator in _family.OPERATORS:
-        registry.register(_operator)
+BUILT_IN = [
+    op for family in (elementwise, indexing, layout, product, reduce) for op in family.OPERATORS
+]
+for _op in BUILT_IN:
+    registry.register(_op)

@@ -32,7 +32,7 @@ def _slice_bounds(inputs: Inputs) -> dict[int, tuple[int, int, int]]:
 
 
 def _clamped(size: int, start: int, end: int, step: int) -> range:
-    """Unlike Python, ONNX moves a backward slice that starts before the axis onto its first item."""
+    """Unlike in Python, a backward slice that starts before the axis takes its first item."""
     if size == 0:
         return range(0)
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))

@@ -23,15 +23,15 @@ def _matmul(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 
 def _gemm(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-    a, b, c = inputs
-    if len(a.dims) != 2 or len(b.dims) != 2:
-        raise GraphError("A and B must be matrices")
-    rows, a_depth = a.dims[::-1] if attrs["transA"] else a.dims
-    b_depth, columns = b.dims[::-1] if attrs["transB"] else b.dims
+    a, b, c = inputs[0].dims, inputs[1].dims, inputs[2]
+    if not a or len(b) != 2:
+        raise GraphError("B must be a matrix, and A not a scalar")
+    *rows, a_depth = (*a[:-2], *a[:-3:-1]) if attrs["transA"] else a
+    b_depth, columns = b[::-1] if attrs["transB"] else b
     equal_dims(a_depth, b_depth, "the inner sizes")
-    if c is not None and not rules.broadcasts_into(c.dims, (rows, columns)):
-        raise GraphError(f"C doesn't broadcast to {format_shape((rows, columns))}")
-    return [(rows, columns)]
+    if c is not None and not rules.broadcasts_into(c.dims, (*rows, columns)):
+        raise GraphError(f"C doesn't broadcast to {format_shape((*rows, columns))}")
+    return [(*rows, columns)]
 
 
 class Window(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ge_core.graph.types import INT64, Shape
 from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.layout import reshaped_views
-from ge_core.ops.rules import FLOAT, REAL, normalise_axes, normalise_axis
+from ge_core.ops.rules import ANY, FLOAT, REAL, normalise_axes, normalise_axis
 
 
 def reduced_axes(inputs: Inputs, attrs: Attrs) -> list[int]:
@@ -31,6 +32,17 @@ def _without(dims: Shape, axes: Container[int], keepdims: bool) -> Shape:
 
 def _reduce(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [_without(inputs[0].dims, reduced_axes(inputs, attrs), attrs["keepdims"])]
+
+
+def _reduce_without_identity(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    _check_not_empty(inputs[0].dims, reduced_axes(inputs, attrs))
+    return _reduce(inputs, attrs)
+
+
+def _check_not_empty(dims: Shape, axes: list[int]) -> None:
+    for axis in axes:
+        if dims[axis] == 0:
+            raise GraphError(f"axis {axis} is empty, so it has no extreme")
 
 
 def _reduce_views(node: Node, source: View) -> list[View] | None:
@@ -60,8 +72,7 @@ def _reduction(name: str, ufunc: np.ufunc, kinds: str, axes_since: int = 18) -> 
 def _position(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     dims = inputs[0].dims
     axis = normalise_axis(attrs["axis"], len(dims))
-    if dims[axis] == 0:
-        raise GraphError(f"axis {axis} is empty, so it has no extreme")
+    _check_not_empty(dims, [axis])
     return [_without(dims, [axis], attrs["keepdims"])]
 
 
@@ -96,6 +107,16 @@ def _upgrade_softmax(opset: int, attrs: dict[str, Any]) -> None:
     if opset < 13:
         attrs.setdefault("axis", 1)
         attrs["to_last_axis"] = True
+
+
+def numpy_reduction(ufunc: np.ufunc, mean: bool = False) -> Operator:
+    """Unlike ONNX's, it takes any dtype, and has no answer for the extreme of nothing."""
+    return replace(
+        _reduction("ReduceMean" if mean else "", ufunc, ANY),
+        name="mean" if mean else f"{ufunc.__name__}.reduce",
+        shapes=_reduce_without_identity if ufunc.identity is None else _reduce,
+        follows_numpy=True,
+    )
 
 
 OPERATORS = [

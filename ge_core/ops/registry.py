@@ -11,7 +11,7 @@ from ge_core.graph.operator import REQUIRED, Operator
 from ge_core.graph.types import frozen_array
 
 DEFAULT_OPSET = 23
-OLDEST_OPSET = 7
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 OPERATORS: dict[str, Operator] = {}
 
@@ -29,8 +29,8 @@ def find_operator(name: str) -> Operator:
 
 
 def check_opset(opset: int) -> None:
-    if not isinstance(opset, int) or opset < OLDEST_OPSET:
-        raise GraphError(f"opset {opset!r} is not supported; the oldest is {OLDEST_OPSET}")
+    if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        raise GraphError(f"opset {opset!r} is not supported, only {OLDEST_OPSET} to {NEWEST_OPSET}")
 
 
 def add_operation(

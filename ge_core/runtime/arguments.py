@@ -21,10 +21,12 @@ def _mismatch(info: TensorInfo, got: str) -> InputError:
 
 def _from_numbers(info: TensorInfo, value: Any) -> Array:
     found = np.asarray(value)
-    if found.dtype.hasobject and all(isinstance(item, int) for item in found.flat):
-        kind = "i"  # beyond 64 bits
-    else:
-        kind = found.dtype.kind
+    kind = found.dtype.kind
+    if kind == "O" or (kind == "f" and info.dtype.kind == "u"):
+        # NumPy makes floats or objects of integers that no one dtype holds.
+        items = np.array(value, object)
+        if all(isinstance(item, int) for item in items.flat):
+            found, kind = items, "i"
     if found.size and _KIND_RANKS.get(kind, 4) > _KIND_RANKS[info.dtype.kind]:
         raise _mismatch(info, f"a {type(value).__name__} of {found.dtype}")
     with np.errstate(all="ignore"):
@@ -62,7 +64,7 @@ def as_input(info: TensorInfo, value: Any) -> Array:
         raise _mismatch(info, "None" if value is None else f"a {type(value).__name__}")
     if not np.can_cast(array.dtype, info.dtype, "equiv"):
         raise _mismatch(info, describe(array.dtype, array.shape))
-    return np.require(array, info.dtype, "CA")
+    return np.require(array, info.dtype, ["C", "A"])
 
 
 def check_shape(info: TensorInfo, shape: Shape) -> None:

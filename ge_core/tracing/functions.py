@@ -16,6 +16,7 @@ from ge_core.ops.elementwise import CAST, loop_dtypes, ufunc_operator
 from ge_core.ops.indexing import INDEX
 from ge_core.ops.layout import CONCAT, RESHAPE, TRANSPOSE
 from ge_core.ops.product import MATMUL
+from ge_core.ops.reduce import numpy_reduction
 from ge_core.ops.registry import find_operator
 
 if TYPE_CHECKING:
@@ -105,23 +106,23 @@ def _concatenate(graph: Graph, arrays: Any, axis: int = 0) -> Any:
     return _apply(graph, CONCAT, [astype(graph, part, dtype) for part in parts], axis=axis)
 
 
-def _reduce(name: str, graph: Graph, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _reduce(op: Operator, graph: Graph, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes = None if axis is None else _integers(graph, axis)
     attrs = {"keepdims": keepdims, "noop_with_empty_axes": axis is not None}
-    return _apply(graph, find_operator(name), [a, axes], **attrs)
+    return _apply(graph, op, [a, axes], **attrs)
 
 
-def _accumulator(name: str, dtype: DType) -> DType:
+def _accumulator(op: Operator, dtype: DType) -> DType:
     if dtype.kind in "fc":
         return dtype
-    if name == "ReduceMean":
+    if op.family == "mean":
         return FLOAT64
     return np.dtype(np.uint64) if dtype.kind == "u" else INT64
 
 
-def _total(name: str, graph: Graph, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    widened = astype(graph, a, _accumulator(name, a.dtype))
-    return _reduce(name, graph, widened, axis, keepdims=keepdims)
+def _total(op: Operator, graph: Graph, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    widened = astype(graph, a, _accumulator(op, a.dtype))
+    return _reduce(op, graph, widened, axis, keepdims=keepdims)
 
 
 def _position(name: str, graph: Graph, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -137,11 +138,11 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ravel: _ravel,
     np.transpose: _transpose,
     np.concatenate: _concatenate,
-    np.sum: partial(_total, "ReduceSum"),
-    np.prod: partial(_total, "ReduceProd"),
-    np.mean: partial(_total, "ReduceMean"),
-    np.max: partial(_reduce, "ReduceMax"),
-    np.min: partial(_reduce, "ReduceMin"),
+    np.sum: partial(_total, numpy_reduction(np.add)),
+    np.prod: partial(_total, numpy_reduction(np.multiply)),
+    np.mean: partial(_total, numpy_reduction(np.add, mean=True)),
+    np.max: partial(_reduce, numpy_reduction(np.maximum)),
+    np.min: partial(_reduce, numpy_reduction(np.minimum)),
     np.argmax: partial(_position, "ArgMax"),
     np.argmin: partial(_position, "ArgMin"),
 }

@@ -104,7 +104,7 @@ class Graph:
         if not isinstance(value, Value):
             data = frozen_array(value, dtype)
             # Equal constants become one, which is then packed once and stays in the cache.
-            key = (data.dtype, data.shape, zlib.crc32(data.reshape(-1).view(np.uint8)))
+            key = (data.dtype, data.shape, zlib.crc32(data.data))
             known = self._constants.get(key)
             if known is None or known.data.tobytes() != data.tobytes():
                 known = self._constants[key] = self._dag.constant(data)

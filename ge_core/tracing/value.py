@@ -68,7 +68,7 @@ class Value(Edge):
     def __iter__(self) -> Iterator[Value]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, key: Any) -> Value:
+    def __getitem__(self, key: Any) -> Any:
         return functions.index(self.graph, self, key)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

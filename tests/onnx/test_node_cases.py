@@ -8,9 +8,11 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import ge_core as ge
-from ge_core.ops.registry import OLDEST_OPSET, OPERATORS
+from ge_core.ops import BUILT_IN
+from ge_core.ops.registry import OLDEST_OPSET
 from tests.support import DTYPES
 
+OPERATORS = {op.name for op in BUILT_IN}
 # Inputs that a shape depends on, which must be constants.
 SHAPE_INPUTS = {"shape", "new_shape", "axes", "starts", "ends", "steps", "pads", "split"}
 
@@ -35,7 +37,8 @@ with warnings.catch_warnings():
 
 
 def test_every_operator_has_a_case():
-    assert {node.op_type for case in CASES for node in case.model.graph.node} >= set(OPERATORS)
+    tested = {node.op_type for case in CASES for node in case.model.graph.node}
+    assert OPERATORS - tested == {"Not"}  # its cases are in opset 1
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -141,6 +141,7 @@ def test_calls_leak_no_reference():
     exe = compile_function(lambda x, i: x.graph.op("Gather", x, i), X, np.array(0))
     good, bad, out = np.array(1), np.array(9), np.empty(4, np.float32)
     watched = (X, good, bad, out, X.dtype)
+    exe(X, good, out=out)  # makes the staging array, which is kept
     gc.collect()
     before = list(map(sys.getrefcount, watched))
     for _ in range(100):

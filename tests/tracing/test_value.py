@@ -42,7 +42,7 @@ def test_a_foreign_ufunc_runs_and_may_raise():
     exe = compile_function(special.gamma, X)
     assert_same(exe(X), special.gamma(X))
     with special.errstate(all="raise"), pytest.raises(special.SpecialFunctionError):
-        exe(np.zeros_like(X))
+        exe(-np.ones_like(X))
 
 
 @pytest.mark.parametrize("length", [3, 100_000], ids=["with the GIL", "without it"])

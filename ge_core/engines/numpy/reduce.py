@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,12 +23,14 @@ _FIND_EXTREMES = Kernel("find_extremes", _loops.KERNELS["find_extremes"])
 def _identity(ufunc: np.ufunc, dtype: DType) -> object:
     if ufunc.identity is not None:
         return ufunc.identity
-    lowest, highest = (-np.inf, np.inf)
+    bounds: tuple[Any, Any] = (-np.inf, np.inf)
     if dtype.kind == "b":
-        lowest, highest = False, True
+        bounds = False, True
+    elif dtype.kind == "c":
+        bounds = complex(-np.inf, -np.inf), complex(np.inf, np.inf)
     elif dtype.kind in "iu":
-        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return lowest if ufunc is np.maximum else highest
+        bounds = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return bounds[ufunc is np.minimum]
 
 
 def _accumulate(node: Node, steps: Steps, source: View, total: View) -> None:

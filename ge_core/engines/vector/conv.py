@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 
+from ge_core.engines import tiers
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps, scalar
-from ge_core.engines import tiers
 from ge_core.engines.vector.gemm import multiply, packed_bytes
 from ge_core.engines.vector.layout import padding_copies
 from ge_core.graph.ir import Node

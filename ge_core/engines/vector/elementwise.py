@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from ge_core import _loops, tuning
+from ge_core.engines import tiers
 from ge_core.engines.recipes import Recipe, axes_like_inputs
 from ge_core.engines.steps import Loop, Steps
-from ge_core.engines import tiers
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Operator
+from ge_core.graph.types import DType
 
 _EXACT = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.square, np.sqrt}
 # np.tanh isn't here: NumPy code gets NumPy's bits.
@@ -32,11 +35,22 @@ def _supports(node: Node) -> bool:
     )
 
 
+@cache
+def _loop(name: str, dtype: DType, isa: str) -> Loop:
+    tier = tiers.USABLE[isa]
+    flat_kernels = {}
+    for function, *_ in tier.functions:
+        prefix, *steps = str(function).split()
+        if prefix == name and steps:
+            strides = tuple(int(step) * dtype.itemsize for step in steps)
+            flat_kernels[strides] = tier.address(str(function), dtype)
+    params = _loops.loop_params(tier.address(name, dtype), 0)
+    return Loop(name, params, tuning.ELEMENT_NS, flat_kernels=flat_kernels)
+
+
 def _elementwise(node: Node, steps: Steps) -> None:
-    name, out = _loop_name(node.op), node.outputs[0].view
-    assert name is not None
-    params = _loops.loop_params(tiers.active.address(f"{name} loop", out.dtype), 0)
-    loop = Loop(name, params, tuning.ELEMENT_NS, flat_kernel=tiers.active.address(name, out.dtype))
+    out = node.outputs[0].view
+    loop = _loop(_loop_name(node.op), out.dtype, tiers.active.name)
     steps.map(loop, [edge.view for edge in node.inputs], [out])
 
 

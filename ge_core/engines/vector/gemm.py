@@ -9,13 +9,12 @@ from functools import partial
 import numpy as np
 
 from ge_core import _simd, tuning
-from ge_core._sched import ALIGNMENT
+from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.steps import Steps
-from ge_core.engines import tiers
 from ge_core.graph.ir import Node
 from ge_core.graph.types import Array, DType
-from ge_core.graph.view import View, merge_axes
+from ge_core.graph.view import View, aligned_zeros, merge_axes
 
 
 def packed_bytes(dtype: DType, depth: int, columns: int) -> int:
@@ -29,8 +28,7 @@ def _pack(b: Array, batch_rank: int) -> Array:
     depth, width = math.prod(b.shape[batch_rank:-1]), tiers.active.panel_bytes // b.itemsize
     whole, rest = divmod(columns, width)
     nbytes = math.prod(batch) * packed_bytes(b.dtype, depth, columns)
-    memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
-    packed = memory[-memory.ctypes.data % ALIGNMENT :][:nbytes].view(b.dtype)
+    packed = aligned_zeros(nbytes).view(b.dtype)
     panels = packed.reshape(*batch, whole + bool(rest), depth, width)
     b = b.reshape(*batch, depth, columns)
     split = b[..., : whole * width].reshape(*batch, depth, whole, width)

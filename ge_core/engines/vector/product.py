@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-from ge_core.engines.matrices import as_matrices
+from ge_core.engines import tiers
+from ge_core.engines.matrices import as_matrices, swapped
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps
-from ge_core.engines import tiers
 from ge_core.engines.vector.gemm import multiply, packed_bytes
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View
 
 
-def _swapped(view: View) -> View:
-    rank = len(view.shape)
-    return view.transposed([*range(rank - 2), rank - 1, rank - 2])
-
-
 def _operands(node: Node, result: View) -> tuple[View, View, View]:
     """The factors and `result` as matrices, the way round that suits the kernel."""
-    if node.op.name == "Gemm":
-        a, b = node.inputs[0].view, node.inputs[1].view
-        a, b = (
-            _swapped(a) if node.attrs["transA"] else a,
-            _swapped(b) if node.attrs["transB"] else b,
-        )
-    else:
-        a, b, result = as_matrices(node, result)
+    a, b, result = as_matrices(node, result)
     # One column would fill one lane. Its transpose is a row, and lies the same in memory.
     if b.shape[-1] == 1 and (a.storage.data is not None or a.strides[-2] == a.dtype.itemsize):
-        return _swapped(b), _swapped(a), _swapped(result)
+        return swapped(b), swapped(a), swapped(result)
     return a, b, result
 
 

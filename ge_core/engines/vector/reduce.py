@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from ge_core import tuning
+from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps
-from ge_core.engines import tiers
 from ge_core.graph.ir import Node
 from ge_core.ops.reduce import softmax_axes
 
