@@ -84,7 +84,8 @@ GE_INLINE Vec<T> exp_nonpositive(Vec<T> x) {
 
 template <class T>
 GE_INLINE Vec<T> relu(Vec<T> x) {
-  return Vec<T>{} > x ? Vec<T>{} : x;
+  // -0.0 gives 0.0, as does the fmax that clang makes of this on NEON in some loops.
+  return x <= 0 ? Vec<T>{} : x;
 }
 
 template <class T>

@@ -85,7 +85,8 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
   const int64_t depth_step = b.depth_step, panel_step = b.panel_step, a_step = p.a_step;
   for (int64_t segment = 0; segment < p.segment_count; ++segment) {
     int64_t offset = p.segments[segment];
-    _Pragma("GCC unroll 2") for (int64_t left = p.segment_length; left > 0; --left) {
+    GE_UNROLL_DEPTH
+    for (int64_t left = p.segment_length; left > 0; --left) {
       const auto a_at = [&](int r) { return splat(*reinterpret_cast<const T*>(a[r] + offset)); };
       const auto b_at = [&](int v) {
         return load(b_row + v / kPanelVectors * panel_step + v % kPanelVectors * kLanes<T>);

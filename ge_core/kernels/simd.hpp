@@ -17,6 +17,11 @@
 
 #define GE_INLINE inline __attribute__((always_inline))
 #define GE_UNROLL _Pragma("GCC unroll 16")
+#if defined(__clang__)  // unrolled, it keeps the row pointers on the stack
+#define GE_UNROLL_DEPTH _Pragma("nounroll")
+#else
+#define GE_UNROLL_DEPTH _Pragma("GCC unroll 2")
+#endif
 
 namespace {
 

@@ -66,7 +66,7 @@ def test_activations_at_the_extremes(isa, dtype):
     x = np.array([np.inf, -np.inf, np.nan, 0.0, -0.0, 3e38, -3e38], dtype)
     assert_same(run_op("Sigmoid", x), np.array([1, 0, np.nan, 0.5, 0.5, 1, 0], dtype))
     assert_same_bits(run_op("Tanh", x), np.array([1, -1, np.nan, 0.0, -0.0, 1, -1], dtype))
-    assert_same(run_op("Relu", x), np.array([np.inf, 0, np.nan, 0, 0, 3e38, 0], dtype))
+    assert_same_bits(run_op("Relu", x), np.array([np.inf, 0, np.nan, 0, 0, 3e38, 0], dtype))
 
 
 @pytest.mark.parametrize("op", ["Sigmoid", "Tanh", "Relu"])
