@@ -23,7 +23,7 @@ lint: $(VENV)/built $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON) $(wildcard tests/*/*.pyx examples/*/*.pyx)
-	$(BIN)/clang-format --dry-run --Werror $(KERNELS) $(wildcard bench/peers/*.c*)
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS) $(wildcard bench/peers/* tests/*/*.c examples/*/*.c)
 	$(BIN)/mypy
 
 clean:

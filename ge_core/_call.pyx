@@ -10,11 +10,12 @@ from cpython.dict cimport PyDict_GetItemWithError
 from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint64_t
-from numpy cimport npy_intp
 
 from ge_core._plan cimport Plan, Run
 
-from ge_core.errors import StateError
+from collections.abc import Mapping
+
+from ge_core.errors import InputError, StateError
 
 cnp.import_array()
 
@@ -44,27 +45,19 @@ cdef inline uint64_t mix(uint64_t key, uint64_t size) noexcept:
     return (key + size + 1) * 0x9E3779B97F4A7C15ULL
 
 
-cdef uint64_t signature_key(tuple inputs) noexcept:
+cdef inline bint is_object(tuple dtypes, Py_ssize_t index) noexcept:
+    return (<cnp.dtype>PyTuple_GET_ITEM(dtypes, index)).type_num == cnp.NPY_OBJECT
+
+
+cdef uint64_t signature_key(tuple inputs, tuple dtypes) noexcept:
     cdef uint64_t key = 0
+    cdef Py_ssize_t i
     cdef int axis
-    for array in inputs:
-        for axis in range(cnp.PyArray_NDIM(<cnp.ndarray>array)):
-            key = mix(key, cnp.PyArray_DIM(<cnp.ndarray>array, axis))
+    for i in range(len(inputs)):
+        if not is_object(dtypes, i):
+            for axis in range(cnp.PyArray_NDIM(<cnp.ndarray>inputs[i])):
+                key = mix(key, cnp.PyArray_DIM(<cnp.ndarray>inputs[i], axis))
     return key
-
-
-cdef bint has_type(target, dtype, const npy_intp* extents) noexcept:
-    cdef int axis
-    if not cnp.PyArray_CheckExact(target) or not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>target):
-        return False
-    if <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>target) != <PyObject*>dtype:
-        return False
-    if cnp.PyArray_NDIM(<cnp.ndarray>target) != extents[0]:
-        return False
-    for axis in range(extents[0]):
-        if cnp.PyArray_DIM(<cnp.ndarray>target, axis) != extents[1 + axis]:
-            return False
-    return True
 
 
 cdef class Dispatcher:
@@ -76,6 +69,7 @@ cdef class Dispatcher:
     cdef object traced_type
     cdef list buckets  # each None, or the head of a linked list of plans
     cdef Plan latest
+    cdef public tuple _subscribers
     cdef int64_t clock
     cdef size_t cached_bytes, cache_limit
 
@@ -83,6 +77,7 @@ cdef class Dispatcher:
         if self.names is not None:
             raise StateError("this Executor is already initialised")
         self.names = names
+        self._subscribers = ()
         self.dtypes = dtypes
         self.traced_type = traced_type
         self.buckets = [None] * (1 << BUCKET_BITS)
@@ -107,6 +102,8 @@ cdef class Dispatcher:
     def _run_feeds(self, feeds):
         """Every output, as a list, from a mapping of inputs by name."""
         if type(feeds) is not dict:
+            if not isinstance(feeds, Mapping):
+                raise InputError(f"feeds map names to inputs, and can't be {type(feeds).__name__}")
             feeds = dict(feeds)
         return list(self.invoke(self._inputs((), feeds), None))
 
@@ -148,6 +145,8 @@ cdef class Dispatcher:
                 continue
             if isinstance(given[i], self.traced_type):
                 return None
+            if is_object(self.dtypes, i):
+                continue
             if converted is None:
                 converted = list(given)
             converted[i] = convert_plainly(given[i], self.dtypes[i])
@@ -162,27 +161,33 @@ cdef class Dispatcher:
             outputs = plan.new_outputs()
         else:
             outputs = out if type(out) is tuple else (out,)
-            targets = outputs if accepts(plan, outputs) else self._out_arrays(plan, out)
+            targets = outputs if plan.accepts(outputs) else self._out_arrays(plan, out)
         cdef Run run = plan.borrow()
         try:
             if out is None:
-                plan.execute(run, inputs, outputs)
+                plan.execute(run, inputs, outputs, self.observer_of(plan))
             else:
-                plan.execute_into(run, inputs, targets)
+                plan.execute_into(run, inputs, targets, self.observer_of(plan))
         finally:
             plan.give_back(run)
         return outputs
+
+    cdef inline object observer_of(self, Plan plan):
+        return self._observer(plan) if self._subscribers else None
 
     cpdef Plan _plan_for(self, tuple inputs):
         cdef Plan plan = self.latest
         if plan is not None and plan.fits(inputs):
             return plan
-        cdef uint64_t key = signature_key(inputs)
+        cdef uint64_t key = signature_key(inputs, self.dtypes)
         plan = self.buckets[key >> (64 - BUCKET_BITS)]
         while plan is not None and not (plan.key == key and plan.fits(inputs)):
             plan = plan.next_in_bucket
         if plan is None:
-            plan = self._add_plan(tuple([array.shape for array in inputs]))
+            shapes = [
+                None if is_object(self.dtypes, i) else inputs[i].shape for i in range(len(inputs))
+            ]
+            plan = self._add_plan(tuple(shapes))
         self.clock += 1
         plan.last_use = self.clock
         self.latest = plan
@@ -191,7 +196,7 @@ cdef class Dispatcher:
     cpdef Plan _add_plan(self, tuple shapes):
         cdef Plan plan = self._make_plan(shapes)
         for shape in shapes:
-            for size in shape:
+            for size in shape or ():
                 plan.key = mix(plan.key, size)
         self.remember(plan)
         return plan
@@ -264,18 +269,6 @@ cdef object convert_plainly(argument, cnp.dtype dtype):
     return cnp.PyArray_FROM_OTF(argument, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO)
 
 
-cdef bint accepts(Plan plan, tuple out) noexcept:
-    cdef const npy_intp* extents = plan.output_extents
-    cdef Py_ssize_t i
-    if len(out) != plan.output_count:
-        return False
-    for i in range(plan.output_count):
-        if not has_type(out[i], plan.output_dtypes[i], extents):
-            return False
-        extents += 1 + extents[0]
-    return True
-
-
 @cython.final
 cdef class RunHandle:
     """Keeps one borrowed run across calls, for a SubgraphContext."""
@@ -297,7 +290,7 @@ cdef class RunHandle:
             self.run = plan.borrow()
             self.plan = plan
         cdef tuple outputs = plan.new_outputs()
-        plan.execute(self.run, inputs, outputs)
+        plan.execute(self.run, inputs, outputs, self.dispatcher.observer_of(plan))
         return outputs
 
     cpdef release(self):

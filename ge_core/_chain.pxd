@@ -36,19 +36,32 @@ cdef extern from "ge_kernel.h" nogil:
         int64_t size
         int64_t* shape    # [rank]
         int64_t* strides  # [rank], in bytes
+        int64_t last_use
 
     ctypedef struct Operand "ge_operand":
         Chain* chain
         TensorDesc* desc
 
+    enum:
+        GE_ATTR_INTS, GE_ATTR_FLOATS, GE_ATTR_STRING, GE_ATTR_PORT
+
+    ctypedef struct Attribute "ge_attribute":
+        const char* name
+        int64_t kind
+        int64_t count
+        const void* data
+
     ctypedef struct NodeInfo "ge_node_info":
         const char* name  # borrowed from a BufferPool
         const char* type
+        const Attribute* attributes
 
     ctypedef struct RunInfo "ge_run":
         int32_t abi_version
         int32_t failed_task
         const NodeInfo* nodes  # [tasks]
+        int64_t node_bytes
+        void* released_thread
         char message[GE_MESSAGE_BYTES]
 
     ctypedef struct KernelContext "ge_context":
@@ -73,9 +86,31 @@ cdef inline void set_chain(Chain* chain, void* data, Deleter deleter) noexcept n
         old.deleter(old.data)
 
 
+cdef extern from "Python.h" nogil:
+    void* PyEval_SaveThread()
+    void PyEval_RestoreThread(void* thread)
+
+
+# A run lets go of the GIL and takes it back as its kernels need, so these two go by its own record.
+cdef inline void release_gil(RunInfo* run) noexcept nogil:
+    run.released_thread = PyEval_SaveThread()
+
+
+cdef inline void hold_gil(RunInfo* run) noexcept nogil:
+    if run.released_thread != NULL:
+        PyEval_RestoreThread(run.released_thread)
+        run.released_thread = NULL
+
+
+cdef inline void start_run_info(RunInfo* run, const NodeInfo* nodes) noexcept:
+    run.abi_version = GE_ABI_VERSION
+    run.nodes = nodes
+    run.node_bytes = sizeof(NodeInfo)
+
+
 # `desc.shape` and `desc.strides` must already point at room for the rank.
 cdef int describe(TensorDesc* desc, dtype, shape, strides) except -1
-# `params` is None, an address, or bytes that the caller keeps alive.
+# `params` is None, an address, bytes, or an object for a Python kernel. The caller keeps it alive.
 cdef void* params_address(params) except? NULL
 cdef str take_message(RunInfo* run)
 # The Python exception that a kernel left set, or None.
@@ -89,17 +124,17 @@ cdef class BufferPool:
 
     cpdef Py_ssize_t add(self, item) except -1
     cdef const char* intern(self, item) except NULL
+    cdef const Attribute* intern_attributes(self, attributes) except? NULL
 
 
 cdef class ChainOwner:
     cdef char* block    # owned; NULL once closed
     cdef Chain* chains  # [chain_count], inside the block
     cdef readonly Py_ssize_t chain_count
-    cdef dict held      # slot -> (value, deleter, the object that the chain points into)
+    cdef dict held      # slot -> (value, deleter), for chains that were set from Python
     cdef bint releases_backwards
     cdef bint running
     cdef readonly bint closed
 
     cdef int allocate(self, size_t size) except -1
     cdef int check_idle(self) except -1
-    cdef int point(self, Py_ssize_t slot, target) except -1

@@ -1,11 +1,12 @@
-from collections.abc import Callable
-from typing import Any, final
+from collections.abc import Callable, Sequence
+from typing import Any, Self, final
 
 import numpy as np
 from typing_extensions import Buffer, disjoint_base
 
 MAX_RANK: int
 BAD_INDEX: int
+ATTRIBUTE_KINDS: dict[str, int]
 DTYPE_CODES: dict[np.dtype[Any], int]
 
 @final
@@ -21,17 +22,24 @@ class ChainOwner:
     def chain_count(self) -> int: ...
     @property
     def closed(self) -> bool: ...
+    def _check_open(self) -> None: ...
     def _get(self, slot: int) -> Any: ...
-    def _set(
-        self, slot: int, value: object, deleter: Callable[[Any], object] | None, target: object
-    ) -> None: ...
+    def _set(self, slot: int, value: object, deleter: Callable[[Any], object] | None) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
     def close(self) -> None: ...
 
 @final
 class ContextBlock(ChainOwner):
     def __init__(
-        self, pool: BufferPool, name: str, type: str, inputs: int, outputs: int, workspaces: int
+        self, pool: BufferPool, name: str, type: str, inputs: int, outputs: int
     ) -> None: ...
     def launch(
-        self, address: int, params: bytes | int | None
+        self,
+        address: int,
+        params: object,
+        attributes: Sequence[tuple[str, int, int, bytes]],
+        operands: tuple[Any, ...],
     ) -> tuple[int, str, BaseException | None]: ...
+
+def word_offsets() -> dict[str, int]: ...

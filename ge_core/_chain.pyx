@@ -22,6 +22,9 @@ cdef extern from "Python.h":
 
 MAX_RANK = GE_MAX_RANK
 BAD_INDEX = GE_BAD_INDEX
+ATTRIBUTE_KINDS = {
+    "ints": GE_ATTR_INTS, "floats": GE_ATTR_FLOATS, "string": GE_ATTR_STRING, "port": GE_ATTR_PORT
+}
 DTYPE_CODES = {
     np.dtype(name): code
     for name, code in [
@@ -52,9 +55,9 @@ cdef int describe(TensorDesc* desc, dtype, shape, strides) except -1:
 cdef void* params_address(params) except? NULL:
     if params is None:
         return NULL
-    if isinstance(params, bytes):
+    if type(params) is bytes:
         return <void*><char*>params
-    return <void*><uintptr_t>params
+    return <void*><uintptr_t>params if type(params) is int else <void*>params
 
 
 cdef str take_message(RunInfo* run):
@@ -95,6 +98,17 @@ cdef class BufferPool:
 
     cdef const char* intern(self, item) except NULL:
         return <bytes>self.payloads[self.add(item)]
+
+    cdef const Attribute* intern_attributes(self, attributes) except? NULL:
+        """From (name, kind, count, payload) tuples."""
+        cdef Attribute record
+        if not attributes:
+            return NULL
+        records = []
+        for name, kind, count, payload in attributes:
+            record = Attribute(self.intern(name), kind, count, self.intern(payload))
+            records.append((<char*>&record)[:sizeof(record)])
+        return <const Attribute*>self.intern(b"".join(records) + bytes(sizeof(record)))
 
     def __len__(self):
         return len(self.payloads)
@@ -140,31 +154,32 @@ cdef class ChainOwner:
             raise StateError("its owner is running a kernel")
         return 0
 
-    cdef int point(self, Py_ssize_t slot, target) except -1:
-        cdef void* data = <void*>target if target is not None else NULL
-        if is_tensor(target):
-            data = cnp.PyArray_DATA(<cnp.ndarray>target)
-        set_chain(&self.chains[slot], data, NULL)
-        return 0
-
-    def _get(self, Py_ssize_t slot):
+    def _check_open(self):
         if self.closed:
             raise StateError("its owner is closed")
+
+    def _get(self, Py_ssize_t slot):
+        self._check_open()
         entry = self.held.get(slot)
         return None if entry is None else entry[0]
 
-    def _set(self, Py_ssize_t slot, value, deleter, target):
-        """Points a chain at `target`, the form of `value` that kernels see."""
+    def _set(self, Py_ssize_t slot, value, deleter):
         self.check_idle()
         if not 0 <= slot < self.chain_count:
             raise IndexError(f"no chain {slot} among {self.chain_count}")
         if deleter is not None and not callable(deleter):
             raise TypeError(f"a deleter is None or callable, not {type(deleter).__name__}")
-        self.point(slot, target)
+        set_chain(&self.chains[slot], <void*>value, NULL)
         old = self.held.get(slot)
-        self.held[slot] = (value, deleter, target)
+        self.held[slot] = (value, deleter)
         if old is not None and old[1] is not None:
             old[1](old[0])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        self.close()
 
     def close(self):
         """Runs every deleter, then frees the memory. The first error is raised at the end."""
@@ -208,12 +223,11 @@ cdef class ContextBlock(ChainOwner):
     """One kernel's context, with a chain for each operand: inputs, outputs, then workspace."""
 
     cdef KernelContext* context  # inside the block
+    cdef NodeInfo* node          # likewise
     cdef BufferPool pool         # owns what the node info points at
 
-    def __init__(
-        self, BufferPool pool not None, name, type, int inputs, int outputs, int workspaces
-    ):
-        cdef Py_ssize_t slot, count = inputs + outputs + workspaces
+    def __init__(self, BufferPool pool not None, name, type, unsigned inputs, unsigned outputs):
+        cdef Py_ssize_t slot, count = <Py_ssize_t>inputs + outputs + 1
         self.allocate(
             sizeof(RunInfo) + sizeof(NodeInfo) + sizeof(KernelContext)
             + count * (sizeof(Operand) + sizeof(Chain) + sizeof(TensorDesc) + sizeof(Extents))
@@ -230,31 +244,56 @@ cdef class ContextBlock(ChainOwner):
         self.pool = pool
         node.name = pool.intern(name)
         node.type = pool.intern(type)
-        run.abi_version = GE_ABI_VERSION
-        run.nodes = node
-        self.context[0] = KernelContext(inputs, outputs, workspaces, 0, NULL, run)
+        self.node = node
+        start_run_info(run, node)
+        self.context[0] = KernelContext(inputs, outputs, 1, 0, NULL, run)
         for slot in range(count):
             descs[slot].shape = extents[slot].shape
             descs[slot].strides = extents[slot].strides
             operands[slot] = Operand(&self.chains[slot], &descs[slot])
-            self.point(slot, None)
 
-    cdef int point(self, Py_ssize_t slot, target) except -1:
+    cdef int show(self, Py_ssize_t slot, target) except -1:
         cdef TensorDesc* desc = operands_of(self.context)[slot].desc
         if is_tensor(target):
             describe(desc, target.dtype, target.shape, target.strides)
+            self.chains[slot].data = cnp.PyArray_DATA(<cnp.ndarray>target)
         else:
             describe(desc, np.dtype(object), (), ())
-        return ChainOwner.point(self, slot, target)
+            self.chains[slot].data = <void*>target if target is not None else NULL
+        return 0
 
-    def launch(self, uintptr_t address, params):
-        """Calls the kernel at `address` without the GIL. Returns status, message and exception."""
+    def launch(self, uintptr_t address, params, attributes, tuple operands not None):
+        """Calls the kernel at `address` without the GIL. Returns status, message and exception.
+
+        `operands` has, for each chain, the form of its value that the kernel sees. They are
+        described only now, since an array may have been reshaped after it was set.
+        """
         cdef int status
         self.check_idle()
-        self.context.user_data = params_address(params)
+        if len(operands) != self.chain_count:
+            raise ValueError(f"expected {self.chain_count} operands, got {len(operands)}")
         self.running = True
-        with nogil:
+        try:
+            for slot in range(self.chain_count):
+                self.show(slot, operands[slot])
+            self.context.user_data = params_address(params)
+            self.node.attributes = self.pool.intern_attributes(attributes)
+            release_gil(self.context.run)
             status = (<Kernel>address)(self.context)
-        self.running = False
+            hold_gil(self.context.run)
+        finally:
+            self.running = False
         cause = take_exception()
         return status, take_message(self.context.run), cause
+
+
+def word_offsets():
+    """Where generated code finds things, counted in 8-byte words."""
+    cdef Operand operand
+    cdef TensorDesc desc
+    return {
+        "operands": sizeof(KernelContext) // 8,
+        "operand": sizeof(Operand) // 8,
+        "desc": (<char*>&operand.desc - <char*>&operand) // 8,
+        "shape": (<char*>&desc.shape - <char*>&desc) // 8,
+    }

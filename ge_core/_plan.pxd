@@ -3,13 +3,17 @@
 # - A Plan never changes after it is made, except for its list of idle runs.
 # - That list is touched only with the GIL, and a borrowed Run belongs to one call until it is
 #   given back. So any thread may call, and so may a kernel of the same plan.
-# - Inputs are exact ndarrays: C-contiguous, aligned, native-endian, and of the plan's signature.
+# - Tensor inputs are exact ndarrays: C-contiguous, aligned, native-endian, of the plan's signature.
+# - Between calls, no chain owns an object.
 
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 from numpy cimport npy_intp
 
 from ge_core._sched cimport Blueprint, TopologicalResourceGuard
+
+cdef enum:
+    OBJECT = -1
 
 
 @cython.final
@@ -24,14 +28,15 @@ cdef class Plan:
     cdef readonly Blueprint blueprint
     cdef readonly object report  # explains the plan, and turns a failure into an exception
     cdef readonly size_t nbytes
-    cdef bint keeps_gil
+    cdef bint starts_with_gil
     cdef bint can_fail
     cdef Py_ssize_t input_count, output_count
     cdef readonly tuple output_types
     cdef tuple output_dtypes
     cdef object extents          # owns the two arrays below
-    cdef const npy_intp* input_extents   # rank, then sizes, for each input
+    cdef const npy_intp* input_extents   # rank, then sizes, for each input; OBJECT alone for one
     cdef const npy_intp* output_extents  # likewise
+    cdef dict object_outputs     # position -> its chain
     cdef Run idle
     # For the cache that holds this plan.
     cdef uint64_t key
@@ -39,8 +44,12 @@ cdef class Plan:
     cdef Plan next_in_bucket
 
     cdef bint fits(self, tuple inputs) noexcept
+    cdef bint accepts(self, tuple out) noexcept
     cdef Run borrow(self)
     cdef void give_back(self, Run run) noexcept
     cdef tuple new_outputs(self)
-    cdef int execute(self, Run run, tuple inputs, tuple outputs) except -1
-    cdef int execute_into(self, Run run, tuple inputs, tuple out) except -1
+    cdef int execute(self, Run run, tuple inputs, tuple outputs, observer) except -1
+    cdef int fire(self, Run run, tuple outputs, observer) except -1
+    cdef int execute_into(self, Run run, tuple inputs, tuple out, observer) except -1
+    cdef object failure(self, Run run, int status)
+    cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept

@@ -14,9 +14,9 @@ class Plan:
     def __new__(
         cls,
         blueprint: Blueprint,
-        input_shapes: Sequence[tuple[int, ...]],
-        output_types: Sequence[tuple[np.dtype[Any], tuple[int, ...]]],
-        keeps_gil: bool,
+        input_shapes: Sequence[tuple[int, ...] | None],
+        output_types: Sequence[tuple[np.dtype[Any], tuple[int, ...] | None]],
+        starts_with_gil: bool,
         can_fail: bool,
         nbytes: int,
         report: Any,
@@ -28,4 +28,4 @@ class Plan:
     @property
     def nbytes(self) -> int: ...
     @property
-    def output_types(self) -> tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]: ...
+    def output_types(self) -> tuple[tuple[np.dtype[Any], tuple[int, ...] | None], ...]: ...

@@ -3,12 +3,21 @@
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from cpython.ref cimport Py_INCREF, PyObject, PyTypeObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcpy
 
-from ge_core._chain cimport GE_OK, take_exception, take_message
-from ge_core._sched cimport Binding, ExecutionData, run_graph
+from ge_core._chain cimport (
+    GE_FAILED,
+    GE_OK,
+    Chain,
+    hold_gil,
+    release_gil,
+    set_chain,
+    take_exception,
+    take_message,
+)
+from ge_core._sched cimport Binding, ExecutionData, node_id, run_graph, run_observed
 
 import numpy as np
 
@@ -27,7 +36,7 @@ cdef extern from "numpy/arrayobject.h":
 @cython.final
 cdef class Run(TopologicalResourceGuard):
     def __init__(self, Plan plan not None):
-        TopologicalResourceGuard.__init__(self, plan.blueprint)
+        self.build(plan.blueprint)
         self.externals = <char**>PyMem_RawCalloc(
             plan.input_count + plan.output_count + 1, sizeof(char*)
         )
@@ -49,58 +58,123 @@ cdef bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
     return a_start < b_start + cnp.PyArray_NBYTES(b) and b_start < a_start + cnp.PyArray_NBYTES(a)
 
 
-cdef bint can_write_directly(tuple inputs, tuple out) noexcept:
-    cdef Py_ssize_t i, j
-    for i in range(len(out)):
-        if not cnp.PyArray_ISCARRAY(array_at(out, i)):
+cdef inline bint same_size(cnp.ndarray a, cnp.ndarray b) noexcept:
+    return cnp.PyArray_NBYTES(a) == cnp.PyArray_NBYTES(b)
+
+
+cdef inline const npy_intp* next_extents(const npy_intp* extents) noexcept:
+    return extents + 1 + (0 if extents[0] == OBJECT else extents[0])
+
+
+cdef inline bint has_extents(cnp.ndarray array, const npy_intp* extents) noexcept:
+    cdef int axis
+    if cnp.PyArray_NDIM(array) != extents[0]:
+        return False
+    for axis in range(extents[0]):
+        if cnp.PyArray_DIM(array, axis) != extents[1 + axis]:
             return False
-        for j in range(i):
-            if overlap(array_at(out, i), array_at(out, j)):
-                return False
-        for j in range(len(inputs)):
-            if overlap(array_at(out, i), array_at(inputs, j)):
-                return False
     return True
+
+
+cdef inline void point_at(char** externals, tuple values, const npy_intp* extents) noexcept:
+    cdef Py_ssize_t i
+    for i in range(len(values)):
+        if extents[0] == OBJECT:
+            externals[i] = <char*>PyTuple_GET_ITEM(values, i)
+        else:
+            externals[i] = cnp.PyArray_BYTES(array_at(values, i))
+        extents = next_extents(extents)
+
+
+cdef inline void release_object(Chain* chain) noexcept:
+    if chain.deleter != NULL:
+        set_chain(chain, NULL, NULL)
+
+
+cdef int take_objects(Chain* chains, dict positions, tuple outputs) except -1:
+    cdef Py_ssize_t position, chain
+    for position, chain in positions.items():
+        if chains[chain].data != NULL:
+            Py_INCREF(<object>chains[chain].data)
+            PyTuple_SET_ITEM(outputs, position, <object>chains[chain].data)
+            Py_DECREF(None)
+    for chain in positions.values():
+        release_object(&chains[chain])
+    return 0
+
+
+cdef int notify(void* observer, node_id node, bint finished) noexcept nogil:
+    with gil:
+        return GE_OK if call_observer(<object>observer, node, finished) else GE_FAILED
+
+
+cdef bint call_observer(observer, node_id node, bint finished) noexcept:
+    try:
+        observer.task_event(node, finished)
+    except BaseException as error:
+        observer.error = error
+        return False
+    return True
+
+
+cdef list extents_of(shapes):
+    return [n for shape in shapes for n in ((OBJECT,) if shape is None else (len(shape), *shape))]
 
 
 @cython.final
 cdef class Plan:
+    """A shape of None stands for an object."""
+
     def __cinit__(
-        self, Blueprint blueprint not None, input_shapes, output_types, bint keeps_gil,
+        self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
         bint can_fail, size_t nbytes, report,
     ):
         self.blueprint = blueprint
         self.report = report
         self.nbytes = nbytes
-        self.keeps_gil = keeps_gil
+        self.starts_with_gil = starts_with_gil
         self.can_fail = can_fail
         self.input_count = len(input_shapes)
         self.output_count = len(output_types)
         self.output_types = tuple(output_types)
         self.output_dtypes = tuple([dtype for dtype, _ in output_types])
-        given = [n for shape in input_shapes for n in (len(shape), *shape)]
-        made = [n for _, shape in output_types for n in (len(shape), *shape)]
+        self.object_outputs = blueprint.tables.object_outputs
+        given, made = extents_of(input_shapes), extents_of([shape for _, shape in output_types])
         self.extents = np.array(given + made, np.intp)
         self.input_extents = <npy_intp*>cnp.PyArray_DATA(self.extents)
         self.output_extents = self.input_extents + len(given)
 
     cdef bint fits(self, tuple inputs) noexcept:
         cdef const npy_intp* expected = self.input_extents
-        cdef const npy_intp* shape
-        cdef Py_ssize_t i, axis
+        cdef Py_ssize_t i
         for i in range(self.input_count):
-            if cnp.PyArray_NDIM(array_at(inputs, i)) != expected[0]:
+            if expected[0] != OBJECT and not has_extents(array_at(inputs, i), expected):
                 return False
-            shape = cnp.PyArray_DIMS(array_at(inputs, i))
-            for axis in range(expected[0]):
-                if shape[axis] != expected[1 + axis]:
-                    return False
-            expected += 1 + expected[0]
+            expected = next_extents(expected)
+        return True
+
+    cdef bint accepts(self, tuple out) noexcept:
+        """Whether `out` is plainly right: exact, writable arrays of the outputs' types."""
+        cdef const npy_intp* extents = self.output_extents
+        cdef Py_ssize_t i
+        if len(out) != self.output_count or self.object_outputs:
+            return False
+        for i in range(self.output_count):
+            if not (
+                cnp.PyArray_CheckExact(out[i])
+                and cnp.PyArray_ISWRITEABLE(array_at(out, i))
+                and <void*>cnp.PyArray_DESCR(array_at(out, i)) == <void*>self.output_dtypes[i]
+                and has_extents(array_at(out, i), extents)
+            ):
+                return False
+            extents = next_extents(extents)
         return True
 
     cdef Run borrow(self):
         cdef Run run = self.idle
-        if run is None:
+        # The collector closes runs, and another finalizer may still call their Executor.
+        if run is None or run.closed:
+            self.idle = None
             return Run(self)
         self.idle = run.next_idle
         run.next_idle = None
@@ -116,53 +190,100 @@ cdef class Plan:
         cdef PyObject* dtype
         cdef Py_ssize_t i
         for i in range(self.output_count):
-            dtype = PyTuple_GET_ITEM(self.output_dtypes, i)
-            Py_INCREF(<object>dtype)
-            array = PyArray_NewFromDescr(
-                &PyArray_Type, <void*>dtype, extents[0], extents + 1, NULL, NULL, 0, NULL
-            )
-            Py_INCREF(array)
-            PyTuple_SET_ITEM(outputs, i, array)
-            extents += 1 + extents[0]
+            if extents[0] == OBJECT:
+                output = None
+            else:
+                dtype = PyTuple_GET_ITEM(self.output_dtypes, i)
+                Py_INCREF(<object>dtype)
+                output = PyArray_NewFromDescr(
+                    &PyArray_Type, <void*>dtype, extents[0], extents + 1, NULL, NULL, 0, NULL
+                )
+            extents = next_extents(extents)
+            Py_INCREF(output)
+            PyTuple_SET_ITEM(outputs, i, output)
         return outputs
 
-    cdef int execute(self, Run run, tuple inputs, tuple outputs) except -1:
+    cdef int execute(self, Run run, tuple inputs, tuple outputs, observer) except -1:
+        """Fills `outputs`, which must come from new_outputs if any of them is an object."""
         cdef ExecutionData* data = run.data
         cdef const Binding* binding
         cdef Py_ssize_t i
-        cdef int status
-        for i in range(self.input_count):
-            run.externals[i] = cnp.PyArray_BYTES(array_at(inputs, i))
-        for i in range(self.output_count):
-            run.externals[self.input_count + i] = cnp.PyArray_BYTES(array_at(outputs, i))
+        run.check_idle()
+        point_at(run.externals, inputs, self.input_extents)
+        point_at(run.externals + self.input_count, outputs, self.output_extents)
         for i in range(self.blueprint.binding_count):
             binding = &self.blueprint.bindings[i]
             data.chains[binding.chain].data = run.externals[binding.external] + binding.offset
-
         run.running = True
-        if self.keeps_gil:
+        try:
+            return self.fire(run, outputs, observer)
+        finally:
+            run.running = False
+
+    cdef int fire(self, Run run, tuple outputs, observer) except -1:
+        cdef ExecutionData* data = run.data
+        cdef int status
+        if observer is not None:
+            observer.run_started()
+        if not self.starts_with_gil:
+            release_gil(&data.run)
+        if observer is None:
             status = run_graph(data)
         else:
-            with nogil:
-                status = run_graph(data)
-        run.running = False
-        if status == GE_OK:
-            return 0
-        cause = take_exception()
-        raise self.report.failure(data.run.failed_task, status, take_message(&data.run), cause)
+            status = run_observed(data, notify, <void*>observer)
+        hold_gil(&data.run)
 
-    cdef int execute_into(self, Run run, tuple inputs, tuple out) except -1:
+        if status != GE_OK:
+            error = self.failure(run, status)
+            if observer is not None:
+                error = observer.run_failed(data.run.failed_task, error)
+            try:
+                raise error
+            finally:
+                error = None
+        if self.object_outputs:
+            take_objects(data.chains, self.object_outputs, outputs)
+        if observer is not None:
+            observer.run_ended()
+        return 0
+
+    cdef object failure(self, Run run, int status):
+        cdef Py_ssize_t i
+        cause = take_exception()
+        for i in reversed(range(run.chain_count)):
+            release_object(&run.chains[i])
+        message = take_message(&run.data.run)
+        return self.report.failure(run.data.run.failed_task, status, message, cause)
+
+    cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept:
+        cdef const npy_intp* extents
+        cdef Py_ssize_t i, j
+        for i in range(self.output_count):
+            if not cnp.PyArray_ISCARRAY(array_at(out, i)):
+                return False
+            for j in range(i):
+                if overlap(array_at(out, i), array_at(out, j)):
+                    return False
+            extents = self.input_extents
+            for j in range(self.input_count):
+                if extents[0] != OBJECT and overlap(array_at(out, i), array_at(inputs, j)):
+                    return False
+                extents = next_extents(extents)
+        return True
+
+    cdef int execute_into(self, Run run, tuple inputs, tuple out, observer) except -1:
         """Acts as if `out` were written last: a failed run leaves it as it was."""
         cdef Py_ssize_t i
         cdef cnp.ndarray source, target
-        if not self.can_fail and can_write_directly(inputs, out):
-            return self.execute(run, inputs, out)
+        if not self.can_fail and observer is None and self.can_write_directly(inputs, out):
+            return self.execute(run, inputs, out, None)
         if run.staging is None:
             run.staging = self.new_outputs()
-        self.execute(run, inputs, run.staging)
+        self.execute(run, inputs, run.staging, observer)
         for i in range(self.output_count):
             source, target = array_at(run.staging, i), array_at(out, i)
-            if cnp.PyArray_ISCARRAY(target):
+            # A Python kernel may have changed the target since it was checked.
+            if cnp.PyArray_ISCARRAY(target) and same_size(target, source):
                 memcpy(
                     cnp.PyArray_DATA(target), cnp.PyArray_DATA(source), cnp.PyArray_NBYTES(source)
                 )

@@ -2,7 +2,9 @@
 #
 # - A Blueprint is immutable and shared. Each guard builds its own ExecutionData from it, in one
 #   block, and only the thread that borrowed the guard touches that block.
-# - Nodes lie in the order in which their scheduler fires them. The arena is planned for it.
+# - Nodes lie in the order in which their scheduler fires them. The arena, the release of
+#   objects and the holding of the GIL are planned for that order. An id is thus also a rank, by
+#   priority, and the priority queue is a heap of ids.
 # - A node's indegree is restored as it becomes ready, so a successful run needs no reset. After
 #   a failure the loop restores them all.
 # - A node enters `ready` once a run, so the queue needs no capacity check. It has one spare
@@ -18,6 +20,7 @@ ctypedef int32_t node_id
 cpdef enum Schedule:
     SEQUENTIAL
     TOPOLOGICAL
+    PRIORITY
 
 
 cdef struct Node:
@@ -30,6 +33,7 @@ cdef struct ExecutionData:
     Schedule schedule
     int32_t node_count
     int32_t start_count
+    bint kernels_vary        # whether a node's kernel often differs from that of the one before
     Node* nodes              # [node_count + 1]; the last one ends a sequential run
     Chain* chains
     # The rest is absent under SEQUENTIAL.
@@ -49,7 +53,11 @@ cdef struct Binding:
     int32_t external
 
 
+# Called before and after each node that succeeds. A status other than GE_OK ends the run.
+ctypedef int (*Observer)(void* state, node_id node, bint finished) noexcept nogil
+
 cdef int run_graph(ExecutionData* data) noexcept nogil
+cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil
 
 
 @cython.final
@@ -71,6 +79,7 @@ cdef class TopologicalResourceGuard(ChainOwner):
     cdef Blueprint blueprint
     cdef ExecutionData* data  # the head of the block
 
+    cdef int build(self, Blueprint blueprint) except -1
     cdef int fill_chains(self, char* arena) except -1
     cdef int fill_nodes(self) except -1
     cdef int fill_topology(self) except -1

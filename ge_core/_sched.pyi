@@ -14,6 +14,7 @@ ALIGNMENT: int
 class Schedule(IntEnum):
     SEQUENTIAL = 0
     TOPOLOGICAL = 1
+    PRIORITY = 2
 
 def firing_order(
     watcher_starts: NDArray[np.int32], watchers: NDArray[np.int32]
@@ -31,4 +32,4 @@ class Blueprint:
 
 @disjoint_base
 class TopologicalResourceGuard(ChainOwner):
-    def __init__(self, blueprint: Blueprint) -> None: ...
+    def __init__(self, chain_count: int) -> None: ...

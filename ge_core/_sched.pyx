@@ -7,7 +7,6 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy
 
 from ge_core._chain cimport (
-    GE_ABI_VERSION,
     GE_FAILED,
     GE_OK,
     Operand,
@@ -15,6 +14,7 @@ from ge_core._chain cimport (
     describe,
     operands_of,
     params_address,
+    start_run_info,
 )
 
 import numpy as np
@@ -31,6 +31,8 @@ cdef enum:
     _ARENA = -1
     _ADDRESS = -2
     _ALIGNMENT = 64
+    # A mispredicted jump costs what this many nodes lose by going through many call sites.
+    NODES_PER_MISPREDICTION = 16
 
 ARENA = _ARENA
 ADDRESS = _ADDRESS
@@ -53,8 +55,12 @@ cdef int run_sequential(ExecutionData* data) noexcept nogil:
     cdef int status = GE_OK
     # One call site would jump to every kernel, and be mispredicted often. With 256, each sees few.
     # On the chains in bench/, 64 were still mispredicted, and 1024 overflowed the branch cache.
-    while not GE_ANY_OF_256(fire_next(&cursor, &status)):
-        pass
+    if data.kernels_vary:
+        while not GE_ANY_OF_256(fire_next(&cursor, &status)):
+            pass
+    else:
+        while not fire_next(&cursor, &status):
+            pass
     if cursor > data.nodes + data.node_count:
         return GE_OK
     data.run.failed_task = cursor - data.nodes - 1
@@ -103,10 +109,70 @@ cdef int run_topological(ExecutionData* data) noexcept nogil:
     return GE_OK
 
 
+cdef inline void sift_up(node_id* heap, Py_ssize_t position) noexcept nogil:
+    cdef node_id rising = heap[position]
+    while position > 0 and heap[(position - 1) // 2] > rising:
+        heap[position] = heap[(position - 1) // 2]
+        position = (position - 1) // 2
+    heap[position] = rising
+
+
+cdef inline node_id pop_least(node_id* heap, Py_ssize_t size) noexcept nogil:
+    cdef node_id least = heap[0], sinking = heap[size - 1]
+    cdef Py_ssize_t position = 0, child = 1
+    while child < size - 1:
+        child += child + 1 < size - 1 and heap[child + 1] < heap[child]
+        if heap[child] >= sinking:
+            break
+        heap[position] = heap[child]
+        position, child = child, 2 * child + 1
+    heap[position] = sinking
+    return least
+
+
+cdef inline Py_ssize_t wake_into_heap(
+    ExecutionData* data, node_id fired, Py_ssize_t size
+) noexcept nogil:
+    cdef Py_ssize_t position, grown = wake_watchers(data, fired, data.ready + size) - data.ready
+    for position in range(size, grown):
+        sift_up(data.ready, position)
+    return grown
+
+
+cdef int run_by_priority(ExecutionData* data) noexcept nogil:
+    cdef Py_ssize_t size = data.start_count
+    cdef node_id current
+    cdef int status
+    memcpy(data.ready, data.start_nodes, size * sizeof(node_id))  # sorted, and so a heap
+    while size:
+        current = pop_least(data.ready, size)
+        status = data.nodes[current].kernel(data.nodes[current].context)
+        if status != GE_OK:
+            return abandon(data, current, status)
+        size = wake_into_heap(data, current, size - 1)
+    return GE_OK
+
+
 cdef int run_graph(ExecutionData* data) noexcept nogil:
     if data.schedule == SEQUENTIAL:
         return run_sequential(data)
-    return run_topological(data)
+    return run_topological(data) if data.schedule == TOPOLOGICAL else run_by_priority(data)
+
+
+cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil:
+    """Apart from the other loops, so that they pay nothing for it. It fires in the same order."""
+    cdef node_id current
+    cdef int status
+    for current in range(data.node_count):
+        status = observe(state, current, False)
+        if status == GE_OK:
+            status = data.nodes[current].kernel(data.nodes[current].context)
+        if status == GE_OK:
+            status = observe(state, current, True)
+        if status != GE_OK:
+            data.run.failed_task = current
+            return status
+    return GE_OK
 
 
 cdef inline void* data_of(array) noexcept:
@@ -152,7 +218,7 @@ cdef class Blueprint:
         self.chain_count = len(tables.chain_bases)
         self.operand_count = len(tables.operand_chains)
         self.edge_count = len(tables.watchers)
-        self.extent_count = sum([2 * len(shape) for _, shape, _ in tables.descs])
+        self.extent_count = sum([2 * len(shape) for _, shape, _, _ in tables.descs])
         self.arena_bytes = tables.arena_bytes
         cdef ExecutionData measured
         self.block_bytes = self.lay_out(&measured)
@@ -168,10 +234,15 @@ cdef class Blueprint:
                 tables.chain_offsets[chain], chain, tables.chain_bases[chain]
             )
         self.pool = BufferPool()
-        cdef list names = tables.names, types = tables.types
+        cdef list nodes = tables.nodes, attributes = tables.attributes
         for index in range(self.node_count):
-            self.infos[index].name = self.pool.intern(names[index])
-            self.infos[index].type = self.pool.intern(types[index])
+            if attributes[index] is None:
+                continue  # one of our own kernels, and those never ask
+            self.infos[index] = NodeInfo(
+                self.pool.intern(nodes[index].name),
+                self.pool.intern(nodes[index].op.name),
+                self.pool.intern_attributes(attributes[index]),
+            )
 
     def __dealloc__(self):
         PyMem_RawFree(self.infos)
@@ -203,14 +274,23 @@ cdef class Blueprint:
 cdef class TopologicalResourceGuard(ChainOwner):
     """Sole owner of an ExecutionData and its arena. Releases chains in reverse, then the memory."""
 
-    def __init__(self, Blueprint blueprint not None):
-        self.allocate(blueprint.block_bytes + _ALIGNMENT + blueprint.arena_bytes)
+    def __cinit__(self):
         self.releases_backwards = True
+
+    def __init__(self, int chain_count):
+        """With chains alone, and no nodes."""
+        if chain_count < 0:
+            raise ValueError(f"a guard can't have {chain_count} chains")
+        self.allocate(chain_count * sizeof(Chain))
+        self.chains = <Chain*>self.block
+        self.chain_count = chain_count
+
+    cdef int build(self, Blueprint blueprint) except -1:
+        self.allocate(blueprint.block_bytes + _ALIGNMENT + blueprint.arena_bytes)
         self.blueprint = blueprint
         self.data = <ExecutionData*>self.block
         blueprint.lay_out(self.data)
-        self.data.run.abi_version = GE_ABI_VERSION
-        self.data.run.nodes = blueprint.infos
+        start_run_info(&self.data.run, blueprint.infos)
         self.chains = self.data.chains
         self.chain_count = blueprint.chain_count
         cdef uintptr_t end = <uintptr_t>self.block + blueprint.block_bytes
@@ -218,6 +298,7 @@ cdef class TopologicalResourceGuard(ChainOwner):
         self.fill_nodes()
         if blueprint.schedule != SEQUENTIAL:
             self.fill_topology()
+        return 0
 
     cdef int fill_chains(self, char* arena) except -1:
         tables = self.blueprint.tables
@@ -235,10 +316,11 @@ cdef class TopologicalResourceGuard(ChainOwner):
         cdef Py_ssize_t index
         cdef TensorDesc* descs = <TensorDesc*>(self.data.nodes + self.data.node_count + 1)
         cdef int64_t* extents = <int64_t*>(descs + len(tables.descs))
-        for index, (dtype, shape, strides) in enumerate(tables.descs):
+        for index, (dtype, shape, strides, last_use) in enumerate(tables.descs):
             descs[index].shape = extents
             descs[index].strides = extents + len(shape)
             describe(&descs[index], dtype, shape, strides)
+            descs[index].last_use = last_use
             extents += 2 * len(shape)
 
         cdef list kernels = tables.kernels, params = tables.params
@@ -252,7 +334,7 @@ cdef class TopologicalResourceGuard(ChainOwner):
                 counts[0], counts[1], counts[2], index, params_address(params[index]),
                 &self.data.run,
             )
-            self.data.nodes[index] = Node(<Kernel><uintptr_t>kernels[index], context)
+            self.data.nodes[index] = Node(<Kernel><uintptr_t>kernels[index].address, context)
             operand = operands_of(context)
             for _ in range(counts[0] + counts[1] + counts[2]):
                 operand[0] = Operand(&self.chains[chain_ids[0]], &descs[desc_ids[0]])
@@ -262,6 +344,10 @@ cdef class TopologicalResourceGuard(ChainOwner):
             counts += 3
             context = <KernelContext*>operand
         self.data.nodes[self.data.node_count] = Node(stop, NULL)
+        cdef Py_ssize_t changes = 0
+        for index in range(self.data.node_count):
+            changes += self.data.nodes[index].kernel != self.data.nodes[index + 1].kernel
+        self.data.kernels_vary = changes * NODES_PER_MISPREDICTION > self.data.node_count
         return 0
 
     cdef int fill_topology(self) except -1:

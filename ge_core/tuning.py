@@ -26,3 +26,8 @@ SMALL_CONSTANT_BYTES = 256
 # Bytes by which folding a node may grow the constants. Too low, and masks and tables are rebuilt
 # at every call; too high, and a small model can fill memory while it is planned.
 FOLD_GROWTH_BYTES = 16 << 20
+
+# The most readers of one Dask result that run ahead of their turn so that it can be released. Too
+# low, and reductions that share chunks hold them all (bench/test_dask.py); too high, and the
+# readers' own results pile up in its place.
+EARLY_READERS = 4

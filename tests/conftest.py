@@ -1,7 +1,12 @@
+import sys
+import sysconfig
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from ge_core.engines import tiers
+from tests.support import shared_library
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -14,3 +19,12 @@ def isa(request, monkeypatch):
     """Runs the test once on each tier that this processor has."""
     monkeypatch.setattr(tiers, "active", tiers.USABLE[request.param])
     return request.param
+
+
+@pytest.fixture(scope="session")
+def probes():
+    """The kernels of engines/probes.c, loaded with ctypes."""
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-I", sysconfig.get_path("include")]
+    if sys.platform == "darwin":
+        flags += ["-undefined", "dynamic_lookup"]
+    return shared_library(Path(__file__).parent / "engines" / "probes.c", *flags)

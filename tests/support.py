@@ -1,9 +1,14 @@
 """Helpers that several test files and the benchmarks share."""
 
+import ctypes
 import itertools
+import subprocess
+import tempfile
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
+import pytest
 from onnx import helper, numpy_helper
 
 import ge_core as ge
@@ -54,6 +59,16 @@ def peak_bytes(call, count=2000):
     return peak
 
 
+def shared_library(source, *flags):
+    """Compiles a C or C++ file against the kernel header, and loads it."""
+    compiler = "cc" if source.suffix == ".c" else "c++"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, source.stem + ".so")
+        command = [compiler, "-shared", "-fPIC", "-I", ge.get_include(), source, "-o", path]
+        subprocess.run([*command, *flags], check=True)
+        return ctypes.CDLL(path)
+
+
 def _scrambled(graph, name, array):
     """An input that reaches the operator transposed, reversed and with gaps."""
     if array.ndim == 0:
@@ -94,3 +109,10 @@ def onnx_model(nodes, inputs, outputs, initializers=None, opset=21):
     tensors = [numpy_helper.from_array(data, name) for name, data in (initializers or {}).items()]
     graph = helper.make_graph(nodes, "graph", infos(inputs), infos(outputs), tensors)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def reported(run):
+    """What a kernel of engines/probes.c saw."""
+    with pytest.raises(ge.KernelError) as caught:
+        run()
+    return str(caught.value).split("): ", 1)[1]

@@ -17,6 +17,20 @@ def run_example(name, *arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.parametrize("tool", ["ctypes", "cffi", "cython", "numba"])
+def test_kernel_examples(tool):
+    result = run_example(f"kernels/with_{tool}.py")
+    assert result.stdout == "[3. 6. 9.]\n", result.stderr
+
+
+def test_median_engine():
+    result = run_example("median_engine.py")
+    assert result.returncode == 0, result.stderr
+    alone, in_a_graph, *plan = result.stdout.splitlines()
+    assert alone.endswith("[2. 4. 5. 4. 5.]") and in_a_graph.endswith("[ 8.  8. 10.]")
+    assert "median  moving_median" in plan[-1]
+
+
 def test_demo():
     result = run_example("demo.py")
     assert result.returncode == 0, result.stderr

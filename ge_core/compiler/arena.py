@@ -9,7 +9,7 @@ from ge_core._sched import ALIGNMENT
 from ge_core.engines.base import TaskDef
 from ge_core.errors import GraphError
 from ge_core.graph.types import MAX_TENSOR_BYTES
-from ge_core.graph.view import Storage
+from ge_core.graph.view import Storage, View
 
 
 class _Allocator:
@@ -63,8 +63,7 @@ def plan_arena(tasks: Sequence[TaskDef]) -> int:
     last_use: dict[Storage, int] = {}
     for index, task in enumerate(tasks):
         for view in (*task.inputs, *task.outputs, *task.workspace):
-            storage = view.storage
-            if storage.nbytes and storage.in_arena:
+            if type(view) is View and (storage := view.storage).nbytes and storage.in_arena:
                 first_use.setdefault(storage, index)
                 last_use[storage] = index
 

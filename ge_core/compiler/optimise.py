@@ -23,6 +23,10 @@ def _is_scalar(edge: Edge, value: float) -> bool:
     return edge.data is not None and edge.data.size == 1 and edge.data.item() == value
 
 
+def _is_plus_zero(edge: Edge) -> bool:
+    return edge.data is not None and _is_scalar(edge, 0) and not np.signbit(edge.data).any()
+
+
 def square_powers(dag: Dag) -> None:
     for node in dag.nodes:
         if node.op.ufunc is np.power and has_simd_dtype(node):
@@ -32,11 +36,13 @@ def square_powers(dag: Dag) -> None:
 
 
 def drop_dead_nodes(dag: Dag) -> None:
+    if all(node.op.has_effects for node in dag.nodes):
+        return
     needed = {edge for _, edge in dag.outputs}
     kept = []
     for node in reversed(dag.nodes):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(node.inputs)
+        if node.op.has_effects or not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs, node.after)
             kept.append(node)
     dag.nodes = kept[::-1]
 
@@ -44,13 +50,15 @@ def drop_dead_nodes(dag: Dag) -> None:
 def _absorb(product: Node, node: Node, position: int) -> bool:
     """Makes the product also do `node`, whose input at `position` it is, if it can."""
     ufunc, others = node.op.ufunc, [*node.inputs[:position], *node.inputs[position + 1 :]]
+    if node.after or node.priority != product.priority:
+        return False
     if any(other.dtype != product.outputs[0].dtype for other in others):
         return False
     has_addend = len(product.inputs) > 2 and product.inputs[2] is not None
     if ufunc is np.add and len(others) == 1 and product.op is not CONV and not has_addend:
         product.inputs = [*product.inputs[:2], others[0]]
         product.attrs = {**product.attrs, "beta": 1.0}
-    elif ufunc is np.maximum and len(others) == 1 and _is_scalar(others[0], 0):
+    elif ufunc is np.maximum and len(others) == 1 and _is_plus_zero(others[0]):
         product.attrs = {**product.attrs, "activation": "relu"}
     elif node.op.name in ACTIVATIONS and not node.op.follows_numpy:
         product.attrs = {**product.attrs, "activation": ACTIVATIONS[node.op.name]}
@@ -65,7 +73,7 @@ def fuse_epilogues(dag: Dag) -> None:
     """Moves an addition, then an activation, into the matrix product that alone feeds them."""
     if not any(node.op in (MATMUL, GEMM, CONV) for node in dag.nodes):
         return
-    readers = Counter(edge for node in dag.nodes for edge in node.inputs)
+    readers = Counter(edge for node in dag.nodes for edge in (*node.inputs, *node.after))
     readers.update(edge for _, edge in dag.outputs)
     nodes: list[Node | None] = list(dag.nodes)
     open_products: dict[Edge, int] = {}  # by the edge that they write

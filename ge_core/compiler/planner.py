@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from ge_core import tuning
 from ge_core._plan import Plan
 from ge_core._sched import Blueprint
 from ge_core.compiler.arena import plan_arena
+from ge_core.compiler.gil import place_releases
 from ge_core.compiler.lowering import lower
 from ge_core.compiler.optimise import optimise
 from ge_core.compiler.report import Report
 from ge_core.compiler.schedule import SCHEDULERS, schedule
 from ge_core.compiler.specialise import Evaluator, specialise
-from ge_core.compiler.tables import tabulate
+from ge_core.compiler.tables import Tables, tabulate
 from ge_core.engines import tiers
-from ge_core.engines.base import RunContext
+from ge_core.engines.base import DerivedStorage, RunContext
 from ge_core.graph.ir import Dag
 from ge_core.graph.types import Sizes
 
@@ -33,45 +38,67 @@ class Options(NamedTuple):
             raise ValueError(f"scheduler is one of {', '.join(SCHEDULERS)}, not {self.scheduler!r}")
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Planning makes many objects and no cycles. Scanning them would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Planner:
     """Makes the plans of one graph. What doesn't depend on input shapes is done once, here."""
 
     def __init__(self, dag: Dag, options: Options, evaluate: Evaluator) -> None:
         options.check()
         self.options = options
-        self.dag = specialise(dag, [edge.shape for edge in dag.inputs.values()], evaluate)
+        with collector_paused():
+            self.dag = specialise(dag, [edge.shape for edge in dag.inputs.values()], evaluate)
         self._evaluate = evaluate
         self._context = RunContext()
 
-    def plan(self, shapes: Sequence[Sizes]) -> Plan:
+    @collector_paused()
+    def plan(self, shapes: Sequence[Sizes | None]) -> Plan:
+        """The shape of an object is None."""
         options = self.options
         dag = specialise(self.dag, shapes, self._evaluate)
         if options.optimize:
             optimise(dag)
         lowered = lower(dag, self._context, may_alias=options.optimize)
-        lowered, topology = schedule(lowered, options.scheduler)
-        tasks = lowered.tasks
-        tables = tabulate(lowered, SCHEDULERS[options.scheduler], topology, plan_arena(tasks))
+        lowered, topology = schedule(dag.nodes, lowered, options.scheduler)
+        kernels, starts_with_gil = place_releases(lowered.tasks)
+        arena_bytes = plan_arena(lowered.tasks)
+        tables = tabulate(
+            dag, lowered, kernels, SCHEDULERS[options.scheduler], topology, arena_bytes
+        )
         blueprint = Blueprint(tables)
-
-        cost = sum(task.cost for task in tasks) + tuning.TASK_NS * len(tasks)
-        nbytes = blueprint.block_bytes + blueprint.arena_bytes + self._private_bytes(dag)
-        nbytes += tuning.PLAN_OVERHEAD_BYTES + tuning.TASK_OVERHEAD_BYTES * len(tasks)
-        kernels = (task.kernel.name for task in tasks)
         return Plan(
             blueprint,
             shapes,
-            [(edge.dtype, edge.sizes) for _, edge in dag.outputs],
-            keeps_gil=cost <= tuning.KEEP_GIL_NS,
-            can_fail=any(task.kernel.can_fail for task in tasks),
-            nbytes=nbytes,
+            [(edge.dtype, None if edge.dtype.hasobject else edge.sizes) for _, edge in dag.outputs],
+            starts_with_gil,
+            can_fail=any(kernel.can_fail for kernel in kernels),
+            nbytes=self._footprint(dag, tables, blueprint),
             report=Report(lowered.nodes, lowered.engines, kernels, tiers.active.name),
         )
 
-    def _private_bytes(self, specialised: Dag) -> int:
-        """The size of the constants that were folded for this plan alone."""
-        own, shared = _constants(specialised), _constants(self.dag)
-        return sum(nbytes for key, nbytes in own.items() if key not in shared)
+    def _footprint(self, dag: Dag, tables: Tables, blueprint: Blueprint) -> int:
+        """The bytes that a plan may come to hold and that no other plan shares."""
+        nbytes = blueprint.block_bytes + blueprint.arena_bytes + tuning.PLAN_OVERHEAD_BYTES
+        nbytes += tuning.TASK_OVERHEAD_BYTES * len(tables.kernels)
+        # Outputs are staged for some calls with out=.
+        nbytes += sum(math.prod(edge.sizes) * edge.dtype.itemsize for _, edge in dag.outputs)
+        own = {key: n for key, n in _constants(dag).items() if key not in self._shared_constants}
+        derived = (storage for storage in tables.constants if isinstance(storage, DerivedStorage))
+        return nbytes + sum(own.values()) + sum(s.nbytes for s in derived if id(s.source) in own)
+
+    @cached_property
+    def _shared_constants(self) -> dict[int, int]:
+        return _constants(self.dag)
 
 
 def _constants(dag: Dag) -> dict[int, int]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from ge_core._chain import BAD_INDEX
+from ge_core.engines.base import Kernel
 from ge_core.errors import KernelError, KernelIndexError
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Operator
@@ -17,7 +18,7 @@ def kernel_failure(
 ) -> BaseException:
     """The exception for a kernel that returned `status`, or that left `cause` pending."""
     label = f"node {name!r} ({op.name})"
-    if cause is not None and op.follows_numpy:
+    if cause is not None and (op.follows_numpy or op.from_user):
         cause.add_note(f"raised by {label}")
         return cause
     kind = KernelIndexError if status == BAD_INDEX else KernelError
@@ -68,10 +69,10 @@ class Explanation:
 class Report:
     """Keeps, for each kernel call of a plan, the node and the engine that it came from."""
 
-    def __init__(self, nodes: list[Node], engines: list[str], kernels: Iterable[str], isa: str):
+    def __init__(self, nodes: list[Node], engines: list[str], kernels: list[Kernel], isa: str):
         self._nodes = nodes
         self._engines = engines
-        self._kernels = list(kernels)
+        self._kernels = kernels
         self.isa = isa
 
     def failure(
@@ -80,10 +81,18 @@ class Report:
         node = self._nodes[task]
         return kernel_failure(node.name, node.op, status, message, cause)
 
+    @cached_property
+    def node_bounds(self) -> list[tuple[str, bool, bool]]:
+        """For each kernel call: its node's name, and whether it is that node's first and last."""
+        indexed = list(enumerate(self._nodes))
+        first = {node: index for index, node in reversed(indexed)}
+        last = {node: index for index, node in indexed}
+        return [(node.name, first[node] == index, last[node] == index) for index, node in indexed]
+
     def tasks(self) -> list[Task]:
         grouped: dict[Node, tuple[str, list[str]]] = {}
         for node, engine, kernel in zip(self._nodes, self._engines, self._kernels, strict=True):
-            grouped.setdefault(node, (engine, []))[1].append(kernel)
+            grouped.setdefault(node, (engine, []))[1].append(kernel.name)
         return [
             Task(
                 node.name,

@@ -9,24 +9,44 @@ from typing import Any
 from ge_core import tuning
 from ge_core.graph.ir import Dag, Edge, Node, output_shapes
 from ge_core.graph.types import Array, Shape, is_static
+from ge_core.ops.layout import IDENTITY
 
 # Runs a node whose inputs are all constant. None leaves it for run time.
 Evaluator = Callable[[Node], Sequence[Array] | None]
 
 
 def specialise(source: Dag, shapes: Sequence[Shape | None], evaluate: Evaluator) -> Dag:
-    """Shapes may be partly open. The result shares nothing but constants with `source`."""
+    """Shapes may be partly open.
+
+    The result shares with `source` what no plan changes: constants, the edges of objects, and
+    nodes that touch nothing else.
+    """
     dag = Dag()
     copies: dict[Any, Any] = {}
     for (name, edge), shape in zip(source.inputs.items(), shapes, strict=True):
-        dag.inputs[name] = copies[edge] = Edge(edge.dtype, shape)
+        if not edge.dtype.hasobject:
+            copies[edge] = Edge(edge.dtype, shape)
+        dag.inputs[name] = copies.get(edge, edge)
 
+    unchanged = copies.keys().isdisjoint
     for original in source.nodes:
+        gives_object = original.op.object_result is not None
+        if gives_object and unchanged(original.inputs) and unchanged(original.after):
+            dag.nodes.append(original)
+            continue
         inputs = [*map(copies.get, original.inputs, original.inputs)]
-        node = Node(original.op, inputs, original.attrs, (), original.name)
+        after = [*map(copies.get, original.after, original.after)] if original.after else ()
+        node = original.rewired(inputs, after, original.name)
+        if gives_object:
+            node.outputs = original.outputs
+            dag.nodes.append(node)
+            continue
         dtypes = [edge.dtype for edge in original.outputs]
         node.outputs = [*map(Edge, dtypes, output_shapes(node, dtypes))]
         folded = _fold(node, evaluate)
+        if folded is not None and after:
+            # Those that wait for it must still wait for what it does.
+            node.op, node.inputs, folded = IDENTITY, [dag.constant(folded[0])], None
         if folded is None:
             dag.nodes.append(node)
         outputs = node.outputs if folded is None else map(dag.constant, folded)
@@ -39,6 +59,8 @@ def _fold(node: Node, evaluate: Evaluator) -> Sequence[Array] | None:
     if node.op.from_type is not None:
         data = node.op.from_type(node.inputs[0], node.attrs)
         return None if data is None else [data]
+    if node.op.has_effects or node.after:
+        return None
     given = 0
     for edge in node.inputs:
         if edge is not None:

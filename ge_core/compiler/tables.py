@@ -12,17 +12,25 @@ from ge_core import tuning
 from ge_core._sched import ADDRESS, ALIGNMENT, ARENA, Schedule
 from ge_core.compiler.lowering import Lowered
 from ge_core.compiler.schedule import Indices, Topology
-from ge_core.graph.view import Storage, aligned_zeros
+from ge_core.engines.base import Kernel
+from ge_core.engines.native.attributes import Record, encode, node_spans
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Dag, Node, ObjectConstant, rejection
+from ge_core.graph.types import OBJECT
+from ge_core.graph.view import Storage, View, aligned_zeros
+
+# The two descriptors that all objects share.
+_KEPT, _RELEASED = 0, 1
 
 
 class Tables(NamedTuple):
     schedule: Schedule
     arena_bytes: int
     # One for each task.
-    kernels: list[int]
-    params: list[bytes | int | None]
-    names: list[str]
-    types: list[str]
+    kernels: list[Kernel]
+    params: list[Any]
+    nodes: list[Node]
+    attributes: list[list[Record] | None]  # None unless the kernel is a user's native one
     operand_counts: Indices  # inputs, outputs and workspaces
     # One for each operand of each task.
     operand_chains: Indices
@@ -30,9 +38,10 @@ class Tables(NamedTuple):
     # One for each chain.
     chain_bases: Indices  # ARENA, ADDRESS, or the position of an input or output
     chain_offsets: NDArray[np.int64]
-    descs: list[tuple[Any, ...]]  # (dtype, shape, strides)
+    descs: list[tuple[Any, ...]]  # (dtype, shape, strides, whether it is an object's last use)
     watcher_starts: Indices
     watchers: Indices
+    object_outputs: dict[int, int]  # position -> chain
     constants: list[object]  # what the ADDRESS chains point into
 
 
@@ -57,44 +66,93 @@ def _place_constants(storages: Iterable[Storage]) -> tuple[dict[Storage, int], l
     return addresses | {storage: start + offset for storage, offset in offsets.items()}, owners
 
 
-def tabulate(lowered: Lowered, schedule: Schedule, topology: Topology, arena_bytes: int) -> Tables:
-    chains: dict[tuple[Storage, int], int] = {}
-    descs: dict[tuple[Any, ...], int] = {}
-    counts: list[int] = []
-    operand_chains, operand_descs = [], []
-    for task in lowered.tasks:
-        counts += len(task.inputs), len(task.outputs), len(task.workspace)
-        for view in (*task.inputs, *task.outputs, *task.workspace):
-            operand_chains.append(chains.setdefault(view[:2], len(chains)))
-            operand_descs.append(descs.setdefault(view[2:], len(descs)))
+def _attributes(node: Node) -> list[Record]:
+    try:
+        return encode(node.attrs, node_spans(node))
+    except GraphError as error:
+        raise rejection(node, error) from None
 
-    addresses, constants = _place_constants(s for s, _ in chains if s.data is not None)
-    bases, offsets = [], []
-    for storage, offset in chains:
+
+def _locate(
+    ids: dict[Any, int], dag: Dag
+) -> tuple[Indices, NDArray[np.int64], NDArray[np.bool_], list[object]]:
+    """The chains' bases and offsets, which hold objects that a run releases, and the constants."""
+    count = len(ids)
+    bases, offsets = np.full(count, ADDRESS, np.int32), np.zeros(count, np.int64)
+    releasable = np.ones(count, np.bool_)
+    tensors = {key: chain for key, chain in ids.items() if type(key) is tuple}
+    addresses, constants = _place_constants(s for s, _ in tensors if s.data is not None)
+    for (storage, offset), chain in tensors.items():
         if storage.data is not None:
-            base, start = ADDRESS, addresses[storage]
+            offset += addresses[storage]
         elif storage.external >= 0:
-            base, start = storage.external, 0
+            bases[chain] = storage.external
         else:
-            base, start = ARENA, storage.offset
-        bases.append(base)
-        offsets.append(start + offset)
+            bases[chain], offset = ARENA, storage.offset + offset
+        offsets[chain] = offset
 
+    objects = {chain: key.value for key, chain in ids.items() if type(key) is ObjectConstant}
+    offsets[[*objects]] = [*map(id, objects.values())]
+    for position, edge in enumerate(dag.inputs.values()):
+        if edge in ids:
+            bases[ids[edge]] = position
+    outputs = [ids[edge] for _, edge in dag.outputs if edge.dtype.hasobject]
+    releasable[[*tensors.values(), *objects, *outputs]] = False
+    return bases, offsets, releasable, [*constants, *objects.values()]
+
+
+def tabulate(
+    dag: Dag,
+    lowered: Lowered,
+    kernels: list[Kernel],
+    schedule: Schedule,
+    topology: Topology,
+    arena_bytes: int,
+) -> Tables:
+    ids: dict[Any, int] = {}  # of chains, by (storage, offset) or by an object's Edge
+    descs: dict[tuple[Any, ...], int] = {}
     # Equal parameters become one object, so a long plan reads few cache lines of them.
-    shared: dict[bytes | int | None, bytes | int | None] = {}
+    shared: dict[bytes, bytes] = {}
+    counts: list[int] = []
+    used_chains, used_descs, all_params = [], [], []
+    for _, inputs, outputs, params, workspace, _ in lowered.tasks:
+        counts += len(inputs), len(outputs), len(workspace)
+        all_params.append(shared.setdefault(params, params) if type(params) is bytes else params)
+        for operand in (*inputs, *outputs, *workspace):
+            if type(operand) is View:
+                used_chains.append(ids.setdefault(operand[:2], len(ids)))
+                used_descs.append(descs.setdefault(operand[2:], _RELEASED + 1 + len(descs)))
+            else:
+                used_chains.append(ids.setdefault(operand, len(ids)))
+                used_descs.append(_KEPT)
+    object_outputs = {
+        position: ids.setdefault(edge, len(ids))
+        for position, (_, edge) in enumerate(dag.outputs)
+        if edge.dtype.hasobject
+    }
+
+    bases, offsets, releasable, constants = _locate(ids, dag)
+    operand_chains, operand_descs = np.array(used_chains, np.int32), np.array(used_descs, np.int32)
+    last_use = np.zeros(len(ids), np.intp)
+    np.maximum.at(last_use, operand_chains, np.arange(len(operand_chains)))
+    operand_descs[last_use[releasable]] = _RELEASED
     return Tables(
         schedule,
         arena_bytes,
-        [task.kernel.address for task in lowered.tasks],
-        [shared.setdefault(task.params, task.params) for task in lowered.tasks],
-        [node.name for node in lowered.nodes],
-        [node.op.name for node in lowered.nodes],
+        kernels,
+        all_params,
+        lowered.nodes,
+        [
+            None if kernel.owner is None else _attributes(node)
+            for kernel, node in zip(kernels, lowered.nodes, strict=True)
+        ],
         np.array(counts, np.int32),
-        np.array(operand_chains, np.int32),
-        np.array(operand_descs, np.int32),
-        np.array(bases, np.int32),
-        np.array(offsets, np.int64),
-        list(descs),
+        operand_chains,
+        operand_descs,
+        bases,
+        offsets,
+        [(OBJECT, (), (), False), (OBJECT, (), (), True), *((*desc, False) for desc in descs)],
         *topology,
+        object_outputs,
         constants,
     )

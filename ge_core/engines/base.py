@@ -15,41 +15,53 @@ from ge_core.graph.view import Storage, View
 
 
 class Mode(enum.IntEnum):
+    """How an engine is asked to cut a node into tasks."""
+
     NORMAL = 0
     FFTS = 1
     FFTS_PLUS = 2
 
 
-class Kernel:
-    """The address of an `int kernel(ge_context*)`."""
+class Kernel(NamedTuple):
+    """An `int kernel(ge_context*)`."""
 
-    def __init__(self, name: str, address: int, can_fail: bool = False) -> None:
-        self.name = name
-        self.address = address
-        self.can_fail = can_fail
+    name: str
+    address: int
+    can_fail: bool = False
+    # Of a user's native kernel: what keeps the address valid.
+    owner: object = None
+    # Of a kernel that takes the GIL: the variant that lets go of it afterwards.
+    then_release: Kernel | None = None
 
 
 class TaskDef(NamedTuple):
-    """One call of a kernel."""
+    """One call of a kernel: `TaskDef(kernel)` or `TaskDef(kernel, params=...)`.
 
-    kernel: Kernel
-    inputs: Sequence[View]
-    outputs: Sequence[View]
-    params: bytes | int | None = None  # the kernel's user_data: a struct, or an address
+    `kernel` is a NativeKernel, or a Python function from the node's inputs to its outputs.
+    `params`, which is bytes, replaces a NativeKernel's user_data. The other fields are filled in
+    from the node, unless the engine has worked out views of its own.
+    """
+
+    kernel: Any
+    # Views, and the Edges of objects.
+    inputs: Sequence[Any] = ()
+    outputs: Sequence[Any] = ()
+    params: Any = None
     workspace: Sequence[View] = ()
     cost: float = 0.0  # estimated nanoseconds
 
 
-class _DerivedStorage(Storage):
+class DerivedStorage(Storage):
     __slots__ = ("source",)
     source: Array  # held so that its id, which is in the cache key, stays its own
 
 
 class RunContext:
-    """What the plans of one Executor share."""
+    """What the plans of one Executor share. Engines may keep anything in the dict `cache`."""
 
     def __init__(self) -> None:
-        self._derived: WeakValueDictionary[Hashable, _DerivedStorage] = WeakValueDictionary()
+        self.cache: dict[Any, Any] = {}
+        self._derived: WeakValueDictionary[Hashable, DerivedStorage] = WeakValueDictionary()
 
     def derive(self, constant: View, variant: Hashable, make: Callable[[Array], Array]) -> View:
         """`make(constant)`, a contiguous array, computed once while any plan still uses it."""
@@ -59,7 +71,7 @@ class RunContext:
         storage = self._derived.get(key)
         if storage is None:
             data = make(constant.over(source))
-            storage = self._derived[key] = _DerivedStorage(data.nbytes, data)
+            storage = self._derived[key] = DerivedStorage(data.nbytes, data)
             storage.source = source
         assert storage.data is not None
         return View.of_constant(storage.data)._replace(storage=storage)
@@ -69,10 +81,12 @@ class OpsKernelBuilder(ABC):
     """An engine: it sizes nodes and turns them into tasks."""
 
     @abstractmethod
-    def initialize(self, options: Mapping[str, Any]) -> None: ...
+    def initialize(self, options: Mapping[str, Any]) -> None:
+        """Called once, by register_engine."""
 
     @abstractmethod
-    def finalize(self) -> None: ...
+    def finalize(self) -> None:
+        """Called once, when the interpreter exits."""
 
     def supports(self, node: Node) -> bool:
         """Whether this engine takes the node. If not, the operator's next engine is asked."""
@@ -86,6 +100,26 @@ class OpsKernelBuilder(ABC):
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
         """The tasks that compute the node, in the order in which they must run."""
 
+    def update_task(self, node: Node, tasks: list[TaskDef]) -> None:  # noqa: B027
+        """May replace the node's tasks once they are scheduled, but not change their number."""
+
     def gen_single_op_run_task(self, node: Node) -> Sequence[TaskDef]:
         """The tasks that compute a sized node on its own, outside any graph."""
         raise GraphError(f"{type(self).__name__} can't run {node} outside a graph")
+
+    def gen_mem_copy_task(self, count: int) -> TaskDef:
+        """A task that copies each of `count` inputs to the output at the same position."""
+        raise GraphError(f"{type(self).__name__} has no copy task")
+
+
+class BuiltInEngine(OpsKernelBuilder):
+    """Has no state, and runs a node alone as it would in a graph."""
+
+    def initialize(self, options: Mapping[str, Any]) -> None:
+        """Nothing to set up."""
+
+    def finalize(self) -> None:
+        """Nothing to release."""
+
+    def gen_single_op_run_task(self, node: Node) -> Sequence[TaskDef]:
+        return self.generate_task(node, RunContext(), Mode.NORMAL)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-from ge_core.engines.base import Mode, OpsKernelBuilder, RunContext, TaskDef
+from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View, memory_order
@@ -19,14 +19,8 @@ class Recipe(NamedTuple):
     workspace_bytes: Callable[[Node], int] | None = None
 
 
-class RecipeEngine(OpsKernelBuilder):
+class RecipeEngine(BuiltInEngine):
     recipes: ClassVar[Mapping[str, Recipe]]
-
-    def initialize(self, options: Mapping[str, Any]) -> None:
-        """Nothing to set up: recipes are plain functions."""
-
-    def finalize(self) -> None:
-        """Nothing to release."""
 
     def supports(self, node: Node) -> bool:
         check = self._recipe(node).supports
@@ -53,9 +47,6 @@ class RecipeEngine(OpsKernelBuilder):
         if any(node.output_bytes or ()):
             self._recipe(node).emit(node, steps)
         return steps.tasks
-
-    def gen_single_op_run_task(self, node: Node) -> list[TaskDef]:
-        return self.generate_task(node, RunContext(), Mode.NORMAL)
 
     def _recipe(self, node: Node) -> Recipe:
         return self.recipes[node.op.family or node.op.name]

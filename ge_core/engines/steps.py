@@ -10,10 +10,11 @@ import numpy as np
 from ge_core import _loops, _movement, tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, RunContext, TaskDef
+from ge_core.graph.ir import Edge
 from ge_core.graph.types import DType
 from ge_core.graph.view import View, iteration_space
 
-_COPY = Kernel("copy", _movement.KERNELS["copy"])
+COPY = TaskDef(Kernel("copy", _movement.KERNELS["copy"]))
 _FLAT_DRIVERS = {2: _loops.KERNELS["map_flat_unary"], 3: _loops.KERNELS["map_flat_binary"]}
 
 
@@ -32,7 +33,7 @@ def scalar(value: object, dtype: DType) -> View:
     return View.of_constant(np.array(value, dtype))
 
 
-def copy_task(pairs: Iterable[tuple[View, View]]) -> TaskDef:
+def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskDef:
     """Copies each source, broadcast, to its target, one pair after another."""
     sources, targets = [], []
     for source, target in pairs:
@@ -41,7 +42,7 @@ def copy_task(pairs: Iterable[tuple[View, View]]) -> TaskDef:
             sources.append(source)
             targets.append(target)
     cost = tuning.ELEMENT_NS * sum(target.size for target in targets)
-    return TaskDef(_COPY, sources, targets, cost=cost)
+    return TaskDef(copy.kernel, sources, targets, copy.params, cost=cost)
 
 
 class Steps:
@@ -61,6 +62,11 @@ class Steps:
         staged = View.allocate(view.dtype, view.shape)
         self.copy((view, staged))
         return staged
+
+    def operands(self, edges: Iterable[Edge | None]) -> list[View | Edge]:
+        """As users' kernels get them: tensors contiguous, and absent ones left out."""
+        present = (edge for edge in edges if edge is not None)
+        return [edge if edge.dtype.hasobject else self.contiguous(edge.view) for edge in present]
 
     def cast(self, source: View, target: View) -> None:
         params = _loops.loop_params(tiers.active.address("cast", source.dtype, target.dtype), 0)

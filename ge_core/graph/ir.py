@@ -7,8 +7,13 @@ from typing import Any
 
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, NotKnownYet, Operator
-from ge_core.graph.types import Array, DType, Shape, Sizes, check_limits, describe
+from ge_core.graph.types import OBJECT, Array, DType, Shape, Sizes, check_limits, describe
 from ge_core.graph.view import View
+
+OBJECT_ADVICE = (
+    "a Python object isn't a tensor; declare the input's dtype, or give like= to the call "
+    "that makes it"
+)
 
 
 class Edge:
@@ -16,7 +21,8 @@ class Edge:
 
     __slots__ = ("data", "dtype", "shape", "view")
 
-    view: View  # a constant's from the start; the others get theirs when they are lowered
+    # A constant's from the start; other tensors get theirs when lowered. Objects have none.
+    view: View
 
     def __init__(self, dtype: DType, shape: Shape | None, data: Array | None = None) -> None:
         self.dtype = dtype
@@ -43,25 +49,56 @@ class Edge:
         return list(self.data.ravel().tolist())
 
 
+class ObjectConstant(Edge):
+    """A Python object that a kernel is given as it is."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.dtype = OBJECT
+        self.shape = ()
+        self.data = None
+        self.value = value
+
+
 class Node:
     """One use of an operator."""
 
     __slots__ = (
-        "attrs", "inputs", "may_alias", "name", "op", "output_bytes", "outputs", "workspace_bytes",
+        "after", "attrs", "inputs", "kernel", "may_alias", "name", "op", "output_bytes", "outputs",
+        "priority", "workspace_bytes",
     )  # fmt: skip
 
     def __init__(
-        self, op: Operator, inputs: Sequence[Any], attrs: Attrs, outputs: Sequence[Edge], name: str
+        self,
+        op: Operator,
+        inputs: Sequence[Any],
+        attrs: Attrs,
+        name: str,
+        after: Sequence[Edge] = (),
+        priority: float | None = None,
+        kernel: Any = None,
     ) -> None:
         self.op = op
         self.inputs = inputs  # Edges; None for an absent optional one
         self.attrs = attrs
-        self.outputs = outputs
+        self.outputs: Sequence[Edge] = ()
         self.name = name
+        self.after = after  # what it waits for but doesn't read
+        self.priority = priority
+        self.kernel = kernel  # of a call: a Python callable or a NativeKernel
         self.may_alias = True  # whether its outputs may be views of its input
         # Recorded by the node's engine.
         self.output_bytes: Sequence[int] | None = None
         self.workspace_bytes = 0
+
+    @property
+    def type(self) -> str:
+        return self.op.name
+
+    def rewired(self, inputs: Sequence[Any], after: Sequence[Edge], name: str) -> Node:
+        """A copy with other operands, and no outputs yet."""
+        return Node(self.op, inputs, self.attrs, name, after, self.priority, self.kernel)
 
     def __repr__(self) -> str:
         return f"node {self.name!r} ({self.op.name})"
@@ -84,15 +121,24 @@ class Dag:
         edge.view = View.of_constant(data)
         return edge
 
-    def add(
-        self, op: Operator, inputs: Sequence[Edge | None], attrs: Attrs, name: str | None = None
-    ) -> Node:
-        node = Node(op, inputs, attrs, (), name or f"{op.name}#{len(self.nodes)}")
-        try:
-            dtypes = op.dtypes(inputs, attrs)
-        except GraphError as error:
-            raise rejection(node, error) from None
-        node.outputs = list(map(self.new_edge, dtypes, output_shapes(node, dtypes)))
+    def name_for(self, op: Operator) -> str:
+        return f"{op.name}#{len(self.nodes)}"
+
+    def add(self, node: Node) -> Node:
+        """Checks the node's operands, and gives it its outputs."""
+        op = node.op
+        if not op.takes_objects:
+            for edge in node.inputs:
+                if edge is not None and edge.dtype.hasobject:
+                    raise rejection(node, OBJECT_ADVICE)
+        if op.object_result is not None:
+            node.outputs = (self.new_edge(op.object_result, ()),)
+        else:
+            try:
+                dtypes = op.dtypes(node.inputs, node.attrs)
+            except GraphError as error:
+                raise rejection(node, error) from error.__cause__
+            node.outputs = list(map(self.new_edge, dtypes, output_shapes(node, dtypes)))
         self.nodes.append(node)
         return node
 
@@ -100,12 +146,14 @@ class Dag:
 def output_shapes(node: Node, dtypes: Sequence[DType]) -> Sequence[Shape | None]:
     try:
         shapes = node.op.shapes(node.inputs, node.attrs)
+        if node.op.from_user and node.op.dtypes(node.inputs, node.attrs) != dtypes:
+            raise GraphError("the number and dtypes of its outputs can't depend on shapes")
         for dtype, shape in zip(dtypes, shapes, strict=True):
             check_limits(dtype, shape)
     except NotKnownYet:
         return [None] * len(dtypes)
     except GraphError as error:
-        raise rejection(node, error) from None
+        raise rejection(node, error) from error.__cause__
     return shapes
 
 

@@ -30,14 +30,14 @@ class NotKnownYet(Exception):
 @dataclass(frozen=True, eq=False)
 class Operator:
     name: str
-    # "x" is required, "x?" optional, and "x*" any number from one up.
+    # "x" is required, "x?" optional, "x+" one or more, and "x*" any number.
     inputs: tuple[str, ...]
     dtypes: DTypeRule
     shapes: ShapeRule
     # Asked in this order; the first that supports a node takes it.
     engines: tuple[str, ...]
-    # name -> (conversion, default or REQUIRED)
-    attributes: Mapping[str, tuple[Callable[[Any], Any], Any]] = field(default_factory=dict)
+    # name -> (conversion, default or REQUIRED). None takes whatever is given.
+    attributes: Mapping[str, tuple[Callable[[Any], Any], Any]] | None = field(default_factory=dict)
     # Operators of one family are lowered by the same code. Empty: a family of its own.
     family: str = ""
     ufunc: np.ufunc | None = None
@@ -52,3 +52,10 @@ class Operator:
     since: int = 1
     # Whether it means what NumPy means, down to the exceptions it raises; otherwise ONNX's.
     follows_numpy: bool = False
+    # Whether users wrote its kernels, whose exceptions then keep their type.
+    from_user: bool = False
+    # A node with effects is never dropped, merged or folded.
+    has_effects: bool = False
+    takes_objects: bool = False
+    # OBJECT or TOKEN, if that is its one result. Its rules are then not asked.
+    object_result: DType | None = None

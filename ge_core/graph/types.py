@@ -25,6 +25,9 @@ BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+OBJECT = np.dtype(object)
+# Of what a native kernel with no outputs gives, for others to wait for. Told from OBJECT by `is`.
+TOKEN = np.dtype(object, metadata={"token": True})
 
 # One object for each dtype, so that the call boundary can compare by identity.
 _TENSOR_DTYPES = {dtype: dtype for dtype in DTYPE_CODES if not dtype.hasobject}
@@ -36,6 +39,13 @@ class TensorInfo(NamedTuple):
     name: str
     dtype: DType
     shape: Shape | None
+
+
+class TensorDesc(NamedTuple):
+    """An input as users' shape rules see it."""
+
+    dtype: DType
+    shape: Sizes
 
 
 def tensor_dtype(like: Any) -> DType:
@@ -50,6 +60,10 @@ def tensor_dtype(like: Any) -> DType:
             f"dtype {dtype} is not supported: tensors are bool, integer, float or complex"
         )
     return canonical
+
+
+def is_tensor_dtype(dtype: DType) -> bool:
+    return (dtype if dtype.isnative else dtype.newbyteorder()) in _TENSOR_DTYPES
 
 
 def declared_shape(shape: Any) -> Shape:
@@ -75,8 +89,22 @@ def check_limits(dtype: DType, shape: Shape) -> None:
         raise GraphError(f"{describe(dtype, shape)} is above the limit of {MAX_TENSOR_BYTES} bytes")
 
 
+def byte_count(size: Any, what: str) -> int:
+    if not isinstance(size, int | np.integer) or not 0 <= int(size) <= MAX_TENSOR_BYTES:
+        raise GraphError(f"{what} must be 0 to {MAX_TENSOR_BYTES} bytes, not {size!r}")
+    return int(size)
+
+
 def is_static(shape: Shape | None) -> bool:
     return shape is not None and all(type(dim) is int for dim in shape)
+
+
+def shapes_agree(first: Shape, second: Shape) -> bool:
+    """As far as their sizes are known."""
+    return len(first) == len(second) and not any(
+        isinstance(a, int) and isinstance(b, int) and a != b
+        for a, b in zip(first, second, strict=True)
+    )
 
 
 def known_size(shape: Iterable[Dim]) -> int | None:
@@ -90,6 +118,8 @@ def format_shape(shape: Shape) -> str:
 
 
 def describe(dtype: DType, shape: Shape | None) -> str:
+    if dtype.hasobject and not shape:
+        return "object"
     return f"{dtype}{'[...]' if shape is None else format_shape(shape)}"
 
 

@@ -184,6 +184,6 @@ def _add_node(dag: Dag, node: NodeProto, inputs: list[Edge | None], opset: int) 
         ((kind, value),) = attrs.items()
         return [dag.constant(frozen_array(value, _CONSTANT_DTYPES[kind]))]
     op = registry.find_operator(node.op_type)
-    if "num_outputs" in op.attributes:
+    if op.name == "Split":
         attrs["num_outputs"] = len(node.output)
     return list(registry.add_operation(dag, op, inputs, attrs, opset, str(node.name)).outputs)

@@ -14,14 +14,25 @@ if TYPE_CHECKING:
 
 
 class InferenceSession:
-    """Runs a model on one CPU thread, whatever `sess_options` and `providers` say."""
+    """Runs a model on one CPU thread, whatever the options and `providers` say."""
 
-    def __init__(self, path_or_bytes: Model, sess_options: Any = None, providers: Any = None):
+    def __init__(
+        self,
+        path_or_bytes: Model,
+        sess_options: Any = None,
+        providers: Any = None,
+        provider_options: Any = None,
+    ):
         executor = load_onnx(path_or_bytes)
         self._run = executor._run_feeds
         self._positions = {info.name: position for position, info in enumerate(executor.outputs)}
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Array]:
         """The named outputs, or all of them for None."""
         outputs = self._run(input_feed)
         if not output_names:

@@ -131,5 +131,5 @@ OPERATORS = [
     _elementwise("IsNaN", ("X",), np.isnan, all_alike(FLOAT, BOOL)),
     *(_elementwise(name, ("X",), f, all_alike(kinds)) for name, (f, kinds) in _UNARY.items()),
     *(_elementwise(name, ("A", "B"), f, dtypes) for name, (f, dtypes) in _BINARY.items()),
-    *(_elementwise(name, ("data*",), f, all_alike(REAL)) for name, f in _VARIADIC.items()),
+    *(_elementwise(name, ("data+",), f, all_alike(REAL)) for name, f in _VARIADIC.items()),
 ]

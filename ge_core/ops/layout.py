@@ -16,10 +16,12 @@ from ge_core.graph.types import (
     Dim,
     DType,
     Shape,
+    describe,
     format_shape,
     frozen_array,
     is_static,
     known_size,
+    shapes_agree,
 )
 from ge_core.graph.view import View
 from ge_core.ops import rules
@@ -167,7 +169,10 @@ def _pad(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 
 def _pad_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
-    return [rules.common_dtype([inputs[0], inputs[2]], ANY)]
+    dtype = rules.common_dtype([inputs[0], inputs[2]], ANY)
+    with np.errstate(over="ignore"):
+        frozen_array(attrs["value"], dtype)  # refuses what the dtype can't hold
+    return [dtype]
 
 
 def _upgrade_pad(opset: int, attrs: dict[str, Any]) -> None:
@@ -193,6 +198,15 @@ def _size_from_type(data: Edge, attrs: Attrs) -> Array | None:
     return np.array(known_size(data.dims), INT64) if is_static(data.shape) else None
 
 
+def _required_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    info, dims = attrs["input"], inputs[0].dims
+    if not shapes_agree(info.shape, dims):
+        raise GraphError(f"input {info.name!r} must be {describe(info.dtype, info.shape)}")
+    return [dims]
+
+
+# Keeps the check on an input of an Executor that is inlined. "input" is its TensorInfo.
+REQUIRE_SHAPE = view_operator("require_shape", ("value",), _required_shape, reshaped_views)
 IDENTITY = view_operator("Identity", ("input",), rules.same_shape, reshaped_views)
 RESHAPE = view_operator(
     "Reshape",
@@ -210,7 +224,7 @@ TRANSPOSE = view_operator(
 )
 CONCAT = Operator(
     "Concat",
-    ("inputs*",),
+    ("inputs+",),
     rules.all_alike(ANY),
     _concat,
     _ENGINES,

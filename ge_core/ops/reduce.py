@@ -80,7 +80,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Operator:
     return Operator(
         name,
         ("data",),
-        rules.all_alike("biuf", INT64),
+        rules.all_alike(ANY, INT64),
         _position,
         ("numpy",),
         attributes={

@@ -5,15 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ge_core.errors import GraphError
+from ge_core.graph.conversion import Mismatch, to_array
 from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.op_desc import is_variadic, port_name
 from ge_core.graph.operator import REQUIRED, Operator
-from ge_core.graph.types import frozen_array
+from ge_core.graph.types import FLOAT64, INT64, frozen_array
 
 DEFAULT_OPSET = 23
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 OPERATORS: dict[str, Operator] = {}
+
+# Inputs of these names hold integers, whatever the dtype of the data.
+_INTEGER_PORTS = {"shape", "axes", "starts", "ends", "steps", "pads", "split", "indices", "Y"}
+_LITERALS = (bool, int, float, complex, list, tuple, range)
+_TYPED = (Edge, np.ndarray, np.generic)
 
 
 def register(op: Operator) -> None:
@@ -33,6 +42,30 @@ def check_opset(opset: int) -> None:
         raise GraphError(f"opset {opset!r} is not supported, only {OLDEST_OPSET} to {NEWEST_OPSET}")
 
 
+def typed_literals(op: Operator, inputs: Sequence[Any]) -> list[Any]:
+    """Python numbers and lists have no dtype of their own, so they take the data's."""
+    if op.from_user or not op.inputs:
+        return list(inputs)
+    ports = [port_name(op.inputs[min(i, len(op.inputs) - 1)]) for i in range(len(inputs))]
+    holds_data = [not (i and port in _INTEGER_PORTS) for i, port in enumerate(ports)]
+    data = (item for item, is_data in zip(inputs, holds_data, strict=True) if is_data)
+    data_dtype = next((item.dtype for item in data if isinstance(item, _TYPED)), None)
+    operands = []
+    for item, port, is_data in zip(inputs, ports, holds_data, strict=True):
+        dtype = data_dtype if is_data else INT64
+        # Pow's exponent may have another dtype than its base.
+        is_fraction = op.name == "Pow" and port == "B" and type(item) is float
+        if is_fraction and dtype is not None and dtype.kind != "f":
+            dtype = FLOAT64
+        if type(item) in _LITERALS and dtype is not None and not dtype.hasobject:
+            try:
+                item = to_array(item, dtype)
+            except Mismatch as got:
+                raise GraphError(f"{op.name}: input {port!r} must be {dtype}, got {got}") from None
+        operands.append(item)
+    return operands
+
+
 def add_operation(
     dag: Dag,
     op: Operator,
@@ -40,6 +73,8 @@ def add_operation(
     attrs: Mapping[str, Any],
     opset: int = DEFAULT_OPSET,
     name: str | None = None,
+    after: Sequence[Edge] = (),
+    priority: float | None = None,
 ) -> Node:
     """Adds a node whose inputs and attributes have the meaning that they had in `opset`."""
     operands, given = list(inputs), dict(attrs)
@@ -48,7 +83,7 @@ def add_operation(
             raise GraphError(f"it doesn't exist before opset {op.since}, and this is {opset}")
         for attribute, version in op.became_inputs.items():
             if opset < version and attribute in given:
-                position = [port.rstrip("?") for port in op.inputs].index(attribute)
+                position = [*map(port_name, op.inputs)].index(attribute)
                 operands += [None] * (position + 1 - len(operands))
                 operands[position] = dag.constant(frozen_array(given.pop(attribute)))
         if op.upgrade is not None:
@@ -57,23 +92,26 @@ def add_operation(
     except GraphError as error:
         label = f"node {name!r} ({op.name})" if name else op.name
         raise GraphError(f"{label}: {error}") from None
-    return dag.add(op, operands, given, name)
+    return dag.add(Node(op, operands, given, name or dag.name_for(op), after, priority))
 
 
 def _complete_inputs(op: Operator, inputs: list[Edge | None]) -> list[Edge | None]:
     ports = op.inputs
-    if ports and ports[-1].endswith("*"):
-        ports += ports[-1:] * (len(inputs) - len(ports))
+    if ports and is_variadic(ports[-1]):
+        least = int(ports[-1].endswith("+"))
+        ports = ports[:-1] + ports[-1:] * max(len(inputs) - len(ports) + 1, least)
     if len(inputs) > len(ports):
         raise GraphError(f"it takes {len(ports)} inputs at most, and got {len(inputs)}")
     inputs = inputs + [None] * (len(ports) - len(inputs))
     for port, edge in zip(ports, inputs, strict=True):
         if edge is None and not port.endswith("?"):
-            raise GraphError(f"input {port.rstrip('*')!r} is missing")
+            raise GraphError(f"input {port_name(port)!r} is missing")
     return inputs
 
 
 def _complete_attributes(op: Operator, given: dict[str, Any]) -> dict[str, Any]:
+    if op.attributes is None:
+        return given
     attrs = {}
     for name, (convert, default) in op.attributes.items():
         if name not in given:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -16,6 +17,7 @@ from ge_core.graph.ir import Dag, Edge
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
 from ge_core.runtime import arguments
 from ge_core.runtime.single_op import fold
+from ge_core.runtime.subscribers import Observer, Subscriber
 
 
 def _better_known(inferred: Shape | None, declared: Shape | None) -> Shape | None:
@@ -43,8 +45,25 @@ class Executor(Dispatcher):
             TensorInfo(name, edge.dtype, _better_known(edge.shape, declared))
             for (name, edge), declared in zip_longest(dag.outputs, declared_shapes)
         )
+        self._subscribing = threading.Lock()
         if all(is_static(info.shape) for info in self.inputs):
-            self._add_plan(tuple(edge.sizes for edge in dag.inputs.values()))
+            edges = dag.inputs.values()
+            self._add_plan(tuple(None if edge.dtype.hasobject else edge.sizes for edge in edges))
+
+    def subscribe(self, subscriber: Subscriber) -> Subscriber:
+        """From the next run on, calls `subscriber(event, node name, error)`. Returns it."""
+        if not callable(subscriber):
+            raise TypeError(f"a subscriber is callable, not {type(subscriber).__name__}")
+        with self._subscribing:
+            self._subscribers += (subscriber,)
+        return subscriber
+
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        with self._subscribing:
+            if subscriber not in self._subscribers:
+                raise ValueError(f"{subscriber!r} is not subscribed")
+            position = self._subscribers.index(subscriber)
+            self._subscribers = self._subscribers[:position] + self._subscribers[position + 1 :]
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The plan for these inputs, without running it."""
@@ -67,14 +86,19 @@ class Executor(Dispatcher):
 
     # The base class calls the rest, off the warm path.
 
-    def _make_plan(self, shapes: tuple[Sizes, ...]) -> Plan:
+    def _make_plan(self, shapes: tuple[Sizes | None, ...]) -> Plan:
         for info, shape in zip(self.inputs, shapes, strict=True):
+            if shape is None:
+                continue
             arguments.check_shape(info, shape)
             try:
                 check_limits(info.dtype, shape)
             except GraphError as error:
                 raise InputError(f"input {info.name!r}: {error}") from None
         return self._planner.plan(shapes)
+
+    def _observer(self, plan: Plan) -> Observer:
+        return Observer(self._subscribers, plan.report)
 
     def _convert(self, position: int, value: Any) -> Array:
         return arguments.as_input(self.inputs[position], value)

@@ -6,9 +6,10 @@ from typing import Any
 
 from ge_core._call import RunHandle
 from ge_core.errors import InputError, StateError
-from ge_core.graph.types import Array
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
+
+_UNSET = object()
 
 
 class SubgraphContext:
@@ -19,13 +20,13 @@ class SubgraphContext:
             raise TypeError(f"expected an Executor, got {type(executor).__name__}")
         self._executor = executor
         self._handle = RunHandle(executor)
-        self._inputs: list[Array | None] | None = None
-        self._outputs: tuple[Array, ...] | None = None
+        self._inputs: list[Any] | None = None
+        self._outputs: tuple[Any, ...] | None = None
 
     def init(self) -> None:
         """Makes the context ready, with no input set."""
         self._handle.release()
-        self._inputs = [None] * len(self._executor.inputs)
+        self._inputs = [_UNSET] * len(self._executor.inputs)
         self._outputs = None
 
     def reset(self) -> None:
@@ -34,32 +35,34 @@ class SubgraphContext:
         self.init()
 
     def set_input(self, index: int, value: Any) -> None:
-        """Checks the value and takes a copy of it."""
+        """Checks a tensor and takes a copy of it. An object is kept as it is."""
         slots, info = self._slots(), self._executor.inputs[self._checked(index)]
-        array = arguments.as_input(info, value).copy()
-        arguments.check_shape(info, array.shape)
-        array.flags.writeable = False
-        slots[index] = array
+        if not info.dtype.hasobject:
+            value = arguments.as_input(info, value).copy()
+            arguments.check_shape(info, value.shape)
+            value.flags.writeable = False
+        slots[index] = value
 
-    def get_input(self, index: int) -> Array | None:
+    def get_input(self, index: int) -> Any:
         """The input as it was set, read-only, or None."""
-        return self._slots()[self._checked(index)]
+        value = self._slots()[self._checked(index)]
+        return None if value is _UNSET else value
 
     def run(self) -> None:
         slots = self._slots()
         for info, value in zip(self._executor.inputs, slots, strict=True):
-            if value is None:
+            if value is _UNSET:
                 raise InputError(f"input {info.name!r} is not set")
         self._outputs = None
         self._outputs = self._handle.execute(tuple(slots))
 
-    def get_outputs(self) -> list[Array]:
+    def get_outputs(self) -> list[Any]:
         self._slots()
         if self._outputs is None:
             raise StateError("there are no outputs until run() has succeeded")
         return list(self._outputs)
 
-    def _slots(self) -> list[Array | None]:
+    def _slots(self) -> list[Any]:
         if self._inputs is None:
             raise StateError("call init() first")
         return self._inputs

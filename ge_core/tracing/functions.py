@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.types import FLOAT64, INT64, DType, tensor_dtype
+from ge_core.graph.ir import OBJECT_ADVICE
+from ge_core.graph.types import FLOAT64, INT64, OBJECT, TOKEN, DType, tensor_dtype
 from ge_core.ops.elementwise import CAST, loop_dtypes, ufunc_operator
 from ge_core.ops.indexing import INDEX
 from ge_core.ops.layout import CONCAT, RESHAPE, TRANSPOSE
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ge_core.tracing.graph import Graph
 
 _WEAK_TYPES = (int, float, complex)
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 
 def _apply(graph: Graph, op: Operator, inputs: Sequence[Any], **attrs: Any) -> Any:
@@ -44,11 +46,26 @@ def astype(graph: Graph, x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else _apply(graph, CAST, [x], to=dtype)
 
 
+def _foregone(graph: Graph, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    """A comparison with a Python int that the other side's dtype can't hold, or None."""
+    for number, other in (operands, operands[::-1]):
+        if type(number) is int and type(other) not in _WEAK_TYPES and other.dtype.kind in "iu":
+            limits = np.iinfo(other.dtype)
+            if not limits.min <= number <= limits.max:
+                holds = ufunc(*(x if x is number else other.dtype.type(0) for x in operands))
+                return call_ufunc(graph, np.equal if holds else np.not_equal, [other, other])
+    return None
+
+
 def call_ufunc(graph: Graph, ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     if ufunc.signature is not None and ufunc is not np.matmul:
         raise GraphError(f"{ufunc.__name__} isn't supported on a Value")
     operands: list[Any] = [x if type(x) in _WEAK_TYPES else graph._lift(x) for x in inputs]
     given = tuple(type(x) if type(x) in _WEAK_TYPES else x.dtype for x in operands)
+    if any(kind is OBJECT or kind is TOKEN for kind in given):
+        raise GraphError(f"{ufunc.__name__}: {OBJECT_ADVICE}")
+    if ufunc in _COMPARISONS and (verdict := _foregone(graph, ufunc, operands)) is not None:
+        return verdict
     typed = [
         graph._lift(x, dtype) if type(x) in _WEAK_TYPES else astype(graph, x, dtype)
         for x, dtype in zip(operands, loop_dtypes(ufunc, given), strict=False)

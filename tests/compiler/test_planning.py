@@ -120,3 +120,12 @@ def test_indegrees_are_restored_after_a_failure():
         with pytest.raises(IndexError):
             exe(X, 7)
         assert_same(exe(X, row), X * 2 - X[row] + X * 3)
+
+
+def test_a_plans_size_counts_staged_outputs_and_packed_folded_weights():
+    graph = ge.Graph()
+    x = graph.input("x", np.float32, [None, None])
+    graph.output(x @ graph.op("ConstantOfShape", graph.op("Shape", x)))
+    exe, given = graph.compile(), sample((256, 256))
+    exe(given)
+    assert exe._cached_plans()[0].nbytes >= 3 * given.nbytes

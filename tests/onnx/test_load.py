@@ -121,3 +121,9 @@ def test_session_returns_the_outputs_that_are_named():
 def test_session_feeds_an_input_named_out():
     model = onnx_model([make_node("Neg", ["out"], ["y"])], {"out": None}, {"y": None})
     assert_same(InferenceSession(model.SerializeToString()).run(None, {"out": X}), [-X])
+
+
+def test_session_takes_onnxruntimes_other_arguments():
+    session = InferenceSession(two_outputs(), None, ["CPUExecutionProvider"], [{}])
+    with pytest.raises(ge.InputError, match="feeds map names"):
+        session.run(None, [1.0], None)

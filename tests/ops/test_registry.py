@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ge_core as ge
-from tests.support import sample
+from tests.support import assert_same, sample
 
 X, IMAGE, FILTERS = sample((2, 3)), sample((1, 2, 5)), sample((4, 2, 3))
 
@@ -46,3 +46,16 @@ X, IMAGE, FILTERS = sample((2, 3)), sample((1, 2, 5)), sample((4, 2, 3))
 def test_a_bad_use_of_an_operator_says_why(op, inputs, attrs, message):
     with pytest.raises(ge.GraphError, match=message):
         ge.Graph().op(op, *inputs, **attrs)
+
+
+def test_literals_take_the_dtype_of_data_and_not_of_indices():
+    assert_same(ge.run_op("Expand", 1.5, np.array([2])), np.array([1.5, 1.5]))
+    assert_same(ge.run_op("Gather", [0.5, 1.5], np.int32(1)), np.float64(1.5))
+    assert_same(ge.run_op("Pow", np.array([4, 9]), 0.5), np.array([2, 3]))
+    assert_same(ge.run_op("Add", np.zeros(2), [2**70, 0.5]), np.array([2.0**70, 0.5]))
+
+
+@pytest.mark.parametrize("value", [300.0, float("nan")])
+def test_a_padding_value_that_the_dtype_cannot_hold(value):
+    with pytest.raises(ge.GraphError, match="Pad"):
+        ge.Graph(10).op("Pad", np.zeros(1, np.int8), pads=[1, 1], value=value)

@@ -121,3 +121,25 @@ def test_an_executor_called_on_a_value_is_inlined():
     assert_same(outer(X), (X * X + 1) * X + 1)
     with pytest.raises(ge.InputError, match="'x0' must be"):
         compile_function(lambda x: inner(x.T, x), X)
+
+
+def test_an_inlined_executor_still_checks_its_inputs():
+    inner = compile_function(lambda x: x * x.graph.op("Size", x), np.ones(3, np.int64))
+    graph = ge.Graph()
+    graph.output(inner(graph.input("x", np.int64, [None])))
+    exe = graph.compile()
+    assert_same(exe([1, 2, 3]), np.array([3, 6, 9]))
+    with pytest.raises(ge.GraphError, match=r"input 'x0' must be int64\[3\]"):
+        exe([1, 2])
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: (x < 300, x == -1, np.less(-5, x), x != 2**70), np.arange(3, dtype=np.uint8)),
+        (lambda x: x.sum(axis=0), np.ones((4000, 1), np.float16)),
+        (lambda x: (x.argmax(), x.argmin()), np.array([1j, 2, 2 + 1j])),
+    ],
+)
+def test_corners_of_numpy(function, x):
+    assert_same(compile_function(function, x)(x), function(x))

@@ -45,7 +45,12 @@ def _accumulate(node: Node, steps: Steps, source: View, total: View) -> None:
 
 
 def _reduce(node: Node, steps: Steps) -> None:
-    _accumulate(node, steps, node.inputs[0].view, node.outputs[0].view)
+    source, out = node.inputs[0].view, node.outputs[0].view
+    if out.dtype != np.float16:
+        return _accumulate(node, steps, source, out)
+    total = View.allocate(FLOAT32, out.shape)  # a float16 sum would stall at 2048 ones
+    _accumulate(node, steps, steps.converted(source, FLOAT32), total)
+    return steps.cast(total, out)
 
 
 def _mean(node: Node, steps: Steps) -> None:

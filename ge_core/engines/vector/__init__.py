@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
+from ge_core.engines.base import TaskDef
 from ge_core.engines.recipes import Recipe, RecipeEngine
+from ge_core.engines.steps import COPY
 from ge_core.engines.vector import conv, elementwise, indexing, layout, product, reduce
 
 
@@ -15,3 +17,6 @@ class VectorEngine(RecipeEngine):
         for family in (conv, elementwise, indexing, layout, product, reduce)
         for name, recipe in family.RECIPES.items()
     }
+
+    def gen_mem_copy_task(self, count: int) -> TaskDef:
+        return COPY  # the kernel counts its operands

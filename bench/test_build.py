@@ -1,0 +1,71 @@
+"""Building and compiling a million call nodes. Each measurement has a process to itself."""
+
+import graphlib
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+
+import pytest
+
+import ge_core as ge
+from bench import dags
+
+MILLION = 1_000_000
+ROUNDS = 3
+
+
+def count_inputs(*inputs):
+    return len(inputs)
+
+
+def with_graphlib(parents):
+    sorter = graphlib.TopologicalSorter()
+    for node, sources in enumerate(parents):
+        sorter.add(node, *sources)
+    return list(sorter.static_order())
+
+
+def with_ge_core(parents):
+    graph, values = ge.Graph(), []
+    for sources in parents:
+        values.append(graph.call(count_inputs, *map(values.__getitem__, sources)))
+    graph.output(values[-1])
+    return graph.compile()
+
+
+def measure_here(side, shape, count):
+    parents = dags.SHAPES[shape](int(count))
+    start = time.perf_counter()
+    built = globals()[side](parents)
+    figures = {"seconds": time.perf_counter() - start}
+    if isinstance(built, ge.Executor):
+        assert built() == len(parents[-1])
+        figures["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        figures["data"] = built.explain().execution_data_bytes / len(parents)
+    return figures
+
+
+def measure(*arguments):
+    command = [sys.executable, "-m", "bench.test_build", *map(str, arguments)]
+    return json.loads(subprocess.check_output(command))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's unit")
+@pytest.mark.parametrize("shape", dags.SHAPES)
+def test_a_million_nodes(record, shape):
+    sides = [("with_ge_core", MILLION), ("with_graphlib", MILLION), ("with_ge_core", MILLION // 10)]
+    rounds = [[measure(side, shape, count) for side, count in sides] for _ in range(ROUNDS)]
+    ours, peer, tenth = (statistics.median(r[i]["seconds"] for r in rounds) for i in range(3))
+    title, peak, data = f"A million nodes, {shape}", rounds[0][0]["peak"], rounds[0][0]["data"]
+    record(title, f"{ours:.2f} s", "graphlib", f"{peer:.2f} s", "within 3x", ours <= 3 * peer)
+    record("", f"{ours / tenth:.1f}x", "100,000", f"{tenth:.2f} s", "13x", ours <= 13 * tenth)
+    record("  peak resident", f"{peak / 1e6:.0f} MB", target="under 1.5 GB", met=peak < 1.5e9)
+    target = "under 160 B" if shape == "chain" else None
+    record("  execution data, a node", f"{data:.0f} B", target=target, met=data < 160)
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure_here(*sys.argv[1:])))

@@ -1,0 +1,175 @@
+"""Kernels that call Python functions.
+
+Each takes the GIL if the run has let go of it, and then keeps it, so a stretch of them takes it
+once. The last before native work is a variant that lets go again.
+"""
+
+cimport numpy as cnp
+from cpython.ref cimport Py_XDECREF, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
+from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy
+from numpy cimport npy_intp
+
+from ge_core._chain cimport (
+    GE_FAILED,
+    GE_OBJECT,
+    GE_OK,
+    KernelContext,
+    Operand,
+    TensorDesc,
+    hold_gil,
+    operands_of,
+    release_gil,
+    set_chain,
+)
+
+from ge_core._chain import DTYPE_CODES
+
+cnp.import_array()
+
+
+cdef extern from "Python.h":
+    PyObject* PyObject_Vectorcall(PyObject* function, PyObject** args, size_t count, void* names)
+    size_t PY_VECTORCALL_ARGUMENTS_OFFSET
+    PyObject* Py_None
+    void Py_DecRef(PyObject* value) nogil
+
+
+cdef enum:
+    STACK_ARGUMENTS = 8
+
+cdef int[GE_OBJECT + 1] TYPE_NUMBERS
+for dtype, code in DTYPE_CODES.items():
+    TYPE_NUMBERS[code] = dtype.num
+
+
+cdef void drop(void* value) noexcept nogil:
+    # A chain that owns an object is only ever released with the GIL.
+    Py_DecRef(<PyObject*>value)
+
+
+cdef inline PyObject* object_in(const Operand* operand) noexcept:
+    return <PyObject*>operand.chain.data if operand.chain.data != NULL else Py_None
+
+
+cdef object argument_from(const Operand* operand):
+    """A tensor is copied, since the function may keep it and the arena will be reused."""
+    cdef const TensorDesc* desc = operand.desc
+    if desc.dtype == GE_OBJECT:
+        return <object>object_in(operand)
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNew(
+        desc.rank, <npy_intp*>desc.shape, TYPE_NUMBERS[desc.dtype]
+    )
+    if desc.size:
+        memcpy(cnp.PyArray_DATA(array), operand.chain.data, desc.size * desc.itemsize)
+    cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+    return array
+
+
+cdef object call_with_any(function, const Operand* operands, int count):
+    return function(*[argument_from(&operands[i]) for i in range(count)])
+
+
+cdef inline PyObject* call(KernelContext* context, PyObject* function) noexcept:
+    """A new reference, or NULL with the exception left set."""
+    cdef const Operand* operands = operands_of(context)
+    cdef int i, count = context.input_count
+    cdef PyObject* stack[1 + STACK_ARGUMENTS]
+    cdef PyObject* result
+    cdef bint plain = count <= STACK_ARGUMENTS
+    for i in range(count if plain else 0):
+        plain &= operands[i].desc.dtype == GE_OBJECT
+        stack[1 + i] = object_in(&operands[i])
+    if plain:
+        result = PyObject_Vectorcall(
+            function, stack + 1, count | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL
+        )
+    else:
+        result = (<UncheckedCall>call_with_any)(function, operands, count)
+    if result != NULL:
+        for i in range(count):
+            if operands[i].desc.last_use:
+                set_chain(operands[i].chain, NULL, NULL)
+    return result
+
+
+# Through these types Cython leaves an exception set, for the plan to pick up, and doesn't print it.
+ctypedef PyObject* (*UncheckedCall)(PyObject*, const Operand*, int) noexcept
+ctypedef int (*UncheckedStore)(KernelContext*, PyObject*) noexcept
+
+
+cdef int for_object(KernelContext* context) noexcept:
+    """user_data is the function. Its result goes into the one output chain."""
+    hold_gil(context.run)
+    cdef PyObject* result = call(context, <PyObject*>context.user_data)
+    if result == NULL:
+        return GE_FAILED
+    cdef const Operand* output = operands_of(context) + context.input_count
+    if output.desc.last_use:
+        Py_XDECREF(result)
+    else:
+        set_chain(output.chain, result, drop)
+    return GE_OK
+
+
+cdef bint is_exactly(value, const TensorDesc* desc) noexcept:
+    cdef int axis
+    if not (
+        cnp.PyArray_CheckExact(value)
+        and cnp.PyArray_TYPE(value) == TYPE_NUMBERS[desc.dtype]
+        and cnp.PyArray_ISCARRAY_RO(value)
+        and cnp.PyArray_NDIM(value) == desc.rank
+    ):
+        return False
+    for axis in range(desc.rank):
+        if cnp.PyArray_DIM(value, axis) != desc.shape[axis]:
+            return False
+    return True
+
+
+cdef int store_tensors(KernelContext* context, result) except -1:
+    cdef const Operand* outputs = operands_of(context) + context.input_count
+    cdef const TensorDesc* desc
+    _, conform, gives_several = <tuple>context.user_data
+    if gives_several or not is_exactly(result, outputs[0].desc):
+        arrays = conform(result)
+    else:
+        arrays = (result,)
+    for i in range(context.output_count):
+        desc = outputs[i].desc
+        if desc.size:
+            memcpy(outputs[i].chain.data, cnp.PyArray_DATA(arrays[i]), desc.size * desc.itemsize)
+    return 0
+
+
+cdef int for_tensors(KernelContext* context) noexcept:
+    """user_data is (function, conform, whether the result is a sequence).
+
+    `conform` turns a result into a contiguous array for each output, or raises.
+    """
+    hold_gil(context.run)
+    cdef PyObject* result = call(context, PyTuple_GET_ITEM(<object>context.user_data, 0))
+    if result == NULL:
+        return GE_FAILED
+    cdef int stored = (<UncheckedStore>store_tensors)(context, result)
+    Py_XDECREF(result)
+    return GE_OK if stored == 0 else GE_FAILED
+
+
+cdef int for_object_then_release(KernelContext* context) noexcept:
+    cdef int status = for_object(context)
+    release_gil(context.run)
+    return status
+
+
+cdef int for_tensors_then_release(KernelContext* context) noexcept:
+    cdef int status = for_tensors(context)
+    release_gil(context.run)
+    return status
+
+
+KERNELS = {
+    "for_object": (<uintptr_t>&for_object, <uintptr_t>&for_object_then_release),
+    "for_tensors": (<uintptr_t>&for_tensors, <uintptr_t>&for_tensors_then_release),
+}

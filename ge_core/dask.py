@@ -1,0 +1,160 @@
+"""A scheduler for Dask: `dask.compute(..., scheduler=ge_core.dask.get)`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask.core import flatten
+
+from ge_core import tuning
+from ge_core.compiler.planner import Options, collector_paused
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
+from ge_core.graph.types import OBJECT
+from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
+from ge_core.runtime.executor import Executor
+
+__all__ = ["get"]
+
+
+def get(dsk: Any, keys: Any, **options: Any) -> Any:
+    """The values of `keys`, a key or nested lists of them, computed on the calling thread.
+
+    The options of Dask's other schedulers, such as `num_workers`, are accepted and have no effect.
+    """
+    wanted = [*dict.fromkeys(flatten(keys) if isinstance(keys, list) else [keys])]
+    with collector_paused():
+        tasks = convert_legacy_graph(dsk if isinstance(dsk, Mapping) else dsk.__dask_graph__())
+        executor = Executor(_build(tasks, wanted), Options(1, "auto", False))
+        del tasks
+    results = executor()
+    values = [results] if len(wanted) == 1 else results or ()
+    return _nested(keys, dict(zip(wanted, values, strict=True)))
+
+
+def _nested(keys: Any, values: Mapping[Any, Any]) -> Any:
+    return tuple(_nested(key, values) for key in keys) if isinstance(keys, list) else values[keys]
+
+
+def _call_task(task: GraphNode, keys: Sequence[Any], *values: Any) -> Any:
+    return task(dict(zip(keys, values, strict=True)))
+
+
+def _dependencies(task: GraphNode) -> list[Any]:
+    """In the order of writing, which a set would lose."""
+    found: dict[Any, None] = {}
+    pending: list[Any] = [task]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Task):
+            pending += reversed((*item.args, *item.kwargs.values()))
+        elif isinstance(item, TaskRef):
+            found[item.key] = None
+        elif isinstance(item, GraphNode):
+            found.update(dict.fromkeys(item.dependencies))
+    return [*found]
+
+
+def _as_call(task: Any) -> tuple[Any, list[Any]]:
+    """A function and its arguments, each a key or an ObjectConstant."""
+    if type(task) is Task and not task.kwargs:
+        arguments: list[Any] = []
+        for item in task.args:
+            if type(item) is Alias:
+                arguments.append(item.target)
+            elif isinstance(item, TaskRef):
+                arguments.append(item.key)
+            elif isinstance(item, GraphNode):
+                break
+            else:
+                arguments.append(ObjectConstant(item))
+        else:
+            return task.func, arguments
+    keys = _dependencies(task)
+    return partial(_call_task, task, keys), keys
+
+
+def _build(tasks: Mapping[Any, Any], wanted: Sequence[Any]) -> Dag:
+    """The tasks that the wanted keys need, depth first."""
+    dag = Dag()
+    edges: dict[Any, Edge] = {}
+    # The tasks being visited: key -> function, arguments left, and operands so far.
+    path: dict[Any, tuple[Any, Iterator[Any], list[Edge]]] = {}
+    key: Any = object()
+    function, arguments, operands = None, iter(wanted), list[Edge]()
+    has_sharing = False
+    while True:
+        for argument in arguments:
+            edge = argument if type(argument) is ObjectConstant else edges.get(argument)
+            if edge is not None:
+                has_sharing = has_sharing or type(edge) is Edge
+            elif type(task := tasks.get(argument)) is DataNode:
+                edge = edges[argument] = ObjectConstant(task.value)
+            else:
+                path[key] = function, arguments, operands
+                if task is None or argument in path:
+                    raise _unreachable(argument, [*path][1:])
+                function, given = _as_call(task)
+                key, arguments, operands = argument, iter(given), []
+                break
+            operands.append(edge)
+        else:
+            if not path:
+                break
+            node = Node(PYTHON_CALL, operands, NO_ATTRS, key, (), None, function)
+            edges[key] = edge = Edge(OBJECT, ())
+            node.outputs = (edge,)
+            dag.nodes.append(node)
+            key, (function, arguments, operands) = path.popitem()
+            operands.append(edge)
+    dag.outputs = [(str(position), edge) for position, edge in enumerate(operands)]
+    if has_sharing:
+        dag.nodes = _finish_readers_early(dag.nodes)
+    return dag
+
+
+def _unreachable(key: Any, path: list[Any]) -> Exception:
+    if key in path:
+        cycle = " -> ".join(map(repr, [*path[path.index(key) :], key]))
+        return GraphError(f"the tasks have a cycle: {cycle}")
+    if path:
+        return GraphError(f"task {path[-1]!r} needs {key!r}, which is not in the graph")
+    return KeyError(key)
+
+
+def _finish_readers_early(nodes: Sequence[Node]) -> list[Node]:
+    """Once a result's last few readers are all ready, runs them, so that it can be released.
+
+    Depth first alone would keep every chunk that two reductions share until the second starts.
+    """
+    positions = {node.outputs[0]: position for position, node in enumerate(nodes)}
+    sources = [{positions[e] for e in node.inputs if e in positions} for node in nodes]
+    readers: list[list[int]] = [[] for _ in nodes]
+    for position, awaited in enumerate(sources):
+        for source in awaited:
+            readers[source].append(position)
+    waiting = [*map(len, sources)]  # -1 once a node has run
+    unread = [*map(len, readers)]
+    order = []
+    pending = [*reversed(range(len(nodes)))]
+    while pending:
+        position = pending.pop()
+        if waiting[position]:
+            continue
+        waiting[position] = -1
+        order.append(nodes[position])
+        for reader in readers[position]:
+            waiting[reader] -= 1
+        for source in sources[position]:
+            unread[source] -= 1
+        for held in (*sources[position], position):
+            if 0 < unread[held] <= tuning.EARLY_READERS:
+                for reader in readers[held]:
+                    if waiting[reader] > 0:
+                        break
+                else:
+                    pending += readers[held]
+    return order

@@ -1,0 +1,91 @@
+"""Takes one node through its engine's hooks, and checks and completes what they give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ge_core.engines.base import Kernel, OpsKernelBuilder, RunContext, TaskDef
+from ge_core.engines.native.kernel import NativeKernel
+from ge_core.engines.python import tensor_task
+from ge_core.engines.steps import Steps
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Node
+from ge_core.graph.types import byte_count, is_static
+from ge_core.graph.view import View
+
+_BYTE = np.dtype(np.uint8)
+
+
+def size_node(node: Node, engine: OpsKernelBuilder) -> None:
+    """Afterwards, each output that is a tensor has its view."""
+    if node.op.object_result is not None:
+        return engine.calc_op_running_param(node)
+    for edge in node.outputs:
+        if not is_static(edge.shape):
+            raise GraphError("its output's shape depends on values known only at run time")
+    engine.calc_op_running_param(node)
+    if not hasattr(node.outputs[0], "view"):
+        _allocate_outputs(node)
+    return None
+
+
+def _allocate_outputs(node: Node) -> None:
+    """For an engine that recorded sizes at most, and no views."""
+    for edge in node.outputs:
+        edge.view = View.allocate(edge.dtype, edge.sizes)
+    storages = [edge.view.storage for edge in node.outputs]
+    sizes: Any = node.output_bytes
+    if sizes is not None:
+        if not isinstance(sizes, list | tuple) or len(sizes) != len(storages):
+            raise GraphError(f"output_bytes must list {len(storages)} sizes, not {sizes!r}")
+        for storage, size in zip(storages, sizes, strict=True):
+            if byte_count(size, "an output") < storage.nbytes:
+                raise GraphError(f"its engine gave {size} bytes to an output of {storage.nbytes}")
+            storage.nbytes = int(size)
+    node.output_bytes = [storage.nbytes for storage in storages]
+
+
+def complete_tasks(node: Node, tasks: Any, context: RunContext) -> Sequence[TaskDef]:
+    """Gives users' kernels the node's operands and workspace."""
+    if not isinstance(tasks, list | tuple):
+        raise GraphError(f"its engine must give a list of TaskDefs, not {tasks!r}")
+    if not tasks and node.op.from_user and any(node.output_bytes or ()):
+        raise GraphError("its engine gave no task, so nothing would write its outputs")
+    for task in tasks:
+        if type(task) is not TaskDef or type(task.kernel) is not Kernel:
+            return _with_operands(node, tasks, context)
+    return tasks
+
+
+def _with_operands(node: Node, tasks: Sequence[Any], context: RunContext) -> list[TaskDef]:
+    steps = Steps(context)
+    inputs = steps.operands(node.inputs) if node.inputs else ()
+    outputs = () if node.op.object_result is not None else [edge.view for edge in node.outputs]
+    size = node.workspace_bytes and byte_count(node.workspace_bytes, "workspace_bytes")
+    workspace = (View.allocate(_BYTE, (size,)),) if size else ()
+    for task in tasks:
+        if not isinstance(task, TaskDef) or task.inputs or task.outputs:
+            raise GraphError(f"expected TaskDef(kernel) or TaskDef(kernel, params=), not {task!r}")
+        kernel, params = task.kernel, task.params
+        if isinstance(kernel, NativeKernel):
+            if kernel is not node.kernel and kernel._workspace_bytes(node.inputs) > size:
+                raise GraphError(f"{kernel!r} needs more workspace than its engine recorded")
+            params = kernel._user_data if params is None else _as_bytes(params)
+            code = kernel._bind(inputs, outputs, bool(size), node.attrs)
+            steps.tasks.append(TaskDef(code, inputs, outputs, params, workspace, math.inf))
+        elif callable(kernel) and params is None:
+            steps.add(tensor_task(node, kernel, inputs, several=len(outputs) > 1))
+        else:
+            raise GraphError(f"a task is a NativeKernel, or a function with no params: {task!r}")
+    return steps.tasks
+
+
+def _as_bytes(params: Any) -> bytes:
+    try:
+        return memoryview(params).tobytes()
+    except TypeError:
+        raise GraphError(f"a task's params are bytes, not {type(params).__name__}") from None

@@ -1,0 +1,70 @@
+"""The `python` engine: users' callables, on objects or on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ge_core import _python
+from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
+from ge_core.engines.steps import Steps
+from ge_core.errors import KernelError
+from ge_core.graph.conversion import Mismatch, to_array
+from ge_core.graph.ir import Node
+from ge_core.graph.types import Array, TensorDesc, describe
+
+
+def _kernel(name: str) -> Kernel:
+    keeping, releasing = (Kernel("python", address, True) for address in _python.KERNELS[name])
+    return keeping._replace(then_release=releasing)
+
+
+_FOR_OBJECT, _FOR_TENSORS = _kernel("for_object"), _kernel("for_tensors")
+
+
+def _conform(label: str, types: Sequence[TensorDesc], several: bool, result: Any) -> list[Array]:
+    if several and not (isinstance(result, tuple | list) and len(result) == len(types)):
+        count = f" of {len(result)}" if isinstance(result, tuple | list) else ""
+        raise KernelError(
+            f"{label} must return a tuple of {len(types)}, got a {type(result).__name__}{count}"
+        )
+    arrays = []
+    for value, (dtype, shape) in zip(result if several else [result], types, strict=True):
+        try:
+            arrays.append(to_array(value, dtype))
+            if arrays[-1].shape != shape:
+                raise Mismatch(describe(dtype, arrays[-1].shape))
+        except Mismatch as got:
+            raise KernelError(f"{label} must return {describe(dtype, shape)}, got {got}") from None
+    return arrays
+
+
+def tensor_task(
+    node: Node, function: Callable[..., Any], inputs: Sequence[Any], several: bool
+) -> TaskDef:
+    """Calls the function, checks its result, and copies that into the node's outputs."""
+    types = [TensorDesc(edge.dtype, edge.sizes) for edge in node.outputs]
+    params = (function, partial(_conform, repr(node), types, several), several)
+    return TaskDef(_FOR_TENSORS, inputs, [edge.view for edge in node.outputs], params)
+
+
+class PythonEngine(BuiltInEngine):
+    def calc_op_running_param(self, node: Node) -> None:
+        """Tensors need their own bytes, which is the default, and objects none."""
+
+    def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
+        if node.op.object_result is not None:
+            for edge in node.inputs:
+                if not edge.dtype.hasobject:
+                    break
+            else:
+                return [TaskDef(_FOR_OBJECT, node.inputs, node.outputs, node.kernel)]
+        steps = Steps(context)
+        # Inputs past the arguments only lend their types to the outputs.
+        inputs = steps.operands(node.inputs[: node.attrs.get("arguments")])
+        if node.op.object_result is None:
+            steps.add(tensor_task(node, node.kernel, inputs, node.attrs["several"]))
+        else:
+            steps.add(TaskDef(_FOR_OBJECT, inputs, node.outputs, node.kernel))
+        return steps.tasks

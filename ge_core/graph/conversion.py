@@ -1,0 +1,68 @@
+"""Reads a value in any ordinary form as an array of a given dtype."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from ge_core.graph.types import Array, DType, describe, has_masked_items
+
+# A list or scalar may become a dtype of the same kind or a higher one.
+_KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_NUMBER_KINDS = (("i", int), ("f", int | float), ("c", int | float | complex))
+
+
+class Mismatch(Exception):
+    """Its text says what came instead."""
+
+
+def _from_numbers(value: Any, dtype: DType) -> Array:
+    found = np.asarray(value)
+    kind: str = found.dtype.kind
+    if kind == "O" or (kind == "f" and dtype.kind == "u"):
+        # NumPy makes floats or objects of integers that no one dtype holds.
+        items = np.array(value, object)
+        for candidate, types in _NUMBER_KINDS:
+            if all(isinstance(item, types) for item in items.flat):
+                found, kind = items, candidate
+                break
+    if found.size and _KIND_RANKS.get(kind, 4) > _KIND_RANKS[dtype.kind]:
+        raise Mismatch(f"a {type(value).__name__} of {found.dtype}")
+    with np.errstate(all="ignore"):
+        array = found.astype(dtype)
+    if dtype.kind in "iu" and not np.array_equal(array, found):
+        raise Mismatch("an integer out of that range")
+    return array
+
+
+def _from_container(value: Any) -> Array | None:
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    try:
+        return np.asarray(memoryview(value))
+    except TypeError:
+        pass
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    protocols = ("__array__", "__array_interface__")
+    return np.asarray(value) if any(hasattr(value, name) for name in protocols) else None
+
+
+def to_array(value: Any, dtype: DType) -> Array:
+    """Contiguous, aligned and native-endian. It may be `value` itself."""
+    if has_masked_items(value):
+        raise Mismatch("a masked array with masked items; use its .filled()")
+    try:
+        if isinstance(value, list | tuple | range | numbers.Number | np.generic):
+            array: Array | None = _from_numbers(value, dtype)
+        else:
+            array = _from_container(value)
+    except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
+        raise Mismatch(f"a {type(value).__name__} that can't be read: {error}") from error
+    if array is None:
+        raise Mismatch("None" if value is None else f"a {type(value).__name__}")
+    if not np.can_cast(array.dtype, dtype, "equiv"):
+        raise Mismatch(describe(array.dtype, array.shape))
+    return np.require(array, dtype, ["C", "A"])

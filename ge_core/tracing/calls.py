@@ -1,0 +1,77 @@
+"""Turns the arguments of `g.call` into a node's operands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import OBJECT_ADVICE, Edge, Node, ObjectConstant
+from ge_core.graph.types import TOKEN, frozen_array, is_tensor_dtype
+from ge_core.ops.custom import declared_types, python_tensor_call
+from ge_core.tracing.value import Value
+
+if TYPE_CHECKING:
+    from ge_core.tracing.graph import Graph
+
+
+def python_argument(graph: Graph, item: Any, reader: str) -> Edge:
+    if isinstance(item, Value):
+        return graph._lift(item, reader=reader)
+    if type(item) is np.ndarray and is_tensor_dtype(item.dtype):
+        # A view, whose flag the kernel can't set back.
+        return ObjectConstant(frozen_array(item).view())
+    if type(item) in (list, tuple, dict):
+        for part in item.values() if type(item) is dict else item:
+            if isinstance(part, Value):
+                raise GraphError(
+                    f"{reader!r} got a Value inside a {type(item).__name__}; "
+                    "pass each as an argument of its own"
+                )
+    return ObjectConstant(item)
+
+
+def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any] | None) -> None:
+    if not callable(node.kernel):
+        raise GraphError(f"a kernel is a callable or a NativeKernel, not {node.kernel!r}")
+    if attrs is not None:
+        raise GraphError("attrs= is for a NativeKernel; bind keywords with functools.partial")
+    for item in node.inputs:
+        if type(item) is not Value or item.graph is not graph:
+            node.inputs = [python_argument(graph, item, node.name) for item in node.inputs]
+            break
+    if like is None:
+        return
+    inputs, likes = list(node.inputs), []
+    node.attrs = {"arguments": len(inputs), "several": type(like) is list}
+    for item in like if type(like) is list else [like]:
+        if isinstance(item, Value):
+            if item.dtype.hasobject:
+                raise GraphError(f"like= of {node.name!r}: {OBJECT_ADVICE}")
+            likes.append(len(inputs))
+            inputs.append(graph._lift(item, reader=node.name))
+            continue
+        pair = (item.dtype, item.shape) if isinstance(item, np.ndarray | np.generic) else item
+        try:
+            likes += declared_types([pair])  # type: ignore[arg-type]
+        except GraphError as error:
+            raise GraphError(
+                f"like= of {node.name!r} is a Value, (dtype, shape) or a list of those: {error}"
+            ) from None
+    if not likes:
+        raise GraphError(f"like= of {node.name!r} is empty")
+    node.op, node.inputs = python_tensor_call(likes), inputs
+
+
+def complete_native(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any] | None) -> None:
+    if like is not None:
+        raise GraphError("like= is for Python kernels; a NativeKernel declares its outputs")
+    if attrs is not None:
+        node.attrs = dict(attrs)
+    if node.inputs:
+        values = [graph._lift(item, reader=node.name) for item in node.inputs]
+        node.inputs = [value for value in values if value.dtype is not TOKEN]
+        if len(node.inputs) < len(values):
+            node.after = [*node.after, *(value for value in values if value.dtype is TOKEN)]

@@ -1,0 +1,52 @@
+"""Copies an Executor's graph into the graph of the Values that it is called on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
+from ge_core.graph.types import TensorInfo, describe, is_static
+from ge_core.ops.layout import REQUIRE_SHAPE
+from ge_core.runtime import arguments
+from ge_core.tracing.calls import python_argument
+from ge_core.tracing.value import Value
+
+if TYPE_CHECKING:
+    from ge_core.tracing.graph import Graph
+
+
+def _argument(graph: Graph, info: TensorInfo, item: Any) -> Edge:
+    if info.dtype.hasobject:
+        return python_argument(graph, item, info.name)
+    given = item if isinstance(item, Value) else arguments.as_input(info, item)
+    value = graph._lift(given, reader=info.name)
+    if value.dtype != info.dtype:
+        raise arguments.mismatch(info, describe(value.dtype, value.shape))
+    if value.shape is not None:
+        arguments.check_shape(info, value.shape)
+    if info.shape is None or is_static(value.shape) or value.shape == info.shape:
+        return value
+    # The graph was folded for the declared shape, so each plan has to check it.
+    name = graph._dag.name_for(REQUIRE_SHAPE)
+    return graph._dag.add(Node(REQUIRE_SHAPE, [value], {"input": info}, name)).outputs[0]
+
+
+def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
+    target = graph._dag
+    copies: dict[Any, Any] = {None: None}
+    for info, edge, item in zip(infos, dag.inputs.values(), given, strict=True):
+        copies[edge] = _argument(graph, info, item)
+
+    def copy_of(edge: Any) -> Any:
+        if edge not in copies:
+            copies[edge] = edge if type(edge) is ObjectConstant else target.constant(edge.data)
+        return copies[edge]
+
+    for node in dag.nodes:
+        inputs, after = [*map(copy_of, node.inputs)], [*map(copy_of, node.after)]
+        added = target.add(node.rewired(inputs, after, f"{node.name}#{len(target.nodes)}"))
+        copies.update(zip(node.outputs, added.outputs, strict=True))
+    edges = (copy_of(edge) for _, edge in dag.outputs)
+    outputs = tuple(edge.value if type(edge) is ObjectConstant else edge for edge in edges)
+    return outputs[0] if len(outputs) == 1 else outputs or None

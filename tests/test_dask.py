@@ -1,0 +1,103 @@
+import operator
+import random
+import subprocess
+import sys
+import weakref
+
+import dask
+import dask.array as da
+import dask.bag as db
+import numpy as np
+import pytest
+from dask.task_spec import Alias, DataNode, List, Task, TaskRef
+
+import ge_core as ge
+from ge_core.dask import get
+from tests.support import assert_same
+
+
+def test_arrays():
+    x = da.random.default_rng(0).random((60, 60), chunks=17)
+    lazy = [(x + x.T).mean(axis=0), x @ x, x[x > 0.5], x.rechunk(25).cumsum(1), da.ones(0)]
+    assert_same(dask.compute(*lazy, scheduler=get), dask.compute(*lazy, scheduler="sync"))
+    with dask.config.set(scheduler=get):
+        assert_same(x.persist().sum().compute(num_workers=4), x.sum().compute(scheduler="sync"))
+        da.store(x, target := np.zeros(x.shape))
+    assert_same(target, x.compute(scheduler="sync"))
+
+
+def test_bags_and_delayed_objects():
+    bag = db.from_sequence(range(50), npartitions=7).filter(lambda n: n % 2).map(lambda n: n % 5)
+    pair = dask.delayed(divmod, nout=2)(dask.delayed(sum)([dask.delayed(7), 4]), 3)
+    lazy = [bag.frequencies(), bag.sum(), {"q": pair[0]}, dask.delayed(dict)(r=pair[1])]
+    assert dask.compute(*lazy, scheduler=get) == dask.compute(*lazy, scheduler="sync")
+
+
+@pytest.mark.parametrize("keys", ["x", "t", ["y"], [], [["z", "z"], [], "alias", ("k", 0)]])
+def test_every_kind_of_task_and_nested_keys(keys):
+    dsk = {
+        "x": np.int8(1),
+        "y": (operator.add, "x", (abs, -2)),
+        "z": (sum, ["x", "y"]),
+        "alias": "z",
+        ("k", 0): ["x", ["y", "text"]],
+        "d": DataNode("d", [3, 1]),
+        "a": Alias("a", "d"),
+        "t": Task("t", max, List(TaskRef("a"), [0]), key=len),
+        "unused": (operator.truediv, 1, 0),
+    }
+    assert get(dsk, keys) == dask.get(dsk, keys)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_graphs_run_each_task_once(seed):
+    rng, fired = random.Random(seed), []
+
+    def task(label, *inputs):
+        fired.append(label)
+        return hash((label, inputs))
+
+    dsk = {
+        f"k{n}": (task, n, *(f"k{m}" for m in rng.choices(range(n), k=min(n, rng.randint(0, 3)))))
+        for n in rng.sample(range(80), 80)
+    }
+    keys = rng.sample(sorted(dsk), 10)
+    results = get(dsk, keys)
+    assert len(fired) == len(set(fired))
+    assert results == dask.get(dsk, keys)
+
+
+def test_chunks_that_two_reductions_share_are_released():
+    alive, most = weakref.WeakSet(), []
+
+    class Chunk:
+        def __init__(self):
+            alive.add(self)
+            most.append(len(alive))
+
+    dsk = {("chunk", i): (Chunk,) for i in range(50)}
+    for name in "ab":
+        dsk |= {(name, i): (bool, ("chunk", i)) for i in range(50)}
+        dsk[name] = (sum, [(name, i) for i in range(50)])
+    assert get(dsk, ["a", "b"]) == (50, 50) and max(most) == 1
+
+
+def test_a_deep_chain():
+    dsk = {("n", i): (int.__add__, ("n", i - 1), 1) if i else 0 for i in range(20_000)}
+    assert get(dsk, ("n", 19_999)) == 19_999
+
+
+def test_errors():
+    with pytest.raises(ge.GraphError, match="cycle: 'b' -> 'c' -> 'b'"):
+        get({"a": (abs, "b"), "b": (abs, "c"), "c": (abs, "b")}, "a")
+    with pytest.raises(ge.GraphError, match="'a' needs 'gone'"):
+        get({"a": Task("a", abs, TaskRef("gone"))}, "a")
+    with pytest.raises(KeyError):
+        get({}, "a")
+    with pytest.raises(ZeroDivisionError, match=r"node \('a', 1\)"):
+        get({("a", 1): (operator.truediv, 1, 0)}, ("a", 1))
+
+
+def test_dask_and_numba_stay_optional():
+    program = "import sys, ge_core; print({'dask', 'numba', 'cffi'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
