@@ -15,7 +15,7 @@ test: $(VENV)/built $(VENV)/group-test
 	$(BIN)/python -m pytest -q
 
 # The two OpenBLAS overrides would keep NumPy from choosing its best kernels.
-bench: $(VENV)/built $(VENV)/group-test
+bench: $(VENV)/built $(VENV)/group-test $(VENV)/group-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
 		$(BIN)/python -m pytest -q -rs bench --benchmark-quiet $(BENCH)
 

@@ -27,16 +27,22 @@ def test_trivial_tasks(compare, shape):
     compare(title, "get(dsk, keys)", peers, scope, 1, TASKS, 9, "import gc; gc.enable()")
 
 
+def random_array(seed):
+    return da.random.default_rng(seed).random((6000, 6000), chunks=500)
+
+
 REDUCTIONS = {
     "sum": lambda x: (x + 1).sum(),
     "mean and std": lambda x: (x.mean(), x.std()),
+    "six reductions": lambda x: (x.sum(), x.min(), x.max(), x.std(), x.mean(), x.prod()),
+    "covariance": lambda x: (x * (y := random_array(1))).mean() - x.mean() * y.mean(),
     "x + x.T, by column": lambda x: (x + x.T).sum(axis=0),
 }
 
 
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_peak_memory(record, name):
-    result = REDUCTIONS[name](da.random.default_rng(0).random((6000, 6000), chunks=500))
+    result = REDUCTIONS[name](random_array(0))
     ours, theirs = (
         peak_bytes(lambda scheduler=scheduler: dask.compute(result, scheduler=scheduler), 1)
         for scheduler in (get, dask.get)

@@ -19,6 +19,7 @@ from ge_core.runtime.single_op import run_op
 from ge_core.runtime.subgraph_context import SubgraphContext
 from ge_core.runtime.subscribers import Event
 from ge_core.tracing.graph import Graph
+from ge_core.tracing.jit import call, jit
 from ge_core.tracing.value import Value
 
 __all__ = [
@@ -44,7 +45,9 @@ __all__ = [
     "TaskDef",
     "TopologicalResourceGuard",
     "Value",
+    "call",
     "get_include",
+    "jit",
     "load_onnx",
     "register_engine",
     "register_op",

@@ -9,6 +9,8 @@ from ge_core._plan import Plan
 @disjoint_base
 class Dispatcher:
     _subscribers: tuple[Any, ...]
+    @property
+    def _latest(self) -> Plan | None: ...
     def __init__(
         self,
         names: tuple[str, ...],

@@ -9,9 +9,8 @@ cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
-from libc.stdint cimport int64_t, uint64_t
 
-from ge_core._plan cimport Plan, Run
+from ge_core._plan cimport Run
 
 from collections.abc import Mapping
 
@@ -41,10 +40,6 @@ cdef inline bint is_ready(PyObject* argument, PyObject* dtype) noexcept:
     )
 
 
-cdef inline uint64_t mix(uint64_t key, uint64_t size) noexcept:
-    return (key + size + 1) * 0x9E3779B97F4A7C15ULL
-
-
 cdef inline bint is_object(tuple dtypes, Py_ssize_t index) noexcept:
     return (<cnp.dtype>PyTuple_GET_ITEM(dtypes, index)).type_num == cnp.NPY_OBJECT
 
@@ -62,16 +57,6 @@ cdef uint64_t signature_key(tuple inputs, tuple dtypes) noexcept:
 
 cdef class Dispatcher:
     """The native half of an Executor."""
-
-    cdef void* vectorcall
-    cdef tuple names
-    cdef tuple dtypes
-    cdef object traced_type
-    cdef list buckets  # each None, or the head of a linked list of plans
-    cdef Plan latest
-    cdef public tuple _subscribers
-    cdef int64_t clock
-    cdef size_t cached_bytes, cache_limit
 
     def __init__(self, tuple names not None, tuple dtypes not None, traced_type, cache_limit):
         if self.names is not None:
@@ -94,7 +79,7 @@ cdef class Dispatcher:
         cdef tuple inputs = self.prepare(given)
         if inputs is None:
             return self._inline(given, out)
-        cdef tuple outputs = self.invoke(inputs, out)
+        cdef tuple outputs = self.invoke(self._plan_for(inputs), inputs, out)
         if len(outputs) == 1:
             return outputs[0]
         return outputs if outputs else None
@@ -105,7 +90,8 @@ cdef class Dispatcher:
             if not isinstance(feeds, Mapping):
                 raise InputError(f"feeds map names to inputs, and can't be {type(feeds).__name__}")
             feeds = dict(feeds)
-        return list(self.invoke(self._inputs((), feeds), None))
+        inputs = self._inputs((), feeds)
+        return list(self.invoke(self._plan_for(inputs), inputs, None))
 
     cpdef tuple _inputs(self, tuple args, dict kwargs):
         """The arguments of a call as kernels read them."""
@@ -154,8 +140,7 @@ cdef class Dispatcher:
                 converted[i] = self._convert(i, given[i])
         return given if converted is None else tuple(converted)
 
-    cdef tuple invoke(self, tuple inputs, out):
-        cdef Plan plan = self._plan_for(inputs)
+    cdef tuple invoke(self, Plan plan, tuple inputs, out):
         cdef tuple outputs, targets
         if out is None:
             outputs = plan.new_outputs()
@@ -172,15 +157,15 @@ cdef class Dispatcher:
             plan.give_back(run)
         return outputs
 
-    cdef inline object observer_of(self, Plan plan):
+    cdef object observer_of(self, Plan plan):
         return self._observer(plan) if self._subscribers else None
 
     cpdef Plan _plan_for(self, tuple inputs):
-        cdef Plan plan = self.latest
+        cdef Plan plan = self._latest
         if plan is not None and plan.fits(inputs):
             return plan
         cdef uint64_t key = signature_key(inputs, self.dtypes)
-        plan = self.buckets[key >> (64 - BUCKET_BITS)]
+        plan = self.first_with(key)
         while plan is not None and not (plan.key == key and plan.fits(inputs)):
             plan = plan.next_in_bucket
         if plan is None:
@@ -188,10 +173,17 @@ cdef class Dispatcher:
                 None if is_object(self.dtypes, i) else inputs[i].shape for i in range(len(inputs))
             ]
             plan = self._add_plan(tuple(shapes))
+        self.mark_used(plan)
+        return plan
+
+    cdef Plan first_with(self, uint64_t key):
+        """The head of the list of plans that may have this key."""
+        return self.buckets[key >> (64 - BUCKET_BITS)]
+
+    cdef void mark_used(self, Plan plan) noexcept:
         self.clock += 1
         plan.last_use = self.clock
-        self.latest = plan
-        return plan
+        self._latest = plan
 
     cpdef Plan _add_plan(self, tuple shapes):
         cdef Plan plan = self._make_plan(shapes)

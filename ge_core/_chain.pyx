@@ -10,7 +10,7 @@ import struct
 
 import numpy as np
 
-from ge_core.errors import StateError
+from ge_core.errors import StateError, add_note
 
 cnp.import_array()
 
@@ -175,6 +175,11 @@ cdef class ChainOwner:
         if old is not None and old[1] is not None:
             old[1](old[0])
 
+    def _fill(self, Py_ssize_t slot, value):
+        """Gives an empty chain its value, which the deleter that it has will release."""
+        deleter = self.held.pop(slot)[1]
+        self._set(slot, value, deleter)
+
     def __enter__(self):
         return self
 
@@ -203,7 +208,7 @@ cdef class ChainOwner:
         self.block = NULL
         if errors:
             for later in errors[1:]:
-                errors[0].add_note(f"a later deleter also raised {later!r}")
+                add_note(errors[0], f"a later deleter also raised {later!r}")
             raise errors[0]
 
 

@@ -14,15 +14,11 @@ from ge_core._chain cimport (
     GE_OK,
     KernelContext,
     Operand,
-    TensorDesc,
     operands_of,
 )
 from ge_core._strided cimport advance, start_walk
 
 cnp.import_array()
-
-
-ctypedef int (*ArgLoop)(void* row, npy_intp count, npy_intp* position, void* array) noexcept nogil
 
 
 cdef extern from "platform.h" nogil:
@@ -41,12 +37,6 @@ cdef extern from "numpy/ufuncobject.h" nogil:
         void** data
         const char* types
 
-    ctypedef struct PyArray_ArrFuncs:
-        ArgLoop largest "argmax"
-        ArgLoop smallest "argmin"
-
-    PyArray_ArrFuncs* PyDataType_GetArrFuncs(cnp.dtype descr)
-
 
 cdef enum:
     MAX_OPERANDS = 64  # NumPy's own limit
@@ -61,10 +51,6 @@ cdef struct CoreLoopParams:
     int outer_rank
     int size_count
     npy_intp sizes[MAX_CORE_AXES]  # of the signature's distinct core dimensions
-
-cdef struct ArgParams:
-    ArgLoop loop
-    npy_intp count_from_end
 
 
 cdef inline int run_flat(KernelContext* context, int count) noexcept nogil:
@@ -144,23 +130,6 @@ cdef int map_cores(KernelContext* context) noexcept nogil:
             return GE_FAILED if ge_exception_pending() else GE_OK
 
 
-cdef int find_extremes(KernelContext* context) noexcept nogil:
-    """Writes the position of the extreme of each row of a contiguous [rows, length] input."""
-    cdef const ArgParams* params = <ArgParams*>context.user_data
-    cdef const Operand* operands = operands_of(context)
-    cdef const TensorDesc* desc = operands[0].desc
-    cdef npy_intp* positions = <npy_intp*>operands[1].chain.data
-    cdef int64_t row, length = desc.shape[1]
-    for row in range(desc.shape[0]):
-        params.loop(
-            <char*>operands[0].chain.data + row * length * desc.itemsize, length,
-            &positions[row], NULL,
-        )
-        if params.count_from_end:
-            positions[row] = length - 1 - positions[row]
-    return GE_OK
-
-
 ctypedef fused integer:
     cnp.int8_t
     cnp.int16_t
@@ -199,7 +168,6 @@ KERNELS = {
     "map_strided": <uintptr_t>&map_strided,
     "map_checked": <uintptr_t>&map_checked,
     "map_cores": <uintptr_t>&map_cores,
-    "find_extremes": <uintptr_t>&find_extremes,
 }
 
 TRUNCATING_DIVISIONS = {
@@ -247,12 +215,4 @@ def core_loop_params(uintptr_t address, uintptr_t data, int outer_rank, sizes):
     params.size_count = len(sizes)
     for i in range(MAX_CORE_AXES):
         params.sizes[i] = sizes[i] if i < len(sizes) else 0
-    return (<char*>&params)[:sizeof(params)]
-
-
-def extreme_params(cnp.dtype dtype not None, bint largest, bint count_from_end):
-    cdef PyArray_ArrFuncs* functions = PyDataType_GetArrFuncs(dtype)
-    cdef ArgParams params = ArgParams(functions.smallest, count_from_end)
-    if largest:
-        params.loop = functions.largest
     return (<char*>&params)[:sizeof(params)]

@@ -68,6 +68,14 @@ cdef int copy(KernelContext* context) noexcept nogil:
     return GE_OK
 
 
+cdef int refuse_index(KernelContext* context, int64_t index, int64_t length) noexcept nogil:
+    snprintf(
+        context.run.message, GE_MESSAGE_BYTES,
+        "index %lld is out of bounds for an axis of size %lld", <long long>index, <long long>length,
+    )
+    return GE_BAD_INDEX
+
+
 cdef int gather(KernelContext* context) noexcept nogil:
     """Takes along the middle axis of contiguous [outer, length, inner] data.
 
@@ -86,12 +94,7 @@ cdef int gather(KernelContext* context) noexcept nogil:
         for i in range(index_desc.size):
             index = (<int64_t*>indices)[i] if index_desc.itemsize == 8 else (<int32_t*>indices)[i]
             if index < lowest or index >= length:
-                snprintf(
-                    context.run.message, GE_MESSAGE_BYTES,
-                    "index %lld is out of bounds for an axis of size %lld",
-                    <long long>index, <long long>length,
-                )
-                return GE_BAD_INDEX
+                return refuse_index(context, index, length)
             if index < 0:
                 index += length
             copy_row(target, itemsize, source + index * inner * itemsize, itemsize, inner, itemsize)
@@ -100,4 +103,23 @@ cdef int gather(KernelContext* context) noexcept nogil:
     return GE_OK
 
 
-KERNELS = {"copy": <uintptr_t>&copy, "gather": <uintptr_t>&gather}
+cdef int scatter(KernelContext* context) noexcept nogil:
+    """From int64 indices and as many rows, into [length, inner], in order. All are contiguous."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const TensorDesc* desc = operands[2].desc
+    cdef const char* source = <char*>operands[1].chain.data
+    cdef int64_t i, index, length = desc.shape[0], inner = desc.shape[1], itemsize = desc.itemsize
+    for i in range(operands[0].desc.size):
+        index = (<int64_t*>operands[0].chain.data)[i]
+        if not -length <= index < length:
+            return refuse_index(context, index, length)
+        if index < 0:
+            index += length
+        copy_row(
+            <char*>operands[2].chain.data + index * inner * itemsize, itemsize,
+            source + i * inner * itemsize, itemsize, inner, itemsize,
+        )
+    return GE_OK
+
+
+KERNELS = {"copy": <uintptr_t>&copy, "gather": <uintptr_t>&gather, "scatter": <uintptr_t>&scatter}

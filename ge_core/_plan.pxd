@@ -4,6 +4,7 @@
 # - That list is touched only with the GIL, and a borrowed Run belongs to one call until it is
 #   given back. So any thread may call, and so may a kernel of the same plan.
 # - Tensor inputs are exact ndarrays: C-contiguous, aligned, native-endian, of the plan's signature.
+#   One of rank 0 may also be a NumPy scalar, a float or a complex.
 # - Between calls, no chain owns an object.
 
 cimport cython
@@ -42,6 +43,7 @@ cdef class Plan:
     cdef uint64_t key
     cdef int64_t last_use
     cdef Plan next_in_bucket
+    cdef readonly object trace  # under ge.jit, the arguments that it is for
 
     cdef bint fits(self, tuple inputs) noexcept
     cdef bint accepts(self, tuple out) noexcept

@@ -33,6 +33,10 @@ cdef extern from "numpy/arrayobject.h":
     )
 
 
+cdef extern from "platform.h":
+    char* ge_scalar_data(object scalar)
+
+
 @cython.final
 cdef class Run(TopologicalResourceGuard):
     def __init__(self, Plan plan not None):
@@ -81,8 +85,10 @@ cdef inline void point_at(char** externals, tuple values, const npy_intp* extent
     for i in range(len(values)):
         if extents[0] == OBJECT:
             externals[i] = <char*>PyTuple_GET_ITEM(values, i)
-        else:
+        elif extents[0] or cnp.PyArray_CheckExact(values[i]):
             externals[i] = cnp.PyArray_BYTES(array_at(values, i))
+        else:
+            externals[i] = ge_scalar_data(values[i])
         extents = next_extents(extents)
 
 
@@ -256,7 +262,6 @@ cdef class Plan:
         return self.report.failure(run.data.run.failed_task, status, message, cause)
 
     cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept:
-        cdef const npy_intp* extents
         cdef Py_ssize_t i, j
         for i in range(self.output_count):
             if not cnp.PyArray_ISCARRAY(array_at(out, i)):
@@ -264,11 +269,9 @@ cdef class Plan:
             for j in range(i):
                 if overlap(array_at(out, i), array_at(out, j)):
                     return False
-            extents = self.input_extents
             for j in range(self.input_count):
-                if extents[0] != OBJECT and overlap(array_at(out, i), array_at(inputs, j)):
+                if cnp.PyArray_Check(inputs[j]) and overlap(array_at(out, i), array_at(inputs, j)):
                     return False
-                extents = next_extents(extents)
         return True
 
     cdef int execute_into(self, Run run, tuple inputs, tuple out, observer) except -1:

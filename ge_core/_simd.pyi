@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+TINY: int
 ACTIVATIONS: dict[str | None, int]
 
 def usable_tiers() -> list[tuple[str, int, dict[tuple[str | int, ...], int]]]: ...

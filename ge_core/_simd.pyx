@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uintptr_t
 
 cdef extern from "platform.h":
     enum:
-        GE_MAX_TIERS
+        GE_MAX_TIERS, GE_TINY
         GE_BOOL, GE_OBJECT
         GE_IDENTITY, GE_RELU, GE_SIGMOID, GE_TANH
 
@@ -32,6 +32,7 @@ cdef extern from "platform.h":
     int ge_usable_tiers(const ge_tier** tiers)
 
 
+TINY = GE_TINY
 ACTIVATIONS = {None: GE_IDENTITY, "relu": GE_RELU, "sigmoid": GE_SIGMOID, "tanh": GE_TANH}
 
 

@@ -126,35 +126,35 @@ def _unreachable(key: Any, path: list[Any]) -> Exception:
 
 
 def _finish_readers_early(nodes: Sequence[Node]) -> list[Node]:
-    """Once a result's last few readers are all ready, runs them, so that it can be released.
+    """Runs a result's readers as soon as they lack little, so that it can be released.
 
     Depth first alone would keep every chunk that two reductions share until the second starts.
     """
     positions = {node.outputs[0]: position for position, node in enumerate(nodes)}
-    sources = [{positions[e] for e in node.inputs if e in positions} for node in nodes]
+    # Of each node, the sources that have yet to run.
+    missing = [{positions[e] for e in node.inputs if e in positions} for node in nodes]
     readers: list[list[int]] = [[] for _ in nodes]
-    for position, awaited in enumerate(sources):
-        for source in awaited:
+    for position in reversed(range(len(nodes))):
+        for source in missing[position]:
             readers[source].append(position)
-    waiting = [*map(len, sources)]  # -1 once a node has run
-    unread = [*map(len, readers)]
-    order = []
+
+    def with_ancestors(position: int) -> list[int]:
+        """Nothing, if they are too many."""
+        needed = [position]
+        for node in needed:
+            if len(needed) + len(missing[node]) > tuning.EARLY_TASKS:
+                return []
+            needed += missing[node]
+        return sorted({*needed})
+
+    order: dict[int, Node] = {}
     pending = [*reversed(range(len(nodes)))]
     while pending:
         position = pending.pop()
-        if waiting[position]:
-            continue
-        waiting[position] = -1
-        order.append(nodes[position])
-        for reader in readers[position]:
-            waiting[reader] -= 1
-        for source in sources[position]:
-            unread[source] -= 1
-        for held in (*sources[position], position):
-            if 0 < unread[held] <= tuning.EARLY_READERS:
-                for reader in readers[held]:
-                    if waiting[reader] > 0:
-                        break
-                else:
-                    pending += readers[held]
-    return order
+        if position not in order:
+            for node in with_ancestors(position) if missing[position] else (position,):
+                order[node] = nodes[node]
+                for reader in readers[node]:
+                    missing[reader].remove(node)
+                pending += readers[node]
+    return [*order.values()]

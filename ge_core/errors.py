@@ -9,8 +9,20 @@ class GraphError(Error):
     """A graph can't be built or planned, or uses something unsupported."""
 
 
+class GraphIndexError(GraphError, IndexError):
+    """An index is already wrong while tracing. NumPy raises IndexError for it."""
+
+
+class GraphValueError(GraphError, ValueError):
+    """An axis or shape is already wrong while tracing. NumPy raises ValueError for it."""
+
+
 class InputError(Error):
     """An argument of a call isn't what the graph declared."""
+
+
+class ArgumentsError(InputError, TypeError):
+    """A call of a jitted function doesn't fit its parameters."""
 
 
 class KernelError(Error):
@@ -23,3 +35,8 @@ class KernelIndexError(KernelError, IndexError):
 
 class StateError(Error, RuntimeError):
     """An object was used after it was closed, while it runs, or before it was ready."""
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Works on users' exceptions that refuse new attributes, such as frozen dataclasses."""
+    vars(error).setdefault("__notes__", []).append(note)

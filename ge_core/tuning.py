@@ -27,7 +27,7 @@ SMALL_CONSTANT_BYTES = 256
 # at every call; too high, and a small model can fill memory while it is planned.
 FOLD_GROWTH_BYTES = 16 << 20
 
-# The most readers of one Dask result that run ahead of their turn so that it can be released. Too
-# low, and reductions that share chunks hold them all (bench/test_dask.py); too high, and the
-# readers' own results pile up in its place.
-EARLY_READERS = 4
+# The most Dask tasks that run ahead of their turn so that a result can be released. Too low, and
+# reductions that share chunks hold them all (bench/test_dask.py); too high, and ordering slows
+# while the results of those tasks pile up instead.
+EARLY_TASKS = 6

@@ -75,11 +75,11 @@ def test_chunks_that_two_reductions_share_are_released():
             alive.add(self)
             most.append(len(alive))
 
-    dsk = {("chunk", i): (Chunk,) for i in range(50)}
-    for name in "ab":
-        dsk |= {(name, i): (bool, ("chunk", i)) for i in range(50)}
+    dsk = {(name, i): (Chunk,) for name in "xy" for i in range(50)}
+    for name, sources in zip("abcdefg", ["x", "y", "xy", *"xxxx"], strict=True):
+        dsk |= {(name, i): (lambda *_: 1, *((s, i) for s in sources)) for i in range(50)}
         dsk[name] = (sum, [(name, i) for i in range(50)])
-    assert get(dsk, ["a", "b"]) == (50, 50) and max(most) == 1
+    assert get(dsk, [*"abcdefg"]) == (50,) * 7 and max(most) <= 6
 
 
 def test_a_deep_chain():

@@ -41,7 +41,9 @@ def drop_dead_nodes(dag: Dag) -> None:
     needed = {edge for _, edge in dag.outputs}
     kept = []
     for node in reversed(dag.nodes):
-        if node.op.has_effects or not needed.isdisjoint(node.outputs):
+        op = node.op
+        is_read = not needed.isdisjoint(node.outputs)
+        if is_read or op.has_effects or (op.can_raise is not None and op.can_raise(node)):
             needed.update(node.inputs, node.after)
             kept.append(node)
     dag.nodes = kept[::-1]

@@ -42,7 +42,8 @@ class Options(NamedTuple):
 def collector_paused() -> Iterator[None]:
     """Planning makes many objects and no cycles. Scanning them would double its time."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # or another thread paused it, and may resume it at any moment
+        gc.disable()
     try:
         yield
     finally:
@@ -53,13 +54,15 @@ def collector_paused() -> Iterator[None]:
 class Planner:
     """Makes the plans of one graph. What doesn't depend on input shapes is done once, here."""
 
-    def __init__(self, dag: Dag, options: Options, evaluate: Evaluator) -> None:
+    def __init__(
+        self, dag: Dag, options: Options, evaluate: Evaluator, context: RunContext | None = None
+    ) -> None:
         options.check()
         self.options = options
         with collector_paused():
             self.dag = specialise(dag, [edge.shape for edge in dag.inputs.values()], evaluate)
         self._evaluate = evaluate
-        self._context = RunContext()
+        self._context = context or RunContext()
 
     @collector_paused()
     def plan(self, shapes: Sequence[Sizes | None]) -> Plan:

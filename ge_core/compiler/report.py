@@ -7,23 +7,27 @@ from typing import NamedTuple
 
 from ge_core._chain import BAD_INDEX
 from ge_core.engines.base import Kernel
-from ge_core.errors import KernelError, KernelIndexError
+from ge_core.errors import GraphError, KernelError, KernelIndexError, add_note
 from ge_core.graph.ir import Node
-from ge_core.graph.operator import Operator
+from ge_core.graph.source import located
 from ge_core.graph.types import DType, Sizes, describe
 
 
 def kernel_failure(
-    name: str, op: Operator, status: int, message: str, cause: BaseException | None
+    node: Node, status: int, message: str, cause: BaseException | None
 ) -> BaseException:
     """The exception for a kernel that returned `status`, or that left `cause` pending."""
-    label = f"node {name!r} ({op.name})"
-    if cause is not None and (op.follows_numpy or op.from_user):
-        cause.add_note(f"raised by {label}")
+    if isinstance(cause, GraphError) and node.op.follows_numpy:
+        return located(cause, node.source)
+    label = f"{node}" if node.source is None else f"{node} at {node.source}"
+    if cause is not None and (node.op.follows_numpy or node.op.from_user):
+        add_note(cause, f"raised by {label}")
         return cause
     kind = KernelIndexError if status == BAD_INDEX else KernelError
-    error = kind(f"{label}: {message or cause or f'its kernel returned status {status}'}")
+    error = kind(f"{node}: {message or cause or f'its kernel returned status {status}'}")
     error.__cause__ = cause
+    if node.source is not None:
+        error.add_note(f"raised by {label}")
     return error
 
 
@@ -78,8 +82,7 @@ class Report:
     def failure(
         self, task: int, status: int, message: str, cause: BaseException | None
     ) -> BaseException:
-        node = self._nodes[task]
-        return kernel_failure(node.name, node.op, status, message, cause)
+        return kernel_failure(self._nodes[task], status, message, cause)
 
     @cached_property
     def node_bounds(self) -> list[tuple[str, bool, bool]]:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ge_core import tuning
-from ge_core.graph.ir import Dag, Edge, Node, output_shapes
-from ge_core.graph.types import Array, Shape, is_static
+from ge_core.graph.ir import Dag, Edge, Node, output_shapes, rejection
+from ge_core.graph.types import Array, Shape, format_shape, is_static, shapes_agree
 from ge_core.ops.layout import IDENTITY
 
 # Runs a node whose inputs are all constant. None leaves it for run time.
@@ -43,6 +43,8 @@ def specialise(source: Dag, shapes: Sequence[Shape | None], evaluate: Evaluator)
             continue
         dtypes = [edge.dtype for edge in original.outputs]
         node.outputs = [*map(Edge, dtypes, output_shapes(node, dtypes))]
+        if node.op.from_user:
+            _check_foreseen(node, original)
         folded = _fold(node, evaluate)
         if folded is not None and after:
             # Those that wait for it must still wait for what it does.
@@ -53,6 +55,17 @@ def specialise(source: Dag, shapes: Sequence[Shape | None], evaluate: Evaluator)
         copies.update(zip(original.outputs, outputs, strict=True))
     dag.outputs = [(name, copies.get(edge, edge)) for name, edge in source.outputs]
     return dag
+
+
+def _check_foreseen(node: Node, original: Node) -> None:
+    """The graph was built, and maybe folded, on what a user's rule said of trial shapes."""
+    for edge, foreseen in zip(node.outputs, original.outputs, strict=True):
+        if None not in (edge.shape, foreseen.shape) and not shapes_agree(edge.dims, foreseen.dims):
+            raise rejection(
+                node,
+                f"its shape rule gave {format_shape(edge.dims)}, but {format_shape(foreseen.dims)} "
+                "while the graph was built; declare its inputs' sizes",
+            )
 
 
 def _fold(node: Node, evaluate: Evaluator) -> Sequence[Array] | None:

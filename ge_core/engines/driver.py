@@ -13,7 +13,7 @@ from ge_core.engines.native.kernel import NativeKernel
 from ge_core.engines.python import tensor_task
 from ge_core.engines.steps import Steps
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Node
+from ge_core.graph.ir import Node, ObjectConstant
 from ge_core.graph.types import byte_count, is_static
 from ge_core.graph.view import View
 
@@ -75,10 +75,12 @@ def _with_operands(node: Node, tasks: Sequence[Any], context: RunContext) -> lis
             if kernel is not node.kernel and kernel._workspace_bytes(node.inputs) > size:
                 raise GraphError(f"{kernel!r} needs more workspace than its engine recorded")
             params = kernel._user_data if params is None else _as_bytes(params)
-            code = kernel._bind(inputs, outputs, bool(size), node.attrs)
+            code = kernel._bind(node.inputs, outputs, bool(size), node.attrs)
             steps.tasks.append(TaskDef(code, inputs, outputs, params, workspace, math.inf))
         elif callable(kernel) and params is None:
-            steps.add(tensor_task(node, kernel, inputs, several=len(outputs) > 1))
+            present = iter(inputs)
+            given = [ObjectConstant(None) if x is None else next(present) for x in node.inputs]
+            steps.add(tensor_task(node, kernel, given, several=len(outputs) > 1))
         else:
             raise GraphError(f"a task is a NativeKernel, or a function with no params: {task!r}")
     return steps.tasks

@@ -37,7 +37,7 @@ def _from_numbers(value: Any, dtype: DType) -> Array:
     return array
 
 
-def _from_container(value: Any) -> Array | None:
+def from_container(value: Any) -> Array | None:
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     try:
@@ -58,7 +58,7 @@ def to_array(value: Any, dtype: DType) -> Array:
         if isinstance(value, list | tuple | range | numbers.Number | np.generic):
             array: Array | None = _from_numbers(value, dtype)
         else:
-            array = _from_container(value)
+            array = from_container(value)
     except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
         raise Mismatch(f"a {type(value).__name__} that can't be read: {error}") from error
     if array is None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, NotKnownYet, Operator
+from ge_core.graph.source import Source, located
 from ge_core.graph.types import OBJECT, Array, DType, Shape, Sizes, check_limits, describe
 from ge_core.graph.view import View
 
@@ -66,7 +67,7 @@ class Node:
 
     __slots__ = (
         "after", "attrs", "inputs", "kernel", "may_alias", "name", "op", "output_bytes", "outputs",
-        "priority", "workspace_bytes",
+        "priority", "source", "workspace_bytes",
     )  # fmt: skip
 
     def __init__(
@@ -87,6 +88,7 @@ class Node:
         self.after = after  # what it waits for but doesn't read
         self.priority = priority
         self.kernel = kernel  # of a call: a Python callable or a NativeKernel
+        self.source: Source | None = None  # the user's line that made it
         self.may_alias = True  # whether its outputs may be views of its input
         # Recorded by the node's engine.
         self.output_bytes: Sequence[int] | None = None
@@ -98,7 +100,9 @@ class Node:
 
     def rewired(self, inputs: Sequence[Any], after: Sequence[Edge], name: str) -> Node:
         """A copy with other operands, and no outputs yet."""
-        return Node(self.op, inputs, self.attrs, name, after, self.priority, self.kernel)
+        node = Node(self.op, inputs, self.attrs, name, after, self.priority, self.kernel)
+        node.source = self.source
+        return node
 
     def __repr__(self) -> str:
         return f"node {self.name!r} ({self.op.name})"
@@ -112,12 +116,9 @@ class Dag:
         self.nodes: list[Node] = []
         self.outputs: list[tuple[str, Edge]] = []
 
-    def new_edge(self, dtype: DType, shape: Shape | None, data: Array | None = None) -> Edge:
-        return Edge(dtype, shape, data)
-
     def constant(self, data: Array) -> Edge:
         """`data` is contiguous, and nobody writes it again."""
-        edge = self.new_edge(data.dtype, data.shape, data)
+        edge = Edge(data.dtype, data.shape, data)
         edge.view = View.of_constant(data)
         return edge
 
@@ -132,13 +133,13 @@ class Dag:
                 if edge is not None and edge.dtype.hasobject:
                     raise rejection(node, OBJECT_ADVICE)
         if op.object_result is not None:
-            node.outputs = (self.new_edge(op.object_result, ()),)
+            node.outputs = (Edge(op.object_result, ()),)
         else:
             try:
                 dtypes = op.dtypes(node.inputs, node.attrs)
             except GraphError as error:
                 raise rejection(node, error) from error.__cause__
-            node.outputs = list(map(self.new_edge, dtypes, output_shapes(node, dtypes)))
+            node.outputs = list(map(Edge, dtypes, output_shapes(node, dtypes)))
         self.nodes.append(node)
         return node
 
@@ -159,4 +160,11 @@ def output_shapes(node: Node, dtypes: Sequence[DType]) -> Sequence[Shape | None]
 
 def rejection(node: Node, reason: object) -> GraphError:
     operands = ", ".join(describe(e.dtype, e.shape) for e in node.inputs if e is not None)
-    return GraphError(f"{node} on ({operands}): {reason}")
+    return located(GraphError(f"{node} on ({operands}): {reason}"), node.source)
+
+
+class Traced:
+    """Base of the front end's Values, by which an Executor knows that it is being inlined."""
+
+    __slots__ = ()
+    graph: Any

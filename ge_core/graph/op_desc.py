@@ -6,6 +6,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 Spans = dict[str, tuple[int, int]]
 
 
@@ -55,8 +57,17 @@ class OpDesc:
             raise TypeError(f"inputs maps names to counts, as in {{'x': 1}}; got {inputs!r}")
         self.name = name
         self.type = type
-        self.attrs = dict(attrs or {})
+        self.attrs = snapshot(attrs or {})
         self.input_spans = input_spans(inputs or {})
 
     def __repr__(self) -> str:
         return f"OpDesc({self.name!r}, {self.type!r}, {self.attrs!r})"
+
+
+def snapshot(value: Any) -> Any:
+    """Of attributes, so that later changes to their lists and arrays don't reach a node."""
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(snapshot, value))
+    return value.copy() if type(value) in (np.ndarray, bytearray) else value

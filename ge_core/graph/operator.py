@@ -57,5 +57,7 @@ class Operator:
     # A node with effects is never dropped, merged or folded.
     has_effects: bool = False
     takes_objects: bool = False
+    # Whether NumPy could raise in this node, which then runs even if nothing reads it.
+    can_raise: Callable[[Node], bool] | None = None
     # OBJECT or TOKEN, if that is its one result. Its rules are then not asked.
     object_result: DType | None = None

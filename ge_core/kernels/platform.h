@@ -33,6 +33,9 @@ static inline int ge_exception_pending(void) {
 #endif
 }
 
+/* The value of a float, a complex or a NumPy scalar follows the object's head. */
+static inline char* ge_scalar_data(PyObject* scalar) { return (char*)(scalar + 1); }
+
 /* Makes calls of `object` go to the vectorcallfunc stored at `field`, inside it. Cython can't ask
  * for that, and before Python 3.12 a subclass doesn't inherit it. */
 static inline void ge_enable_vectorcall(PyObject* object, void* field) {

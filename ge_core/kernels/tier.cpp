@@ -8,6 +8,7 @@
 #include "elementwise.hpp"
 #include "gemm.hpp"
 #include "softmax.hpp"
+#include "tiny_product.hpp"
 
 namespace {
 
@@ -24,13 +25,30 @@ namespace {
       GE_ENTRY(name " 1 1 1", map_kernel, Functor, -1, 0, 1, 2), \
       GE_ENTRY(name " 0 1 1", map_kernel, Functor, 0, 0, 1, 2),  \
       GE_ENTRY(name " 1 0 1", map_kernel, Functor, 1, 0, 1, 2)
+#define GE_TINY_PRODUCT(columns) GE_ENTRY("tiny_product " #columns, tiny_product, columns)
 
 const ge_tier_entry kEntries[] = {
-    GE_BINARY("add", Add),        GE_BINARY("subtract", Subtract), GE_BINARY("multiply", Multiply),
-    GE_BINARY("divide", Divide),  GE_UNARY("negative", Negative),  GE_UNARY("absolute", Absolute),
-    GE_UNARY("square", Square),   GE_UNARY("sqrt", Sqrt),          GE_UNARY("relu", Relu),
-    GE_UNARY("sigmoid", Sigmoid), GE_UNARY("tanh", Tanh),          GE_ENTRY("softmax", softmax),
+    GE_BINARY("add", Add),
+    GE_BINARY("subtract", Subtract),
+    GE_BINARY("multiply", Multiply),
+    GE_BINARY("divide", Divide),
+    GE_UNARY("negative", Negative),
+    GE_UNARY("absolute", Absolute),
+    GE_UNARY("square", Square),
+    GE_UNARY("sqrt", Sqrt),
+    GE_UNARY("relu", Relu),
+    GE_UNARY("sigmoid", Sigmoid),
+    GE_UNARY("tanh", Tanh),
+    GE_ENTRY("softmax", softmax),
     GE_ENTRY("gemm", gemm),
+    GE_TINY_PRODUCT(1),
+    GE_TINY_PRODUCT(2),
+    GE_TINY_PRODUCT(3),
+    GE_TINY_PRODUCT(4),
+    GE_TINY_PRODUCT(5),
+    GE_TINY_PRODUCT(6),
+    GE_TINY_PRODUCT(7),
+    GE_TINY_PRODUCT(8),
 };
 
 }  // namespace

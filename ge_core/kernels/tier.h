@@ -5,6 +5,7 @@
 #include "ge_kernel.h"
 
 #define GE_MAX_TIERS 3
+#define GE_TINY 8 /* the most columns and depth of a tiny product */
 
 /* An elementwise inner loop. The signature is NumPy's. */
 typedef void (*ge_loop)(char** args, const intptr_t* counts, const intptr_t* steps, void* data);

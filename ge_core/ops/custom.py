@@ -26,8 +26,9 @@ Infer = Callable[[list[Any], Attrs], Any]
 
 NO_ATTRS: Attrs = MappingProxyType({})
 _ARGUMENTS = ("inputs*",)
-# Stands in for an open size while a graph is built. Every number up to 8 divides it.
-_PROBE_SIZE = 840
+# Stand in for open sizes and ranks while a graph is built. Every number up to 8 divides the first.
+_TRIAL_SIZES = (840, 1680, 1, 0)
+_TRIAL_RANKS = (1, 2, 3, 4)
 
 
 def declared_types(outputs: Any) -> Types:
@@ -42,40 +43,58 @@ def declared_types(outputs: Any) -> Types:
     return types
 
 
-def descs_of(inputs: Inputs) -> list[Any]:
-    descs: list[TensorDesc | None] = []
-    for edge in inputs:
-        if edge is None:
-            descs.append(None)
-            continue
-        shape = (None,) if edge.shape is None else edge.shape
-        sizes = tuple(dim if isinstance(dim, int) else _PROBE_SIZE for dim in shape)
-        descs.append(TensorDesc(edge.dtype, sizes))
-    return descs
+def descs_of(inputs: Inputs, size: int = 0, rank: int = 0) -> list[Any]:
+    """`size` and `rank` stand in for open ones."""
+
+    def desc(edge: Any) -> TensorDesc:
+        shape = (None,) * rank if edge.shape is None else edge.shape
+        return TensorDesc(edge.dtype, tuple(dim if type(dim) is int else size for dim in shape))
+
+    return [None if edge is None else desc(edge) for edge in inputs]
 
 
-def _all_static(inputs: Inputs) -> bool:
-    return all(edge is None or is_static(edge.shape) for edge in inputs)
-
-
-def inferred_types(infer: Infer, inputs: Inputs, attrs: Attrs) -> Types:
+def _ask(infer: Infer, descs: list[Any], attrs: Attrs) -> Types:
     try:
-        outputs = infer(descs_of(inputs), attrs)
+        outputs = infer(descs, attrs)
     except Exception as error:
-        hint = "" if _all_static(inputs) else f" (open sizes were tried as {_PROBE_SIZE})"
-        raise GraphError(f"its shape rule raised {error!r}{hint}") from error
+        raise GraphError(f"its shape rule raised {error!r}") from error
     return declared_types(outputs)
+
+
+def _answers(infer: Infer, inputs: Inputs, attrs: Attrs) -> list[Types]:
+    """The rule's answer, or with open shapes, its answer to each trial that it accepts."""
+    shapes = [edge.shape for edge in inputs if edge is not None]
+    if all(map(is_static, shapes)):
+        return [_ask(infer, descs_of(inputs), attrs)]
+    fixed = [dim for shape in shapes for dim in shape or () if type(dim) is int]
+    answers, errors = [], []
+    for rank in _TRIAL_RANKS if None in shapes else (0,):
+        for size in dict.fromkeys([*_TRIAL_SIZES, *fixed]):
+            try:
+                answers.append(_ask(infer, descs_of(inputs, size, rank), attrs))
+            except GraphError as error:
+                errors.append(error)
+    if not answers:
+        advice = "on each size tried for the open ones; declare the sizes that it insists on"
+        raise GraphError(f"{errors[0]}, {advice}") from errors[0].__cause__
+    return answers
 
 
 def _inferring(name: str, infer: Infer, engine: str, **options: Any) -> Operator:
     def dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
-        return [dtype for dtype, _ in inferred_types(infer, inputs, attrs)]
+        return [dtype for dtype, _ in _answers(infer, inputs, attrs)[0]]
 
     def shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-        if any(edge is not None and edge.shape is None for edge in inputs):
+        answers = [[shape for _, shape in answer] for answer in _answers(infer, inputs, attrs)]
+        if all(edge is None or is_static(edge.shape) for edge in inputs):
+            return answers[0]
+        if len(answers) < 2 or len({tuple(map(len, answer)) for answer in answers}) > 1:
             raise NotKnownYet
-        found = [shape for _, shape in inferred_types(infer, inputs, attrs)]
-        return found if _all_static(inputs) else [(None,) * len(shape) for shape in found]
+        # A size on which the trials agree is taken as fixed. Each plan checks that.
+        return [
+            tuple(dims[0] if len({*dims}) == 1 else None for dims in zip(*tried, strict=True))
+            for tried in zip(*answers, strict=True)
+        ]
 
     options.setdefault("inputs", _ARGUMENTS)
     return Operator(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
+from ge_core import _linalg, _numbers, _ufuncs
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
@@ -27,13 +29,27 @@ def _elementwise(
     return Operator(name, inputs, dtypes, _shapes, _ENGINES, family="elementwise", ufunc=ufunc)
 
 
-def loop_dtypes(ufunc: np.ufunc, operands: tuple[DType | type, ...]) -> list[DType]:
+def loop_dtypes(ufunc: np.ufunc, operands: tuple[Any, ...], **options: Any) -> list[DType]:
     """The dtypes of the loop that NumPy picks, inputs then outputs. A type is a weak scalar."""
     try:
-        resolved = ufunc.resolve_dtypes((*operands, *[None] * ufunc.nout))
+        resolved = ufunc.resolve_dtypes(
+            (*operands, *[None] * (ufunc.nargs - len(operands))), **options
+        )
     except TypeError as error:
         raise GraphError(str(error)) from None
     return [tensor_dtype(dtype) for dtype in resolved]
+
+
+_RAISING = {
+    *_numbers.INTEGER.values(), *_numbers.MATH.values(), _numbers.divisor, _numbers.in_range,
+    _numbers.float_power, _numbers.to_int, _ufuncs.checked_index, _linalg.inv, _linalg.solve,
+    _linalg.cholesky,
+}  # fmt: skip
+
+
+def raises(ufunc: np.ufunc, last_input: DType) -> bool:
+    """Whether one of NumPy's loops or ours reports bad data by an exception."""
+    return ufunc in _RAISING or (ufunc is np.power and last_input.kind == "i")
 
 
 @cache
@@ -50,12 +66,18 @@ def ufunc_operator(ufunc: np.ufunc) -> Operator:
         family="elementwise",
         ufunc=ufunc,
         follows_numpy=True,
+        can_raise=lambda node: raises(ufunc, node.inputs[-1].dtype),
     )
 
 
 def _power_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
     rules.check_kind(inputs[1].dtype, REAL)
     return [rules.check_kind(inputs[0].dtype, REAL)]
+
+
+def _where_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    rules.check_kind(inputs[0].dtype, "b")
+    return [rules.common_dtype(inputs[1:], ANY)]
 
 
 def _cast_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
@@ -128,6 +150,7 @@ _VARIADIC: dict[str, np.ufunc] = {"Max": np.maximum, "Min": np.minimum, "Sum": n
 
 OPERATORS = [
     CAST,
+    _elementwise("Where", ("condition", "X", "Y"), _ufuncs.where, _where_dtypes),
     _elementwise("IsNaN", ("X",), np.isnan, all_alike(FLOAT, BOOL)),
     *(_elementwise(name, ("X",), f, all_alike(kinds)) for name, (f, kinds) in _UNARY.items()),
     *(_elementwise(name, ("A", "B"), f, dtypes) for name, (f, dtypes) in _BINARY.items()),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from ge_core.errors import GraphError
@@ -164,7 +165,19 @@ INDEX = view_operator(
     "index", ("a",), _index, _index_views, attributes={"key": (tuple, REQUIRED)}, follows_numpy=True
 )
 
+GATHER = Operator(
+    "Gather",
+    ("data", "indices"),
+    _gather_dtypes,
+    _gather,
+    ("vector",),
+    attributes={"axis": (rules.integer, 0)},
+    views=_gather_views,
+)
+TAKE = replace(GATHER, name="take", family="Gather", can_raise=lambda node: True)
+
 OPERATORS = [
+    GATHER,
     view_operator(
         "Slice",
         ("data", "starts", "ends", "axes?", "steps?"),
@@ -182,13 +195,6 @@ OPERATORS = [
         became_inputs={"split": 13},
     ),
     Operator(
-        "Gather",
-        ("data", "indices"),
-        _gather_dtypes,
-        _gather,
-        ("vector",),
-        attributes={"axis": (rules.integer, 0)},
-        views=_gather_views,
+        "ArrayFeatureExtractor", ("X", "indices"), _gather_dtypes, _extract_features, ("vector",)
     ),
-    Operator("ArrayFeatureExtractor", ("X", "Y"), _gather_dtypes, _extract_features, ("vector",)),
 ]

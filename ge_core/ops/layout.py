@@ -242,17 +242,17 @@ OPERATORS = [
     view_operator(
         "Squeeze", ("data", "axes?"), _squeeze, reshaped_views, became_inputs={"axes": 13}
     ),
-    view_operator(
+    UNSQUEEZE := view_operator(
         "Unsqueeze", ("data", "axes"), _unsqueeze, reshaped_views, became_inputs={"axes": 13}
     ),
-    view_operator(
+    EXPAND := view_operator(
         "Expand",
         ("input", "shape"),
         _expand,
         lambda node, source: [source.broadcast(node.outputs[0].sizes)],
         since=8,
     ),
-    Operator(
+    PAD := Operator(
         "Pad",
         ("data", "pads", "constant_value?", "axes?"),
         _pad_dtypes,
@@ -274,7 +274,7 @@ OPERATORS = [
         attributes={"value": (_fill_value, _fill_value(np.float32(0)))},
         since=9,
     ),
-    Operator(
+    SHAPE := Operator(
         "Shape",
         ("data",),
         rules.all_alike(ANY, INT64),

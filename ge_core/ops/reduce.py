@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import INT64, Shape
 from ge_core.graph.view import View
 from ge_core.ops import rules
+from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.layout import reshaped_views
 from ge_core.ops.rules import ANY, FLOAT, REAL, normalise_axes, normalise_axis
 
@@ -109,15 +111,39 @@ def _upgrade_softmax(opset: int, attrs: dict[str, Any]) -> None:
         attrs["to_last_axis"] = True
 
 
+# Those for which a lone element comes out as it went in.
+_NEUTRAL = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or)
+
+
+@cache
 def numpy_reduction(ufunc: np.ufunc, mean: bool = False) -> Operator:
     """Unlike ONNX's, it takes any dtype, and has no answer for the extreme of nothing."""
     return replace(
         _reduction("ReduceMean" if mean else "", ufunc, ANY),
         name="mean" if mean else f"{ufunc.__name__}.reduce",
         shapes=_reduce_without_identity if ufunc.identity is None else _reduce,
+        views=_reduce_views if ufunc in _NEUTRAL else None,
         follows_numpy=True,
     )
 
+
+@cache
+def accumulation(ufunc: np.ufunc) -> Operator:
+    """Along attrs["axis"], which counts from 0."""
+    return replace(
+        ufunc_operator(ufunc),
+        name=f"{ufunc.__name__}.accumulate",
+        inputs=("a",),
+        dtypes=rules.like_first(),
+        shapes=rules.same_shape,
+        engines=("numpy",),
+        family="accumulate",
+    )
+
+
+# Along the last axis, stably if attrs["stable"].
+SORT = Operator("sort", ("a",), rules.like_first(), rules.same_shape, ("numpy",))
+ARGSORT = replace(SORT, name="argsort", dtypes=rules.all_alike(ANY, INT64))
 
 OPERATORS = [
     _reduction("ReduceSum", np.add, REAL, axes_since=13),

@@ -10,17 +10,19 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.conversion import Mismatch, to_array
 from ge_core.graph.ir import Dag, Edge, Node
-from ge_core.graph.op_desc import is_variadic, port_name
+from ge_core.graph.op_desc import is_variadic, port_name, snapshot
 from ge_core.graph.operator import REQUIRED, Operator
-from ge_core.graph.types import FLOAT64, INT64, frozen_array
+from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, frozen_array
 
 DEFAULT_OPSET = 23
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 OPERATORS: dict[str, Operator] = {}
 
-# Inputs of these names hold integers, whatever the dtype of the data.
-_INTEGER_PORTS = {"shape", "axes", "starts", "ends", "steps", "pads", "split", "indices", "Y"}
+# Inputs of these names have a dtype of their own, whatever that of the data.
+_OTHER_PORTS: dict[str, DType] = {"condition": BOOL} | dict.fromkeys(
+    ["shape", "axes", "starts", "ends", "steps", "pads", "split", "indices"], INT64
+)
 _LITERALS = (bool, int, float, complex, list, tuple, range)
 _TYPED = (Edge, np.ndarray, np.generic)
 
@@ -47,12 +49,12 @@ def typed_literals(op: Operator, inputs: Sequence[Any]) -> list[Any]:
     if op.from_user or not op.inputs:
         return list(inputs)
     ports = [port_name(op.inputs[min(i, len(op.inputs) - 1)]) for i in range(len(inputs))]
-    holds_data = [not (i and port in _INTEGER_PORTS) for i, port in enumerate(ports)]
+    holds_data = [port not in _OTHER_PORTS for port in ports]
     data = (item for item, is_data in zip(inputs, holds_data, strict=True) if is_data)
     data_dtype = next((item.dtype for item in data if isinstance(item, _TYPED)), None)
     operands = []
     for item, port, is_data in zip(inputs, ports, holds_data, strict=True):
-        dtype = data_dtype if is_data else INT64
+        dtype = data_dtype if is_data else _OTHER_PORTS[port]
         # Pow's exponent may have another dtype than its base.
         is_fraction = op.name == "Pow" and port == "B" and type(item) is float
         if is_fraction and dtype is not None and dtype.kind != "f":
@@ -77,7 +79,7 @@ def add_operation(
     priority: float | None = None,
 ) -> Node:
     """Adds a node whose inputs and attributes have the meaning that they had in `opset`."""
-    operands, given = list(inputs), dict(attrs)
+    operands, given = list(inputs), snapshot(attrs) if op.from_user else dict(attrs)
     try:
         if opset < op.since:
             raise GraphError(f"it doesn't exist before opset {op.since}, and this is {opset}")

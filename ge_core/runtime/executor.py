@@ -13,11 +13,13 @@ from ge_core._plan import Plan
 from ge_core.compiler.planner import Options, Planner
 from ge_core.compiler.report import Explanation
 from ge_core.errors import GraphError, InputError
-from ge_core.graph.ir import Dag, Edge
+from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
 from ge_core.runtime import arguments
 from ge_core.runtime.single_op import fold
 from ge_core.runtime.subscribers import Observer, Subscriber
+
+_subscribing = threading.Lock()
 
 
 def _better_known(inferred: Shape | None, declared: Shape | None) -> Shape | None:
@@ -37,7 +39,7 @@ class Executor(Dispatcher):
         self, dag: Dag, options: Options, declared_shapes: Sequence[Shape | None] = ()
     ) -> None:
         dtypes = tuple(edge.dtype for edge in dag.inputs.values())
-        super().__init__(tuple(dag.inputs), dtypes, Edge, tuning.PLAN_CACHE_BYTES)
+        super().__init__(tuple(dag.inputs), dtypes, Traced, tuning.PLAN_CACHE_BYTES)
         self._planner = Planner(dag, options, fold)
         dag = self._planner.dag
         self.inputs = tuple(TensorInfo(name, e.dtype, e.shape) for name, e in dag.inputs.items())
@@ -45,7 +47,6 @@ class Executor(Dispatcher):
             TensorInfo(name, edge.dtype, _better_known(edge.shape, declared))
             for (name, edge), declared in zip_longest(dag.outputs, declared_shapes)
         )
-        self._subscribing = threading.Lock()
         if all(is_static(info.shape) for info in self.inputs):
             edges = dag.inputs.values()
             self._add_plan(tuple(None if edge.dtype.hasobject else edge.sizes for edge in edges))
@@ -54,12 +55,12 @@ class Executor(Dispatcher):
         """From the next run on, calls `subscriber(event, node name, error)`. Returns it."""
         if not callable(subscriber):
             raise TypeError(f"a subscriber is callable, not {type(subscriber).__name__}")
-        with self._subscribing:
+        with _subscribing:
             self._subscribers += (subscriber,)
         return subscriber
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
-        with self._subscribing:
+        with _subscribing:
             if subscriber not in self._subscribers:
                 raise ValueError(f"{subscriber!r} is not subscribed")
             position = self._subscribers.index(subscriber)
@@ -67,7 +68,7 @@ class Executor(Dispatcher):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The plan for these inputs, without running it."""
-        plan = self._plan_for(self._inputs(args, kwargs))
+        plan = self._plan_of_call(args, kwargs)
         report, blueprint = plan.report, plan.blueprint
         return Explanation(
             report.tasks(),
@@ -83,6 +84,9 @@ class Executor(Dispatcher):
             for side in (self.inputs, self.outputs)
         )
         return f"<Executor ({inputs}) -> ({outputs})>"
+
+    def _plan_of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+        return self._plan_for(self._inputs(args, kwargs))
 
     # The base class calls the rest, off the warm path.
 
@@ -116,5 +120,5 @@ class Executor(Dispatcher):
     def _inline(self, given: tuple[Any, ...], out: Any) -> Any:
         if out is not None:
             raise GraphError("out= can't be used on a call with Values")
-        traced: Any = next(value for value in given if isinstance(value, Edge))
+        traced: Any = next(value for value in given if isinstance(value, Traced))
         return traced.graph._inline(self._planner.dag, self.inputs, given)

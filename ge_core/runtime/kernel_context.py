@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ge_core._chain import BufferPool, ContextBlock
 from ge_core.engines.native.kernel import NativeKernel
-from ge_core.graph.op_desc import OpDesc
+from ge_core.graph.op_desc import OpDesc, snapshot
 from ge_core.runtime.chains import Chain, Deleter, chain_of
 
 Slot = tuple[Any, Deleter]
@@ -128,12 +128,12 @@ class KernelRunContextBuilder:
         if not isinstance(op, OpDesc):
             raise TypeError(f"expected an OpDesc, got {type(op).__name__}")
         op = copy.copy(op)
-        op.attrs = dict(op.attrs)
+        op.attrs = snapshot(op.attrs)
         with self._building:
             counts = len(self._inputs), len(self._outputs)
             block = ContextBlock(BufferPool(), op.name, op.type, *counts)
             for slot, (value, deleter) in enumerate(self._inputs + self._outputs):
                 Chain(block, slot).set(value, deleter)
-            self._inputs = [(value, None) for value, _ in self._inputs]
-            self._outputs = [(value, None) for value, _ in self._outputs]
+            self._inputs[:] = [(value, None) for value, _ in self._inputs]
+            self._outputs[:] = [(value, None) for value, _ in self._outputs]
         return KernelContextHolder(KernelContext(block, op, *counts))

@@ -14,7 +14,7 @@ from ge_core.engines.native.attributes import encode, node_spans
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.engines.registry import engine_for
 from ge_core.errors import GraphError, InputError
-from ge_core.graph.ir import Dag, Edge, Node, rejection
+from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant, rejection
 from ge_core.graph.op_desc import OpDesc, port_name
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.types import Array, DType, Sizes, describe, frozen_array
@@ -24,14 +24,14 @@ from ge_core.runtime.kernel_context import KernelContext, KernelRunContextBuilde
 
 
 def _launch(
-    context: KernelContext, op: Operator, kernel: Kernel, params: Any, operands: Sequence[Any]
+    context: KernelContext, node: Node, kernel: Kernel, params: Any, operands: Sequence[Any]
 ) -> None:
     """`operands` are the inputs, the outputs and the workspace, as the kernel sees them."""
     desc = context._op
     attributes = [] if kernel.owner is None else encode(desc.attrs, desc.input_spans)
     status, message, cause = context._block.launch(kernel.address, params, attributes, (*operands,))
     if status:
-        raise kernel_failure(desc.name, op, status, message, cause)
+        raise kernel_failure(node, status, message, cause)
 
 
 def run_node(node: Node) -> list[Array]:
@@ -40,7 +40,9 @@ def run_node(node: Node) -> list[Array]:
         return [np.array(node.op.from_type(node.inputs[0], node.attrs))]
     buffers: dict[Storage, Array] = {}
 
-    def array_of(view: View) -> Array:
+    def array_of(view: View | ObjectConstant) -> Any:
+        if isinstance(view, ObjectConstant):
+            return view.value
         storage = view.storage
         if storage.data is not None:
             return view.over(storage.data)
@@ -62,7 +64,7 @@ def run_node(node: Node) -> list[Array]:
         workspace = [*map(array_of, task.workspace)] or [np.empty(0, np.uint8)]
         with KernelRunContextBuilder().inputs(inputs).outputs(outputs).build(desc) as holder:
             operands = inputs + outputs + workspace
-            _launch(holder.kernel_context, node.op, task.kernel, task.params, operands)
+            _launch(holder.kernel_context, node, task.kernel, task.params, operands)
     return [np.array(array_of(edge.view), order="C") for edge in node.outputs]
 
 
@@ -117,7 +119,7 @@ def _deliver(context: KernelContext, targets: Sequence[Array], results: Sequence
     for index, (target, result) in enumerate(zip(targets, results, strict=True)):
         np.copyto(target, result)
         if context.output(index).get() is None:
-            context.output(index).set(target)
+            context._block._fill(context.input_count + index, target)
 
 
 def _input_values(context: KernelContext) -> list[Any]:
@@ -149,5 +151,5 @@ def run_kernel(context: KernelContext, kernel: NativeKernel) -> None:
     results = [frozen_array(target).copy() for target in targets]
     workspace = np.empty(kernel._workspace_bytes(node.inputs), np.uint8)
     code = kernel._bind(inputs, results, True, desc.attrs)
-    _launch(context, kernel._op, code, kernel._user_data, [*inputs, *results, workspace])
+    _launch(context, node, code, kernel._user_data, [*inputs, *results, workspace])
     _deliver(context, targets, results)

@@ -44,10 +44,13 @@ class Observer:
 
     def run_failed(self, task: int, error: BaseException) -> BaseException:
         """Returns the exception for the caller."""
-        if self.error is None:
-            self._tell(Event.NODE_END, self._bounds[task][0], error)
-        else:
+        if self.error is not None:
             error, self.error = self.error, None
+        else:
+            try:
+                self._tell(Event.NODE_END, self._bounds[task][0], error)
+            except BaseException as later:
+                later.__context__, error = error, later
         self._tell(Event.RUN_END, None, error)
         return error
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import OBJECT_ADVICE, Edge, Node, ObjectConstant
+from ge_core.graph.op_desc import snapshot
 from ge_core.graph.types import TOKEN, frozen_array, is_tensor_dtype
 from ge_core.ops.custom import declared_types, python_tensor_call
+from ge_core.tracing.nesting import Disguise, is_traced, leaves, static
 from ge_core.tracing.value import Value
 
 if TYPE_CHECKING:
@@ -18,18 +20,18 @@ if TYPE_CHECKING:
 
 
 def python_argument(graph: Graph, item: Any, reader: str) -> Edge:
-    if isinstance(item, Value):
-        return graph._lift(item, reader=reader)
+    if isinstance(item, Value) and item._data() is None:
+        return graph._lift(item, reader)
+    if type(item) in (list, tuple, dict) and is_traced(item):
+        raise GraphError(
+            f"{reader!r} got a Value inside a {type(item).__name__}; "
+            "pass each as an argument of its own"
+        )
+    if any(isinstance(leaf, Value | Disguise) for leaf in leaves(item)):
+        item = static(item)
     if type(item) is np.ndarray and is_tensor_dtype(item.dtype):
         # A view, whose flag the kernel can't set back.
         return ObjectConstant(frozen_array(item).view())
-    if type(item) in (list, tuple, dict):
-        for part in item.values() if type(item) is dict else item:
-            if isinstance(part, Value):
-                raise GraphError(
-                    f"{reader!r} got a Value inside a {type(item).__name__}; "
-                    "pass each as an argument of its own"
-                )
     return ObjectConstant(item)
 
 
@@ -38,24 +40,26 @@ def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any
         raise GraphError(f"a kernel is a callable or a NativeKernel, not {node.kernel!r}")
     if attrs is not None:
         raise GraphError("attrs= is for a NativeKernel; bind keywords with functools.partial")
-    for item in node.inputs:
-        if type(item) is not Value or item.graph is not graph:
-            node.inputs = [python_argument(graph, item, node.name) for item in node.inputs]
-            break
+    node.inputs = [
+        item._edge
+        if type(item) is Value and item.graph is graph
+        else python_argument(graph, item, node.name)
+        for item in node.inputs
+    ]
     if like is None:
         return
     inputs, likes = list(node.inputs), []
     node.attrs = {"arguments": len(inputs), "several": type(like) is list}
     for item in like if type(like) is list else [like]:
         if isinstance(item, Value):
-            if item.dtype.hasobject:
+            if type(item) is Value:
                 raise GraphError(f"like= of {node.name!r}: {OBJECT_ADVICE}")
             likes.append(len(inputs))
-            inputs.append(graph._lift(item, reader=node.name))
+            inputs.append(graph._lift(item, node.name))
             continue
         pair = (item.dtype, item.shape) if isinstance(item, np.ndarray | np.generic) else item
         try:
-            likes += declared_types([pair])  # type: ignore[arg-type]
+            likes += declared_types([static(pair)])  # type: ignore[arg-type]
         except GraphError as error:
             raise GraphError(
                 f"like= of {node.name!r} is a Value, (dtype, shape) or a list of those: {error}"
@@ -69,9 +73,9 @@ def complete_native(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any
     if like is not None:
         raise GraphError("like= is for Python kernels; a NativeKernel declares its outputs")
     if attrs is not None:
-        node.attrs = dict(attrs)
+        node.attrs = snapshot(static(dict(attrs)))
     if node.inputs:
-        values = [graph._lift(item, reader=node.name) for item in node.inputs]
+        values = [graph._lift(item, node.name) for item in node.inputs]
         node.inputs = [value for value in values if value.dtype is not TOKEN]
         if len(node.inputs) < len(values):
             node.after = [*node.after, *(value for value in values if value.dtype is TOKEN)]

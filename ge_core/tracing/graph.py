@@ -3,43 +3,32 @@
 from __future__ import annotations
 
 import numbers
-import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ge_core.compiler.planner import Options
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import GraphError
+from ge_core.graph.constants import shared_array
 from ge_core.graph.ir import Dag, Edge, Node
-from ge_core.graph.operator import Operator
-from ge_core.graph.types import (
-    OBJECT,
-    Array,
-    DType,
-    Shape,
-    TensorInfo,
-    check_limits,
-    declared_shape,
-    frozen_array,
-    tensor_dtype,
-)
+from ge_core.graph.operator import Attrs, Operator
+from ge_core.graph.source import current_source, located
+from ge_core.graph.types import OBJECT, TensorInfo, check_limits, declared_shape, tensor_dtype
 from ge_core.ops import registry
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
 from ge_core.runtime.executor import Executor
-from ge_core.tracing import calls
+from ge_core.tracing import calls, dispatch
+from ge_core.tracing.buffer import Buffer
+from ge_core.tracing.functions.operands import tensor
 from ge_core.tracing.inline import inline
-from ge_core.tracing.value import Value
+from ge_core.tracing.nesting import is_traced, leaves, static
+from ge_core.tracing.value import ArrayValue, Value
 
-
-class _ValueDag(Dag):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__()
-        self.graph = graph
-
-    def new_edge(self, dtype: DType, shape: Shape | None, data: Array | None = None) -> Value:
-        return Value(self.graph, dtype, shape, data)
+if TYPE_CHECKING:
+    from ge_core.tracing.stand_ins import StandIns
 
 
 class Graph:
@@ -48,12 +37,16 @@ class Graph:
     def __init__(self, opset: int = registry.DEFAULT_OPSET) -> None:
         registry.check_opset(opset)
         self.opset = opset
-        self._dag = _ValueDag(self)
-        self._constants: dict[tuple[Any, ...], Any] = {}
+        self._dag = Dag()
+        self._constants: dict[int, Edge] = {}  # by the id of their data
+        self._known_buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
+        self._stand_ins: StandIns | None = None  # under ge.jit
+        self._first_refusal: GraphError | None = None
+        self._is_finished = False
         self._node_names: set[str] = set()
         self._output_names: set[str] = set()
 
-    def input(self, name: str, dtype: Any = object, shape: Any = None) -> Value:
+    def input(self, name: str, dtype: Any = object, shape: Any = None) -> Any:
         """Declares an input: any Python object, or with a dtype, a tensor.
 
         A name or None in `shape` is any size, and no shape is any rank.
@@ -62,13 +55,13 @@ class Graph:
         if dtype is None or dtype is object or dtype is OBJECT:
             if shape is not None:
                 raise GraphError(f"input {name!r} has a shape, so it needs a tensor's dtype")
-            value = self._dag.new_edge(OBJECT, ())
+            edge = Edge(OBJECT, ())
         else:
             shape = None if shape is None else declared_shape(shape)
-            value = self._dag.new_edge(tensor_dtype(dtype), shape)
-            check_limits(value.dtype, shape or ())
-        self._dag.inputs[name] = value
-        return value
+            edge = Edge(tensor_dtype(dtype), shape)
+            check_limits(edge.dtype, shape or ())
+        self._dag.inputs[name] = edge
+        return self._value(edge, owner=f"its argument {name}")
 
     def op(
         self,
@@ -88,15 +81,20 @@ class Graph:
         if name is not None:
             _check_new(name, "node", self._node_names)
         label = name or op.name
+        given = [
+            self._lift(x, label) if is_traced(x) or isinstance(x, Value) else x for x in inputs
+        ]
         operands = [
-            None if item is None else self._lift(item, reader=label)
-            for item in registry.typed_literals(op, inputs)
+            item if item is None or isinstance(item, Edge) else self._lift(item)
+            for item in registry.typed_literals(op, given)
         ]
         order = self._awaited(after, label), _checked_priority(priority)
         node = registry.add_operation(self._dag, op, operands, attrs, self.opset, name, *order)
         if name is not None:
             self._node_names.add(name)
-        return node.outputs[0] if len(node.outputs) == 1 else tuple(node.outputs)
+        node.source = current_source()
+        values = tuple(map(self._value, node.outputs))
+        return values[0] if len(values) == 1 else values
 
     def call(
         self,
@@ -132,14 +130,17 @@ class Graph:
         outputs = self._dag.add(node).outputs
         if name is not None:
             self._node_names.add(name)
-        return tuple(outputs) if len(outputs) > 1 or type(like) is list else outputs[0]
+        if node.op.object_result is not None:
+            return Value(self, outputs[0])
+        values = tuple(map(self._value, outputs))
+        return values if len(values) > 1 or type(like) is list else values[0]
 
     def output(self, value: Any, name: str | None = None) -> None:
         name = f"output{len(self._dag.outputs)}" if name is None else name
         _check_new(name, "output", self._output_names)
         if isinstance(value, tuple) and any(isinstance(item, Value) for item in value):
             raise GraphError(f"output {name!r} is a tuple; add each of its Values on its own")
-        self._dag.outputs.append((name, self._lift(value, reader=name)))
+        self._dag.outputs.append((name, self._lift(value, name)))
         self._output_names.add(name)
 
     def compile(
@@ -148,41 +149,74 @@ class Graph:
         """An Executor of the graph as it now stands."""
         return Executor(self._dag, Options(threads, scheduler, optimize))
 
-    def _add(self, op: Operator, inputs: Sequence[Edge | None], attrs: Mapping[str, Any]) -> Node:
-        return registry.add_operation(self._dag, op, inputs, attrs)
+    # The rest serves Values and their rules.
 
-    def _lift(self, value: Any, dtype: DType | None = None, reader: str | None = None) -> Value:
+    def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            return dispatch.apply(self, function, args, kwargs)
+        except GraphError as error:
+            self._refusal(error)
+            raise
+
+    def _refusal(self, error: GraphError) -> GraphError:
+        """Notes the error, so that ge.jit can raise it even if the traced code swallows it."""
+        if self._stand_ins is not None and self._first_refusal is None:
+            self._first_refusal = error
+        return located(error, current_source())
+
+    def _emit(self, op: Operator, inputs: Sequence[Edge | None], attrs: Attrs) -> Sequence[Edge]:
+        if self._is_finished:
+            raise GraphError("this Value has outlived the call of ge.jit that traced it")
+        node = Node(op, inputs, attrs, self._dag.name_for(op))
+        node.source = current_source()
+        return self._dag.add(node).outputs
+
+    def _array(self, edge: Edge, in_c_order: bool = True, owner: str = "") -> ArrayValue:
+        is_flat = edge.shape is not None and len(edge.shape) <= 1
+        return ArrayValue(Buffer(self, edge, in_c_order or is_flat, owner), edge.dtype)
+
+    def _value(self, edge: Edge, owner: str = "") -> Value:
+        return Value(self, edge) if edge.dtype.hasobject else self._array(edge, owner=owner)
+
+    def _constant(self, value: Any) -> Edge:
+        data = shared_array(value)
+        if id(data) not in self._constants:
+            self._constants[id(data)] = self._dag.constant(data)
+        return self._constants[id(data)]
+
+    def _lift(self, value: Any, reader: str | None = None) -> Edge:
         if not isinstance(value, Value):
-            data = frozen_array(value, dtype)
-            # Equal constants become one, which is then packed once and stays in the cache.
-            key = (data.dtype, data.shape, zlib.crc32(data.data))
-            known = self._constants.get(key)
-            if known is None or known.data.tobytes() != data.tobytes():
-                known = self._constants[key] = self._dag.constant(data)
-            return cast(Value, known)
-        if value.graph is not self:
-            user = "" if reader is None else f"{reader!r} can't use it: "
-            raise GraphError(f"{user}{value.graph._origin(value)} belongs to another graph")
-        return value
+            return (
+                self._lift(tensor(value), reader)
+                if is_traced(value)
+                else self._constant(static(value))
+            )
+        if value.graph is self:
+            return value._current()
+        if (data := value._data()) is not None:
+            return self._constant(data)
+        user = "" if reader is None else f"{reader!r} can't use it: "
+        raise GraphError(f"{user}{value.graph._origin(value)} belongs to another graph")
 
     def _origin(self, value: Value) -> str:
-        inputs = (f"input {name!r}" for name, edge in self._dag.inputs.items() if edge is value)
-        nodes = (f"the result of {n}" for n in self._dag.nodes if id(value) in map(id, n.outputs))
+        edge = value._edge if self._is_finished else value._current()
+        inputs = (f"input {name!r}" for name, other in self._dag.inputs.items() if other is edge)
+        nodes = (f"the result of {node}" for node in self._dag.nodes if edge in node.outputs)
         return next(inputs, None) or next(nodes, repr(value))
 
-    def _awaited(self, after: Any, reader: str) -> Sequence[Value]:
+    def _awaited(self, after: Any, reader: str) -> Sequence[Edge]:
         if after is None:
             return ()
-        values = []
+        edges = []
         for item in after if not isinstance(after, Value) and np.iterable(after) else [after]:
             if type(item) is Value and item.graph is self:
-                values.append(item)
+                edges.append(item._edge)
                 continue
-            for value in item if isinstance(item, tuple) else [item]:
+            for value in leaves(item):
                 if not isinstance(value, Value):
                     raise GraphError(f"after= of {reader!r} takes Values, not {value!r}")
-                values.append(self._lift(value, reader=reader))
-        return values
+                edges.append(self._lift(value, reader))
+        return edges
 
     def _inline(self, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
         return inline(self, dag, infos, given)

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
 from ge_core.graph.types import TensorInfo, describe, is_static
 from ge_core.ops.layout import REQUIRE_SHAPE
 from ge_core.runtime import arguments
 from ge_core.tracing.calls import python_argument
-from ge_core.tracing.value import Value
+from ge_core.tracing.functions.operands import example, packed
+from ge_core.tracing.nesting import is_traced
+from ge_core.tracing.value import NumberValue, ScalarValue, Value
 
 if TYPE_CHECKING:
     from ge_core.tracing.graph import Graph
@@ -19,8 +23,14 @@ if TYPE_CHECKING:
 def _argument(graph: Graph, info: TensorInfo, item: Any) -> Edge:
     if info.dtype.hasobject:
         return python_argument(graph, item, info.name)
-    given = item if isinstance(item, Value) else arguments.as_input(info, item)
-    value = graph._lift(given, reader=info.name)
+    if type(item) in (NumberValue, ScalarValue) or (
+        type(item) in (list, tuple) and is_traced(item)
+    ):
+        arguments.as_input(info, np.asarray(example(item)).tolist())  # checks its kind
+        item = packed(item, info.dtype)
+    value = graph._lift(
+        item if isinstance(item, Value) else arguments.as_input(info, item), info.name
+    )
     if value.dtype != info.dtype:
         raise arguments.mismatch(info, describe(value.dtype, value.shape))
     if value.shape is not None:
@@ -48,5 +58,7 @@ def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[
         added = target.add(node.rewired(inputs, after, f"{node.name}#{len(target.nodes)}"))
         copies.update(zip(node.outputs, added.outputs, strict=True))
     edges = (copy_of(edge) for _, edge in dag.outputs)
-    outputs = tuple(edge.value if type(edge) is ObjectConstant else edge for edge in edges)
+    outputs = tuple(
+        edge.value if type(edge) is ObjectConstant else graph._value(edge) for edge in edges
+    )
     return outputs[0] if len(outputs) == 1 else outputs or None

@@ -1,51 +1,189 @@
-"""A Value: an edge of a graph that speaks NumPy."""
+"""Values: what a graph will compute. They speak NumPy, by handing every operation to their graph.
+
+A tensor's Value poses as the ndarray, NumPy scalar or Python number that it stands for, so that
+`isinstance` answers as it would on real data. Code in this package asks `type()`.
+"""
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
-from ge_core.graph.types import Array, DType, Shape, describe, known_size
-from ge_core.tracing import functions
+from ge_core.graph.ir import OBJECT_ADVICE, Edge, Traced
+from ge_core.graph.types import Array, DType, describe, known_size
+from ge_core.tracing.buffer import Buffer
 
 if TYPE_CHECKING:
     from ge_core.tracing.graph import Graph
 
+STATIC_ADVICE = (
+    "a run-time value can't be an axis, a size, a range or an index into a list; "
+    "under ge.jit, name its argument in static_argnames"
+)
+_NUMBER_ADVICE = (
+    "has no data until the graph is called, so it can't become a Python number; keep it as it is, "
+    "or use .item() or .astype(). To fill an array, make that with like=, or use np.stack"
+)
+_ADVICE: dict[Any, str] = {
+    bool: "has no data until the graph is called, so `if`, `while`, `and`, `or`, min() and max() "
+    "can't test it; use np.where, &, |, np.minimum or np.maximum, or static_argnames",
+    operator.index: f"has no data until the graph is called: {STATIC_ADVICE}. "
+    "To index an array that tracing didn't reach, use np.take",
+    format: "has no data until the graph is called; return it, and format the result",
+    hash: "has no data until the graph is called, so it can't be a key; see static_argnames",
+    np.asarray: "has no data until the graph is called, and this code needs a real array; make "
+    "arrays with like= or np.stack, or run the code at each call with ge.call",
+}
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 
-def _forward(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *operands: functions.call_ufunc(operands[0].graph, ufunc, operands)
+
+@cache
+def method(name: str) -> Callable[..., Any]:
+    """A function that stands for the method or attribute of this name."""
+
+    def function(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        found = getattr(self, name)
+        return found(*args, **kwargs) if callable(found) else found
+
+    function.__name__, function.__module__ = f".{name}", "numpy.ndarray"
+    return function
 
 
-def _both_ways(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    def reflected(self: Value, other: Any) -> Any:
-        return functions.call_ufunc(self.graph, ufunc, (other, self))
-
-    return _forward(ufunc), reflected
+def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: operands[0].graph._apply(function, operands, {})
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: functions.call(self.graph, function, (self, *args), kwargs)
+def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _forward(function), lambda self, other: self.graph._apply(function, (other, self), {})
 
 
-class Value(Edge):
-    """A tensor that a graph will compute. Operators and NumPy functions on it add nodes."""
+def _needs_data(function: Callable[..., Any]) -> Callable[..., Any]:
+    def convert(self: Value) -> Any:
+        data = self._data()
+        return self._refuse(function) if data is None else function(data)
 
-    __slots__ = ("graph",)
+    return convert
 
-    def __init__(
-        self, graph: Graph, dtype: DType, shape: Shape | None, data: Array | None = None
-    ) -> None:
+
+class Value(Traced):
+    """A tensor or object that a graph will compute. Operators and NumPy functions add nodes."""
+
+    __slots__ = ("_edge", "graph")
+
+    def __init__(self, graph: Graph, edge: Edge) -> None:
         self.graph = graph
-        self.dtype = dtype
-        self.shape = shape
-        self.data = data
+        self._edge = edge
+
+    def _current(self) -> Edge:
+        """The edge of what it now holds."""
+        return self._edge
+
+    def _data(self) -> Array | None:
+        """The real array, while that doesn't depend on any input."""
+        return None
+
+    def _refuse(self, use: object) -> NoReturn:
+        raise self.graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))
 
     def __repr__(self) -> str:
-        return f"<Value {describe(self.dtype, self.shape)}>"
+        return f"<Value {describe(self._edge.dtype, self._edge.shape)}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if type(self) is Value and not name.startswith("_") and hasattr(np.ndarray, name):
+            raise GraphError(f".{name}: {OBJECT_ADVICE}")
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if callable(getattr(self.__class__, name)):
+            return partial(self._call_method, name)
+        return self._call_method(name)
+
+    def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self.graph._apply(method(name), (self, *args), kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **kwargs: Any) -> Any:
+        return self.graph._apply(
+            ufunc if how == "__call__" else getattr(ufunc, how), inputs, kwargs
+        )
+
+    def __array_function__(
+        self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        return self.graph._apply(function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        self._refuse(np.asarray)
+
+    def __format__(self, spec: str) -> str:
+        data = self._data()
+        if data is None and spec:
+            self._refuse(format)
+        return repr(self) if data is None else format(data, spec)
+
+    def __copy__(self, memo: object = None) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
+
+    __bool__, __index__ = _needs_data(bool), _needs_data(operator.index)
+    __float__, __int__, __complex__ = _needs_data(float), _needs_data(int), _needs_data(complex)
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __matmul__, __rmatmul__ = _both_ways(operator.matmul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __divmod__, __rdivmod__ = _both_ways(divmod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __lshift__, __rlshift__ = _both_ways(operator.lshift)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __or__, __ror__ = _both_ways(operator.or_)
+    __xor__, __rxor__ = _both_ways(operator.xor)
+    __neg__, __pos__ = _forward(operator.neg), _forward(operator.pos)
+    __abs__, __invert__ = _forward(operator.abs), _forward(operator.invert)
+    __lt__, __le__ = _forward(operator.lt), _forward(operator.le)
+    __gt__, __ge__ = _forward(operator.gt), _forward(operator.ge)
+    __eq__, __ne__ = _forward(operator.eq), _forward(operator.ne)
+    __round__, __trunc__ = _forward(round), _forward(math.trunc)
+    __floor__, __ceil__ = _forward(math.floor), _forward(math.ceil)
+    __hash__ = object.__hash__
+
+
+def _hash_unless_traced(self: Value) -> int:
+    # A lookup by a number would silently miss.
+    return object.__hash__(self) if self.graph._stand_ins is None else self._refuse(hash)
+
+
+class NumberValue(Value):
+    """A Python bool, int, float or complex, which NumPy's promotion treats as weak."""
+
+    __slots__ = ()
+    __hash__ = _hash_unless_traced
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return _PYTHON_TYPES[self._edge.dtype.kind]
+
+
+class TensorValue(Value):
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self._edge.dtype
+
+    @property
+    def shape(self) -> Any:
+        return self._edge.shape
 
     @property
     def ndim(self) -> int:
@@ -57,74 +195,109 @@ class Value(Edge):
     def size(self) -> int | None:
         return None if self.shape is None else known_size(self.shape)
 
+    def __repr__(self) -> str:
+        data = self._data()
+        return f"<Value {describe(self.dtype, self.shape)}>" if data is None else repr(data)
+
+    __getitem__ = _forward(operator.getitem)
+
+
+class ScalarValue(TensorValue):
+    """A NumPy scalar."""
+
+    __slots__ = ()
+    __hash__ = _hash_unless_traced
+    __iter__ = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return self.dtype.type
+
+
+class ArrayValue(TensorValue):
+    """An ndarray: a window on a buffer, which writes and views share."""
+
+    __slots__ = ("_buffer", "_is_over_data", "_version", "_window")
+
+    def __init__(self, buffer: Buffer, dtype: DType, window: Array | None = None) -> None:
+        """`window` is a view of the buffer's known array or of its shadow. None is all of it."""
+        self.graph = buffer.graph
+        self._edge = Edge(dtype, buffer.shape if window is None else window.shape)
+        self._buffer = buffer
+        self._window = window
+        self._is_over_data = buffer.is_known
+        self._version: int | None = None  # of the buffer, when _edge was read from it
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return np.ndarray
+
+    def _data(self) -> Array | None:
+        return self._window if self._buffer.is_known else None
+
+    def _moved_window(self) -> Array | None:
+        if self._is_over_data and self._window is not None:
+            self._window, self._is_over_data = self._buffer.shadow_of(self._window), False
+        return self._window
+
+    def _shadow(self) -> Array:
+        window = self._moved_window()
+        return self._buffer.shadow() if window is None else window
+
+    def _current(self) -> Edge:
+        version, data = self._buffer.version(), self._data()
+        if version != self._version:
+            if data is None:
+                self._edge = self._buffer.read(self._moved_window())
+            else:
+                self._edge = self.graph._constant(data)
+            self._version = version
+        return self._edge
+
+    def _owner(self) -> str:
+        """Why it can't be written, or nothing."""
+        is_locked = self._window is not None and not self._window.flags.writeable
+        return self._buffer.owner or ("a read-only view" if is_locked else "")
+
+    def _check_writable(self) -> None:
+        if owner := self._owner():
+            raise GraphError(
+                f"traced code can't write to {owner}; write to a .copy() and return it"
+            )
+
+    def _write(self, value: Edge) -> None:
+        self._check_writable()
+        if self._buffer.is_known:
+            self._buffer.forget_contents()
+        self._buffer.write(self._moved_window(), value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        data = self._data()
+        if data is None:
+            self._refuse(np.asarray)
+        return np.array(self._buffer.lend(data), dtype, copy=copy)
+
+    def __copy__(self, memo: object = None) -> Any:
+        return np.copy(self)
+
     def __len__(self) -> int:
         if self.ndim == 0:
-            raise TypeError("len() of a 0-d Value")
-        length = self.dims[0]
-        if not isinstance(length, int):
+            raise TypeError("len() of unsized object")
+        if type(self.shape[0]) is not int:
             raise GraphError(f"the length of {self!r} isn't known until the graph is called")
-        return length
+        return self.shape[0]
 
-    def __iter__(self) -> Iterator[Value]:
+    def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, key: Any) -> Any:
-        return functions.index(self.graph, self, key)
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            raise GraphError(f"{ufunc.__name__}.{method} isn't supported on a Value")
-        if kwargs:
-            raise GraphError(f"{ufunc.__name__} on a Value takes no {next(iter(kwargs))}=")
-        return functions.call_ufunc(self.graph, ufunc, inputs)
-
-    def __array_function__(
-        self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        return functions.call(self.graph, function, args, kwargs)
-
-    def _has_no_data(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise GraphError(f"{self!r} has no data until the graph is called")
-
-    __array__ = __bool__ = __float__ = __int__ = __complex__ = _has_no_data
-
-    __add__, __radd__ = _both_ways(np.add)
-    __sub__, __rsub__ = _both_ways(np.subtract)
-    __mul__, __rmul__ = _both_ways(np.multiply)
-    __matmul__, __rmatmul__ = _both_ways(np.matmul)
-    __truediv__, __rtruediv__ = _both_ways(np.divide)
-    __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide)
-    __mod__, __rmod__ = _both_ways(np.remainder)
-    __divmod__, __rdivmod__ = _both_ways(np.divmod)
-    __lshift__, __rlshift__ = _both_ways(np.left_shift)
-    __rshift__, __rrshift__ = _both_ways(np.right_shift)
-    __and__, __rand__ = _both_ways(np.bitwise_and)
-    __or__, __ror__ = _both_ways(np.bitwise_or)
-    __xor__, __rxor__ = _both_ways(np.bitwise_xor)
-    __rpow__ = _both_ways(np.power)[1]
-    __neg__, __pos__ = _forward(np.negative), _forward(np.positive)
-    __abs__, __invert__ = _forward(np.absolute), _forward(np.invert)
-    __lt__, __le__ = _forward(np.less), _forward(np.less_equal)
-    __gt__, __ge__ = _forward(np.greater), _forward(np.greater_equal)
-    __eq__, __ne__ = _forward(np.equal), _forward(np.not_equal)
-    __hash__ = Edge.__hash__
-
-    def __pow__(self, exponent: Any) -> Any:
-        return functions.power(self.graph, self, exponent)
-
-    sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
-    max, min = _method(np.max), _method(np.min)
-    argmax, argmin = _method(np.argmax), _method(np.argmin)
-    astype, ravel = _method(np.astype), _method(np.ravel)
-    T = property(_method(np.transpose))
-
-    def reshape(self, *shape: Any) -> Any:
-        return functions.call(self.graph, np.reshape, (self, _one_argument(shape)), {})
-
-    def transpose(self, *axes: Any) -> Any:
-        order = _one_argument(axes) if axes else None
-        return functions.call(self.graph, np.transpose, (self, order), {})
-
-
-def _one_argument(arguments: tuple[Any, ...]) -> Any:
-    return arguments[0] if len(arguments) == 1 else arguments
+    __setitem__ = _forward(operator.setitem)
+    __iadd__, __isub__ = _forward(operator.iadd), _forward(operator.isub)
+    __imul__, __imatmul__ = _forward(operator.imul), _forward(operator.imatmul)
+    __itruediv__, __ifloordiv__ = _forward(operator.itruediv), _forward(operator.ifloordiv)
+    __imod__, __ipow__ = _forward(operator.imod), _forward(operator.ipow)
+    __ilshift__, __irshift__ = _forward(operator.ilshift), _forward(operator.irshift)
+    __iand__, __ior__ = _forward(operator.iand), _forward(operator.ior)
+    __ixor__ = _forward(operator.ixor)

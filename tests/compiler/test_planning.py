@@ -56,14 +56,14 @@ def test_views_and_dead_nodes_make_no_task():
         return x.reshape(3, 2, 4).transpose(1, 0, 2)[1, ::-1].astype(np.float32) * 2
 
     assert ops_of(compile_function(function, X), X) == ["multiply"]
-    assert len(ops_of(compile_function(function, X, optimize=False), X)) == 5
+    assert ops_of(compile_function(function, X, optimize=False), X) == ["exp", "view", "multiply"]
 
 
 def test_plans_share_packed_weights():
     graph = ge.Graph()
     graph.output(graph.input("x", np.float32, (None, 8)) @ W @ W)
     exe = graph.compile()
-    exe(X), exe(W)
+    exe(sample((9, 8))), exe(sample((20, 8)))
     assert len(exe._planner._context._derived) == 1
 
 

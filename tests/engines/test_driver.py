@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 
@@ -174,3 +175,15 @@ def test_run_op_on_built_in_operators():
     assert result.flags.writeable and not np.shares_memory(result, x)
     with pytest.raises(IndexError):
         ge.run_op("Gather", x, [5])
+
+
+def clip_into(x, low, high, out):
+    out[:] = x if low is None else np.maximum(x, low)
+    out[:] = out if high is None else np.minimum(out, high)
+
+
+@pytest.mark.parametrize("kernel", [np.clip, ge.NativeKernel(numba.njit(clip_into))])
+def test_an_absent_input_is_none_to_a_function(kernel):
+    op = operator_of(Standalone([ge.TaskDef(kernel)]), inputs=["x", "low?", "high?"])
+    assert_same(ge.run_op(op, X, None, [2.0]), np.minimum(X, 2))
+    assert_same(compile_function(lambda x: x.graph.op(op, x, [2.0]), X)(X), np.maximum(X, 2))

@@ -1,5 +1,6 @@
 import ctypes
 import gc
+import subprocess
 import weakref
 
 import cffi
@@ -223,3 +224,44 @@ def write_input(x, y):
 def test_mistakes_in_a_numba_function(function, cause):
     with pytest.raises(ge.GraphError, match=cause):
         call_once(ge.NativeKernel(numba.njit(function), like_first), np.ones(2))
+
+
+def test_a_library_that_cffi_opened_stays_loaded(tmp_path):
+    (tmp_path / "k.c").write_text("int seven(void* context) { return 7; }")
+    subprocess.run(["cc", "-shared", "-fPIC", "k.c", "-o", "k.so"], cwd=tmp_path, check=True)
+    ffi = cffi.FFI()
+    ffi.cdef("int seven(void*);")
+    kernel = ge.NativeKernel(ffi.dlopen(str(tmp_path / "k.so")).seven)
+    del ffi
+    gc.collect()
+    assert reported(lambda: call_once(kernel)) == "its kernel returned status 7"
+
+
+def test_an_address_may_be_a_numpy_integer(probes):
+    text = np.frombuffer(b"hello\0", np.uint8)
+    kernel = ge.NativeKernel(probes.show_user_data, user_data=np.intp(text.ctypes.data))
+    assert reported(lambda: call_once(kernel)) == "hello"
+
+
+def test_attributes_are_copied(probes):
+    graph, items = ge.Graph(), [5, 6.0]
+    graph.call(ge.NativeKernel(probes.show_attributes), attrs={"list": items, "n": 2**63})
+    items[1] = 99
+    assert reported(graph.compile()) == "-1|9.22337e+18|none|2|2|6"
+
+
+@pytest.mark.parametrize("shape", [("batch", 3), None])
+def test_a_rule_that_insists_on_a_size(probes, shape):
+    def rule(inputs):
+        assert inputs[0].shape[1] == inputs[1].shape[1]
+        return [inputs[0]]
+
+    graph, add = ge.Graph(), ge.NativeKernel(probes.add, rule)
+    graph.output(graph.call(add, graph.call(add, graph.input("x", float, shape), X), X))
+    assert_same(graph.compile()(X), X + X + X)
+
+
+def test_a_rule_that_the_trials_misjudge_is_caught(probes):
+    kernel = ge.NativeKernel(probes.add, lambda d: [(float, [1 + (d[0].shape[0] == 2)])])
+    with pytest.raises(ge.GraphError, match="declare its inputs' sizes"):
+        call_once(kernel, X, X)

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import gc
 import sys
@@ -178,7 +179,7 @@ def test_an_executor_with_objects_is_inlined():
         (lambda g, job: g.op("Relu", job), "like="),
         (lambda g, job: job.sum(), "like="),
         (lambda g, job: g.call(3), "callable"),
-        (lambda g, job: g.call(sum, [job]), "inside a list"),
+        (lambda g, job: g.call(sum, [{"a": job}]), "inside a list"),
         (lambda g, job: g.call(len, like=job), "like="),
         (lambda g, job: g.call(len, like=np.float32), "like="),
         (lambda g, job: g.call(len, after=["job"]), "takes Values"),
@@ -199,3 +200,21 @@ def test_out_is_refused_for_an_object():
     graph.output(graph.call(list), "items")
     with pytest.raises(ge.InputError, match="'items' is a Python object"):
         graph.compile()(out=np.empty((), object))
+
+
+def test_an_exception_that_takes_no_attribute_keeps_its_type():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        pass
+
+    def fail():
+        raise Frozen
+
+    with pytest.raises(Frozen, match="raised by node"):
+        ge.call(fail)
+
+
+def test_an_argument_may_hold_itself():
+    cycle = [1]
+    cycle.append({"up": cycle})
+    assert ge.call(lambda item: item, cycle) is cycle

@@ -206,7 +206,7 @@ def test_explain_lists_tasks_engines_and_the_arena():
     plan = compile_function(function, X, optimize=False).explain(X)
     assert [(task.op, task.engine) for task in plan.tasks] == [
         ("Relu", "vector"),
-        ("Transpose", "vector"),
+        ("view", "vector"),
         ("exp", "numpy"),
     ]
     assert plan.tasks[0].name == "first\nlayer"

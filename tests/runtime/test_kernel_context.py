@@ -212,3 +212,10 @@ def test_buffer_pool():
     assert [pool.add(large), pool.add(large), len(pool)] == [2, 3, 4]
     with pytest.raises(IndexError):
         pool[4]
+
+
+def test_an_owned_output_that_run_makes_goes_to_its_deleter():
+    released = []
+    with owning(released.append, [], [None]).inputs([1.0, 2.0]).build(OP) as holder:
+        holder.run()
+    assert released == [3.0]

@@ -29,8 +29,10 @@ def _records(name: str, value: Any) -> list[Record]:
             "real numbers and lists of them"
         )
     forms = {"floats": numbers.astype(np.float64)}
-    if numbers.dtype.kind != "f" or not numbers.size:
-        forms["ints"] = numbers.astype(np.int64)
+    with np.errstate(invalid="ignore"):
+        whole = numbers.astype(np.int64)
+    if np.array_equal(whole, numbers):
+        forms["ints"] = whole
     return [(name, ATTRIBUTE_KINDS[kind], a.size, a.tobytes()) for kind, a in forms.items()]
 
 

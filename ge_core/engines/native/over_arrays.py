@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -102,7 +103,7 @@ class ArrayFunction:
         self._kernels: dict[Any, Kernel] = {}
 
     def kernel(self, inputs: Inputs, outputs: Inputs, has_workspace: bool, attrs: Attrs) -> Kernel:
-        operands = [(x.dtype, len(x.shape)) for x in (*inputs, *outputs)]
+        operands = [None if x is None else (x.dtype, len(x.shape)) for x in (*inputs, *outputs)]
         constants = {name: _constant(name, value) for name, value in attrs.items()}
         key = (*operands, len(inputs), has_workspace, repr(constants))
         if key not in self._kernels:
@@ -117,12 +118,15 @@ class ArrayFunction:
     def _arguments(
         self, operands: list[Any], input_count: int, has_workspace: bool, named: dict[str, Any]
     ) -> list[Any]:
-        arrays = [
-            _Operand(i, types.Array(numba.from_dtype(dtype), rank, "C", readonly=i < input_count))
-            for i, (dtype, rank) in enumerate(operands)
-        ]
+        positions = itertools.count()  # an absent input takes none
+
+        def array(dtype: Any, rank: int, is_input: bool) -> _Operand:
+            kind = types.Array(numba.from_dtype(dtype), rank, "C", readonly=is_input)
+            return _Operand(next(positions), kind)
+
+        arrays = [x and array(x[0], x[1], i < input_count) for i, x in enumerate(operands)]
         if "workspace" in self._signature.parameters:
-            named["workspace"] = _Operand(len(arrays) if has_workspace else None, _WORKSPACE)
+            named["workspace"] = _Operand(next(positions) if has_workspace else None, _WORKSPACE)
         try:
             bound = self._signature.bind(*arrays, **named)
         except TypeError as error:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
 import re
 import sys
 from typing import Any
@@ -28,6 +30,15 @@ def _is_capsule(value: object) -> bool:
 def _cffi_backend(value: object) -> Any:
     backend = sys.modules.get("_cffi_backend")
     return backend.FFI() if backend and isinstance(value, backend.FFI.CData) else None
+
+
+def _pinned(address: int) -> int:
+    """Keeps the library at this address loaded. cffi's pointers don't, and cffi unloads it."""
+    info = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the path
+    if ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), info) and info[0]:
+        with contextlib.suppress(OSError):  # the program itself
+            ctypes.CDLL(os.fsdecode(info[0]), os.RTLD_NOLOAD)
+    return address
 
 
 def _is_ctypes_pointer(kind: Any) -> bool:
@@ -58,7 +69,7 @@ def _function_pointer(function: Any) -> int | None:
             and [argument.kind for argument in kind.args] == ["pointer"],
             kind.cname,
         )
-        return int(ffi.cast("uintptr_t", function))
+        return _pinned(int(ffi.cast("uintptr_t", function)))
     if _is_capsule(function):
         name = _capsule_name(function)
         fits = name is None or _CAPSULE_NAME.fullmatch(name.decode("latin-1")) is not None
@@ -80,14 +91,14 @@ def function_address(function: Any) -> int:
 
 def data_address(data: Any) -> tuple[int, object]:
     """The address that a pointer holds, or that of a buffer's bytes; and what keeps it valid."""
-    if data is None or isinstance(data, int):
-        if not 0 <= (data or 0) < 1 << 64:
+    if data is None or isinstance(data, int | np.integer):
+        if not 0 <= int(data or 0) < 1 << 64:
             raise ValueError(f"user_data {data} is not an address")
         return int(data or 0), None
     if _is_ctypes_pointer(type(data)) or isinstance(data, _BY_REFERENCE | ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return ctypes.cast(data, ctypes.c_void_p).value or 0, data
     if ffi := _cffi_backend(data):
-        return int(ffi.cast("uintptr_t", data)), data
+        return _pinned(int(ffi.cast("uintptr_t", data))), data
     if _is_capsule(data):
         return int(_capsule_pointer(data, _capsule_name(data))), data
     try:

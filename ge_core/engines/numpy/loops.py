@@ -6,10 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from ge_core import _loops, tuning
+from ge_core import _loops, _ufuncs, tuning
 from ge_core.engines.steps import Loop
 from ge_core.errors import GraphError
 from ge_core.graph.types import DType
+from ge_core.ops.elementwise import raises
+
+_HOMES = (np._core.umath, _ufuncs)
 
 
 def loop_address(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[int, int]:
@@ -22,9 +25,9 @@ def loop_address(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[int, int]:
 
 @lru_cache(maxsize=1024)
 def ufunc_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:
-    # Of NumPy's own loops only integer power sets an exception. Anyone else's might.
-    is_foreign = getattr(np, ufunc.__name__, None) is not ufunc
-    may_raise = is_foreign or (ufunc is np.power and dtypes[1].kind == "i")
+    # Any third party's loop might set an exception.
+    is_foreign = not any(getattr(home, ufunc.__name__, None) is ufunc for home in _HOMES)
+    may_raise = is_foreign or raises(ufunc, dtypes[ufunc.nin - 1])
     params = _loops.loop_params(*loop_address(ufunc, dtypes))
     return Loop(ufunc.__name__, params, tuning.NUMPY_ELEMENT_NS, may_raise)
 

@@ -1,4 +1,4 @@
-"""Reductions, which run a binary loop with a stride of zero on its output, and ArgMax."""
+"""Work along axes. A reduction runs a binary loop with a stride of zero on its output."""
 
 from __future__ import annotations
 
@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _loops, tuning
+from ge_core import _sorting, tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.numpy.loops import division_loop, ufunc_loop
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps, scalar
+from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.types import FLOAT32, DType
-from ge_core.graph.view import View, iteration_space
+from ge_core.graph.view import View, iteration_space, merge_axes
 from ge_core.ops.reduce import reduced_axes
 
-_FIND_EXTREMES = Kernel("find_extremes", _loops.KERNELS["find_extremes"])
+_FIND_EXTREMES = Kernel("find_extremes", _sorting.KERNELS["find_extremes"])
 
 
 def _identity(ufunc: np.ufunc, dtype: DType) -> object:
     if ufunc.identity is not None:
-        return ufunc.identity
+        return np.array(ufunc.identity).astype(dtype)
     bounds: tuple[Any, Any] = (-np.inf, np.inf)
     if dtype.kind == "b":
         bounds = False, True
@@ -33,7 +34,7 @@ def _identity(ufunc: np.ufunc, dtype: DType) -> object:
     return bounds[ufunc is np.minimum]
 
 
-def _accumulate(node: Node, steps: Steps, source: View, total: View) -> None:
+def _combine(node: Node, steps: Steps, source: View, total: View) -> None:
     ufunc, axes = node.op.ufunc, reduced_axes(node.inputs, node.attrs)
     assert ufunc is not None
     steps.copy((scalar(_identity(ufunc, total.dtype), total.dtype), total))
@@ -46,10 +47,10 @@ def _accumulate(node: Node, steps: Steps, source: View, total: View) -> None:
 
 def _reduce(node: Node, steps: Steps) -> None:
     source, out = node.inputs[0].view, node.outputs[0].view
-    if out.dtype != np.float16:
-        return _accumulate(node, steps, source, out)
+    if out.dtype != np.float16 or node.op.ufunc not in (np.add, np.multiply):
+        return _combine(node, steps, source, out)
     total = View.allocate(FLOAT32, out.shape)  # a float16 sum would stall at 2048 ones
-    _accumulate(node, steps, steps.converted(source, FLOAT32), total)
+    _combine(node, steps, steps.converted(source, FLOAT32), total)
     return steps.cast(total, out)
 
 
@@ -58,7 +59,7 @@ def _mean(node: Node, steps: Steps) -> None:
     # Wide enough for the sum and the count.
     dtype = np.promote_types(out.dtype, {"i": "i8", "u": "u8"}.get(out.dtype.kind, FLOAT32))
     total = out if dtype == out.dtype else View.allocate(dtype, out.shape)
-    _accumulate(node, steps, steps.converted(source, dtype), total)
+    _combine(node, steps, steps.converted(source, dtype), total)
     count = math.prod(source.shape[axis] for axis in reduced_axes(node.inputs, node.attrs))
     steps.map(division_loop(dtype), [total, scalar(count, dtype)], [total])
     if total is not out:
@@ -73,9 +74,46 @@ def _extreme(node: Node, steps: Steps) -> None:
     if from_end:
         source = source.sliced(axis, length - 1, length, -1)
     rows = steps.contiguous(source.transposed([*range(axis), *range(axis + 1, rank), axis]))
-    params = _loops.extreme_params(source.dtype, node.op.ufunc is np.maximum, from_end)
+    params = _sorting.extreme_params(source.dtype, node.op.ufunc is np.maximum, from_end)
     cost = tuning.ELEMENT_NS * source.size
     steps.add(TaskDef(_FIND_EXTREMES, [rows.flattened(out.size, length)], [out], params, (), cost))
 
 
-RECIPES = {"reduce": Recipe(_reduce), "mean": Recipe(_mean), "extreme": Recipe(_extreme)}
+def _running(node: Node, steps: Steps) -> None:
+    source, out, axis = node.inputs[0].view, node.outputs[0].view, node.attrs["axis"]
+    rest = source.shape[axis] - 1
+    steps.copy((source.sliced(axis, 0, 1), out.sliced(axis, 0, 1)))
+    if rest:
+        views = [out.sliced(axis, 0, rest), source.sliced(axis, 1, rest), out.sliced(axis, 1, rest)]
+        # The axis stays one of its own: loops expect operands one element apart, or disjoint.
+        if math.prod(out.shape[axis + 1 :]) > 1:
+            views = merge_axes(views, axis + 1, len(out.shape))
+        else:
+            views = [
+                view.restrided(view.shape[: axis + 1], view.strides[: axis + 1]) for view in views
+            ]
+        steps.run_loop(ufunc_loop(node.op.ufunc, (out.dtype,) * 3), views, 2)
+
+
+def _sort(node: Node, steps: Steps) -> None:
+    source, out, name = node.inputs[0].view, node.outputs[0].view, node.op.name
+    address = _sorting.sort_address(source.dtype, name == "argsort", node.attrs["stable"])
+    if not address:
+        raise GraphError(f"NumPy {np.__version__} exposes no compiled {name} for {source.dtype}")
+    shape = out.size // out.shape[-1], out.shape[-1]
+    inputs = [steps.contiguous(source).flattened(*shape)] if name == "argsort" else []
+    if not inputs:
+        steps.copy((source, out))
+    kernel = Kernel(name, _sorting.KERNELS[name], can_fail=True)
+    cost = tuning.NUMPY_ELEMENT_NS * out.size * shape[1].bit_length()
+    steps.add(TaskDef(kernel, inputs, [out.flattened(*shape)], address, (), cost))
+
+
+RECIPES = {
+    "reduce": Recipe(_reduce),
+    "mean": Recipe(_mean),
+    "extreme": Recipe(_extreme),
+    "accumulate": Recipe(_running),
+    "sort": Recipe(_sort),
+    "argsort": Recipe(_sort),
+}

@@ -1,4 +1,4 @@
-"""Gathers."""
+"""Gathers and scatters."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 
 _GATHER = Kernel("gather", _movement.KERNELS["gather"], can_fail=True)
+_SCATTER = Kernel("scatter", _movement.KERNELS["scatter"], can_fail=True)
 
 
 def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
@@ -22,7 +23,14 @@ def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
     steps.add(TaskDef(_GATHER, [data, indices], [out], int(allow_negative), (), cost))
 
 
+def _put(node: Node, steps: Steps) -> None:
+    out, operands = node.outputs[0].view, [steps.contiguous(edge.view) for edge in node.inputs[1:]]
+    steps.copy((node.inputs[0].view, out))
+    steps.add(TaskDef(_SCATTER, operands, [out], cost=tuning.ELEMENT_NS * operands[1].size))
+
+
 RECIPES = {
+    "put": Recipe(_put),
     "Gather": Recipe(lambda node, steps: _take(node, steps, node.attrs["axis"], True)),
     "ArrayFeatureExtractor": Recipe(lambda node, steps: _take(node, steps, -1, False)),
 }

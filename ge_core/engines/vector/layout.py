@@ -90,7 +90,19 @@ def _fill(node: Node, steps: Steps) -> None:
     steps.copy((View.of_constant(node.attrs["value"]), node.outputs[0].view))
 
 
+def _window(node: Node, steps: Steps) -> None:
+    whole = steps.contiguous(node.inputs[0].view)
+    steps.copy((node.attrs["place"].within(whole), node.outputs[0].view))
+
+
+def _update(node: Node, steps: Steps) -> None:
+    out, writes = node.outputs[0].view, zip(node.inputs, node.attrs["places"], strict=True)
+    steps.copy(*((edge.view, place.within(out)) for edge, place in writes))
+
+
 RECIPES = {
+    "window": Recipe(_window),
+    "update": Recipe(_update),
     "view": Recipe(_copy_views),
     "Concat": Recipe(_concat),
     "Pad": Recipe(_pad),

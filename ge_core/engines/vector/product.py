@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import cast
+
+from ge_core import _simd, tuning
 from ge_core.engines import tiers
+from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.matrices import as_matrices, swapped
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps
 from ge_core.engines.vector.gemm import multiply, packed_bytes
 from ge_core.graph.ir import Node
-from ge_core.graph.view import View
+from ge_core.graph.view import View, merge_axes
 
 
 def _operands(node: Node, result: View) -> tuple[View, View, View]:
@@ -20,6 +24,25 @@ def _operands(node: Node, result: View) -> tuple[View, View, View]:
     return a, b, result
 
 
+def _addend(node: Node) -> View | None:
+    if len(node.inputs) < 3 or node.inputs[2] is None or node.attrs.get("beta") == 0:
+        return None
+    return cast(View, node.inputs[2].view.broadcast(node.outputs[0].sizes))
+
+
+def _tiny_operands(node: Node) -> list[View] | None:
+    """The factors, the addend if any, and the output, if the tiny kernel can take them."""
+    attrs, addend = node.attrs, _addend(node)
+    if attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1 or "activation" in attrs:
+        return None
+    a, b, out = as_matrices(node, node.outputs[0].view)
+    if max(a.shape[-2], *b.shape[-2:]) > _simd.TINY:
+        return None
+    addends = [] if addend is None else [as_matrices(node, addend)[2]]
+    views = merge_axes([a, b, *addends, out], 0, len(out.shape) - 2)
+    return views if len(views[0].shape) == 3 else None
+
+
 def _workspace_bytes(node: Node) -> int:
     _, b, _ = _operands(node, node.outputs[0].view)
     return 0 if b.storage.data is not None else packed_bytes(b.dtype, *b.shape[-2:])
@@ -27,16 +50,19 @@ def _workspace_bytes(node: Node) -> int:
 
 def _product(node: Node, steps: Steps) -> None:
     result = node.outputs[0].view
+    if tiny := _tiny_operands(node):
+        address = tiers.active.address(f"tiny_product {tiny[-1].shape[-1]}", result.dtype)
+        cost = tuning.ELEMENT_NS * result.size * tiny[0].shape[-1]
+        return steps.add(TaskDef(Kernel("tiny_product", address), tiny[:-1], tiny[-1:], cost=cost))
     a, b, out = _operands(node, result)
     # Batch axes along which B stays the same are just more rows.
     rank = len(out.shape) - 2
     batch = [axis for axis in range(rank) if b.shape[axis] > 1 and b.strides[axis]]
     order = [*batch, *(axis for axis in range(rank) if axis not in batch), rank, rank + 1]
-    addend = None
-    if len(node.inputs) > 2 and node.inputs[2] is not None and node.attrs.get("beta") != 0:
-        addend = _operands(node, node.inputs[2].view.broadcast(result.shape))[2].transposed(order)
+    if (addend := _addend(node)) is not None:
+        addend = _operands(node, addend)[2].transposed(order)
     b = b.transposed([*batch, rank, rank + 1])
-    multiply(node, steps, a.transposed(order), b, addend, out.transposed(order), len(batch))
+    return multiply(node, steps, a.transposed(order), b, addend, out.transposed(order), len(batch))
 
 
 RECIPES = dict.fromkeys(

@@ -1,0 +1,8 @@
+import numpy as np
+
+where: np.ufunc
+checked_index: np.ufunc
+scalar_power: np.ufunc
+search_left: np.ufunc
+search_right: np.ufunc
+interp: np.ufunc

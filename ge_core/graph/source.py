@@ -1,0 +1,49 @@
+"""Finds the user's line behind a node or an error."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+from ge_core.errors import GraphError
+
+_LIBRARIES = frozenset({"ge_core", "numpy", "scipy", "numba", *sys.stdlib_module_names})
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+
+    @staticmethod
+    def of_exception(error: BaseException) -> Source | None:
+        source, entry = None, error.__traceback__
+        while entry is not None:
+            if not is_library(entry.tb_frame.f_globals.get("__name__")):
+                source = Source(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+            entry = entry.tb_next
+        return source
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f": {text}" if text else "")
+
+
+def is_library(module: object) -> bool:
+    """Whether the module of this name is one whose code tracing leaves alone."""
+    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+
+
+def current_source() -> Source | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def located(error: GraphError, source: Source | None) -> GraphError:
+    """Adds the line to the error's message, unless it has one."""
+    if source is not None and "\n  at " not in str(error):
+        error.args = (f"{error}\n  at {source}",)
+    return error

@@ -1,0 +1,80 @@
+"""Operators by which a pure graph expresses NumPy's views and writes. Their shapes are fixed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ge_core.graph.ir import Node
+from ge_core.graph.operator import Operator
+from ge_core.graph.types import Sizes
+from ge_core.graph.view import View
+from ge_core.ops import rules
+from ge_core.ops.layout import view_operator
+
+
+class Place(NamedTuple):
+    """Elements of a tensor, counted as if it lay in C order."""
+
+    offset: int
+    shape: Sizes
+    strides: Sizes
+
+    def within(self, whole: View) -> View:
+        itemsize = whole.dtype.itemsize
+        strides = [stride * itemsize for stride in self.strides]
+        return whole.restrided(self.shape, strides, self.offset * itemsize)
+
+
+def _window_views(node: Node, source: View) -> list[View] | None:
+    return [node.attrs["place"].within(source)] if source.is_contiguous else None
+
+
+def _part_views(node: Node, source: View) -> list[View]:
+    dtype = node.outputs[0].dtype
+    return [
+        source._replace(dtype=dtype, offset=source.offset + node.attrs["part"] * dtype.itemsize)
+    ]
+
+
+# The elements at attrs["place"].
+WINDOW = Operator(
+    "view",
+    ("whole",),
+    rules.like_first(),
+    lambda inputs, attrs: [attrs["place"].shape],
+    ("vector",),
+    family="window",
+    views=_window_views,
+)
+# Lays a tensor out in C order once, for all the windows on it.
+CONTIGUOUS = view_operator(
+    "contiguous",
+    ("a",),
+    rules.same_shape,
+    lambda node, source: [source] if source.is_contiguous else None,
+)
+# The real or, with attrs["part"] 1, the imaginary part.
+COMPLEX_PART = view_operator(
+    "complex_part",
+    ("a",),
+    rules.same_shape,
+    _part_views,
+    dtypes=lambda inputs, attrs: [inputs[0].dtype.type().real.dtype],
+)
+# A tensor of attrs["shape"] with each value, broadcast, written at its one of attrs["places"].
+UPDATE = Operator(
+    "update",
+    ("values+",),
+    rules.like_first(),
+    lambda inputs, attrs: [attrs["shape"]],
+    ("vector",),
+)
+# A matrix with the rows at the int64 indices replaced.
+PUT = Operator(
+    "put",
+    ("matrix", "indices", "rows"),
+    rules.like_first(),
+    rules.same_shape,
+    ("vector",),
+    can_raise=lambda node: True,
+)

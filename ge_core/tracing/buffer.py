@@ -1,0 +1,197 @@
+"""The memory behind a traced array and its views. Writes to it become pure nodes.
+
+- While a buffer is *known*, its contents don't depend on any input, and it is a real array on
+  which NumPy itself works. The first write of a traced value ends that.
+- After that it has a *shadow*: an int32 array of its shape. A view's window is the view of the
+  shadow that NumPy makes, so NumPy decides what aliases what.
+- Writes wait until something reads across them. The shadow holds, for each element, the number of
+  the last waiting write to it, or 0.
+"""
+
+from __future__ import annotations
+
+import weakref
+import zlib
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge
+from ge_core.graph.types import Array, format_shape, is_static
+from ge_core.ops.layout import EXPAND, SHAPE
+from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW, Place
+
+if TYPE_CHECKING:
+    from ge_core.tracing.graph import Graph
+
+_UNSURE = (
+    "two arrays here may or may not share memory, depending on their layout, and one was "
+    "written to; take a .copy() where the second is made"
+)
+
+
+def _place(window: Array, whole: Array) -> Place:
+    if not window.size:
+        return Place(0, window.shape, (0,) * window.ndim)
+    start, origin = (array.__array_interface__["data"][0] for array in (window, whole))
+    pairs = zip(window.shape, window.strides, strict=True)
+    strides = tuple(0 if size == 1 else stride // whole.itemsize for size, stride in pairs)
+    return Place((start - origin) // whole.itemsize, window.shape, strides)
+
+
+class Origin(NamedTuple):
+    """A buffer that is `parent[key]` for a key known at run time. None: maybe a part of it."""
+
+    parent: Any
+    key: Any
+
+
+class Buffer:
+    def __init__(
+        self, graph: Graph, contents: Edge | Array, in_c_order: bool = True, owner: str = ""
+    ) -> None:
+        self.graph = graph
+        self.known = None if isinstance(contents, Edge) else contents
+        self.is_known = self.known is not None
+        self.in_c_order = in_c_order  # whether NumPy would surely lay it out so
+        self.owner = owner  # of a buffer that must not be written, in words
+        self._edge: Any = contents
+        self._shadow: Array | None = None
+        self._laid_out: Edge | None = None
+        self._writes: list[tuple[Place, Edge]] = []
+        self._version = 0
+        self._origin: Origin | None = None
+        self._origin_version = 0
+        # Buffers that may be one share this count of their writes. The others are then unreadable.
+        self._shared_writes = [0]
+        self._writes_seen = 0
+        self._lent: list[weakref.ref[Array]] = []
+
+    @property
+    def shape(self) -> Any:
+        return self._edge.shape
+
+    def follow(self, origin: Origin) -> None:
+        self._origin, self._origin_version = origin, origin.parent._buffer.version()
+        self.owner = origin.parent._owner()
+
+    def may_share(self, other: Buffer) -> None:
+        self._shared_writes, self._writes_seen = other._shared_writes, other._writes_seen
+        if other._origin is not None:
+            self.follow(Origin(other._origin.parent, None))
+
+    def lend(self, window: Array) -> Array:
+        """A known window for code that tracing can't follow."""
+        # Views of this keep it alive, where they would skip a plain view for its base.
+        lent: Array = np.lib.stride_tricks.as_strided(window, writeable=False)
+        self._lent.append(weakref.ref(lent))
+        return lent
+
+    def version(self) -> int:
+        """Changes whenever the contents do."""
+        if self.is_known:
+            return -1 if self.owner else -1 - zlib.crc32(self._edge.tobytes())
+        if self._writes_seen != self._shared_writes[0]:
+            raise GraphError(_UNSURE)
+        if self._origin is not None:
+            parent, key = self._origin
+            if parent._buffer.version() != self._origin_version:
+                if key is None:
+                    raise GraphError(_UNSURE)
+                self._replace(parent[key]._current())
+                self._origin_version = parent._buffer.version()
+        return self._version
+
+    def forget_contents(self) -> None:
+        """Ends its being known. Its windows then move to the shadow, by `shadow_of`."""
+        if any(lent() is not None for lent in self._lent):
+            raise GraphError(
+                "this array is also held by code that tracing can't follow; write to a .copy()"
+            )
+        data = self._edge if self._edge.flags.c_contiguous else self._edge.ravel("K")
+        self._edge, self.is_known = self.graph._constant(data), False
+
+    def shadow(self) -> Array:
+        if self._shadow is None:
+            if not is_static(self.shape):
+                sizes = "its rank" if self.shape is None else format_shape(self.shape)
+                raise GraphError(f"this needs fixed sizes, but {sizes} is open until the call")
+            self._shadow = np.zeros(self.shape, np.int32)
+        return self._shadow
+
+    def shadow_of(self, window: Array) -> Array:
+        assert self.known is not None
+        if window.dtype != self.known.dtype:
+            raise GraphError("a view with another dtype can't follow a write; take a .copy()")
+        offset, shape, strides = _place(window, self.known)
+        shadow = self.shadow()
+        step = shadow.itemsize
+        moved: Array = np.ndarray(
+            shape, shadow.dtype, shadow, offset * step, [n * step for n in strides]
+        )
+        moved.flags.writeable = window.flags.writeable
+        return moved
+
+    def read(self, window: Array | None) -> Edge:
+        """None is the whole buffer."""
+        if window is None or self._is_whole(window):
+            return self._settled()
+        place = _place(window, self.shadow())
+        if self._writes and (latest := int(window.max(initial=0))):
+            written, edge = self._writes[latest - 1]
+            if (
+                window.min() == latest
+                and edge.shape == window.shape
+                and (written == place or not edge.shape)
+            ):
+                return edge
+            self._settled()
+        if self._laid_out is None:
+            self._laid_out = self._edge
+            if not self.in_c_order:
+                (self._laid_out,) = self.graph._emit(CONTIGUOUS, [self._edge], {})
+        return self.graph._emit(WINDOW, [self._laid_out], {"place": place})[0]
+
+    def write(self, window: Array | None, value: Edge) -> None:
+        """`value` has the buffer's dtype, and broadcasts to the window."""
+        self.version()
+        if (window is None or self._is_whole(window)) and value.shape == self.shape:
+            self._replace(value)
+        elif window is None and not is_static(self.shape):
+            sizes = self.graph._emit(SHAPE, [self._edge], {"start": 0, "end": None})
+            self._replace(self.graph._emit(EXPAND, [value, *sizes], {})[0])
+        else:
+            window = self.shadow() if window is None else window
+            self._writes.append((_place(window, self.shadow()), value))
+            window[...] = len(self._writes)
+            self._version += 1
+        self._shared_writes[0] = self._writes_seen = self._writes_seen + 1
+        if self._origin is not None:
+            parent, key = self._origin
+            if key is None:
+                raise GraphError(_UNSURE)
+            parent[key] = self.graph._array(self._settled())
+            self._origin_version = parent._buffer.version()
+
+    def _is_whole(self, window: Array) -> bool:
+        return bool(window.shape == self.shape and window.flags.c_contiguous)
+
+    def _replace(self, edge: Edge) -> None:
+        if self._writes:
+            self.shadow()[...] = 0
+        self._edge, self._laid_out, self._writes = edge, None, []
+        self._version += 1
+
+    def _settled(self) -> Edge:
+        if self._writes:
+            shadow, version = self.shadow(), self._version
+            everything = [(_place(shadow, shadow), self._edge), *self._writes]
+            visible = np.flatnonzero(np.bincount(shadow.ravel(), minlength=1)).tolist() or [0]
+            places, values = zip(*map(everything.__getitem__, visible), strict=True)
+            self._replace(
+                *self.graph._emit(UPDATE, values, {"shape": shadow.shape, "places": places})
+            )
+            self._version = version
+        edge: Edge = self._edge
+        return edge

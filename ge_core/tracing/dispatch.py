@@ -1,0 +1,221 @@
+"""Applies a function to Values: by NumPy itself if their data is known, or else as nodes."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ge_core.errors import GraphError, GraphIndexError, GraphValueError
+from ge_core.graph.types import Array, is_tensor_dtype
+from ge_core.tracing.buffer import Buffer
+from ge_core.tracing.nesting import is_traced, leaves, mapped, static, undisguised
+from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value
+
+if TYPE_CHECKING:
+    from ge_core.tracing.graph import Graph
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Gives(enum.Enum):
+    """What NumPy's function returns."""
+
+    SCALARS = enum.auto()  # new memory; a scalar where it has no axes
+    ARRAYS = enum.auto()  # new memory
+    AS_IS = enum.auto()  # a view, or something else that the rule itself gets right
+
+
+class Rule(NamedTuple):
+    trace: Callable[..., Any]
+    gives: Gives = Gives.SCALARS
+    # Whether NumPy's result is in C order always, never surely, or (None) if the operands are.
+    in_c_order: bool | None = None
+
+
+RULES: dict[Any, Rule] = {}
+# By name: the rules for ufuncs' methods, which get the ufunc first.
+UFUNC_RULES: dict[str, Rule] = {}
+
+
+def traces(
+    *functions: Any, gives: Gives = Gives.SCALARS, in_c_order: bool | None = None
+) -> Callable[[F], F]:
+    def register(trace: F) -> F:
+        RULES.update(dict.fromkeys(functions, Rule(trace, gives, in_c_order)))
+        return trace
+
+    return register
+
+
+def name_of(function: Any) -> str:
+    name, owner = getattr(function, "__name__", repr(function)), getattr(function, "__self__", None)
+    if type(owner) is np.ufunc:
+        return f"{owner.__name__}.{name}"
+    home = getattr(function, "__module__", None) or ""
+    if home == "numpy.ndarray" or not home.startswith(("numpy", "math")):
+        return name
+    return f"{home.replace('numpy', 'np')}.{name}"
+
+
+def _rule_for(function: Any) -> Rule | None:
+    if type(function) is np.ufunc:
+        ufunc, how = function, "__call__"
+    else:
+        ufunc, how = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    rule = RULES.get(function)
+    if rule is None and type(ufunc) is np.ufunc and how in UFUNC_RULES:
+        rule = UFUNC_RULES[how]
+        return rule._replace(trace=partial(rule.trace, ufunc))
+    return rule
+
+
+def apply(graph: Graph, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    given = (tuple(args), dict(kwargs))
+    if not is_traced(given):
+        return _apply_to_data(graph, function, *given)
+    rule = _rule_for(function)
+    if rule is None:
+        home = getattr(function, "__module__", None) or ""
+        if home.startswith(("scipy", "math")):
+            return function(*args, **kwargs)  # it may need no more than what Values can do
+        raise GraphError(
+            f"{name_of(function)} isn't supported on a Value; write it with supported functions, "
+            "or run it at each call with ge.call"
+        )
+    args, kwargs = mapped(undisguised, given)
+    try:
+        if rule.gives is Gives.AS_IS:
+            return rule.trace(*args, **kwargs)
+        out = kwargs.pop("out", None)  # type: ignore[attr-defined]
+        result = rule.trace(*args, **kwargs)
+        return _new(graph, result, rule, given) if out is None else _deliver(result, out)
+    except GraphError:
+        raise
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
+        raise _rejection(function, rule, args, kwargs, error) from None
+
+
+def _rejection(
+    function: Any, rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any], error: Exception
+) -> GraphError:
+    signature = inspect.signature(rule.trace)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as mismatch:
+        taken = ", ".join(signature.parameters)
+        return GraphError(f"{name_of(function)} on a Value {mismatch}; it takes {taken}")
+    kinds = {IndexError: GraphIndexError, ValueError: GraphValueError}
+    kind = next((ours for theirs, ours in kinds.items() if isinstance(error, theirs)), GraphError)
+    return kind(f"{name_of(function)}: {error}")
+
+
+def _deliver(result: Any, out: Any) -> Any:
+    (target,) = out if type(out) is tuple else (out,)
+    check_target(target)
+    if (target.dtype, target.shape) != (result.dtype, result.shape):
+        raise GraphError(
+            f"out= must be like the result, {result!r}; assign with out[...] = instead"
+        )
+    target[...] = result
+    return target
+
+
+def check_target(target: Any) -> None:
+    if type(target) is not ArrayValue:
+        raise GraphError(
+            f"traced code can't write to this {target.__class__.__name__}, which it didn't make; "
+            "write to a .copy(), or make the array with like="
+        )
+    target._check_writable()
+
+
+def keeps_c_order(item: Any) -> bool:
+    """Whether NumPy's results, which follow their operands' layout, stay in C order with it."""
+    if type(item) is ArrayValue:
+        if not item._buffer.in_c_order:
+            return item.shape is not None and item.ndim <= 1
+        item = item._window
+    if type(item) is not np.ndarray:
+        return True
+    steps = [abs(step) for size, step in zip(item.shape, item.strides, strict=True) if size > 1]
+    steps = [step for step in steps if step]
+    return steps == sorted(steps, reverse=True)
+
+
+def _new(graph: Graph, result: Any, rule: Rule, given: Any) -> Any:
+    in_c_order = (
+        all(map(keeps_c_order, leaves(given))) if rule.in_c_order is None else rule.in_c_order
+    )
+
+    def detach(item: Any) -> Any:
+        if not isinstance(item, TensorValue | np.ndarray | np.generic):
+            return item
+        return new_tensor(graph, item, rule.gives is Gives.SCALARS, in_c_order)
+
+    return mapped(detach, result)
+
+
+def new_tensor(graph: Graph, item: Any, may_be_scalar: bool, in_c_order: bool) -> Any:
+    """The contents of `item`, in memory of their own."""
+    if not is_traced(item):
+        data = np.array(static(item))
+        if data.ndim < 2 or in_c_order:
+            return data[()] if may_be_scalar and not data.ndim else known(graph, data.copy())
+    edge = graph._lift(item)
+    if may_be_scalar and edge.shape == ():
+        return ScalarValue(graph, edge)
+    return graph._array(edge, in_c_order)
+
+
+def _root(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def known(graph: Graph, array: Array, owner: str = "") -> Any:
+    """A Value of a real array, where tracing can hold it. `owner` says why it is read-only."""
+    if not (is_tensor_dtype(array.dtype) and array.dtype.isnative):
+        return array
+    root = _root(array)
+    buffer = graph._known_buffers.get(id(root))
+    if buffer is None:
+        owner = owner or ("" if root.flags.owndata else "memory that it didn't allocate")
+        buffer = graph._known_buffers[id(root)] = Buffer(graph, root, owner=owner)
+    if buffer.owner and array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return ArrayValue(buffer, array.dtype, array)
+
+
+def _apply_to_data(graph: Graph, function: Any, args: Any, kwargs: Any) -> Any:
+    given = [*leaves((args, kwargs))]
+    values = {id(item._data()): item for item in given if isinstance(item, Value)}
+    foreign = {id(_root(item)) for item in given if type(item) is np.ndarray}
+    if getattr(function, "__name__", "") in (".flat", ".data", ".ctypes", ".base", ".resize"):
+        raise GraphError(
+            f"{function.__name__} isn't supported in traced code; index a .reshape(-1)"
+        )
+    if getattr(function, "__name__", "") == "at" and isinstance(args[0], Value):
+        check_target(args[0])  # ufunc.at overlooks the read-only flag
+    try:
+        result = function(*static(args), **static(kwargs))
+    except ValueError as error:
+        if "read-only" in str(error):
+            for value in values.values():
+                value._check_writable()
+        raise
+
+    def wrap(item: Any) -> Any:
+        if type(item) is not np.ndarray:
+            return item
+        if id(item) in values:
+            return values[id(item)]
+        return known(graph, item, "an array that it didn't make" * (id(_root(item)) in foreign))
+
+    return mapped(wrap, result)

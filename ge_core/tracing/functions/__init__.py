@@ -1,0 +1,37 @@
+"""The rules by which NumPy's functions and Python's operators become nodes, a file to a family.
+
+A rule is called when an argument depends on an input. It may use NumPy on its arguments freely,
+since that comes back through tracing/dispatch.py.
+"""
+
+from ge_core.tracing.functions import (
+    creation,
+    einsum,
+    elementwise,
+    indexing,
+    joining,
+    linalg,
+    methods,
+    numbers,
+    operators,
+    ordering,
+    products,
+    reductions,
+    views,
+)
+
+__all__ = [
+    "creation",
+    "einsum",
+    "elementwise",
+    "indexing",
+    "joining",
+    "linalg",
+    "methods",
+    "numbers",
+    "operators",
+    "ordering",
+    "products",
+    "reductions",
+    "views",
+]

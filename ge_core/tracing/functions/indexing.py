@@ -1,0 +1,281 @@
+"""Reading and writing by index."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ge_core import _ufuncs
+from ge_core.errors import GraphError
+from ge_core.graph.types import BOOL, INT64, Sizes, is_static
+from ge_core.ops.indexing import INDEX, TAKE
+from ge_core.ops.memory import PUT
+from ge_core.tracing.buffer import Origin
+from ge_core.tracing.dispatch import Gives, check_target, keeps_c_order, new_tensor, traces
+from ge_core.tracing.functions.operands import (
+    assign,
+    cast,
+    check_broadcast,
+    emit,
+    example,
+    packed,
+    run_loop,
+    sizes,
+    tensor,
+)
+from ge_core.tracing.functions.views import array_value, unsure_view
+from ge_core.tracing.nesting import is_traced, static
+from ge_core.tracing.value import ArrayValue, ScalarValue, Value
+
+_MASK_ADVICE = (
+    "the size of x[mask] depends on the data; use np.where(mask, x, 0), or a reduction with where="
+)
+
+
+def _is_basic(item: Any) -> bool:
+    return item is None or item is ... or type(item) in (int, slice)
+
+
+def _item(item: Any) -> Any:
+    """A basic item, or a tensor of integers or bools."""
+    if type(item) is slice:
+        return slice(
+            *(
+                n if n is None else operator.index(n)
+                for n in static((item.start, item.stop, item.step))
+            )
+        )
+    if _is_basic(item):
+        return item
+    if not isinstance(item, Value | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
+        return operator.index(item)
+    index = tensor(item)
+    if type(item) in (list, tuple) and not index.size:
+        index = index.astype(INT64)
+    if index.dtype.kind not in "biu":
+        raise IndexError(f"an index must be integers or bools, not {index.dtype}")
+    return index
+
+
+def _items(key: Any) -> list[Any]:
+    items = [*map(_item, key if type(key) is tuple else (key,))]
+    if sum(item is ... for item in items) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    return items
+
+
+def _is_mask(item: Any) -> bool:
+    return not _is_basic(item) and item.dtype == BOOL
+
+
+def _axes_taken(item: Any) -> int:
+    return item.ndim if _is_mask(item) else item is not None and item is not ...
+
+
+def _with_ellipsis(items: list[Any]) -> tuple[Any, ...]:
+    """Which keeps NumPy from making a scalar of a view."""
+    return tuple(items) if any(item is ... for item in items) else (*items, ...)
+
+
+def _basic_view(array: Any, items: list[Any]) -> Any:
+    if not is_traced(array):
+        return array[_with_ellipsis(items)]
+    if is_static(array.shape):
+        return ArrayValue(array._buffer, array.dtype, array._shadow()[_with_ellipsis(items)])
+    np.empty(0)[tuple(item for item in items if type(item) is slice)[:1]]  # refuses a step of 0
+    return unsure_view(array, emit(INDEX, [array], key=tuple(items)))
+
+
+def _is_element(array: Any, items: list[Any]) -> bool:
+    """Whether NumPy gives a scalar."""
+    is_integer = [type(x) is int or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items]
+    return all(is_integer) and array.shape is not None and len(items) == array.ndim
+
+
+class _Selection(NamedTuple):
+    """An advanced index: after the basic items give `view`, `indices` pick along its `axes`."""
+
+    view: Any
+    axes: list[int]
+    indices: list[Any]
+    place: int  # of the indices' axes in the result
+
+    def others(self) -> list[int]:
+        return [axis for axis in range(self.view.ndim) if axis not in self.axes]
+
+    def flat_index(self) -> Any:
+        """Into `axes` as one. The kernel checks a lone index itself, unless it has no work."""
+        lengths = [sizes(self.view)[axis] for axis in self.axes]
+        if len(lengths) == 1 and self.view.size and is_traced(self.indices):
+            return self.indices[0]
+        flat: Any = None
+        for index, length in zip(self.indices, lengths, strict=True):
+            if is_traced(index):
+                index = run_loop(_ufuncs.checked_index, index, np.int64(length))
+            else:
+                index = np.asarray(_ufuncs.checked_index(static(index), length))
+            flat = index if flat is None else flat * length + index
+        return flat
+
+    def result_shape(self, index_shape: Sizes) -> Sizes:
+        rest = [self.view.shape[axis] for axis in self.others()]
+        return (*rest[: self.place], *index_shape, *rest[self.place :])
+
+
+def _select(array: Any, items: list[Any]) -> _Selection:
+    spare = array.ndim - sum(map(_axes_taken, items))
+    if spare < 0:
+        raise IndexError(f"too many indices for an array of {array.ndim} axes")
+    basic: list[Any] = []
+    axes: list[int] = []
+    indices: list[Any] = []
+    masks: list[tuple[int, Any]] = []
+    for item in items:
+        if item is ...:
+            basic += [slice(None)] * spare
+        elif item is None or type(item) is slice:
+            basic.append(item)
+        else:
+            parts = [item]
+            if _is_mask(item):
+                if is_traced(item) or not item.ndim:
+                    raise GraphError(_MASK_ADVICE)
+                parts = [*np.nonzero(static(item))]
+                masks.append((len(basic), item))
+            axes += range(len(basic), len(basic) + len(parts))
+            indices += [cast(part, INT64) for part in parts]
+            basic += [slice(None)] * len(parts)
+    view = _basic_view(array, basic)
+    for start, mask in masks:
+        _check_mask(mask, view.shape[start : start + mask.ndim])
+    advanced = [i for i, item in enumerate(items) if type(item) is int or not _is_basic(item)]
+    are_neighbours = advanced[-1] - advanced[0] < len(advanced)
+    return _Selection(view, axes, indices, axes[0] if are_neighbours else 0)
+
+
+def _check_mask(mask: Any, shape: Any) -> None:
+    if mask.shape != shape:
+        raise IndexError(f"a boolean index of shape {mask.shape} doesn't match axes of {shape}")
+
+
+def _gather(selection: _Selection) -> Any:
+    view, axes, indices, place = selection
+    if len(axes) == 1 and place == axes[0] and not (is_static(view.shape) and view.size == 0):
+        return emit(TAKE, [view, indices[0]], axis=place)
+    others = selection.others()
+    moved = view.transpose([*others[:place], *axes, *others[place:]])
+    length = math.prod(sizes(view)[axis] for axis in axes)
+    merged = moved.reshape(selection.result_shape((length,)))
+    return emit(TAKE, [merged, selection.flat_index()], axis=place)
+
+
+@traces(operator.getitem, gives=Gives.AS_IS)
+def _getitem(a: Any, key: Any, /) -> Any:
+    array, items = array_value(a), _items(key)
+    is_basic = all(map(_is_basic, items))
+    result = _basic_view(array, items) if is_basic else _gather(_select(array, items))
+    if _is_element(array, items):
+        return new_tensor(array.graph, result, True, True)
+    if not is_basic:
+        # A run-time integer is a basic index to NumPy, and so gives a view.
+        is_view = all(_is_basic(item) or type(item) is ScalarValue for item in items)
+        is_leading = not _is_basic(items[0]) and all(map(keeps_c_order, [array, *items]))
+        result._buffer.in_c_order = result.ndim <= 1 or (is_leading and not is_view)
+        if is_view:
+            result._buffer.follow(Origin(array, tuple(items)))
+    return result
+
+
+@traces(operator.setitem, gives=Gives.AS_IS)
+def _setitem(array: Any, key: Any, value: Any, /) -> None:
+    check_target(array)
+    items = _items(key)
+    if _is_element(array, items) and tensor(value).shape != ():
+        raise ValueError("setting an array element with a sequence")
+    if all(map(_is_basic, items)):
+        is_whole = all(item is ... or item == slice(None) for item in items)
+        if not is_whole or len(items) > 1 or not array.shape:
+            sizes(array)
+            array = _basic_view(array, items)
+        assign(array, value)
+    elif any(_is_mask(item) and is_traced(item) for item in items):
+        _fill_masked(array, items, packed(value, array.dtype))
+    else:
+        _scatter(_select(array, items), packed(value, array.dtype))
+
+
+def _fill_masked(array: Any, items: list[Any], value: Any) -> None:
+    """Where every selected element gets the same value, no size depends on the mask."""
+    position = next(i for i, item in enumerate(items) if _is_mask(item))
+    mask, before, after = items[position], items[:position], items[position + 1 :]
+    if not all(map(_is_basic, before + after)):
+        raise GraphError(_MASK_ADVICE)
+    view = array
+    if before or after:
+        view = _basic_view(array, [*before, *[slice(None)] * mask.ndim, *after])
+    if any(item is ... for item in before):
+        start = view.ndim - mask.ndim - sum(type(item) is not int for item in after)
+    else:
+        start = sum(type(item) is not int for item in before)
+    end = start + mask.ndim
+    _check_mask(mask, view.shape[start:end])
+    if value.size != 1 and any(type(item) is int for item in before + after):
+        raise GraphError(_MASK_ADVICE)
+    rest = view.ndim - end
+    if value.ndim > rest and any(size != 1 for size in value.shape[: value.ndim - rest]):
+        raise GraphError(_MASK_ADVICE)
+    value = check_broadcast(value, view.shape[end:])
+    assign(view, np.where(mask[(..., *[None] * rest)], value, view))
+
+
+def _scatter(selection: _Selection, value: Any) -> None:
+    view, axes, _, place = selection
+    index = selection.flat_index()
+    count, shape = math.prod(sizes(index)), selection.result_shape(sizes(index))
+    value = np.broadcast_to(check_broadcast(value, shape), shape)
+    value = np.moveaxis(value, range(place, place + index.ndim), range(index.ndim))
+    moved = view.transpose([*axes, *selection.others()])
+    length, inner = math.prod(moved.shape[: len(axes)]), math.prod(moved.shape[len(axes) :])
+    operands = [moved.reshape(length, inner), index.reshape(count), value.reshape(count, inner)]
+    assign(moved, emit(PUT, operands).reshape(moved.shape))
+
+
+@traces(np.take, in_c_order=True)
+def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+    np.take(example(a), np.zeros_like(example(indices)), static(axis), mode=mode)  # type: ignore[call-overload]
+    a, indices = tensor(a), cast(indices, INT64)
+    a, axis = (
+        (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
+    )
+    if mode != "raise":
+        length = sizes(a)[axis]
+        indices = np.clip(indices, 0, length - 1) if mode == "clip" else indices % max(length, 1)
+    return _gather(_Selection(a, [axis], [indices], axis))
+
+
+@traces(np.take_along_axis, in_c_order=False)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    np.take_along_axis(example(arr), np.zeros_like(example(indices)), axis)
+    arr = tensor(arr) if axis is not None else np.ravel(arr)
+    key: list[Any] = [*np.indices(sizes(arr), sparse=True)]
+    key[axis or 0] = tensor(indices)
+    return _gather(_select(arr, key))
+
+
+@traces(np.fill_diagonal, gives=Gives.AS_IS)
+def _fill_diagonal(a: Any, val: Any) -> None:
+    check_target(a)
+    np.fill_diagonal(np.empty(a.shape, bool), False)
+    steps, val = np.arange(min(a.shape)), np.ravel(packed(val, a.dtype))
+    a[(steps,) * a.ndim] = val[steps % len(val)]
+
+
+@traces(np.copyto, gives=Gives.AS_IS)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    check_target(dst)
+    np.copyto(example(dst), example(src), casting, example(where))
+    assign(dst, src if where is True else np.where(where, packed(src, dst.dtype), dst))

@@ -1,0 +1,182 @@
+"""Functions that join, repeat and pad arrays."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ge_core.errors import GraphError
+from ge_core.graph.types import tensor_dtype
+from ge_core.ops.layout import CONCAT
+from ge_core.tracing.dispatch import Gives, known, traces
+from ge_core.tracing.functions.operands import (
+    cast,
+    converted,
+    emit,
+    example,
+    graph_of,
+    packed,
+    sizes,
+    tensor,
+    with_rank,
+)
+from ge_core.tracing.nesting import is_traced, static
+
+_arrays = partial(traces, gives=Gives.ARRAYS)
+
+
+@_arrays(np.concatenate)
+def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
+    axis, items = static(axis), list(arrays)
+    dtype = np.concatenate([*map(example, items)], axis, dtype=dtype).dtype
+    parts = [converted(item, tensor_dtype(dtype)) for item in items]
+    if axis is None:
+        parts, axis = [part.ravel() for part in parts], 0
+    return emit(CONCAT, parts, axis=axis)
+
+
+@_arrays(np.stack)
+def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    parts = [np.expand_dims(tensor(item), axis) for item in arrays]
+    return np.concatenate(parts, axis, dtype=dtype)
+
+
+@_arrays(np.hstack)
+def _hstack(tup: Any, *, dtype: Any = None) -> Any:
+    parts = [*map(np.atleast_1d, tup)]
+    return np.concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
+
+
+@_arrays(np.vstack)
+def _vstack(tup: Any, *, dtype: Any = None) -> Any:
+    return np.concatenate([*map(np.atleast_2d, tup)], dtype=dtype)
+
+
+@_arrays(np.dstack)
+def _dstack(tup: Any) -> Any:
+    return np.concatenate([*map(np.atleast_3d, tup)], 2)
+
+
+@_arrays(np.column_stack)
+def _column_stack(tup: Any) -> Any:
+    parts = [*map(tensor, tup)]
+    return np.concatenate([np.atleast_2d(x).T if x.ndim < 2 else x for x in parts], 1)
+
+
+@_arrays(np.append)
+def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate([tensor(arr), tensor(values)], axis)
+
+
+@_arrays(np.block, in_c_order=False)
+def _block(arrays: Any) -> Any:
+    def examples(item: Any) -> Any:
+        return [*map(examples, item)] if type(item) is list else np.asarray(example(item))
+
+    def depth(item: Any) -> int:
+        return 1 + depth(item[0]) if type(item) is list else 0
+
+    def join(item: Any) -> Any:
+        if type(item) is list:
+            return np.concatenate([*map(join, item)], -depth(item))
+        return with_rank(item, rank)
+
+    rank = np.block(examples(arrays)).ndim
+    return join(arrays)
+
+
+def _along(a: Any, axis: Any) -> tuple[Any, int]:
+    a = tensor(a)
+    return (a.ravel(), 0) if axis is None else (a, normalize_axis_index(static(axis), a.ndim))
+
+
+def _part(a: Any, axis: int, start: int | None, stop: int | None) -> Any:
+    return a[(*[slice(None)] * axis, slice(start, stop))]
+
+
+@_arrays(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = tensor(a)
+    if axis is None:
+        return np.roll(a.ravel(), shift, 0).reshape(sizes(a))
+    axes = normalize_axis_tuple(static(axis), a.ndim, allow_duplicate=True)
+    shifts = np.atleast_1d(shift)
+    for i in range(np.broadcast_shapes(shifts.shape, (len(axes),))[0]):
+        along, by = axes[i % len(axes)], shifts[i % len(shifts)]
+        length = sizes(a)[along]
+        if not is_traced(by):
+            cut = -int(by) % max(length, 1)
+            a = np.concatenate([_part(a, along, cut, None), _part(a, along, None, cut)], along)
+        else:
+            a = np.take(a, np.arange(length) - cast(by, np.int64), along, mode="wrap")
+    return a
+
+
+@_arrays(np.repeat, in_c_order=True)
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a, axis = _along(a, axis)
+    return np.take(a, np.repeat(np.arange(sizes(a)[axis]), static(repeats)), axis)
+
+
+@_arrays(np.delete, in_c_order=False)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    arr, axis = _along(arr, axis)
+    return np.take(arr, np.delete(np.arange(sizes(arr)[axis]), static(obj)), axis)
+
+
+@_arrays(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    counts = np.atleast_1d(static(reps)).tolist()
+    a = with_rank(A, len(counts))
+    pairs = [*zip([1] * (a.ndim - len(counts)) + counts, sizes(a), strict=True)]
+    spread = a.reshape([n for _, size in pairs for n in (1, size)])
+    stretched = np.broadcast_to(spread, [n for pair in pairs for n in pair])
+    return stretched.reshape([count * size for count, size in pairs])
+
+
+@_arrays(np.pad)
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    graph, array, pad_width = (
+        graph_of((array, constant_values, pad_width)),
+        tensor(array),
+        static(pad_width),
+    )
+    np.pad(np.empty((0,) * array.ndim), pad_width)
+    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        for axis, (size, pair) in enumerate(zip(sizes(array), widths, strict=True)):
+            if any(pair):
+                array = np.take(array, np.pad(np.arange(size), pair, mode), axis)
+        return array
+    if mode != "constant":
+        raise GraphError(f"np.pad's mode {mode!r} isn't supported; use np.concatenate")
+    inside = [slice(n, n + size) for size, (n, _) in zip(sizes(array), widths, strict=True)]
+    shape = [size + sum(pair) for size, pair in zip(array.shape, widths, strict=True)]
+    padded = known(graph, np.zeros(shape, array.dtype))
+    fills = np.broadcast_to(tensor(constant_values), (array.ndim, 2))
+    for axis, kept in enumerate(inside):
+        for side, bounds in enumerate([(None, kept.start), (kept.stop, None)]):
+            _part(padded, axis, *bounds)[...] = packed(fills[axis, side], array.dtype)
+    padded[tuple(inside)] = array
+    return padded
+
+
+@traces(np.diff, gives=Gives.AS_IS)
+def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    n = static(n)
+    np.diff(example(a), min(n, 1), static(axis))
+    if n == 0:
+        return a
+    a, axis = _along(a, axis)
+    ends = [end if end is None else tensor(end) for end in (prepend, append)]
+    if prepend is not None or append is not None:
+        shape = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        parts = [x for x in (ends[0], a, ends[1]) if x is not None]
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, shape) for x in parts], axis)
+    difference = np.not_equal if a.dtype.kind == "b" else np.subtract
+    for _ in range(n):
+        a = difference(_part(a, axis, 1, None), _part(a, axis, None, -1))
+    return a

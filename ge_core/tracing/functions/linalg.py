@@ -1,0 +1,97 @@
+"""numpy.linalg."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ge_core import _linalg
+from ge_core.errors import GraphError
+from ge_core.graph.types import FLOAT64
+from ge_core.ops.gufunc import gufunc_operator
+from ge_core.tracing.dispatch import traces
+from ge_core.tracing.functions.operands import cast, emit, example, tensor
+from ge_core.tracing.functions.reductions import squared_magnitude
+from ge_core.tracing.nesting import static
+
+
+def _in_double(ufunc: np.ufunc, *operands: Any) -> Any:
+    wide = np.result_type(FLOAT64, *(tensor(x).dtype for x in operands))
+    return emit(gufunc_operator(ufunc), [cast(x, wide) for x in operands])
+
+
+def _single(name: str, *operands: Any) -> Any:
+    dtype = getattr(np.linalg, name)(*map(example, operands)).dtype
+    return cast(_in_double(getattr(_linalg, name), *operands), dtype)
+
+
+@traces(np.linalg.inv)
+def _inv(a: Any) -> Any:
+    return _single("inv", a)
+
+
+@traces(np.linalg.det)
+def _det(a: Any) -> Any:
+    return _single("det", a)
+
+
+@traces(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Any:
+    b = tensor(b)
+    return _single("solve", a, b[:, None])[..., 0] if b.ndim == 1 else _single("solve", a, b)
+
+
+@traces(np.linalg.cholesky)
+def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    if upper:
+        return np.matrix_transpose(_single("cholesky", np.matrix_transpose(tensor(a))))
+    return _single("cholesky", a)
+
+
+@traces(np.linalg.slogdet)
+def _slogdet(a: Any) -> Any:
+    model = np.linalg.slogdet(example(a))
+    results = _in_double(_linalg.slogdet, a)
+    return model._make(cast(x, like.dtype) for x, like in zip(results, model, strict=True))
+
+
+@traces(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Any:
+    np.linalg.multi_dot([*map(example, arrays)])
+    return reduce(np.matmul, arrays)
+
+
+def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
+    if ord is None or ord == 2:
+        if x.dtype.kind == "f" and x.ndim == 1 and not keepdims:
+            return np.sqrt(x @ x)
+        return np.sqrt(np.sum(squared_magnitude(x), axis, keepdims=keepdims))
+    if ord == np.inf:
+        return np.max(abs(x), axis, keepdims=keepdims, initial=0)
+    if ord == -np.inf:
+        return np.min(abs(x), axis, keepdims=keepdims)
+    if ord == 0:
+        return np.sum(x != 0, axis, x.real.dtype, keepdims=keepdims)
+    total = np.sum(
+        abs(x) if ord == 1 else cast(abs(x) ** ord, x.real.dtype), axis, keepdims=keepdims
+    )
+    return total if ord == 1 else total ** np.reciprocal(ord, dtype=total.dtype)
+
+
+@traces(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x, (ord, axis) = tensor(x), static((ord, axis))
+    x = x if x.dtype.kind in "fc" else cast(x, FLOAT64)
+    np.linalg.norm(example(x), ord, axis)
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if ord in (None, "fro", "f") or len(axes) == 1:
+        return _vector_norm(x, None if isinstance(ord, str) else ord, axes, keepdims)
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise GraphError(f"the matrix norm {ord!r} needs an SVD; run it with ge.call")
+    summed, compared = axes if abs(ord) == 1 else axes[::-1]
+    sums = np.sum(abs(x), summed, keepdims=True)
+    result = _vector_norm(sums, np.inf if ord > 0 else -np.inf, compared, True)
+    return result if keepdims else np.squeeze(result, axes)

@@ -1,0 +1,181 @@
+"""What every rule needs: operands as tensors of a dtype, and a way to add a node."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ge_core import _numbers
+from ge_core.errors import GraphError
+from ge_core.graph.ir import OBJECT_ADVICE
+from ge_core.graph.operator import Operator
+from ge_core.graph.types import (
+    FLOAT64,
+    INT64,
+    Array,
+    DType,
+    Sizes,
+    format_shape,
+    is_static,
+    tensor_dtype,
+)
+from ge_core.ops import rules
+from ge_core.ops.elementwise import CAST, ufunc_operator
+from ge_core.tracing.dispatch import check_target, known
+from ge_core.tracing.nesting import is_traced, leaves, static
+from ge_core.tracing.value import NumberValue, ScalarValue, TensorValue, Value
+
+_WEAK_TYPES = (int, float, complex)
+
+
+def graph_of(items: Any) -> Any:
+    return next(leaf.graph for leaf in leaves(items) if isinstance(leaf, Value))
+
+
+def emit(op: Operator, inputs: Sequence[Any], **attrs: Any) -> Any:
+    """Adds a node, on operands of which one is a Value. None is an absent input."""
+    graph = graph_of(inputs)
+    edges = graph._emit(op, [None if x is None else graph._lift(x) for x in inputs], attrs)
+    return graph._array(edges[0]) if len(edges) == 1 else tuple(map(graph._array, edges))
+
+
+def run_loop(ufunc: np.ufunc, *inputs: Any) -> Any:
+    """The inputs have exactly the dtypes of one of the ufunc's loops."""
+    return emit(ufunc_operator(ufunc), inputs)
+
+
+def weak_type(item: Any) -> type | None:
+    """int, float or complex, for what NumPy promotes as a Python number."""
+    kind = item.__class__ if type(item) is NumberValue else type(item)
+    return kind if kind in _WEAK_TYPES else None
+
+
+def tensor(item: Any) -> Any:
+    """As np.asarray: a TensorValue, or a real array."""
+    if isinstance(item, TensorValue):
+        return item
+    if type(item) is NumberValue:
+        return ScalarValue(item.graph, item._edge)
+    if type(item) is Value:
+        raise GraphError(OBJECT_ADVICE)
+    if is_traced(item):
+        return from_nested(item, None)
+    if isinstance(item, np.ndarray) and type(item) not in (np.ndarray, np.memmap):
+        raise GraphError(f"a {type(item).__name__} has its own arithmetic; pass a plain array")
+    array = np.asarray(static(item))
+    if array.dtype.hasobject and type(item) is int:
+        raise GraphError(f"the Python int {item} doesn't fit int64; make it a float")
+    return array.astype(tensor_dtype(array.dtype), copy=False)
+
+
+def with_rank(item: Any, rank: int) -> Any:
+    """With leading unit axes, if it has fewer."""
+    item = tensor(item)
+    return item[(None,) * (rank - item.ndim)] if rank > item.ndim else item
+
+
+def promotable(item: Any) -> Any:
+    return item if weak_type(item) else tensor(item)
+
+
+def example(item: Any) -> Any:
+    """Real data of the same dtype and rank, or weak type, to ask NumPy about."""
+    if kind := weak_type(item):
+        return kind(1)
+    item = tensor(item)
+    return np.ones((1,) * (1 if item.shape is None else item.ndim), item.dtype)
+
+
+def sizes(item: Any) -> Sizes:
+    if not is_static(item.shape):
+        shape = "its rank" if item.shape is None else format_shape(item.shape)
+        raise GraphError(f"this needs fixed sizes, but {shape} is open until the call")
+    return tuple(item.shape)
+
+
+def integers(values: Any) -> Array:
+    values = static(values)
+    return np.array([*map(operator.index, values if np.iterable(values) else [values])], INT64)
+
+
+def cast(item: Any, dtype: Any) -> Any:
+    """As astype. It may return `item` itself."""
+    item, dtype = tensor(item), tensor_dtype(dtype)
+    if item.dtype == dtype:
+        return item
+    return emit(CAST, [item], to=dtype) if is_traced(item) else item.astype(dtype)
+
+
+def packed(item: Any, dtype: DType) -> Any:
+    """As NumPy stores a number in an array: one that an integer dtype can't hold raises."""
+    if not is_traced(item):
+        with np.errstate(over="ignore"):
+            return np.array(static(item), dtype)
+    if type(item) in (list, tuple):
+        return from_nested(item, dtype)
+    is_number, value = type(item) is NumberValue, tensor(item)
+    kind = value.dtype.kind
+    if is_number and kind == "c" and dtype.kind not in "bc":
+        raise GraphError(f"a Python complex can't become {dtype}; take its .real")
+    # NumPy checks its own scalars only on their way into a signed integer.
+    if dtype.kind in ("iu" if is_number else "i" * (type(item) is ScalarValue)) and kind in "iuf":
+        if kind == "f":
+            value = run_loop(_numbers.to_int, cast(value, FLOAT64))
+        if not np.can_cast(value.dtype, dtype):
+            limits = np.iinfo(dtype)
+            lowest = 0 if kind == "u" else limits.min
+            bounds = np.int64(lowest), np.int64(min(limits.max, np.iinfo(INT64).max))
+            value = run_loop(_numbers.in_range, cast(value, INT64), *bounds)
+    elif is_number and kind == "i" and dtype.kind in "fc":
+        value = cast(value, FLOAT64)
+    return cast(value, dtype)
+
+
+def converted(item: Any, dtype: DType) -> Any:
+    """An operand in the dtype that promotion chose."""
+    return packed(item, dtype) if weak_type(item) else cast(item, dtype)
+
+
+def _nested_shape(item: Any) -> Sizes:
+    if type(item) not in (list, tuple):
+        return sizes(tensor(item))
+    shapes = {*map(_nested_shape, item)}
+    if len(shapes) > 1:
+        raise ValueError(f"the items have an inhomogeneous shape: {sorted(shapes)}")
+    return (len(item), *(shapes.pop() if shapes else ()))
+
+
+def from_nested(items: Any, dtype: DType | None) -> Any:
+    """As np.array, for lists and tuples with Values in them."""
+    if not isinstance(items, list | tuple):
+        raise GraphError(f"a {type(items).__name__} of Values can't become an array")
+    if dtype is None:
+        dtype = np.result_type(*{tensor(leaf).dtype for leaf in leaves(items)})
+    items = list(items)
+    array = known(graph_of(items), np.zeros(_nested_shape(items), tensor_dtype(dtype)))
+    # Known items go first, while NumPy itself can still write them.
+    for position, item in sorted(enumerate(items), key=lambda pair: is_traced(pair[1])):
+        array[position, ...] = item
+    return array
+
+
+def check_broadcast(value: Any, shape: Any) -> Any:
+    """The value of an assignment, without the leading axes that NumPy drops from it."""
+    if value.shape is None or shape is None:
+        return value
+    spare = value.ndim - len(shape)
+    if spare > 0 and value.shape[:spare] == (1,) * spare:
+        value = value.reshape(value.shape[spare:])
+    if not rules.broadcasts_into(value.shape, shape):
+        raise ValueError(f"could not broadcast shape {value.shape} into shape {shape}")
+    return value
+
+
+def assign(target: Any, value: Any) -> None:
+    """target[...] = value."""
+    check_target(target)
+    value = check_broadcast(packed(value, target.dtype), target.shape)
+    target._write(target.graph._lift(value))

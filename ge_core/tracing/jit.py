@@ -1,0 +1,216 @@
+"""ge.jit and ge.call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, overload
+
+import numpy as np
+
+from ge_core import tuning
+from ge_core._call import Dispatcher
+from ge_core._jit import JitDispatcher, Part, Trace, part_of
+from ge_core._plan import Plan
+from ge_core.compiler.planner import Options, Planner
+from ge_core.engines.base import RunContext
+from ge_core.errors import ArgumentsError, GraphError
+from ge_core.graph.conversion import from_container
+from ge_core.graph.ir import Traced
+from ge_core.graph.source import current_source, located
+from ge_core.graph.types import Array, TensorInfo, has_masked_items
+from ge_core.runtime import arguments
+from ge_core.runtime.executor import Executor
+from ge_core.runtime.single_op import fold
+from ge_core.tracing.graph import Graph
+from ge_core.tracing.nesting import static, undisguised
+from ge_core.tracing.trace import graph_for, run_traced, traced_argument
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # a builtin that doesn't say
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def _reference(instance: object) -> Callable[[], object]:
+    """Weak where it can be, so that a method's plans don't keep its instance alive."""
+    return weakref.ref(instance) if hasattr(instance, "__weakref__") else lambda: instance
+
+
+class JitFunction(JitDispatcher, Executor):
+    """An Executor that traces its function once for each signature of arguments."""
+
+    def __init__(
+        self, function: Callable[..., Any], options: Options, static_names: frozenset[str]
+    ) -> None:
+        Dispatcher.__init__(self, (), (), Traced, tuning.PLAN_CACHE_BYTES)
+        options.check()
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._options, self._static_names = function, options, static_names
+        self._parameters = _signature(function)
+        parameters = self._parameters.parameters.values()
+        self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
+        unknown = static_names - self._parameters.parameters.keys()
+        if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            raise ValueError(
+                f"static_argnames has {min(unknown)!r}, which the function doesn't take"
+            )
+        positions = [i for i, name in enumerate(self._positional) if name in static_names]
+        self._static_keys = static_names.union(positions)
+        self._context = RunContext()
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:  # type: ignore[override]
+        """Those of the latest call."""
+        return () if self._latest is None else tuple(self._latest.trace.inputs)
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:  # type: ignore[override]
+        return () if self._latest is None else tuple(self._latest.trace.outputs)
+
+    def __repr__(self) -> str:
+        return f"<Executor of {self._function!r}>"
+
+    # The base class calls the rest, off the warm path.
+
+    def _make_method(self) -> JitFunction:
+        self._as_method = method = JitFunction(self._function, self._options, self._static_names)
+        method._is_method = True
+        return method
+
+    def _name(self, key: int | str) -> str:
+        if isinstance(key, str):
+            return key
+        return self._positional[key] if key < len(self._positional) else f"args[{key}]"
+
+    def _refusal(self, key: int | str, reason: str) -> GraphError:
+        advice = "" if key in self._static_keys else "; name it in static_argnames"
+        error = GraphError(f"argument {self._name(key)!r} {reason}{advice}")
+        return located(error, current_source())
+
+    def _static_key(self, key: int | str, item: Any) -> object:
+        if part_of(item) in (Part.ARRAY, Part.SCALAR, Part.NUMBER):
+            array = np.asarray(item)
+            return type(item), array.dtype, array.shape, array.tobytes()
+        if type(item) is slice:
+            return slice, item.start, item.stop, item.step
+        try:
+            hash(item)
+        except TypeError:
+            raise self._refusal(
+                key, f"is static, but a {type(item).__name__} has no hash"
+            ) from None
+        return item
+
+    def _as_array(self, key: int | str, item: Any) -> Array:
+        """Memory that a NumPy function could only use as a plain array."""
+        has_own_arithmetic = isinstance(item, np.ndarray) and type(item) is not np.memmap
+        array = None
+        if not (
+            has_own_arithmetic or has_masked_items(item) or hasattr(item, "__pandas_priority__")
+        ):
+            array = from_container(item)
+        if array is None or part_of(array) != Part.ARRAY:
+            what = (
+                f"an array of {item.dtype}"
+                if type(item) is np.ndarray
+                else f"a {type(item).__name__}"
+            )
+            raise self._refusal(key, f"has {what}, which isn't a tensor or a number")
+        return array
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Trace]:
+        try:
+            self._parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentsError(f"{getattr(self, '__name__', 'the function')}: {error}") from None
+        graph = Graph()
+
+        def given(key: int | str, item: Any) -> Any:
+            if key in self._static_keys or (key == 0 and self._is_method):
+                return item
+            return traced_argument(
+                graph, self._name(key), item, functools.partial(self._as_array, key)
+            )
+
+        traced_args = [given(position, item) for position, item in enumerate(args)]
+        traced_kwargs = {name: given(name, item) for name, item in kwargs.items()}
+        try:
+            results = run_traced(graph, self._function, traced_args, traced_kwargs, is_call=True)
+        finally:
+            graph._is_finished = True
+        dag = graph._dag
+        shapes = [edge.sizes for edge in dag.inputs.values()]
+        plan = Planner(dag, self._options, fold, self._context).plan(shapes)
+        flat = tuple((Part.ARRAY, position) for position in range(len(dag.outputs)))
+        return plan, Trace(
+            None if results == (Part.SEQUENCE, (tuple, None, flat)) else results,
+            _reference(args[0]) if self._is_method and args else None,
+            tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.inputs.items()),
+            tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.outputs),
+        )
+
+    def _out_arrays(self, plan: Plan, out: Any) -> tuple[Array, ...]:
+        pairs = zip(plan.trace.outputs, plan.output_types, strict=True)
+        return arguments.as_out_arrays(out, [(info.name, *type_) for info, type_ in pairs])
+
+    def _inline_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        graph = graph_for((args, kwargs))
+        if out is not None:
+            kwargs = {**kwargs, "out": out}
+        if graph is None:
+            return self(*static(args), **static(kwargs))
+        return run_traced(graph, self._function, args, kwargs)
+
+
+@overload
+def jit(function: Callable[..., Any], /, **options: Any) -> JitFunction: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], JitFunction]: ...
+def jit(  # type: ignore[misc]
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnames: str | Iterable[str] = (),
+    threads: int | None = 1,
+    scheduler: str = "auto",
+    optimize: bool = True,
+) -> Any:
+    """An Executor of a NumPy function. Also a decorator, with or without options.
+
+    Arrays and numbers are run-time inputs. The function is traced again for new dtypes or shapes,
+    and for new values of the arguments in `static_argnames`.
+    """
+    names = frozenset([static_argnames] if isinstance(static_argnames, str) else static_argnames)
+    options = Options(threads, scheduler, optimize)
+
+    def decorate(function: Callable[..., Any]) -> JitFunction:
+        if not callable(function):
+            raise TypeError(f"ge.jit takes a function, not {type(function).__name__}")
+        return JitFunction(function, options, names)
+
+    return decorate if function is None else decorate(function)
+
+
+def call(kernel: Any, /, *args: Any, **options: Any) -> Any:
+    """`Graph.call`, in traced code. Outside it, the kernel runs at once."""
+    graph = graph_for((args, options))
+    if graph is not None:
+        stand_ins = graph._stand_ins
+        real = undisguised if stand_ins is None else stand_ins.for_run_time
+        try:
+            return graph.call(real(kernel), *map(real, args), **options)
+        except GraphError as error:
+            raise graph._refusal(error) from None
+    graph = Graph()
+    results = graph.call(kernel, *args, **{**options, "after": ()})
+    for result in results if type(results) is tuple else [results]:
+        graph.output(result)
+    outputs = graph.compile()()
+    return (outputs,) if type(results) is tuple and len(results) == 1 else outputs

@@ -1,0 +1,313 @@
+"""Copies of the user's functions, in whose globals and closures everything has a stand-in.
+
+NumPy's protocols miss np.array([a, b]), TABLE[i] and math.sin(v). So the copy sees NumPy through
+a proxy, and closed-over arrays as read-only Values. Nothing real is patched. What the copy stores
+in a global, a cell or a container reaches the real one when tracing ends, unless it is state.
+"""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import dis
+import enum
+import functools
+import inspect
+import itertools
+from collections import deque
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ge_core._jit import JitDispatcher
+from ge_core.errors import GraphError
+from ge_core.graph.source import is_library
+from ge_core.tracing import libraries
+from ge_core.tracing.dispatch import known
+from ge_core.tracing.nesting import Disguise, is_named_tuple, is_traced, mapped, static, undisguised
+from ge_core.tracing.value import Value
+
+if TYPE_CHECKING:
+    from ge_core.tracing.graph import Graph
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_HEAP_TYPE = 1 << 9
+_NOT_FORWARDED = frozenset(
+    {"__init__", "__new__", "__del__", "__getattr__", "__getattribute__", "__setattr__"}
+)
+_MISSING: Any = object()
+
+
+def _poses(item: object) -> bool:
+    return isinstance(item, Value | Disguise)
+
+
+class _TypeOf(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return args[0].__class__ if len(args) == 1 and _poses(args[0]) else type(*args, **kwargs)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, type)
+
+
+def _hasattr(item: object, name: str, /) -> bool:
+    return hasattr(item.__class__ if isinstance(item, Value) else item, name)
+
+
+_BUILTINS = {"type": _TypeOf("type", (), {}), "hasattr": _hasattr}
+
+
+@functools.lru_cache(maxsize=1024)
+def _compares_types_by_identity(code: CodeType) -> bool:
+    """As in `x.dtype.type is np.float32`, which would be false for a stand-in."""
+    if "type" in code.co_names:
+        names = [instruction.opname for instruction in dis.get_instructions(code)]
+        if any(b == "IS_OP" and a != "LOAD_CONST" for a, b in itertools.pairwise(names)):
+            return True
+    return any(_compares_types_by_identity(c) for c in code.co_consts if isinstance(c, CodeType))
+
+
+class _Globals(dict[str, Any]):
+    """Holds what the copies store. Everything else is looked up in the real module."""
+
+    def __init__(self, real: dict[str, Any], convert: Callable[[Any], Any]) -> None:
+        def import_(*args: Any, **kwargs: Any) -> Any:
+            return convert(builtins.__import__(*args, **kwargs))
+
+        inherited = {
+            name: real[name] for name in ("__name__", "__package__", "__spec__") if name in real
+        }
+        super().__init__(
+            inherited, __builtins__={**vars(builtins), **_BUILTINS, "__import__": import_}
+        )
+        self.real, self._convert = real, convert
+
+    def __missing__(self, name: str) -> Any:
+        return self._convert(self.real[name])
+
+
+class StandIns:
+    """The stand-ins of one trace."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._made: dict[Any, tuple[Any, Any]] = {}  # id -> the real one, and its stand-in
+        self._reals: dict[int, Any] = {}  # by the stand-in's id
+        self._write_backs: list[Callable[[], None]] = []
+
+    def of(self, item: Any, with_real_types: bool = False) -> Any:
+        if type(item) in _ATOMS or _poses(item) or id(item) in self._reals:
+            return item
+        if isinstance(item, ModuleType):
+            return self._module(item, with_real_types)
+        if with_real_types and isinstance(item, type):
+            return item
+        if id(item) not in self._made:
+            self._remember(item, self._make(item))
+        return self._made[id(item)][1]
+
+    def real(self, item: Any) -> Any:
+        """The reverse of `of`."""
+        if id(item) in self._reals:
+            return self._reals[id(item)]
+        return mapped(lambda leaf: self._reals.get(id(leaf), static(leaf)), item)
+
+    def for_run_time(self, item: Any) -> Any:
+        """A kernel or its argument, with the real globals and closure that it needs at each call."""
+        if isinstance(item, Value):
+            return item
+        if id(item) in self._reals:
+            return self._reals[id(item)]
+        if type(item) is functools.partial:
+            keywords = {key: self.real(value) for key, value in item.keywords.items()}
+            return functools.partial(
+                self.for_run_time(item.func), *self.real(item.args), **keywords
+            )
+        owner = getattr(item, "__self__", None)
+        if id(owner) in self._reals:
+            return getattr(self._reals[id(owner)], item.__name__)
+        if type(item) is not FunctionType or type(item.__globals__) is not _Globals:
+            return item if is_traced(item) else undisguised(item)
+        # It was defined in traced code.
+        closure = []
+        for name, cell in zip(item.__code__.co_freevars, item.__closure__ or (), strict=True):
+            if id(cell) not in self._reals and is_traced(cell.cell_contents):
+                raise GraphError(
+                    f"the kernel closes over the Value {name!r}; pass it as an argument"
+                )
+            closure.append(
+                self._reals.get(id(cell)) or CellType(self._kernel_part(cell.cell_contents, item))
+            )
+        defaults = self.real(item.__defaults__)
+        function = FunctionType(
+            item.__code__, item.__globals__.real, item.__name__, defaults, (*closure,)
+        )
+        function.__kwdefaults__ = self.real(item.__kwdefaults__)
+        return function
+
+    def _kernel_part(self, part: Any, kernel: Any) -> Any:
+        return self.for_run_time(part) if callable(part) and part is not kernel else self.real(part)
+
+    def write_back(self) -> None:
+        for write_back in self._write_backs:
+            write_back()
+
+    def _remember(self, real: Any, stand_in: Any) -> Any:
+        self._made[id(real)] = real, stand_in
+        if stand_in is not real:
+            self._reals[id(stand_in)] = real
+        return stand_in
+
+    def _stored(self, name: str, old: Any, new: Any) -> Any:
+        """What to store in the real place."""
+        if is_traced(new) or isinstance(old, np.ndarray):
+            raise self._graph._refusal(
+                GraphError(
+                    f"traced code can't keep state in {name}, which it closes over; "
+                    "pass the state in and return it"
+                )
+            )
+        return self.real(new)
+
+    def _make(self, item: Any) -> Any:
+        kind = type(item)
+        if kind in (np.ndarray, np.memmap):
+            array = np.asarray(
+                item, item.dtype.newbyteorder("=") if item.dtype.kind in "iufc" else None
+            )
+            return known(self._graph, array, "a closed-over array")
+        if isinstance(item, JitDispatcher):
+            return self.of(item.__wrapped__)  # type: ignore[attr-defined]
+        if callable(item) and (function := libraries.function_stand_in(self._graph, item)):
+            return function
+        if kind is FunctionType:
+            return self._function(item)
+        if kind is MethodType:
+            return MethodType(self.of(item.__func__), self.of(item.__self__))
+        if inspect.isbuiltin(item) and type(item.__self__) is np.ndarray:
+            return getattr(self.of(item.__self__), item.__name__)
+        if kind is functools.partial:
+            return functools.partial(
+                self.of(item.func), *self.of(item.args), **self.of(item.keywords)
+            )
+        if kind is tuple or is_named_tuple(item):
+            return getattr(kind, "_make", tuple)(map(self.of, item))
+        if kind in (list, deque) or (isinstance(item, dict) and is_library(kind.__module__)):
+            return self._container(item)
+        is_users = not is_library(kind.__module__) and not isinstance(item, enum.Enum)
+        is_plain = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
+        if kind is SimpleNamespace or (is_users and is_plain) or libraries.is_generator(item):
+            return self._proxy(item)
+        return item
+
+    def _function(self, real: FunctionType) -> FunctionType:
+        home = real.__globals__
+        if type(home) is _Globals or is_library(home.get("__name__")):
+            return real
+        with_real_types = _compares_types_by_identity(real.__code__)
+        key = id(home), with_real_types
+        if key not in self._made:
+            names = _Globals(home, functools.partial(self.of, with_real_types=with_real_types))
+            self._made[key] = home, names
+            self._write_backs.append(functools.partial(self._write_globals, names))
+        cells = real.__closure__ or ()
+        unfilled = [cell for cell in cells if id(cell) not in self._made]
+        for cell in unfilled:
+            self._remember(cell, CellType())
+        closure = tuple(self._made[id(cell)][1] for cell in cells)
+        function = FunctionType(real.__code__, self._made[key][1], real.__name__, None, closure)
+        self._remember(real, function)  # before what it refers to, which may be itself
+        function.__dict__ = real.__dict__
+        function.__defaults__ = self.of(real.__defaults__)
+        function.__kwdefaults__ = self.of(real.__kwdefaults__)
+        for name, cell in zip(real.__code__.co_freevars, cells, strict=True):
+            if any(cell is other for other in unfilled):
+                self._fill(name, cell, with_real_types)
+        return function
+
+    def _write_globals(self, names: _Globals) -> None:
+        for name, value in names.items():
+            if not name.startswith("__"):
+                names.real[name] = self._stored(repr(name), names.real.get(name), value)
+
+    def _fill(self, name: str, real: CellType, with_real_types: bool) -> None:
+        cell = self._made[id(real)][1]
+        try:
+            old = real.cell_contents
+        except ValueError:  # not yet assigned
+            return
+        given = cell.cell_contents = self.of(old, with_real_types)
+
+        def write_back() -> None:
+            if cell.cell_contents is not given:
+                real.cell_contents = self._stored(repr(name), old, cell.cell_contents)
+
+        self._write_backs.append(write_back)
+
+    def _container(self, real: Any) -> Any:
+        def entries(container: Any) -> dict[Any, Any]:
+            return dict(container.items() if isinstance(real, dict) else enumerate(container))
+
+        def refill(container: Any, items: dict[Any, Any]) -> None:
+            container.clear()
+            container.update(items) if isinstance(real, dict) else container.extend(items.values())
+
+        container = self._remember(real, copy.copy(real))
+        given = {key: self.of(item) for key, item in entries(real).items()}
+        refill(container, given)
+
+        def write_back() -> None:
+            now, name = entries(container), f"a {type(real).__name__}"
+            if now.keys() == given.keys() and all(now[key] is given[key] for key in now):
+                return
+            stored = {
+                key: self.real(item)
+                if item is given.get(key, _MISSING)
+                else self._stored(name, given.get(key), item)
+                for key, item in now.items()
+            }
+            refill(real, stored)
+
+        self._write_backs.append(write_back)
+        return container
+
+    def _module(self, module: ModuleType, with_real_types: bool) -> Any:
+        if is_library(module.__name__) and not libraries.has_stand_ins(module.__name__):
+            return module
+        key = id(module), "module", with_real_types
+        if key not in self._made:
+            self._made[key] = module, self._proxy(module, with_real_types)
+        return self._made[key][1]
+
+    def _proxy(self, real: Any, with_real_types: bool = False) -> Any:
+        """Its attributes are stand-ins, and its methods copies that get it as `self`."""
+        kind = type(real)
+
+        def get(proxy: Any, name: str) -> Any:
+            if name == "__class__":
+                return kind
+            declared = getattr(kind, name, None)
+            if isinstance(declared, property):
+                return self.of(declared.fget)(proxy)
+            return self.of(getattr(real, name), with_real_types)
+
+        def store(proxy: Any, name: str, value: Any) -> None:
+            setattr(real, name, self._stored(f".{name}", getattr(real, name, None), value))
+
+        def forwarded(function: Any) -> Any:
+            return lambda *args, **kwargs: self.of(function)(*args, **kwargs)
+
+        members = {
+            name: forwarded(member)
+            for name in dir(kind)
+            if name.startswith("__") and name not in _NOT_FORWARDED
+            if inspect.isfunction(member := inspect.getattr_static(kind, name, None))
+        }
+        members |= {"__getattribute__": get, "__setattr__": store, "__slots__": ("_real",)}
+        if hasattr(kind, "__dataclass_fields__"):
+            members["__dataclass_fields__"] = kind.__dataclass_fields__
+        proxy = type(kind.__name__, (Disguise,), members)()
+        object.__setattr__(proxy, "_real", real)
+        return proxy

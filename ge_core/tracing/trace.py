@@ -1,0 +1,154 @@
+"""Runs a function on Values, and turns its arguments and results into a graph's ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from ge_core._jit import Part, part_of
+from ge_core.errors import GraphError
+from ge_core.graph.source import Source, located
+from ge_core.tracing import libraries
+from ge_core.tracing.graph import Graph
+from ge_core.tracing.nesting import leaves, undisguised
+from ge_core.tracing.stand_ins import StandIns
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
+
+Result = tuple[Part, Any]  # as _jit.assemble takes it
+
+_CURRENT: ContextVar[Graph | None] = ContextVar("graph", default=None)
+_VALUE_PARTS = {
+    ArrayValue: Part.ARRAY,
+    ScalarValue: Part.SCALAR,
+    NumberValue: Part.NUMBER,
+    Value: Part.ARRAY,
+}
+
+
+def graph_for(operands: Any) -> Graph | None:
+    """That of the Values among them, or else the one being traced."""
+    traced = (x.graph for x in leaves(operands) if isinstance(x, Value) and x._data() is None)
+    return next(traced, None) or _CURRENT.get()
+
+
+def definition_of(function: Any) -> Source | None:
+    code = getattr(getattr(function, "__func__", function), "__code__", None)
+    return None if code is None else Source(code.co_filename, code.co_firstlineno)
+
+
+@contextmanager
+def _tracing(graph: Graph) -> Iterator[StandIns]:
+    is_outermost = graph._stand_ins is None
+    stand_ins = graph._stand_ins = graph._stand_ins or StandIns(graph)
+    token = _CURRENT.set(graph)
+    random_state = libraries.global_random_state() if is_outermost else None
+    try:
+        yield stand_ins
+        if is_outermost:
+            stand_ins.write_back()
+            if libraries.is_drawn_since(random_state):
+                raise GraphError(libraries.RANDOM_ADVICE)
+        if graph._first_refusal is not None:
+            graph._first_refusal.add_note("the traced code caught this, which would hide it")
+            raise graph._first_refusal
+    except Exception as error:
+        # NumPy turns some refusals into errors of its own.
+        if graph._first_refusal is not None and not isinstance(error, GraphError):
+            raise graph._first_refusal from None
+        if isinstance(error, TypeError | AttributeError) and _mentions_a_value(error):
+            advice = "make arrays with like= or np.stack, or run this code with ge.call"
+            refusal = GraphError(f"a Value can't be used here ({error}); {advice}")
+            raise located(refusal, Source.of_exception(error)) from error
+        raise
+    finally:
+        _CURRENT.reset(token)
+        if is_outermost:
+            graph._stand_ins = graph._first_refusal = None
+
+
+def _mentions_a_value(error: Exception) -> bool:
+    return any(kind.__name__ in str(error) for kind in (ArrayValue, ScalarValue, NumberValue))
+
+
+def _layout(item: Any) -> Any:
+    """Tells whether nested containers were changed."""
+    if part_of(item) == Part.MAPPING:
+        return [(key, _layout(part)) for key, part in item.items()]
+    return [*map(_layout, item)] if part_of(item) == Part.SEQUENCE else id(item)
+
+
+def run_traced(
+    graph: Graph,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    is_call: bool = False,
+) -> Any:
+    """Calls the function's copy. `is_call` says that the arguments come from outside the graph."""
+
+    def given(item: Any) -> Any:
+        if part_of(item) == Part.MAPPING:
+            return {key: given(part) for key, part in item.items()}
+        if part_of(item) == Part.SEQUENCE:
+            return getattr(type(item), "_make", type(item))(map(given, item))
+        return stand_ins.of(item)
+
+    try:
+        with _tracing(graph) as stand_ins:
+            if not is_call:
+                return stand_ins.of(function)(*args, **kwargs)
+            arguments = given((tuple(args), dict(kwargs)))
+            before, kept = _layout(arguments), [*leaves(arguments)]
+            result = stand_ins.of(function)(*arguments[0], **arguments[1])
+            if _layout(arguments) != before:
+                raise GraphError(
+                    "traced code can't change a list or dict that it was given; copy it"
+                )
+            del kept  # their ids had to stay theirs until now
+            return _outputs(graph, stand_ins, result)
+    except GraphError as error:
+        raise located(error, definition_of(function)) from error.__cause__
+
+
+def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any], Any]) -> Any:
+    """Declares an input for each array and number in it, in the order in which _jit reads them."""
+    part = part_of(item)
+    if part == Part.MAPPING:
+        return {k: traced_argument(graph, f"{name}[{k!r}]", x, as_array) for k, x in item.items()}
+    if part == Part.SEQUENCE:
+        parts = [traced_argument(graph, f"{name}[{i}]", x, as_array) for i, x in enumerate(item)]
+        return getattr(type(item), "_make", type(item))(parts)
+    if part == Part.STATIC:
+        return item
+    array = as_array(item) if part == Part.UNUSUAL else np.asarray(item)
+    value = graph.input(name, array.dtype, array.shape)
+    if part in (Part.SCALAR, Part.NUMBER):
+        return (ScalarValue if part == Part.SCALAR else NumberValue)(graph, value._current())
+    value._buffer.in_c_order = array.ndim <= 1 or array.flags.c_contiguous
+    return value
+
+
+def _outputs(graph: Graph, stand_ins: StandIns, item: Any) -> Result:
+    part = _VALUE_PARTS.get(type(item)) if isinstance(item, Value) else part_of(item)
+    if part in (Part.SEQUENCE, Part.MAPPING):
+        keys = tuple(item) if part == Part.MAPPING else None
+        parts = tuple(_outputs(graph, stand_ins, x) for x in (item.values() if keys else item))
+        return part, (type(item), keys, parts)
+    if isinstance(item, Value) or part == Part.ARRAY:
+        graph.output(item)
+        return Part(part or 0), len(graph._dag.outputs) - 1
+    if type(item) is str and "<Value " in item:
+        raise GraphError("a Value has no data while tracing; return it, and format the result")
+    real = stand_ins.real(undisguised(item))
+    if part_of(real) == Part.UNUSUAL or (
+        real is item and callable(item) and "<locals>" in getattr(item, "__qualname__", "")
+    ):
+        raise GraphError(
+            f"traced code can't return a {type(real).__name__}; "
+            "return arrays and numbers, in tuples, lists and dicts"
+        )
+    return Part.STATIC, real

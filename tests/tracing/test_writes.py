@@ -1,0 +1,131 @@
+"""Writes and views inside traced code."""
+
+import random
+
+import numpy as np
+import pytest
+
+import ge_core as ge
+from tests.support import sample
+from tests.tracing.compare import check
+
+SHAPE = (4, 4)
+VIEWS = [
+    "{0}.T", "{0}[::-1]", "{0}[1:]", "{0}[..., :2]", "{0}[..., ::2]", "{0}[0, ...]", "{0}[None]",
+    "{0}[i]", "{0}[..., i]", "{0}.reshape(-1)", "{0}.ravel()", "{0}.reshape(2, -1)",
+    "{0}.squeeze()",
+    "{0}.copy()", "{0}.flatten()", "{0} + 1", "{0}[[1, 0]]", "{0}[..., [1, 0]]", "np.asarray({0})",
+    "np.array({0})", "np.zeros_like({0})", "np.roll({0}, 0)", "{0}.astype(float, copy=False)",
+    "np.ascontiguousarray({0})", "np.einsum('...->...', {0})", "np.sort({0})", "{0}.real",
+    "np.concatenate([{0}, {0}])", "np.where({0} > 0, {0}, 0)", "{0}.cumsum(0)", "{0}[0]",
+]  # fmt: skip
+WRITES = [
+    "{0} += 1", "{0} *= s", "{0}[...] = {1}.max()", "{0}[0] = s", "{0}[-1] -= {1}.min()",
+    "{0}[1:] = {0}[:-1]", "{0}[:-1] += {0}[1:]", "{0}[i] = 7", "{0}[i] += s", "{0}[..., i] *= 2",
+    "{0}[{0} > 0] = s", "{0}[[0, 0, 1]] += s", "{0}[..., [i, 0]] = [s, 3]", "{0}[0] = 5",
+    "np.negative({0}, out={0})", "np.add({0}, s, out={0}[::-1])", "{0}.fill(s)", "{0}.sort()",
+    "np.multiply({0}, 2, {0}, where={0} < s)", "np.clip({0}, 0, 1, out={0})", "{0} -= {1}",
+    "{0}[:, {0}[0] < 0] = 1", "np.copyto({0}, s, where={0} > 1)", "np.fill_diagonal({0}, s)",
+]  # fmt: skip
+
+
+def random_program(rng, arguments):
+    """Grows a program line by line, keeping those that NumPy runs."""
+    lines = ["a = x * 2", "b = np.arange(16.0).reshape(4, 4).T + 0", "c = np.zeros((4, 4))"]
+    names = ["a", "b", "c"]
+    while len(lines) < 12:
+        operands, name = rng.choices(names[-4:], k=2), f"v{len(lines)}"
+        is_write = rng.random() < 0.5
+        line = (rng.choice(WRITES) if is_write else f"{name} = {rng.choice(VIEWS)}").format(
+            *operands
+        )
+        grown = names if is_write else [*names, name]
+        source = "def program(x, s, i):\n    " + "\n    ".join(
+            [*lines, line, f"return {', '.join(grown)}"]
+        )
+        scope = {"np": np}
+        exec(source, scope)
+        try:
+            scope["program"](*arguments)
+        except (ValueError, IndexError, TypeError):
+            continue
+        lines, names, program = [*lines, line], grown, (scope["program"], source)
+    return program
+
+
+@pytest.mark.parametrize("batch", range(10))
+def test_random_programs_of_views_and_writes(batch):
+    compared = 0
+    for seed in range(30 * batch, 30 * batch + 30):
+        rng = random.Random(seed)
+        arguments = np.array(sample(SHAPE, float), order=rng.choice("CCF")), 0.5, 1
+        program, source = random_program(rng, arguments)
+        try:
+            compared += check(program, *arguments, may_refuse=True)
+        except Exception as error:
+            error.add_note(source)
+            raise
+    assert compared >= 20
+
+
+def recurrence(x, decay):
+    y = np.empty(len(x))
+    y[0] = x[0]
+    for i in range(1, len(x)):
+        y[i] = decay * y[i - 1] + x[i]
+    return y
+
+
+def test_a_recurrence_copies_its_array_once():
+    x = sample(50, float)
+    assert check(recurrence, x, 0.9)
+    assert [task.op for task in ge.jit(recurrence).explain(x, 0.9).tasks].count("update") == 1
+
+
+def everyday_writes(x, i):
+    m = np.eye(3)
+    m[0, 1], m[2] = x[0], x
+    m.ravel()[::4] += x[1]
+    for row in m:
+        row /= 2
+    m[i][0] = 9
+    m @= m
+    counts = np.zeros(3, int)
+    counts[i] += 1
+    counts[0] = x[2] * 10
+    total = x[0]
+    total += 1
+    return m, counts, total, np.sum(m, 0, out=np.empty(3)), np.divmod(x, 2, out=(m[0], None))
+
+
+def test_everyday_writes():
+    assert check(everyday_writes, np.array([1.0, 2.0, 4.0]), 2)
+
+
+def assigning(dtype, key):
+    def function(value):
+        target = np.zeros(2, dtype)
+        target[key] = value
+        return target
+
+    return function
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "f4", "c8"])
+@pytest.mark.parametrize("key", [0, slice(None)])
+def test_what_an_element_accepts(dtype, key):
+    for value in (3, -1, 300, 2.7, float("nan"), 1j, np.int64(300), np.float64(2.7), [1, 300]):
+        check(assigning(dtype, key), value, may_refuse=type(value) is list and key == 0)
+    for value in (np.array([1, 300]), np.ones((1, 1, 2)), np.ones(3), [2.5, np.int8(1)]):
+        check(assigning(dtype, key), value, may_refuse=key == 0)
+
+
+def test_an_in_place_operation_keeps_numpys_casting_rule():
+    def add(x, y):
+        total = x.copy()
+        total += y
+        return total
+
+    assert check(add, np.ones(2, "f4"), sample(2, "f8"))
+    assert not check(add, np.ones(2, "i4"), 0.5)
+    assert not check(add, np.ones(2), np.ones((1, 2)))
