@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet
 KERNELS := $(wildcard ge_core/kernels/* ge_core/include/*.h)
 CYTHON := $(wildcard ge_core/*.pyx ge_core/*.pxd)
 
-.PHONY: demo test bench lint clean
+.PHONY: demo test bench lint docs clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,9 @@ lint: $(VENV)/built $(VENV)/group-test $(VENV)/group-lint
 	PATH="$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON) $(wildcard tests/*/*.pyx examples/*/*.pyx)
 	$(BIN)/clang-format --dry-run --Werror $(KERNELS) $(wildcard bench/peers/* tests/*/*.c examples/*/*.c)
 	$(BIN)/mypy
+
+docs: $(VENV)/built
+	$(BIN)/python docs/make_tables.py
 
 clean:
 	rm -rf build ge_core/*.so *.egg-info $(VENV)/built

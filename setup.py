@@ -66,7 +66,7 @@ def extension(source: Path) -> Extension:
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
             ("GE_X86_TIERS", str(int("avx2" in TIER_FLAGS))),
         ],
-        extra_compile_args=["-O2", *COMMON_FLAGS],
+        extra_compile_args=["-O2", "-falign-loops=32", *COMMON_FLAGS],
     )
 
 

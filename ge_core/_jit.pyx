@@ -9,6 +9,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport Py_INCREF
+from cpython.set cimport PySet_GET_SIZE
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcmp, memcpy
 
@@ -77,7 +78,6 @@ cpdef Part part_of(item) except *:
 
 
 @cython.final
-@cython.freelist(4)
 cdef class Signature:
     """What decides whether two calls share a trace, as words and the objects behind hashes."""
 
@@ -85,18 +85,44 @@ cdef class Signature:
     cdef Py_ssize_t count, capacity
     cdef uint64_t key
     cdef list statics     # or None
-    cdef list inputs      # of the call; dropped once the signature belongs to a trace
+    # The call's inputs. While they are just its first arguments, `inputs` is None.
+    cdef tuple args
+    cdef list inputs
+    cdef Py_ssize_t input_count
     cdef bint is_traced
     cdef uint64_t inline_words[INLINE_WORDS]
 
     def __cinit__(self):
         self.words = self.inline_words
         self.capacity = INLINE_WORDS
-        self.inputs = []
 
     def __dealloc__(self):
         if self.words != self.inline_words:
             PyMem_Free(self.words)
+
+    cdef inline void restart(self, tuple args) noexcept:
+        self.count = self.key = self.input_count = self.is_traced = 0
+        self.statics = None
+        self.args = args
+
+    cdef inline int add_input(self, item) except -1:
+        cdef Py_ssize_t position = self.input_count
+        self.input_count += 1
+        if self.inputs is None:
+            if position < len(self.args) and self.args[position] is item:
+                return 0
+            self.inputs = list(self.args[:position])
+        self.inputs.append(item)
+        return 0
+
+    cdef inline tuple take_inputs(self):
+        cdef tuple inputs = self.args
+        if self.inputs is not None:
+            inputs = tuple(self.inputs)
+        elif self.input_count < len(inputs):
+            inputs = inputs[:self.input_count]
+        self.args = self.inputs = None
+        return inputs
 
     cdef int grow(self) except -1:
         cdef uint64_t* larger = <uint64_t*>PyMem_Malloc(2 * self.capacity * sizeof(uint64_t))
@@ -127,7 +153,7 @@ cdef class Signature:
         self.statics.append(item)
         return 0
 
-    cdef int add_array(self, cnp.ndarray array) except -1:
+    cdef inline int add_array(self, cnp.ndarray array) except -1:
         cdef int axis, rank = cnp.PyArray_NDIM(array), number = cnp.PyArray_TYPE(array)
         # The layout decides whether NumPy's reshape of a result is a view.
         cdef bint is_scattered = rank > 1 and not cnp.PyArray_IS_C_CONTIGUOUS(array)
@@ -136,8 +162,7 @@ cdef class Signature:
             self.add(cnp.PyArray_DIM(array, axis))
         if not cnp.PyArray_ISCARRAY_RO(array):
             array = cnp.PyArray_FROM_OTF(array, number, cnp.NPY_ARRAY_CARRAY_RO)
-        self.inputs.append(array)
-        return 0
+        return self.add_input(array)
 
     cdef bint equals(self, Signature other) except -1:
         return (
@@ -188,6 +213,7 @@ cdef class JitDispatcher(Dispatcher):
     cdef public frozenset _static_keys  # positions and names
     cdef public bint _is_method
     cdef public object _as_method       # the same function, with an instance as first argument
+    cdef Signature spare                # one that no call is using, or None
 
     def __get__(self, instance, owner):
         method = self if self._is_method else self._as_method or self._make_method()
@@ -197,7 +223,7 @@ cdef class JitDispatcher(Dispatcher):
         cdef Signature signature = self.read(args, kwargs)
         if signature.is_traced:
             return self._inline_call(args, kwargs, out)
-        cdef tuple inputs = tuple(signature.inputs)
+        cdef tuple inputs = signature.take_inputs()
         cdef Plan plan = self.plan_of(signature, args, kwargs)
         cdef tuple outputs = self.invoke(plan, inputs, out)
         results = (<Trace>plan.trace).results
@@ -207,11 +233,13 @@ cdef class JitDispatcher(Dispatcher):
         cdef Signature signature = self.read(args, kwargs)
         if signature.is_traced:
             raise self._traced_error()
+        signature.take_inputs()
         return self.plan_of(signature, args, kwargs)
 
     cdef Plan plan_of(self, Signature signature, tuple args, dict kwargs):
         cdef Plan plan = self._latest
         if plan is not None and serves(plan, signature):
+            self.spare = signature
             return plan
         plan = self.first_with(signature.key)
         while plan is not None and not serves(plan, signature):
@@ -219,22 +247,29 @@ cdef class JitDispatcher(Dispatcher):
         cdef Trace trace
         if plan is None:
             plan, trace = self._trace(args, kwargs)
-            signature.inputs = None
             trace.signature = signature
             plan.trace, plan.key = trace, signature.key
             self.remember(plan)
+        else:
+            self.spare = signature
         self.mark_used(plan)
         return plan
 
     cdef Signature read(self, tuple args, dict kwargs):
-        cdef Signature signature = Signature.__new__(Signature)
-        cdef bint has_statics = len(self._static_keys) > 0
+        cdef Signature signature = self.spare if self.spare is not None else Signature()
+        self.spare = None
+        signature.restart(args)
+        cdef bint has_statics = PySet_GET_SIZE(self._static_keys) > 0
         cdef Py_ssize_t i
         for i in range(len(args)):
             if i == 0 and self._is_method:
                 signature.add(<uintptr_t><void*>args[0])
+            elif has_statics and i in self._static_keys:
+                self.read_part(signature, args[i], i, True, 0)
+            elif cnp.PyArray_CheckExact(args[i]) and is_tensor_type(cnp.PyArray_TYPE(args[i])):
+                signature.add_array(<cnp.ndarray>args[i])  # the usual case, without the recursion
             else:
-                self.read_part(signature, args[i], i, has_statics and i in self._static_keys, 0)
+                self.read_part(signature, args[i], i, False, 0)
         if kwargs:
             for name, item in kwargs.items():
                 signature.add(UNUSUAL)  # which no positional argument starts with
@@ -280,10 +315,10 @@ cdef class JitDispatcher(Dispatcher):
             if overflow:
                 raise self._refusal(argument, "has an int that int64 can't hold")
             signature.add(NUMBER)
-            signature.inputs.append(PyArray_Scalar(&integer, INT64, NULL))
+            signature.add_input(PyArray_Scalar(&integer, INT64, NULL))
         else:
             signature.add(part | <uintptr_t>Py_TYPE(item) << 8)
-            signature.inputs.append(item)
+            signature.add_input(item)
         return 0
 
 

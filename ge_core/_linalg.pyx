@@ -176,7 +176,9 @@ cdef bint factorise(char** args, const npy_intp* sizes, const npy_intp* steps) n
     return True
 
 
-cdef void run(char** args, const npy_intp* counts, const npy_intp* steps, void* data) noexcept nogil:
+cdef void run(
+    char** args, const npy_intp* counts, const npy_intp* steps, void* data
+) noexcept nogil:
     cdef const Routine* routine = <Routine*>data
     cdef npy_intp sizes[3]
     cdef char* items[3]

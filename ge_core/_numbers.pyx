@@ -1,4 +1,4 @@
-"""Ufuncs with the meaning of Python's own numbers and math module, which raise where NumPy warns."""
+"""Ufuncs that mean what Python's numbers and math module do, and so raise where NumPy warns."""
 
 from libc cimport math
 from libc.stdint cimport INT64_MIN, int64_t, uint64_t, uintptr_t

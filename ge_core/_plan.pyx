@@ -17,7 +17,7 @@ from ge_core._chain cimport (
     take_exception,
     take_message,
 )
-from ge_core._sched cimport Binding, ExecutionData, node_id, run_graph, run_observed
+from ge_core._sched cimport Binding, ExecutionData, node_id, run_observed
 
 import numpy as np
 
@@ -234,7 +234,7 @@ cdef class Plan:
         if not self.starts_with_gil:
             release_gil(&data.run)
         if observer is None:
-            status = run_graph(data)
+            status = data.run_graph(data)
         else:
             status = run_observed(data, notify, <void*>observer)
         hold_gil(&data.run)

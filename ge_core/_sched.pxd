@@ -30,10 +30,9 @@ cdef struct Node:
 
 # Every pointer is into the guard's block.
 cdef struct ExecutionData:
-    Schedule schedule
+    int (*run_graph)(ExecutionData* data) noexcept nogil  # the loop of its schedule
     int32_t node_count
     int32_t start_count
-    bint kernels_vary        # whether a node's kernel often differs from that of the one before
     Node* nodes              # [node_count + 1]; the last one ends a sequential run
     Chain* chains
     # The rest is absent under SEQUENTIAL.
@@ -56,7 +55,6 @@ cdef struct Binding:
 # Called before and after each node that succeeds. A status other than GE_OK ends the run.
 ctypedef int (*Observer)(void* state, node_id node, bint finished) noexcept nogil
 
-cdef int run_graph(ExecutionData* data) noexcept nogil
 cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil
 
 

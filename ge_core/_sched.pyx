@@ -50,21 +50,29 @@ cdef inline bint fire_next(Node** cursor, int* status) noexcept nogil:
     return status[0] != GE_OK
 
 
-cdef int run_sequential(ExecutionData* data) noexcept nogil:
-    cdef Node* cursor = data.nodes
-    cdef int status = GE_OK
-    # One call site would jump to every kernel, and be mispredicted often. With 256, each sees few.
-    # On the chains in bench/, 64 were still mispredicted, and 1024 overflowed the branch cache.
-    if data.kernels_vary:
-        while not GE_ANY_OF_256(fire_next(&cursor, &status)):
-            pass
-    else:
-        while not fire_next(&cursor, &status):
-            pass
+cdef inline int finish(ExecutionData* data, Node* cursor, int status) noexcept nogil:
     if cursor > data.nodes + data.node_count:
         return GE_OK
     data.run.failed_task = cursor - data.nodes - 1
     return status
+
+
+cdef int run_like_kernels(ExecutionData* data) noexcept nogil:
+    cdef Node* cursor = data.nodes
+    cdef int status = GE_OK
+    while not fire_next(&cursor, &status):
+        pass
+    return finish(data, cursor, status)
+
+
+cdef int run_varied_kernels(ExecutionData* data) noexcept nogil:
+    cdef Node* cursor = data.nodes
+    cdef int status = GE_OK
+    # One call site would jump to every kernel, and be mispredicted often. With 256, each sees few.
+    # On the chains in bench/, 64 were still mispredicted, and 1024 overflowed the branch cache.
+    while not GE_ANY_OF_256(fire_next(&cursor, &status)):
+        pass
+    return finish(data, cursor, status)
 
 
 cdef inline node_id* wake_watchers(
@@ -153,12 +161,6 @@ cdef int run_by_priority(ExecutionData* data) noexcept nogil:
     return GE_OK
 
 
-cdef int run_graph(ExecutionData* data) noexcept nogil:
-    if data.schedule == SEQUENTIAL:
-        return run_sequential(data)
-    return run_topological(data) if data.schedule == TOPOLOGICAL else run_by_priority(data)
-
-
 cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil:
     """Apart from the other loops, so that they pay nothing for it. It fires in the same order."""
     cdef node_id current
@@ -173,6 +175,19 @@ cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexce
             data.run.failed_task = current
             return status
     return GE_OK
+
+
+cdef void choose_loop(ExecutionData* data, Schedule schedule) noexcept:
+    cdef Py_ssize_t index, changes = 0
+    if schedule != SEQUENTIAL:
+        data.run_graph = run_topological if schedule == TOPOLOGICAL else run_by_priority
+        return
+    for index in range(data.node_count):
+        changes += data.nodes[index].kernel != data.nodes[index + 1].kernel
+    if changes * NODES_PER_MISPREDICTION > data.node_count:
+        data.run_graph = run_varied_kernels
+    else:
+        data.run_graph = run_like_kernels
 
 
 cdef inline void* data_of(array) noexcept:
@@ -252,7 +267,6 @@ cdef class Blueprint:
         """Points the arrays of `data` at the memory after it, and returns the block's size."""
         cdef size_t index_bytes = self.node_count * sizeof(int32_t)
         cdef char* cursor = <char*>(data + 1)
-        data.schedule = self.schedule
         data.node_count = self.node_count
         if self.schedule != SEQUENTIAL:
             data.watcher_starts = <int32_t*>carve(&cursor, index_bytes + sizeof(int32_t))
@@ -298,6 +312,7 @@ cdef class TopologicalResourceGuard(ChainOwner):
         self.fill_nodes()
         if blueprint.schedule != SEQUENTIAL:
             self.fill_topology()
+        choose_loop(self.data, blueprint.schedule)
         return 0
 
     cdef int fill_chains(self, char* arena) except -1:
@@ -344,10 +359,6 @@ cdef class TopologicalResourceGuard(ChainOwner):
             counts += 3
             context = <KernelContext*>operand
         self.data.nodes[self.data.node_count] = Node(stop, NULL)
-        cdef Py_ssize_t changes = 0
-        for index in range(self.data.node_count):
-            changes += self.data.nodes[index].kernel != self.data.nodes[index + 1].kernel
-        self.data.kernels_vary = changes * NODES_PER_MISPREDICTION > self.data.node_count
         return 0
 
     cdef int fill_topology(self) except -1:

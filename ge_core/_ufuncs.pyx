@@ -172,7 +172,8 @@ cdef void interpolate(
     cdef const char* ys
     cdef double x, y
     for i in range(counts[0]):
-        x, xs, ys = (<double*>at(args, steps, 0, i))[0], at(args, steps, 1, i), at(args, steps, 2, i)
+        x = (<double*>at(args, steps, 0, i))[0]
+        xs, ys = at(args, steps, 1, i), at(args, steps, 2, i)
         below = bisect(xs, count, x_step, x, True) - 1
         if isnan(x) and count > 1:
             y = x

@@ -13,11 +13,12 @@ from ge_core.graph.types import Array, frozen_array
 _ARRAYS: WeakValueDictionary[tuple[Any, ...], Array] = WeakValueDictionary()
 
 
+def _bytes(data: Array) -> Array:
+    return data.reshape(-1).view(np.uint8)
+
+
 def shared_array(value: Any) -> Array:
     """Read-only, and not affected by later changes to `value`."""
     data = frozen_array(value)
     first = _ARRAYS.setdefault((data.dtype, data.shape, zlib.crc32(data.data)), data)
-    is_same = first is data or np.array_equal(
-        *(np.frombuffer(x.data, np.uint8) for x in (first, data))
-    )
-    return first if is_same else data
+    return first if first is data or np.array_equal(_bytes(first), _bytes(data)) else data

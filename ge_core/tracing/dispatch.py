@@ -63,10 +63,9 @@ def name_of(function: Any) -> str:
 
 
 def _rule_for(function: Any) -> Rule | None:
+    ufunc, how = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if type(function) is np.ufunc:
         ufunc, how = function, "__call__"
-    else:
-        ufunc, how = getattr(function, "__self__", None), getattr(function, "__name__", "")
     rule = RULES.get(function)
     if rule is None and type(ufunc) is np.ufunc and how in UFUNC_RULES:
         rule = UFUNC_RULES[how]
@@ -91,7 +90,7 @@ def apply(graph: Graph, function: Any, args: Sequence[Any], kwargs: Mapping[str,
     try:
         if rule.gives is Gives.AS_IS:
             return rule.trace(*args, **kwargs)
-        out = kwargs.pop("out", None)  # type: ignore[attr-defined]
+        out = kwargs.pop("out", None)
         result = rule.trace(*args, **kwargs)
         return _new(graph, result, rule, given) if out is None else _deliver(result, out)
     except GraphError:

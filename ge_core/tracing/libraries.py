@@ -67,7 +67,7 @@ class Function(Disguise):
         return Function(self._graph, found) if is_ufunc_method else found
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return Function if isinstance(self._real, type) else type(self._real)
 
     def __eq__(self, other: object) -> bool:

@@ -76,7 +76,7 @@ class _Globals(dict[str, Any]):
         def import_(*args: Any, **kwargs: Any) -> Any:
             return convert(builtins.__import__(*args, **kwargs))
 
-        inherited = {
+        inherited: dict[str, Any] = {
             name: real[name] for name in ("__name__", "__package__", "__spec__") if name in real
         }
         super().__init__(
@@ -115,7 +115,7 @@ class StandIns:
         return mapped(lambda leaf: self._reals.get(id(leaf), static(leaf)), item)
 
     def for_run_time(self, item: Any) -> Any:
-        """A kernel or its argument, with the real globals and closure that it needs at each call."""
+        """A kernel or its argument, with the real globals and closure that each call needs."""
         if isinstance(item, Value):
             return item
         if id(item) in self._reals:

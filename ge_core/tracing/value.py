@@ -170,7 +170,7 @@ class NumberValue(Value):
     __hash__ = _hash_unless_traced
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return _PYTHON_TYPES[self._edge.dtype.kind]
 
 
@@ -210,7 +210,7 @@ class ScalarValue(TensorValue):
     __iter__ = None
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return self.dtype.type
 
 
@@ -229,7 +229,7 @@ class ArrayValue(TensorValue):
         self._version: int | None = None  # of the buffer, when _edge was read from it
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return np.ndarray
 
     def _data(self) -> Array | None:

@@ -28,7 +28,7 @@ def _records(name: str, value: Any) -> list[Record]:
             f"attribute {name!r} is {value!r}, but a native kernel reads only text, "
             "real numbers and lists of them"
         )
-    forms = {"floats": numbers.astype(np.float64)}
+    forms: dict[str, Any] = {"floats": numbers.astype(np.float64)}
     with np.errstate(invalid="ignore"):
         whole = numbers.astype(np.int64)
     if np.array_equal(whole, numbers):

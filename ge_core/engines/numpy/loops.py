@@ -12,7 +12,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.types import DType
 from ge_core.ops.elementwise import raises
 
-_HOMES = (np._core.umath, _ufuncs)
+_HOMES = (np._core.umath, _ufuncs)  # type: ignore[attr-defined]
 
 
 def loop_address(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[int, int]:

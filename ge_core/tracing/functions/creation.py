@@ -139,6 +139,7 @@ def _from_static(function: Any, *args: Any, like: Any = None, **kwargs: Any) -> 
     return known(graph_of(like), data)
 
 
+_function: Any
 for _function in (np.zeros, np.ones, np.empty, np.eye, np.identity, np.arange):
     traces(_function, gives=Gives.AS_IS)(partial(_from_static, _function))
 

@@ -53,7 +53,7 @@ def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
 
 @traces(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
-    model = np.linalg.slogdet(example(a))
+    model: Any = np.linalg.slogdet(example(a))
     results = _in_double(_linalg.slogdet, a)
     return model._make(cast(x, like.dtype) for x, like in zip(results, model, strict=True))
 

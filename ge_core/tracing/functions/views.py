@@ -60,6 +60,7 @@ def _permuted(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
     return unsure_view(array, emit(TRANSPOSE, [array], perm=order))
 
 
+_function: Any
 for _function in (np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose):
     traces(_function, gives=Gives.AS_IS)(partial(_permuted, _function))
 for _function in (
@@ -87,7 +88,7 @@ def _reshaped(array: ArrayValue, window: Array | None, shape: Any, is_sure: bool
     if window is not None and is_sure and np.may_share_memory(window, array._shadow()):
         return ArrayValue(array._buffer, array.dtype, window)
     result = emit(RESHAPE, [array, integers(shape)], allowzero=True)
-    return result if is_sure else unsure_view(array, result)  # type: ignore[no-any-return]
+    return result if is_sure else unsure_view(array, result)
 
 
 def _check_order(order: str) -> None:

@@ -1,0 +1,42 @@
+"""Rewrites the lists in operations.md from the code. `make docs` runs it, and a test checks it."""
+
+import re
+import textwrap
+from pathlib import Path
+
+from ge_core.ops import BUILT_IN
+from ge_core.tracing.dispatch import RULES, UFUNC_RULES, name_of
+
+PAGE = Path(__file__).with_name("operations.md")
+HOMES = {
+    "np.linalg.": "`np.linalg`",
+    "np.": "`np`",
+    "math.": "`math`",
+    ".": "Methods and attributes",
+}
+
+
+def function_table() -> str:
+    groups: dict[str, set[str]] = {title: set() for title in sorted(HOMES.values(), key=len)}
+    for name in map(name_of, RULES):
+        if prefix := next((prefix for prefix in HOMES if name.startswith(prefix)), None):
+            groups[HOMES[prefix]].add(name.rpartition(".")[2])
+    groups["Methods of any ufunc"] = UFUNC_RULES.keys() - {"__call__"}
+    rows = [f"| {title} | {', '.join(sorted(names))} |" for title, names in groups.items()]
+    return "\n".join(["| From | Names |", "|---|---|", *rows])
+
+
+def current_page() -> str:
+    lists = {
+        "operators": textwrap.fill(", ".join(sorted(op.name for op in BUILT_IN)), 100),
+        "functions": function_table(),
+    }
+    return re.sub(
+        r"(?s)(<!-- (\w+) -->\n).*?(\n<!-- end -->)",
+        lambda found: found[1] + lists[found[2]] + found[3],
+        PAGE.read_text("utf-8"),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page(), "utf-8")
