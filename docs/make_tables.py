@@ -4,6 +4,7 @@ import re
 import textwrap
 from pathlib import Path
 
+from ge_core.onnx.importer import EXPANSIONS
 from ge_core.ops import BUILT_IN
 from ge_core.tracing.dispatch import RULES, UFUNC_RULES, name_of
 
@@ -28,7 +29,9 @@ def function_table() -> str:
 
 def current_page() -> str:
     lists = {
-        "operators": textwrap.fill(", ".join(sorted(op.name for op in BUILT_IN)), 100),
+        "operators": textwrap.fill(
+            ", ".join(sorted([*(op.name for op in BUILT_IN), *EXPANSIONS])), 100
+        ),
         "functions": function_table(),
     }
     return re.sub(

@@ -9,6 +9,7 @@ import argparse
 import struct
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,14 +38,20 @@ def read_audio(path: Path) -> Samples:
     return np.asarray(resample_poly(samples, RATE, rate), np.float32)
 
 
+def listener(model: ge.Executor) -> ge.Stream:
+    """Takes frames of FRAME samples, one at a time or many by `scan`, and gives probabilities."""
+
+    def step(state: tuple[Samples, Samples], frame: Samples) -> tuple[Any, Any]:
+        context, memory = state
+        probability, memory = model(np.concatenate([context, frame])[None], memory, RATE)
+        return (frame[-CONTEXT:], memory), probability[0, 0]
+
+    return ge.Stream(step, (np.zeros(CONTEXT, np.float32), np.zeros((2, 1, 128), np.float32)))
+
+
 def speech_probabilities(model: ge.Executor, samples: Samples) -> list[float]:
-    padded = np.pad(samples, (CONTEXT, -len(samples) % FRAME))[None]
-    state, rate = np.zeros((2, 1, 128), np.float32), np.array(RATE)
-    probabilities = []
-    for start in range(0, len(samples), FRAME):
-        probability, state = model(padded[:, start : start + CONTEXT + FRAME], state, rate)
-        probabilities.append(probability.item())
-    return probabilities
+    frames = np.pad(samples, (0, -len(samples) % FRAME)).reshape(-1, FRAME)
+    return list(listener(model).scan(frames))
 
 
 def speech_segments(probabilities: list[float], duration: float) -> list[tuple[float, float]]:

@@ -4,7 +4,7 @@ from ge_core._chain import BufferPool
 from ge_core.engines.base import Mode, OpsKernelBuilder, RunContext, TaskDef
 from ge_core.engines.native.kernel import NativeKernel, get_include
 from ge_core.engines.registry import register_engine
-from ge_core.errors import Error, GraphError, InputError, KernelError, StateError
+from ge_core.errors import Cancelled, Error, GraphError, InputError, KernelError, StateError
 from ge_core.graph.op_desc import OpDesc
 from ge_core.onnx import load_onnx
 from ge_core.ops.custom import register_op
@@ -18,12 +18,15 @@ from ge_core.runtime.kernel_context import (
 from ge_core.runtime.single_op import run_op
 from ge_core.runtime.subgraph_context import SubgraphContext
 from ge_core.runtime.subscribers import Event
+from ge_core.tracing.control import cond, scan, switch, while_loop
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.jit import call, jit
+from ge_core.tracing.stream import Stream
 from ge_core.tracing.value import Value
 
 __all__ = [
     "BufferPool",
+    "Cancelled",
     "Chain",
     "Error",
     "Event",
@@ -41,15 +44,20 @@ __all__ = [
     "OpsKernelBuilder",
     "RunContext",
     "StateError",
+    "Stream",
     "SubgraphContext",
     "TaskDef",
     "TopologicalResourceGuard",
     "Value",
     "call",
+    "cond",
     "get_include",
     "jit",
     "load_onnx",
     "register_engine",
     "register_op",
     "run_op",
+    "scan",
+    "switch",
+    "while_loop",
 ]

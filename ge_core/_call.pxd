@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from ge_core._plan cimport Plan
+from ge_core._plan cimport Arena, Plan
 
 
 cdef inline uint64_t mix(uint64_t key, uint64_t word) noexcept:
@@ -17,6 +17,7 @@ cdef class Dispatcher:
     cdef list buckets  # each None, or the head of a linked list of plans
     cdef readonly Plan _latest
     cdef public tuple _subscribers
+    cdef Arena idle_arena  # the head of a list, which all its plans share
     cdef int64_t clock
     cdef size_t cached_bytes, cache_limit
 

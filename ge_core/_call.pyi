@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 from typing_extensions import disjoint_base
@@ -26,9 +26,3 @@ class Dispatcher:
     def _cached_plans(self) -> list[Plan]: ...
 
 def last_use_of(plan: Plan) -> int: ...
-
-@final
-class RunHandle:
-    def __new__(cls, dispatcher: Dispatcher) -> RunHandle: ...
-    def execute(self, given: tuple[Any, ...]) -> tuple[Any, ...]: ...
-    def release(self) -> None: ...

@@ -4,7 +4,6 @@ Everything here runs with the GIL. Arguments in an unusual form, and every error
 left to the hooks that the Python subclass provides.
 """
 
-cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.ref cimport Py_INCREF, PyObject
@@ -148,12 +147,18 @@ cdef class Dispatcher:
             outputs = out if type(out) is tuple else (out,)
             targets = outputs if plan.accepts(outputs) else self._out_arrays(plan, out)
         cdef Run run = plan.borrow()
+        cdef Arena arena = self.idle_arena if self.idle_arena is not None else Arena()
+        cdef char* start
+        self.idle_arena = arena.next_idle
         try:
+            start = arena.reserve(plan.blueprint.arena_bytes)
             if out is None:
-                plan.execute(run, inputs, outputs, self.observer_of(plan))
+                plan.execute(run, start, inputs, outputs, self.observer_of(plan))
             else:
-                plan.execute_into(run, inputs, targets, self.observer_of(plan))
+                plan.execute_into(run, start, inputs, targets, self.observer_of(plan))
         finally:
+            arena.next_idle = self.idle_arena
+            self.idle_arena = arena
             plan.give_back(run)
         return outputs
 
@@ -259,34 +264,3 @@ cdef object convert_plainly(argument, cnp.dtype dtype):
     elif type(argument) is not dtype.type:
         return None
     return cnp.PyArray_FROM_OTF(argument, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO)
-
-
-@cython.final
-cdef class RunHandle:
-    """Keeps one borrowed run across calls, for a SubgraphContext."""
-
-    cdef Dispatcher dispatcher
-    cdef Plan plan
-    cdef Run run
-
-    def __cinit__(self, Dispatcher dispatcher not None):
-        self.dispatcher = dispatcher
-
-    def execute(self, tuple given not None):
-        cdef tuple inputs = self.dispatcher._inputs(given, {})
-        cdef Plan plan = self.dispatcher._plan_for(inputs)
-        if self.run is not None:
-            self.run.check_idle()
-        if plan is not self.plan:
-            self.release()
-            self.run = plan.borrow()
-            self.plan = plan
-        cdef tuple outputs = plan.new_outputs()
-        plan.execute(self.run, inputs, outputs, self.dispatcher.observer_of(plan))
-        return outputs
-
-    cpdef release(self):
-        if self.run is not None:
-            self.run.check_idle()
-            self.plan.give_back(self.run)
-            self.run = self.plan = None

@@ -17,6 +17,7 @@ cdef extern from "ge_kernel.h" nogil:
         GE_OK
         GE_FAILED
         GE_BAD_INDEX
+        GE_CANCELLED
 
     enum:
         GE_BOOL, GE_INT8, GE_INT16, GE_INT32, GE_INT64
@@ -63,6 +64,9 @@ cdef extern from "ge_kernel.h" nogil:
         int64_t node_bytes
         void* released_thread
         char message[GE_MESSAGE_BYTES]
+        RunInfo* root
+        int32_t cancelled
+        int64_t next_poll
 
     ctypedef struct KernelContext "ge_context":
         int32_t input_count
@@ -75,6 +79,10 @@ cdef extern from "ge_kernel.h" nogil:
     ctypedef int (*Kernel "ge_kernel")(KernelContext* context) noexcept nogil
 
     Operand* operands_of "ge_operands"(const KernelContext* context)
+
+
+cdef enum:
+    BOXED = -1  # the rank of an operand whose chain holds a Box (see _box.pxd)
 
 
 cdef inline void set_chain(Chain* chain, void* data, Deleter deleter) noexcept nogil:
@@ -93,7 +101,8 @@ cdef extern from "Python.h" nogil:
 
 # A run lets go of the GIL and takes it back as its kernels need, so these two go by its own record.
 cdef inline void release_gil(RunInfo* run) noexcept nogil:
-    run.released_thread = PyEval_SaveThread()
+    if run.released_thread == NULL:
+        run.released_thread = PyEval_SaveThread()
 
 
 cdef inline void hold_gil(RunInfo* run) noexcept nogil:
@@ -105,10 +114,11 @@ cdef inline void hold_gil(RunInfo* run) noexcept nogil:
 cdef inline void start_run_info(RunInfo* run, const NodeInfo* nodes) noexcept:
     run.abi_version = GE_ABI_VERSION
     run.nodes = nodes
+    run.root = run
     run.node_bytes = sizeof(NodeInfo)
 
 
-# `desc.shape` and `desc.strides` must already point at room for the rank.
+# `desc.shape` and `desc.strides` must already point at room for the rank. No shape is rank BOXED.
 cdef int describe(TensorDesc* desc, dtype, shape, strides) except -1
 # `params` is None, an address, bytes, or an object for a Python kernel. The caller keeps it alive.
 cdef void* params_address(params) except? NULL
@@ -134,6 +144,7 @@ cdef class ChainOwner:
     cdef dict held      # slot -> (value, deleter), for chains that were set from Python
     cdef bint releases_backwards
     cdef bint running
+    cdef bint is_nested  # part of another owner, and so freed only when that is
     cdef readonly bint closed
 
     cdef int allocate(self, size_t size) except -1

@@ -6,6 +6,7 @@ from typing_extensions import Buffer, disjoint_base
 
 MAX_RANK: int
 BAD_INDEX: int
+CANCELLED: int
 ATTRIBUTE_KINDS: dict[str, int]
 DTYPE_CODES: dict[np.dtype[Any], int]
 

@@ -22,6 +22,7 @@ cdef extern from "Python.h":
 
 MAX_RANK = GE_MAX_RANK
 BAD_INDEX = GE_BAD_INDEX
+CANCELLED = GE_CANCELLED
 ATTRIBUTE_KINDS = {
     "ints": GE_ATTR_INTS, "floats": GE_ATTR_FLOATS, "string": GE_ATTR_STRING, "port": GE_ATTR_PORT
 }
@@ -43,7 +44,7 @@ cdef Py_ssize_t LARGE_ITEM_BYTES = 1 << 20
 cdef int describe(TensorDesc* desc, dtype, shape, strides) except -1:
     desc.dtype = DTYPE_CODES[dtype]
     desc.itemsize = dtype.itemsize
-    desc.rank = len(shape)
+    desc.rank = BOXED if shape is None else len(shape)
     desc.size = 1
     for axis in range(desc.rank):
         desc.shape[axis] = shape[axis]
@@ -189,7 +190,7 @@ cdef class ChainOwner:
     def close(self):
         """Runs every deleter, then frees the memory. The first error is raised at the end."""
         cdef Py_ssize_t step, slot
-        if self.closed:
+        if self.closed or self.is_nested:
             return
         if self.running:
             raise StateError(f"can't close a {type(self).__name__} while it runs a kernel")

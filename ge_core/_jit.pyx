@@ -22,6 +22,8 @@ import types
 
 import numpy as np
 
+from ge_core.errors import ArgumentsError
+
 cnp.import_array()
 
 
@@ -75,6 +77,16 @@ cpdef Part part_of(item) except *:
     if isinstance(item, tuple) and hasattr(kind, "_make"):
         return SEQUENCE
     return STATIC if issubclass(kind, IMMUTABLE) else UNUSUAL
+
+
+@cython.final
+cdef class AnyLength:
+    """An array whose first axis isn't part of the signature. The plan takes it as an object."""
+
+    cdef readonly cnp.ndarray array
+
+    def __cinit__(self, cnp.ndarray array not None):
+        self.array = array
 
 
 @cython.final
@@ -181,6 +193,7 @@ cdef class Trace:
     cdef object results
     cdef object owner  # of a method: gives the instance, or None once that is gone
     cdef readonly tuple inputs, outputs
+    cdef object __weakref__
 
     def __cinit__(self, results, owner, tuple inputs not None, tuple outputs not None):
         self.results = results
@@ -211,7 +224,7 @@ cdef object assemble(tuple result, tuple outputs, bint as_given):
 
 cdef class JitDispatcher(Dispatcher):
     cdef public frozenset _static_keys  # positions and names
-    cdef public bint _is_method
+    cdef public bint _is_method, _has_out_parameter
     cdef public object _as_method       # the same function, with an instance as first argument
     cdef Signature spare                # one that no call is using, or None
 
@@ -223,11 +236,16 @@ cdef class JitDispatcher(Dispatcher):
         cdef Signature signature = self.read(args, kwargs)
         if signature.is_traced:
             return self._inline_call(args, kwargs, out)
+        if out is not None and self._has_out_parameter:
+            raise ArgumentsError("out= is the Executor's own; give the function's `out` by position")
         cdef tuple inputs = signature.take_inputs()
         cdef Plan plan = self.plan_of(signature, args, kwargs)
         cdef tuple outputs = self.invoke(plan, inputs, out)
         results = (<Trace>plan.trace).results
         return outputs if results is None else assemble(results, outputs, out is not None)
+
+    def _flat_inputs(self, tuple args not None):
+        return self.read(args, {}).take_inputs()
 
     def _plan_of_call(self, tuple args not None, dict kwargs not None):
         cdef Signature signature = self.read(args, kwargs)
@@ -308,6 +326,9 @@ cdef class JitDispatcher(Dispatcher):
             signature.add_static(self._static_key(argument, item))
         elif part == ARRAY:
             signature.add_array(item)
+        elif type(item) is AnyLength:
+            signature.add_static((item.array.dtype, item.array.shape[1:]))
+            signature.add_input(item.array)
         elif part == UNUSUAL:
             signature.add_array(<cnp.ndarray?>self._as_array(argument, item))
         elif type(item) is int:

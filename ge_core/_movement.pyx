@@ -1,15 +1,15 @@
 """Kernels that move bytes and so depend on item size alone."""
 
-from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.stdint cimport int32_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.string cimport memcpy
 
+from ge_core._box cimport tensor_of
 from ge_core._chain cimport (
     GE_BAD_INDEX,
     GE_MAX_RANK,
     GE_MESSAGE_BYTES,
     GE_OK,
-    KernelContext,
     Operand,
     TensorDesc,
     operands_of,
@@ -76,50 +76,61 @@ cdef int refuse_index(KernelContext* context, int64_t index, int64_t length) noe
     return GE_BAD_INDEX
 
 
-cdef int gather(KernelContext* context) noexcept nogil:
-    """Takes along the middle axis of contiguous [outer, length, inner] data.
-
-    The indices are contiguous int32 or int64. user_data is 1 where they may count from the end.
-    """
-    cdef const Operand* operands = operands_of(context)
-    cdef const TensorDesc* desc = operands[0].desc
-    cdef const TensorDesc* index_desc = operands[1].desc
-    cdef const char* source = <char*>operands[0].chain.data
-    cdef const void* indices = operands[1].chain.data
-    cdef char* target = <char*>operands[2].chain.data
-    cdef int64_t length = desc.shape[1], inner = desc.shape[2], itemsize = desc.itemsize
-    cdef int64_t lowest = -length if context.user_data != NULL else 0
-    cdef int64_t i, index
-    for _ in range(desc.shape[0]):
-        for i in range(index_desc.size):
-            index = (<int64_t*>indices)[i] if index_desc.itemsize == 8 else (<int32_t*>indices)[i]
+cdef int gather_rows(
+    KernelContext* context, char* target, Tensor source, int64_t outer, int64_t length,
+    int64_t inner, Tensor indices, int64_t lowest,
+) noexcept nogil:
+    cdef int64_t i, index, itemsize = source.desc.itemsize, count = indices.desc.size
+    cdef bint are_wide = indices.desc.itemsize == 8
+    cdef const char* block = source.data
+    for _ in range(outer):
+        for i in range(count):
+            index = (<int64_t*>indices.data)[i] if are_wide else (<int32_t*>indices.data)[i]
             if index < lowest or index >= length:
                 return refuse_index(context, index, length)
             if index < 0:
                 index += length
-            copy_row(target, itemsize, source + index * inner * itemsize, itemsize, inner, itemsize)
+            copy_row(target, itemsize, block + index * inner * itemsize, itemsize, inner, itemsize)
             target += inner * itemsize
-        source += length * inner * itemsize
+        block += length * inner * itemsize
     return GE_OK
 
 
-cdef int scatter(KernelContext* context) noexcept nogil:
-    """From int64 indices and as many rows, into [length, inner], in order. All are contiguous."""
-    cdef const Operand* operands = operands_of(context)
-    cdef const TensorDesc* desc = operands[2].desc
-    cdef const char* source = <char*>operands[1].chain.data
-    cdef int64_t i, index, length = desc.shape[0], inner = desc.shape[1], itemsize = desc.itemsize
-    for i in range(operands[0].desc.size):
-        index = (<int64_t*>operands[0].chain.data)[i]
+cdef int scatter_rows(
+    KernelContext* context, char* target, int64_t length, int64_t inner, Tensor indices, Tensor rows
+) noexcept nogil:
+    cdef int64_t i, index, itemsize = rows.desc.itemsize
+    for i in range(indices.desc.size):
+        index = (<int64_t*>indices.data)[i]
         if not -length <= index < length:
             return refuse_index(context, index, length)
         if index < 0:
             index += length
         copy_row(
-            <char*>operands[2].chain.data + index * inner * itemsize, itemsize,
-            source + i * inner * itemsize, itemsize, inner, itemsize,
+            target + index * inner * itemsize, itemsize, rows.data + i * inner * itemsize, itemsize,
+            inner, itemsize,
         )
     return GE_OK
+
+
+cdef int gather(KernelContext* context) noexcept nogil:
+    """From [outer, length, inner] and indices. user_data is 1 where they may count from the end."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const int64_t* shape = operands[0].desc.shape
+    return gather_rows(
+        context, <char*>operands[2].chain.data, tensor_of(operands), shape[0], shape[1], shape[2],
+        tensor_of(operands + 1), -shape[1] if context.user_data != NULL else 0,
+    )
+
+
+cdef int scatter(KernelContext* context) noexcept nogil:
+    """From indices and rows, into [length, inner]."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const int64_t* shape = operands[2].desc.shape
+    return scatter_rows(
+        context, <char*>operands[2].chain.data, shape[0], shape[1], tensor_of(operands),
+        tensor_of(operands + 1),
+    )
 
 
 KERNELS = {"copy": <uintptr_t>&copy, "gather": <uintptr_t>&gather, "scatter": <uintptr_t>&scatter}

@@ -7,6 +7,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcpy
 
+from ge_core._box cimport Box, copy_to_array, unboxed
 from ge_core._chain cimport (
     GE_FAILED,
     GE_OK,
@@ -17,9 +18,11 @@ from ge_core._chain cimport (
     take_exception,
     take_message,
 )
-from ge_core._sched cimport Binding, ExecutionData, node_id, run_observed
+from ge_core._sched cimport ExecutionData, bind, node_id, run_observed
 
 import numpy as np
+
+from ge_core._sched import ALIGNMENT
 
 cnp.import_array()
 
@@ -38,17 +41,36 @@ cdef extern from "platform.h":
 
 
 @cython.final
+cdef class Arena:
+    def __dealloc__(self):
+        PyMem_RawFree(self.memory)
+
+    cdef char* reserve(self, size_t size) except NULL:
+        cdef size_t alignment
+        if size > self.size or self.memory == NULL:
+            alignment = ALIGNMENT
+            PyMem_RawFree(self.memory)
+            self.memory, self.size = PyMem_RawCalloc(1, size + alignment), size
+            if self.memory == NULL:
+                raise MemoryError(f"can't allocate an arena of {size} bytes")
+            self.start = <char*>self.memory + -<size_t>self.memory % alignment
+        return self.start
+
+
+@cython.final
 cdef class Run(TopologicalResourceGuard):
     def __init__(self, Plan plan not None):
+        cdef Py_ssize_t task
         self.build(plan.blueprint)
-        self.externals = <char**>PyMem_RawCalloc(
-            plan.input_count + plan.output_count + 1, sizeof(char*)
-        )
-        if self.externals == NULL:
-            raise MemoryError()
+        self.frames = {}
+        for task, make_frame in plan.blueprint.tables.frame_makers.items():
+            frame = self.frames[task] = make_frame()
+            self.data.nodes[task].context.user_data = <void*>frame
 
-    def __dealloc__(self):
-        PyMem_RawFree(self.externals)
+    cdef void release_values(self) noexcept:
+        cdef Py_ssize_t i
+        for i in reversed(range(self.chain_count)):
+            release_value(&self.chains[i])
 
 
 cdef inline cnp.ndarray array_at(tuple items, Py_ssize_t index):
@@ -92,20 +114,24 @@ cdef inline void point_at(char** externals, tuple values, const npy_intp* extent
         extents = next_extents(extents)
 
 
-cdef inline void release_object(Chain* chain) noexcept:
+cdef inline void release_value(Chain* chain) noexcept:
     if chain.deleter != NULL:
         set_chain(chain, NULL, NULL)
 
 
-cdef int take_objects(Chain* chains, dict positions, tuple outputs) except -1:
+cdef int take_outputs(Chain* chains, dict positions, tuple dtypes, tuple outputs) except -1:
     cdef Py_ssize_t position, chain
     for position, chain in positions.items():
         if chains[chain].data != NULL:
-            Py_INCREF(<object>chains[chain].data)
-            PyTuple_SET_ITEM(outputs, position, <object>chains[chain].data)
+            if (<cnp.dtype>dtypes[position]).type_num == cnp.NPY_OBJECT:
+                output = <object>chains[chain].data
+            else:
+                output = copy_to_array(unboxed(<Box*>chains[chain].data))
+            Py_INCREF(output)
+            PyTuple_SET_ITEM(outputs, position, output)
             Py_DECREF(None)
     for chain in positions.values():
-        release_object(&chains[chain])
+        release_value(&chains[chain])
     return 0
 
 
@@ -129,7 +155,7 @@ cdef list extents_of(shapes):
 
 @cython.final
 cdef class Plan:
-    """A shape of None stands for an object."""
+    """A shape of None stands for an object, or for a tensor of run-time shape."""
 
     def __cinit__(
         self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
@@ -144,7 +170,7 @@ cdef class Plan:
         self.output_count = len(output_types)
         self.output_types = tuple(output_types)
         self.output_dtypes = tuple([dtype for dtype, _ in output_types])
-        self.object_outputs = blueprint.tables.object_outputs
+        self.owned_outputs = blueprint.tables.owned_outputs
         given, made = extents_of(input_shapes), extents_of([shape for _, shape in output_types])
         self.extents = np.array(given + made, np.intp)
         self.input_extents = <npy_intp*>cnp.PyArray_DATA(self.extents)
@@ -163,7 +189,7 @@ cdef class Plan:
         """Whether `out` is plainly right: exact, writable arrays of the outputs' types."""
         cdef const npy_intp* extents = self.output_extents
         cdef Py_ssize_t i
-        if len(out) != self.output_count or self.object_outputs:
+        if len(out) != self.output_count or self.owned_outputs:
             return False
         for i in range(self.output_count):
             if not (
@@ -209,17 +235,16 @@ cdef class Plan:
             PyTuple_SET_ITEM(outputs, i, output)
         return outputs
 
-    cdef int execute(self, Run run, tuple inputs, tuple outputs, observer) except -1:
-        """Fills `outputs`, which must come from new_outputs if any of them is an object."""
-        cdef ExecutionData* data = run.data
-        cdef const Binding* binding
-        cdef Py_ssize_t i
+    cdef void point(self, Run run, char* arena, tuple inputs, tuple outputs) noexcept:
+        point_at(run.data.externals, inputs, self.input_extents)
+        point_at(run.data.externals + self.input_count, outputs, self.output_extents)
+        bind(run.data, arena)
+        run.data.run.next_poll = 0
+
+    cdef int execute(self, Run run, char* arena, tuple inputs, tuple outputs, observer) except -1:
+        """Fills `outputs`, which must come from new_outputs if a chain owns any of them."""
         run.check_idle()
-        point_at(run.externals, inputs, self.input_extents)
-        point_at(run.externals + self.input_count, outputs, self.output_extents)
-        for i in range(self.blueprint.binding_count):
-            binding = &self.blueprint.bindings[i]
-            data.chains[binding.chain].data = run.externals[binding.external] + binding.offset
+        self.point(run, arena, inputs, outputs)
         run.running = True
         try:
             return self.fire(run, outputs, observer)
@@ -240,26 +265,26 @@ cdef class Plan:
         hold_gil(&data.run)
 
         if status != GE_OK:
-            error = self.failure(run, status)
+            error = self.failure(run, status, take_exception())
+            run.release_values()
             if observer is not None:
                 error = observer.run_failed(data.run.failed_task, error)
             try:
                 raise error
             finally:
                 error = None
-        if self.object_outputs:
-            take_objects(data.chains, self.object_outputs, outputs)
+        if self.owned_outputs:
+            take_outputs(data.chains, self.owned_outputs, self.output_dtypes, outputs)
         if observer is not None:
             observer.run_ended()
         return 0
 
-    cdef object failure(self, Run run, int status):
-        cdef Py_ssize_t i
-        cause = take_exception()
-        for i in reversed(range(run.chain_count)):
-            release_object(&run.chains[i])
-        message = take_message(&run.data.run)
-        return self.report.failure(run.data.run.failed_task, status, message, cause)
+    cdef object failure(self, Run run, int status, cause):
+        """`cause` is the exception that the kernel left set, or None."""
+        task, message = run.data.run.failed_task, take_message(&run.data.run)
+        if task in run.frames:
+            cause = run.frames[task].failure(status, cause)
+        return self.report.failure(task, status, message, cause)
 
     cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept:
         cdef Py_ssize_t i, j
@@ -274,15 +299,15 @@ cdef class Plan:
                     return False
         return True
 
-    cdef int execute_into(self, Run run, tuple inputs, tuple out, observer) except -1:
+    cdef int execute_into(self, Run run, char* arena, tuple inputs, tuple out, observer) except -1:
         """Acts as if `out` were written last: a failed run leaves it as it was."""
         cdef Py_ssize_t i
         cdef cnp.ndarray source, target
         if not self.can_fail and observer is None and self.can_write_directly(inputs, out):
-            return self.execute(run, inputs, out, None)
+            return self.execute(run, arena, inputs, out, None)
         if run.staging is None:
             run.staging = self.new_outputs()
-        self.execute(run, inputs, run.staging, observer)
+        self.execute(run, arena, inputs, run.staging, observer)
         for i in range(self.output_count):
             source, target = array_at(run.staging, i), array_at(out, i)
             # A Python kernel may have changed the target since it was checked.

@@ -8,9 +8,9 @@ cimport numpy as cnp
 from cpython.ref cimport Py_XDECREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport uintptr_t
-from libc.string cimport memcpy
 from numpy cimport npy_intp
 
+from ge_core._box cimport copy_from_array, copy_to_array, drop_object, release_last_uses, tensor_of
 from ge_core._chain cimport (
     GE_FAILED,
     GE_OBJECT,
@@ -24,8 +24,6 @@ from ge_core._chain cimport (
     set_chain,
 )
 
-from ge_core._chain import DTYPE_CODES
-
 cnp.import_array()
 
 
@@ -33,20 +31,10 @@ cdef extern from "Python.h":
     PyObject* PyObject_Vectorcall(PyObject* function, PyObject** args, size_t count, void* names)
     size_t PY_VECTORCALL_ARGUMENTS_OFFSET
     PyObject* Py_None
-    void Py_DecRef(PyObject* value) nogil
 
 
 cdef enum:
     STACK_ARGUMENTS = 8
-
-cdef int[GE_OBJECT + 1] TYPE_NUMBERS
-for dtype, code in DTYPE_CODES.items():
-    TYPE_NUMBERS[code] = dtype.num
-
-
-cdef void drop(void* value) noexcept nogil:
-    # A chain that owns an object is only ever released with the GIL.
-    Py_DecRef(<PyObject*>value)
 
 
 cdef inline PyObject* object_in(const Operand* operand) noexcept:
@@ -55,14 +43,9 @@ cdef inline PyObject* object_in(const Operand* operand) noexcept:
 
 cdef object argument_from(const Operand* operand):
     """A tensor is copied, since the function may keep it and the arena will be reused."""
-    cdef const TensorDesc* desc = operand.desc
-    if desc.dtype == GE_OBJECT:
+    if operand.desc.dtype == GE_OBJECT:
         return <object>object_in(operand)
-    cdef cnp.ndarray array = cnp.PyArray_SimpleNew(
-        desc.rank, <npy_intp*>desc.shape, TYPE_NUMBERS[desc.dtype]
-    )
-    if desc.size:
-        memcpy(cnp.PyArray_DATA(array), operand.chain.data, desc.size * desc.itemsize)
+    cdef cnp.ndarray array = copy_to_array(tensor_of(operand))
     cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
     return array
 
@@ -109,42 +92,32 @@ cdef int for_object(KernelContext* context) noexcept:
     if output.desc.last_use:
         Py_XDECREF(result)
     else:
-        set_chain(output.chain, result, drop)
+        set_chain(output.chain, result, drop_object)
     return GE_OK
 
 
-cdef bint is_exactly(value, const TensorDesc* desc) noexcept:
-    cdef int axis
-    if not (
+cdef bint is_exactly(value, dtype, const TensorDesc* desc) noexcept:
+    return (
         cnp.PyArray_CheckExact(value)
-        and cnp.PyArray_TYPE(value) == TYPE_NUMBERS[desc.dtype]
+        and <void*>cnp.PyArray_DESCR(value) == <void*>dtype
         and cnp.PyArray_ISCARRAY_RO(value)
         and cnp.PyArray_NDIM(value) == desc.rank
-    ):
-        return False
-    for axis in range(desc.rank):
-        if cnp.PyArray_DIM(value, axis) != desc.shape[axis]:
-            return False
-    return True
+        and cnp.PyArray_CompareLists(cnp.PyArray_DIMS(value), <npy_intp*>desc.shape, desc.rank)
+    )
 
 
 cdef int store_tensors(KernelContext* context, result) except -1:
     cdef const Operand* outputs = operands_of(context) + context.input_count
-    cdef const TensorDesc* desc
-    _, conform, gives_several = <tuple>context.user_data
-    if gives_several or not is_exactly(result, outputs[0].desc):
-        arrays = conform(result)
-    else:
-        arrays = (result,)
-    for i in range(context.output_count):
-        desc = outputs[i].desc
-        if desc.size:
-            memcpy(outputs[i].chain.data, cnp.PyArray_DATA(arrays[i]), desc.size * desc.itemsize)
+    _, conform, lone_dtype = <tuple>context.user_data
+    is_ready = lone_dtype is not None and is_exactly(result, lone_dtype, outputs[0].desc)
+    for i, array in enumerate((result,) if is_ready else conform(result)):
+        copy_from_array(&outputs[<int>i], array)
+    release_last_uses(context)
     return 0
 
 
 cdef int for_tensors(KernelContext* context) noexcept:
-    """user_data is (function, conform, whether the result is a sequence).
+    """user_data is (function, conform, the result's dtype or None if it is a sequence).
 
     `conform` turns a result into a contiguous array for each output, or raises.
     """

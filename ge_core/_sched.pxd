@@ -28,13 +28,29 @@ cdef struct Node:
     KernelContext* context
 
 
-# Every pointer is into the guard's block.
+# A chain that points `offset` bytes into an input, an output or the arena, and so moves.
+cdef struct Binding:
+    int64_t offset
+    int32_t chain
+    int32_t external
+
+
+cdef struct Wiring:
+    Binding* to_externals  # [external_count] owned
+    Binding* to_arena      # [arena_count], after those
+    Py_ssize_t external_count, arena_count
+
+
+# Pointers are into the guard's block, unless they say otherwise.
 cdef struct ExecutionData:
     int (*run_graph)(ExecutionData* data) noexcept nogil  # the loop of its schedule
     int32_t node_count
     int32_t start_count
     Node* nodes              # [node_count + 1]; the last one ends a sequential run
     Chain* chains
+    char** externals         # [inputs + outputs] where this call's values are
+    const Wiring* wiring     # the blueprint's
+    char* arena              # borrowed for a call; where the chains now point
     # The rest is absent under SEQUENTIAL.
     int32_t* watcher_starts  # [node_count + 1] offsets into watchers
     node_id* watchers        # the successor of each edge
@@ -45,14 +61,25 @@ cdef struct ExecutionData:
     RunInfo run
 
 
-# A chain that points `offset` bytes into an input or output, and so moves with every call.
-cdef struct Binding:
-    int64_t offset
-    int32_t chain
-    int32_t external
+cdef inline void bind(ExecutionData* data, char* arena) noexcept nogil:
+    """Points the chains at the externals, and at the arena if that has moved."""
+    cdef const Wiring* wiring = data.wiring
+    cdef const Binding* binding
+    cdef Py_ssize_t i
+    for i in range(wiring.external_count):
+        binding = &wiring.to_externals[i]
+        data.chains[binding.chain].data = data.externals[binding.external] + binding.offset
+    if arena != data.arena:
+        data.arena = arena
+        for i in range(wiring.arena_count):
+            data.chains[wiring.to_arena[i].chain].data = arena + wiring.to_arena[i].offset
 
 
-# Called before and after each node that succeeds. A status other than GE_OK ends the run.
+cdef enum:
+    SKIP = 2
+
+# Called before each node, where it may say SKIP, and after each that succeeds. Any other status
+# than GE_OK ends the run.
 ctypedef int (*Observer)(void* state, node_id node, bint finished) noexcept nogil
 
 cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil
@@ -65,8 +92,7 @@ cdef class Blueprint:
     cdef readonly Schedule schedule
     cdef Py_ssize_t node_count, chain_count, operand_count, edge_count, extent_count
     cdef NodeInfo* infos    # [node_count] owned
-    cdef Binding* bindings  # [binding_count] owned
-    cdef Py_ssize_t binding_count
+    cdef Wiring wiring
     cdef readonly size_t block_bytes
     cdef readonly size_t arena_bytes
 
@@ -78,6 +104,6 @@ cdef class TopologicalResourceGuard(ChainOwner):
     cdef ExecutionData* data  # the head of the block
 
     cdef int build(self, Blueprint blueprint) except -1
-    cdef int fill_chains(self, char* arena) except -1
+    cdef int fill_chains(self) except -1
     cdef int fill_nodes(self) except -1
     cdef int fill_topology(self) except -1

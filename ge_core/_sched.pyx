@@ -167,6 +167,8 @@ cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexce
     cdef int status
     for current in range(data.node_count):
         status = observe(state, current, False)
+        if status == SKIP:
+            continue
         if status == GE_OK:
             status = data.nodes[current].kernel(data.nodes[current].context)
         if status == GE_OK:
@@ -233,21 +235,24 @@ cdef class Blueprint:
         self.chain_count = len(tables.chain_bases)
         self.operand_count = len(tables.operand_chains)
         self.edge_count = len(tables.watchers)
-        self.extent_count = sum([2 * len(shape) for _, shape, _, _ in tables.descs])
+        self.extent_count = sum([2 * len(shape or ()) for _, shape, _, _ in tables.descs])
         self.arena_bytes = tables.arena_bytes
         cdef ExecutionData measured
         self.block_bytes = self.lay_out(&measured)
 
-        external_chains = np.flatnonzero(tables.chain_bases >= 0).tolist()
-        self.binding_count = len(external_chains)
-        self.bindings = <Binding*>PyMem_RawCalloc(self.binding_count + 1, sizeof(Binding))
+        bases = tables.chain_bases
+        external_chains = np.flatnonzero(bases >= 0).tolist()
+        moving = external_chains + np.flatnonzero(bases == _ARENA).tolist()
+        cdef Binding* bindings = <Binding*>PyMem_RawCalloc(len(moving) + 1, sizeof(Binding))
+        cdef Py_ssize_t external_count = len(external_chains)
+        self.wiring = Wiring(
+            bindings, bindings + external_count, external_count, len(moving) - external_count
+        )
         self.infos = <NodeInfo*>PyMem_RawCalloc(self.node_count + 1, sizeof(NodeInfo))
-        if self.bindings == NULL or self.infos == NULL:
+        if bindings == NULL or self.infos == NULL:
             raise MemoryError()
-        for index, chain in enumerate(external_chains):
-            self.bindings[index] = Binding(
-                tables.chain_offsets[chain], chain, tables.chain_bases[chain]
-            )
+        for index, chain in enumerate(moving):
+            bindings[index] = Binding(tables.chain_offsets[chain], chain, bases[chain])
         self.pool = BufferPool()
         cdef list nodes = tables.nodes, attributes = tables.attributes
         for index in range(self.node_count):
@@ -261,7 +266,7 @@ cdef class Blueprint:
 
     def __dealloc__(self):
         PyMem_RawFree(self.infos)
-        PyMem_RawFree(self.bindings)
+        PyMem_RawFree(self.wiring.to_externals)
 
     cdef size_t lay_out(self, ExecutionData* data) noexcept:
         """Points the arrays of `data` at the memory after it, and returns the block's size."""
@@ -275,6 +280,8 @@ cdef class Blueprint:
             data.wait_indegree = <int32_t*>carve(&cursor, index_bytes)
             data.start_nodes = <node_id*>carve(&cursor, index_bytes)
             data.ready = <node_id*>carve(&cursor, index_bytes + sizeof(node_id))
+        data.wiring = &self.wiring
+        data.externals = <char**>carve(&cursor, self.tables.external_count * sizeof(char*))
         data.chains = <Chain*>carve(&cursor, self.chain_count * sizeof(Chain))
         data.nodes = <Node*>carve(&cursor, (self.node_count + 1) * sizeof(Node))
         # After the nodes come the descriptors, their extents, then the contexts.
@@ -286,7 +293,7 @@ cdef class Blueprint:
 
 
 cdef class TopologicalResourceGuard(ChainOwner):
-    """Sole owner of an ExecutionData and its arena. Releases chains in reverse, then the memory."""
+    """Sole owner of an ExecutionData. Releases its chains in reverse, then the memory."""
 
     def __cinit__(self):
         self.releases_backwards = True
@@ -300,29 +307,26 @@ cdef class TopologicalResourceGuard(ChainOwner):
         self.chain_count = chain_count
 
     cdef int build(self, Blueprint blueprint) except -1:
-        self.allocate(blueprint.block_bytes + _ALIGNMENT + blueprint.arena_bytes)
+        self.allocate(blueprint.block_bytes)
         self.blueprint = blueprint
         self.data = <ExecutionData*>self.block
         blueprint.lay_out(self.data)
         start_run_info(&self.data.run, blueprint.infos)
         self.chains = self.data.chains
         self.chain_count = blueprint.chain_count
-        cdef uintptr_t end = <uintptr_t>self.block + blueprint.block_bytes
-        self.fill_chains(<char*>((end + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT))
+        self.fill_chains()
         self.fill_nodes()
         if blueprint.schedule != SEQUENTIAL:
             self.fill_topology()
         choose_loop(self.data, blueprint.schedule)
         return 0
 
-    cdef int fill_chains(self, char* arena) except -1:
+    cdef int fill_chains(self) except -1:
         tables = self.blueprint.tables
         cdef const int32_t* bases = <int32_t*>data_of(tables.chain_bases)
         cdef const int64_t* offsets = <int64_t*>data_of(tables.chain_offsets)
         for chain in range(self.chain_count):
-            if bases[chain] == _ARENA:
-                self.chains[chain].data = arena + offsets[chain]
-            elif bases[chain] == _ADDRESS:
+            if bases[chain] == _ADDRESS:
                 self.chains[chain].data = <void*><uintptr_t>offsets[chain]
         return 0
 
@@ -333,10 +337,10 @@ cdef class TopologicalResourceGuard(ChainOwner):
         cdef int64_t* extents = <int64_t*>(descs + len(tables.descs))
         for index, (dtype, shape, strides, last_use) in enumerate(tables.descs):
             descs[index].shape = extents
-            descs[index].strides = extents + len(shape)
+            descs[index].strides = extents + len(shape or ())
             describe(&descs[index], dtype, shape, strides)
             descs[index].last_use = last_use
-            extents += 2 * len(shape)
+            extents += 2 * len(shape or ())
 
         cdef list kernels = tables.kernels, params = tables.params
         cdef const int32_t* counts = <int32_t*>data_of(tables.operand_counts)

@@ -2,6 +2,7 @@ import numpy as np
 
 where: np.ufunc
 checked_index: np.ufunc
+mask_length: np.ufunc
 scalar_power: np.ufunc
 search_left: np.ufunc
 search_right: np.ufunc

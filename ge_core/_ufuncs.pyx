@@ -96,6 +96,15 @@ cdef void from_start(
         (<int64_t*>at(args, steps, 2, i))[0] = index + size if index < 0 else index
 
 
+cdef void compare_lengths(
+    char** args, const npy_intp* counts, const npy_intp* steps, void* _
+) noexcept nogil:
+    for i in range(counts[0]):
+        (<int64_t*>at(args, steps, 2, i))[0] = (<int64_t*>at(args, steps, 0, i))[0]
+        if (<int64_t*>at(args, steps, 0, i))[0] != (<int64_t*>at(args, steps, 1, i))[0]:
+            fail(INDEX_ERROR, "a boolean index doesn't match the length of its axis")
+
+
 ctypedef fused real:
     float
     double
@@ -206,6 +215,7 @@ where = make_ufunc(
 )
 # (index, size) to an index from 0, or an IndexError.
 checked_index = make_ufunc(b"checked_index", {"ll->l": (<uintptr_t>&from_start, 0)})
+mask_length = make_ufunc(b"mask_length", {"ll->l": (<uintptr_t>&compare_lengths, 0)})
 # NumPy's scalars use the C library's pow, and its arrays may not.
 scalar_power = make_ufunc(
     b"scalar_power",

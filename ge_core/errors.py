@@ -33,6 +33,10 @@ class KernelIndexError(KernelError, IndexError):
     """A kernel met an index out of range, for which NumPy raises IndexError."""
 
 
+class Cancelled(Error):
+    """A run, or a wait for one, was stopped. The reason is its `__cause__`."""
+
+
 class StateError(Error, RuntimeError):
     """An object was used after it was closed, while it runs, or before it was ready."""
 

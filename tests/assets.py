@@ -15,6 +15,7 @@ import onnxruntime
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
 WHEEL_HASHES = {
     "silero-vad==6.3": "4ac390372ab796e13051684f3f61bb87e2ee49ed947626285f4d55a19e6a3b90",
+    "silero-vad==6.2.3": "7b7f5436cfcb02fae583a05b512ea96467fd449fe54cb49a5e4f06c51a1e43b8",
     "pyannote.audio==4.2.0": "8ad0b9e4d7dacbe2d9bc20871d0435379edd0a8a6f257e7bb92bebf3e0f47fc3",
 }
 
@@ -34,8 +35,8 @@ def packaged_file(requirement, member):
     return folder / member
 
 
-def silero():
-    return packaged_file("silero-vad==6.3", "silero_vad/data/silero_vad_16k_op15.onnx")
+def silero(name="silero_vad_16k_op15", version="6.3"):
+    return packaged_file(f"silero-vad=={version}", f"silero_vad/data/{name}.onnx")
 
 
 def speech_file(suffix="wav"):

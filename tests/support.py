@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 import ge_core as ge
 
@@ -98,6 +98,19 @@ def check_op(op, arrays, expected, constants=(), tolerance=0, opset=23, **attrs)
             for result in results if isinstance(results, tuple) else (results,):
                 graph.output(result)
             assert_same(graph.compile(optimize=optimize)(*feeds), expected, tolerance)
+
+
+def onnx_graph(nodes, inputs, outputs):
+    """Each side is names such as "x n:INT64:0", with a type (float32) and a rank (any)."""
+
+    def info(name, kind="FLOAT", rank=None):
+        shape = None if rank is None else [None] * int(rank)
+        return helper.make_tensor_value_info(name, getattr(TensorProto, kind), shape)
+
+    def infos(names):
+        return [info(*name.split(":")) for name in names.split()]
+
+    return helper.make_graph(nodes, "graph", infos(inputs), infos(outputs))
 
 
 def onnx_model(nodes, inputs, outputs, initializers=None, opset=21):

@@ -8,7 +8,9 @@ from docs import make_tables
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/jit.md", "docs/kernels.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/jit.md", "docs/control.md", "docs/kernels.md"]
+)
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks

@@ -23,6 +23,13 @@ def test_kernel_examples(tool):
     assert result.stdout == "[3. 6. 9.]\n", result.stderr
 
 
+def test_kalman_fit_recovers_the_noise_levels():
+    result = run_example("kalman_fit.py")
+    assert result.returncode == 0, result.stderr
+    words = result.stdout.split()
+    assert (float(words[1]), float(words[5])) == pytest.approx((0.3, 2.0), rel=0.1)
+
+
 def test_median_engine():
     result = run_example("median_engine.py")
     assert result.returncode == 0, result.stderr

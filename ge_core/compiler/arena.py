@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ge_core._sched import ALIGNMENT
 from ge_core.engines.base import TaskDef
 from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge
 from ge_core.graph.types import MAX_TENSOR_BYTES
 from ge_core.graph.view import Storage, View
 
@@ -57,15 +58,18 @@ def _rounded(storage: Storage) -> int:
     return -(-storage.nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def plan_arena(tasks: Sequence[TaskDef]) -> int:
+def plan_arena(tasks: Sequence[TaskDef], kept: Iterable[Edge] = ()) -> int:
     """Sets the offset of every storage in the arena, for tasks that run in this order."""
-    first_use: dict[Storage, int] = {}
+    pinned = [edge.view.storage for edge in kept if not edge.is_owned]
+    first_use = dict.fromkeys((s for s in pinned if s.nbytes and s.in_arena), 0)
+    lasting = dict.fromkeys(first_use, len(tasks))
     last_use: dict[Storage, int] = {}
     for index, task in enumerate(tasks):
         for view in (*task.inputs, *task.outputs, *task.workspace):
             if type(view) is View and (storage := view.storage).nbytes and storage.in_arena:
                 first_use.setdefault(storage, index)
                 last_use[storage] = index
+    last_use |= lasting
 
     allocator = _Allocator()
     by_last_use = sorted(last_use, key=last_use.__getitem__, reverse=True)

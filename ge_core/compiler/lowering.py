@@ -33,11 +33,11 @@ def lower(dag: Dag, context: RunContext, may_alias: bool) -> Lowered:
     """The tasks are in the order of the nodes, to which it adds those that copy outputs."""
     lowered = tasks, nodes, engines = Lowered([], [], [])
     for position, edge in enumerate(dag.inputs.values()):
-        if not edge.dtype.hasobject:
+        if not edge.is_owned:
             edge.view = _external(edge, position)
-    mode = Mode.NORMAL
+    mode, kept = Mode.NORMAL, {*dag.kept.values()}
     for node in dag.nodes:
-        node.may_alias = may_alias
+        node.may_alias = may_alias and (not kept or kept.isdisjoint(node.outputs))
         name, engine = engine_for(node)
         try:
             size_node(node, engine)
@@ -50,7 +50,7 @@ def lower(dag: Dag, context: RunContext, may_alias: bool) -> Lowered:
             engines.append(name)
 
     for position, (name, edge) in enumerate(dag.outputs, len(dag.inputs)):
-        if edge.dtype.hasobject:
+        if edge.is_owned:
             continue
         view = edge.view
         whole = view.offset == 0 and view.size * view.dtype.itemsize == view.storage.nbytes

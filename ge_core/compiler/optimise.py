@@ -9,6 +9,7 @@ import numpy as np
 from ge_core.engines.tiers import has_simd_dtype
 from ge_core.engines.vector.elementwise import ACTIVATIONS
 from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.ops.control import must_run
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.product import CONV, GEMM, MATMUL
 
@@ -29,21 +30,23 @@ def _is_plus_zero(edge: Edge) -> bool:
 
 def square_powers(dag: Dag) -> None:
     for node in dag.nodes:
-        if node.op.ufunc is np.power and has_simd_dtype(node):
+        if node.op.ufunc is np.power and node.op.family == "elementwise" and has_simd_dtype(node):
             (base, exponent), (result,) = node.inputs, node.outputs
-            if _is_scalar(exponent, 2) and (base.dtype, base.shape) == (result.dtype, result.shape):
+            if (
+                _is_scalar(exponent, 2)
+                and (base.dtype, base.shape) == (result.dtype, result.shape)
+                and not result.is_owned
+            ):
                 node.op, node.inputs = ufunc_operator(np.square), [base]
 
 
 def drop_dead_nodes(dag: Dag) -> None:
     if all(node.op.has_effects for node in dag.nodes):
         return
-    needed = {edge for _, edge in dag.outputs}
+    needed = {*dag.results()}
     kept = []
     for node in reversed(dag.nodes):
-        op = node.op
-        is_read = not needed.isdisjoint(node.outputs)
-        if is_read or op.has_effects or (op.can_raise is not None and op.can_raise(node)):
+        if not needed.isdisjoint(node.outputs) or must_run(node):
             needed.update(node.inputs, node.after)
             kept.append(node)
     dag.nodes = kept[::-1]
@@ -52,9 +55,9 @@ def drop_dead_nodes(dag: Dag) -> None:
 def _absorb(product: Node, node: Node, position: int) -> bool:
     """Makes the product also do `node`, whose input at `position` it is, if it can."""
     ufunc, others = node.op.ufunc, [*node.inputs[:position], *node.inputs[position + 1 :]]
-    if node.after or node.priority != product.priority:
+    if node.after or (node.priority, node.group) != (product.priority, product.group):
         return False
-    if any(other.dtype != product.outputs[0].dtype for other in others):
+    if any(other.is_owned or other.dtype != product.outputs[0].dtype for other in others):
         return False
     has_addend = len(product.inputs) > 2 and product.inputs[2] is not None
     if ufunc is np.add and len(others) == 1 and product.op is not CONV and not has_addend:
@@ -76,7 +79,7 @@ def fuse_epilogues(dag: Dag) -> None:
     if not any(node.op in (MATMUL, GEMM, CONV) for node in dag.nodes):
         return
     readers = Counter(edge for node in dag.nodes for edge in (*node.inputs, *node.after))
-    readers.update(edge for _, edge in dag.outputs)
+    readers.update(dag.results())
     nodes: list[Node | None] = list(dag.nodes)
     open_products: dict[Edge, int] = {}  # by the edge that they write
     for index, node in enumerate(dag.nodes):
@@ -93,6 +96,6 @@ def fuse_epilogues(dag: Dag) -> None:
                     break
         if node.op in (MATMUL, GEMM, CONV) and has_simd_dtype(node):
             (result,) = node.outputs
-            if readers[result] == 1 and "activation" not in node.attrs:
+            if readers[result] == 1 and not result.is_owned and "activation" not in node.attrs:
                 open_products[result] = index
     dag.nodes = [node for node in nodes if node is not None]

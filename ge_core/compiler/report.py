@@ -5,23 +5,27 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from ge_core._chain import BAD_INDEX
+from ge_core import tuning
+from ge_core._chain import BAD_INDEX, CANCELLED
+from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import Kernel
-from ge_core.errors import GraphError, KernelError, KernelIndexError, add_note
-from ge_core.graph.ir import Node
+from ge_core.errors import Cancelled, GraphError, KernelError, KernelIndexError, add_note
+from ge_core.graph.ir import Edge, Node
 from ge_core.graph.source import located
-from ge_core.graph.types import DType, Sizes, describe
+from ge_core.graph.types import DType, Shape, describe
 
 
 def kernel_failure(
     node: Node, status: int, message: str, cause: BaseException | None
 ) -> BaseException:
     """The exception for a kernel that returned `status`, or that left `cause` pending."""
+    if status == CANCELLED:
+        return Cancelled(f"{node} was cancelled")
     if isinstance(cause, GraphError) and node.op.follows_numpy:
         return located(cause, node.source)
     label = f"{node}" if node.source is None else f"{node} at {node.source}"
     if cause is not None and (node.op.follows_numpy or node.op.from_user):
-        add_note(cause, f"raised by {label}")
+        add_note(cause, f"{'inside' if node.op.family == 'control' else 'raised by'} {label}")
         return cause
     kind = KernelIndexError if status == BAD_INDEX else KernelError
     error = kind(f"{node}: {message or cause or f'its kernel returned status {status}'}")
@@ -38,7 +42,7 @@ class Task(NamedTuple):
     op: str
     engine: str
     kernels: tuple[str, ...]
-    outputs: tuple[tuple[DType, Sizes], ...]
+    outputs: tuple[tuple[DType, Shape | None], ...]
 
 
 class Explanation:
@@ -73,28 +77,34 @@ class Explanation:
 class Report:
     """Keeps, for each kernel call of a plan, the node and the engine that it came from."""
 
-    def __init__(self, nodes: list[Node], engines: list[str], kernels: list[Kernel], isa: str):
-        self._nodes = nodes
-        self._engines = engines
-        self._kernels = kernels
+    def __init__(
+        self,
+        lowered: Lowered,
+        kernels: list[Kernel],
+        isa: str,
+        kept: dict[Edge, tuple[Edge, int | None]],
+    ) -> None:
+        self.nodes, self._engines, self._kernels = lowered.nodes, lowered.engines, kernels
+        self.cost = sum(task.cost for task in lowered.tasks) + tuning.TASK_NS * len(kernels)
         self.isa = isa
+        self.kept = kept  # the user's edge -> the plan's, and its chain if that owns it
 
     def failure(
         self, task: int, status: int, message: str, cause: BaseException | None
     ) -> BaseException:
-        return kernel_failure(self._nodes[task], status, message, cause)
+        return kernel_failure(self.nodes[task], status, message, cause)
 
     @cached_property
     def node_bounds(self) -> list[tuple[str, bool, bool]]:
         """For each kernel call: its node's name, and whether it is that node's first and last."""
-        indexed = list(enumerate(self._nodes))
+        indexed = list(enumerate(self.nodes))
         first = {node: index for index, node in reversed(indexed)}
         last = {node: index for index, node in indexed}
         return [(node.name, first[node] == index, last[node] == index) for index, node in indexed]
 
     def tasks(self) -> list[Task]:
         grouped: dict[Node, tuple[str, list[str]]] = {}
-        for node, engine, kernel in zip(self._nodes, self._engines, self._kernels, strict=True):
+        for node, engine, kernel in zip(self.nodes, self._engines, self._kernels, strict=True):
             grouped.setdefault(node, (engine, []))[1].append(kernel.name)
         return [
             Task(
@@ -102,7 +112,7 @@ class Report:
                 node.op.name,
                 engine,
                 tuple(kernels),
-                tuple((edge.dtype, edge.sizes) for edge in node.outputs),
+                tuple((edge.dtype, edge.shape) for edge in node.outputs),
             )
             for node, (engine, kernels) in grouped.items()
         ]

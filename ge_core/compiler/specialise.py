@@ -7,54 +7,129 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ge_core import tuning
+from ge_core.errors import GraphError
 from ge_core.graph.ir import Dag, Edge, Node, output_shapes, rejection
-from ge_core.graph.types import Array, Shape, format_shape, is_static, shapes_agree
+from ge_core.graph.types import INT64, Array, format_shape, is_static, shapes_agree, widest
+from ge_core.ops.control import SWITCH, loop_results, settled
 from ge_core.ops.layout import IDENTITY
 
 # Runs a node whose inputs are all constant. None leaves it for run time.
 Evaluator = Callable[[Node], Sequence[Array] | None]
 
 
-def specialise(source: Dag, shapes: Sequence[Shape | None], evaluate: Evaluator) -> Dag:
-    """Shapes may be partly open.
+def specialise(source: Dag, given: Sequence[Edge], evaluate: Evaluator) -> Dag:
+    """`given` has each input's shape, which may be open. One that is a constant stops being one.
 
     The result shares with `source` what no plan changes: constants, the edges of objects, and
     nodes that touch nothing else.
     """
     dag = Dag()
     copies: dict[Any, Any] = {}
-    for (name, edge), shape in zip(source.inputs.items(), shapes, strict=True):
+    for (name, edge), like in zip(source.inputs.items(), given, strict=True):
         if not edge.dtype.hasobject:
-            copies[edge] = Edge(edge.dtype, shape)
-        dag.inputs[name] = copies.get(edge, edge)
+            copies[edge] = like if like.data is not None else Edge(edge.dtype, like.shape)
+        if like.data is None:
+            dag.inputs[name] = copies.get(edge, edge)
+    _copy_nodes(source, dag, copies, evaluate)
+    dag.outputs = [(name, copies.get(edge, edge)) for name, edge in source.outputs]
+    dag.kept = {key: copies.get(edge, edge) for key, edge in source.kept.items()}
+    return dag
 
-    unchanged = copies.keys().isdisjoint
+
+def _copy_nodes(
+    source: Dag, dag: Dag, copies: dict[Any, Any], evaluate: Evaluator, owner: Node | None = None
+) -> None:
+    """`owner` is the branching node in whose place `source` is being put."""
+    unchanged, kept = copies.keys().isdisjoint, {*source.kept.values()}
     for original in source.nodes:
-        gives_object = original.op.object_result is not None
+        gives_object = original.op.object_result is not None and owner is None
         if gives_object and unchanged(original.inputs) and unchanged(original.after):
             dag.nodes.append(original)
             continue
         inputs = [*map(copies.get, original.inputs, original.inputs)]
         after = [*map(copies.get, original.after, original.after)] if original.after else ()
         node = original.rewired(inputs, after, original.name)
+        if owner is not None:
+            node.origin, node.group = owner.origin, owner.group
         if gives_object:
             node.outputs = original.outputs
             dag.nodes.append(node)
             continue
-        dtypes = [edge.dtype for edge in original.outputs]
-        node.outputs = [*map(Edge, dtypes, output_shapes(node, dtypes))]
-        if node.op.from_user:
-            _check_foreseen(node, original)
-        folded = _fold(node, evaluate)
-        if folded is not None and after:
-            # Those that wait for it must still wait for what it does.
-            node.op, node.inputs, folded = IDENTITY, [dag.constant(folded[0])], None
-        if folded is None:
-            dag.nodes.append(node)
-        outputs = node.outputs if folded is None else map(dag.constant, folded)
+        if node.op is SWITCH and (body := _chosen(node)) and kept.isdisjoint(original.outputs):
+            inside = dict(zip(body.inputs.values(), inputs[1:], strict=True))
+            _copy_nodes(body, dag, inside, evaluate, node)
+            outputs: Sequence[Edge] = [inside.get(edge, edge) for _, edge in body.outputs]
+        else:
+            outputs = _add(dag, node, original, evaluate)
         copies.update(zip(original.outputs, outputs, strict=True))
-    dag.outputs = [(name, copies.get(edge, edge)) for name, edge in source.outputs]
-    return dag
+
+
+def _add(dag: Dag, node: Node, original: Node, evaluate: Evaluator) -> Sequence[Edge]:
+    dtypes = [edge.dtype for edge in original.outputs]
+    if node.op.family == "control":
+        (_specialise_branches if node.op is SWITCH else _specialise_loop)(node, evaluate)
+    shapes = [()] if node.op.object_result is not None else output_shapes(node, dtypes)
+    node.outputs = [*map(Edge, dtypes, shapes)]
+    if node.op.from_user:
+        _check_foreseen(node, original)
+    folded = _fold(node, evaluate)
+    if folded is not None and node.after:
+        # Those that wait for it must still wait for what it does.
+        node.op, node.inputs, folded = IDENTITY, [dag.constant(folded[0])], None
+    if folded is not None:
+        return [*map(dag.constant, folded)]
+    dag.nodes.append(node)
+    return node.outputs
+
+
+def _chosen(node: Node) -> Dag | None:
+    """The branch that a constant selects."""
+    selector, bodies = node.inputs[0].data, node.attrs["bodies"]
+    if selector is None or selector.size != 1:
+        return None
+    index = selector.item() if selector.dtype == INT64 else not selector.item()
+    body: Dag = bodies[index if 0 <= index < len(bodies) else -1]
+    if body.failure is not None:
+        raise body.failure
+    return body
+
+
+def _specialised_body(body: Dag, given: Sequence[Edge], evaluate: Evaluator) -> Dag:
+    """One that doesn't fit these shapes only fails if it runs."""
+    failed = Dag()
+    failed.outputs, failed.failure = body.outputs, body.failure
+    if body.failure is None:
+        try:
+            return specialise(body, given, evaluate)
+        except GraphError as error:
+            failed.failure = error.with_traceback(None)
+    return failed
+
+
+def _specialise_branches(node: Node, evaluate: Evaluator) -> None:
+    (selector, *operands), chosen = node.inputs, _chosen(node)
+    bodies = node.attrs["bodies"] if chosen is None else [chosen]
+    node.attrs = {"bodies": [_specialised_body(body, operands, evaluate) for body in bodies]}
+    node.inputs = [selector, *(edge for edge in operands if edge.data is None)]
+
+
+def _specialise_loop(node: Node, evaluate: Evaluator) -> None:
+    """Opens the sizes of carried values until the body keeps to them."""
+    first_row = 2 + node.attrs["carried"]
+    end = first_row + node.attrs["sequences"]
+    carried = [Edge(edge.dtype, edge.shape) for edge in node.inputs[2:first_row]]
+    rows = [Edge(edge.dtype, edge.shape and edge.shape[1:]) for edge in node.inputs[first_row:end]]
+    while True:
+        given = [Edge(INT64, ()), *carried, *rows, *node.inputs[end:]]
+        body = _specialised_body(node.attrs["bodies"][0], given, evaluate)
+        attrs = {**node.attrs, "bodies": [body]}
+        results = loop_results(attrs)
+        shapes = [widest(a.shape, b.shape) for a, b in zip(carried, results, strict=False)]
+        if body.failure is not None or shapes == [edge.shape for edge in carried]:
+            break
+        carried = [Edge(edge.dtype, shape) for edge, shape in zip(carried, shapes, strict=True)]
+    node.attrs = settled(attrs)
+    node.inputs = [*node.inputs[:end], *(edge for edge in node.inputs[end:] if edge.data is None)]
 
 
 def _check_foreseen(node: Node, original: Node) -> None:
@@ -72,7 +147,7 @@ def _fold(node: Node, evaluate: Evaluator) -> Sequence[Array] | None:
     if node.op.from_type is not None:
         data = node.op.from_type(node.inputs[0], node.attrs)
         return None if data is None else [data]
-    if node.op.has_effects or node.after:
+    if node.op.has_effects or node.after or node.op.family == "control":
         return None
     given = 0
     for edge in node.inputs:

@@ -13,14 +13,15 @@ from ge_core._sched import ADDRESS, ALIGNMENT, ARENA, Schedule
 from ge_core.compiler.lowering import Lowered
 from ge_core.compiler.schedule import Indices, Topology
 from ge_core.engines.base import Kernel
+from ge_core.engines.control import FrameMaker
 from ge_core.engines.native.attributes import Record, encode, node_spans
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Dag, Node, ObjectConstant, rejection
+from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant, rejection
 from ge_core.graph.types import OBJECT
 from ge_core.graph.view import Storage, View, aligned_zeros
 
-# The two descriptors that all objects share.
-_KEPT, _RELEASED = 0, 1
+# What a chain owns has two descriptors. The second has this in place of strides.
+_LAST_USE = True
 
 
 class Tables(NamedTuple):
@@ -41,7 +42,10 @@ class Tables(NamedTuple):
     descs: list[tuple[Any, ...]]  # (dtype, shape, strides, whether it is an object's last use)
     watcher_starts: Indices
     watchers: Indices
-    object_outputs: dict[int, int]  # position -> chain
+    external_count: int
+    owned_outputs: dict[int, int]  # position -> chain, of objects and Boxes
+    kept_chains: dict[Edge, int]  # likewise
+    frame_makers: dict[int, FrameMaker]  # by task
     constants: list[object]  # what the ADDRESS chains point into
 
 
@@ -96,9 +100,15 @@ def _locate(
     for position, edge in enumerate(dag.inputs.values()):
         if edge in ids:
             bases[ids[edge]] = position
-    outputs = [ids[edge] for _, edge in dag.outputs if edge.dtype.hasobject]
+    outputs = [ids[edge] for edge in dag.results() if edge.is_owned]
     releasable[[*tensors.values(), *objects, *outputs]] = False
     return bases, offsets, releasable, [*constants, *objects.values()]
+
+
+def _box_desc(descs: dict[tuple[Any, ...], int], edge: Edge) -> int:
+    first = descs.setdefault((edge.dtype, None, None), len(descs))
+    descs.setdefault((edge.dtype, None, _LAST_USE), len(descs))
+    return first
 
 
 def tabulate(
@@ -110,7 +120,7 @@ def tabulate(
     arena_bytes: int,
 ) -> Tables:
     ids: dict[Any, int] = {}  # of chains, by (storage, offset) or by an object's Edge
-    descs: dict[tuple[Any, ...], int] = {}
+    descs: dict[tuple[Any, ...], int] = {(OBJECT, (), ()): 0, (OBJECT, (), _LAST_USE): 1}
     # Equal parameters become one object, so a long plan reads few cache lines of them.
     shared: dict[bytes, bytes] = {}
     counts: list[int] = []
@@ -121,21 +131,22 @@ def tabulate(
         for operand in (*inputs, *outputs, *workspace):
             if type(operand) is View:
                 used_chains.append(ids.setdefault(operand[:2], len(ids)))
-                used_descs.append(descs.setdefault(operand[2:], _RELEASED + 1 + len(descs)))
+                used_descs.append(descs.setdefault(operand[2:], len(descs)))
             else:
                 used_chains.append(ids.setdefault(operand, len(ids)))
-                used_descs.append(_KEPT)
-    object_outputs = {
+                used_descs.append(0 if operand.dtype.hasobject else _box_desc(descs, operand))
+    kept_chains = {e: ids.setdefault(e, len(ids)) for e in dag.kept.values() if e.is_owned}
+    owned_outputs = {
         position: ids.setdefault(edge, len(ids))
         for position, (_, edge) in enumerate(dag.outputs)
-        if edge.dtype.hasobject
+        if edge.is_owned
     }
 
     bases, offsets, releasable, constants = _locate(ids, dag)
     operand_chains, operand_descs = np.array(used_chains, np.int32), np.array(used_descs, np.int32)
     last_use = np.zeros(len(ids), np.intp)
     np.maximum.at(last_use, operand_chains, np.arange(len(operand_chains)))
-    operand_descs[last_use[releasable]] = _RELEASED
+    operand_descs[last_use[releasable]] += 1
     return Tables(
         schedule,
         arena_bytes,
@@ -151,8 +162,11 @@ def tabulate(
         operand_descs,
         bases,
         offsets,
-        [(OBJECT, (), (), False), (OBJECT, (), (), True), *((*desc, False) for desc in descs)],
+        [(*desc, desc[2] is _LAST_USE) for desc in descs],
         *topology,
-        object_outputs,
+        len(dag.inputs) + len(dag.outputs),
+        owned_outputs,
+        kept_chains,
+        {task: params for task, params in enumerate(all_params) if type(params) is FrameMaker},
         constants,
     )

@@ -1,11 +1,16 @@
 """Engines turn nodes into tasks. The built-in ones register like any other."""
 
+from ge_core.engines.control import ControlEngine
+from ge_core.engines.dynamic import DynamicEngine
 from ge_core.engines.native import NativeEngine
 from ge_core.engines.numpy import NumpyEngine
 from ge_core.engines.python import PythonEngine
 from ge_core.engines.registry import register_engine
 from ge_core.engines.vector import VectorEngine
 
+register_engine("control", ControlEngine())
+register_engine("dynamic", DynamicEngine())
+register_engine("segment", PythonEngine())
 register_engine("native", NativeEngine())
 register_engine("numpy", NumpyEngine())
 register_engine("python", PythonEngine())

@@ -13,31 +13,29 @@ from ge_core.engines.native.kernel import NativeKernel
 from ge_core.engines.python import tensor_task
 from ge_core.engines.steps import Steps
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Node, ObjectConstant
-from ge_core.graph.types import byte_count, is_static
+from ge_core.graph.ir import Edge, Node, ObjectConstant
+from ge_core.graph.types import byte_count
 from ge_core.graph.view import View
 
 _BYTE = np.dtype(np.uint8)
 
 
 def size_node(node: Node, engine: OpsKernelBuilder) -> None:
-    """Afterwards, each output that is a tensor has its view."""
+    """Afterwards, each output of fixed shape has its view."""
     if node.op.object_result is not None:
         return engine.calc_op_running_param(node)
-    for edge in node.outputs:
-        if not is_static(edge.shape):
-            raise GraphError("its output's shape depends on values known only at run time")
     engine.calc_op_running_param(node)
-    if not hasattr(node.outputs[0], "view"):
-        _allocate_outputs(node)
+    fixed = [edge for edge in node.outputs if not edge.is_owned]
+    if fixed and not hasattr(fixed[0], "view"):
+        _allocate_outputs(node, fixed)
     return None
 
 
-def _allocate_outputs(node: Node) -> None:
+def _allocate_outputs(node: Node, edges: Sequence[Edge]) -> None:
     """For an engine that recorded sizes at most, and no views."""
-    for edge in node.outputs:
+    for edge in edges:
         edge.view = View.allocate(edge.dtype, edge.sizes)
-    storages = [edge.view.storage for edge in node.outputs]
+    storages = [edge.view.storage for edge in edges]
     sizes: Any = node.output_bytes
     if sizes is not None:
         if not isinstance(sizes, list | tuple) or len(sizes) != len(storages):

@@ -8,11 +8,11 @@ from typing import Any
 
 from ge_core import _python
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
-from ge_core.engines.steps import Steps
+from ge_core.engines.steps import Steps, results_of
 from ge_core.errors import KernelError
 from ge_core.graph.conversion import Mismatch, to_array
 from ge_core.graph.ir import Node
-from ge_core.graph.types import Array, TensorDesc, describe
+from ge_core.graph.types import Array, TensorDesc, describe, shapes_agree
 
 
 def _kernel(name: str) -> Kernel:
@@ -33,7 +33,7 @@ def _conform(label: str, types: Sequence[TensorDesc], several: bool, result: Any
     for value, (dtype, shape) in zip(result if several else [result], types, strict=True):
         try:
             arrays.append(to_array(value, dtype))
-            if arrays[-1].shape != shape:
+            if shape is not None and not shapes_agree(arrays[-1].shape, shape):
                 raise Mismatch(describe(dtype, arrays[-1].shape))
         except Mismatch as got:
             raise KernelError(f"{label} must return {describe(dtype, shape)}, got {got}") from None
@@ -44,9 +44,12 @@ def tensor_task(
     node: Node, function: Callable[..., Any], inputs: Sequence[Any], several: bool
 ) -> TaskDef:
     """Calls the function, checks its result, and copies that into the node's outputs."""
-    types = [TensorDesc(edge.dtype, edge.sizes) for edge in node.outputs]
-    params = (function, partial(_conform, repr(node), types, several), several)
-    return TaskDef(_FOR_TENSORS, inputs, [edge.view for edge in node.outputs], params)
+    outputs = [result for result in results_of(node) if not result.dtype.hasobject]
+    types = [TensorDesc(result.dtype, result.shape) for result in outputs]  # type: ignore[arg-type]
+    conform = partial(_conform, repr(node), types, several)
+    return TaskDef(
+        _FOR_TENSORS, inputs, outputs, (function, conform, None if several else types[0][0])
+    )
 
 
 class PythonEngine(BuiltInEngine):

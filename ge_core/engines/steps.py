@@ -10,7 +10,7 @@ import numpy as np
 from ge_core import _loops, _movement, tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, RunContext, TaskDef
-from ge_core.graph.ir import Edge
+from ge_core.graph.ir import Edge, Node
 from ge_core.graph.types import DType
 from ge_core.graph.view import View, iteration_space
 
@@ -27,6 +27,15 @@ class Loop(NamedTuple):
     may_raise: bool = False
     # Kernels that have the loop built in, for operands of rank 1 with these strides.
     flat_kernels: Mapping[tuple[int, ...], int] = {}
+
+
+def cast_loop(source: DType, target: DType) -> Loop:
+    params = _loops.loop_params(tiers.active.address("cast", source, target), 0)
+    return Loop("cast", params, tuning.ELEMENT_NS)
+
+
+def results_of(node: Node) -> list[View | Edge]:
+    return [edge if edge.is_owned else edge.view for edge in node.outputs]
 
 
 def scalar(value: object, dtype: DType) -> View:
@@ -66,11 +75,10 @@ class Steps:
     def operands(self, edges: Iterable[Edge | None]) -> list[View | Edge]:
         """As users' kernels get them: tensors contiguous, and absent ones left out."""
         present = (edge for edge in edges if edge is not None)
-        return [edge if edge.dtype.hasobject else self.contiguous(edge.view) for edge in present]
+        return [edge if edge.is_owned else self.contiguous(edge.view) for edge in present]
 
     def cast(self, source: View, target: View) -> None:
-        params = _loops.loop_params(tiers.active.address("cast", source.dtype, target.dtype), 0)
-        self.map(Loop("cast", params, tuning.ELEMENT_NS), [source], [target])
+        self.map(cast_loop(source.dtype, target.dtype), [source], [target])
 
     def converted(self, view: View, dtype: DType) -> View:
         if view.dtype == dtype:

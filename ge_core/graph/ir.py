@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, GraphIndexError, GraphValueError
 from ge_core.graph.operator import Attrs, NotKnownYet, Operator
 from ge_core.graph.source import Source, located
-from ge_core.graph.types import OBJECT, Array, DType, Shape, Sizes, check_limits, describe
+from ge_core.graph.types import (
+    OBJECT,
+    Array,
+    DType,
+    Shape,
+    Sizes,
+    check_limits,
+    describe,
+    is_static,
+)
 from ge_core.graph.view import View
 
 OBJECT_ADVICE = (
@@ -41,6 +51,11 @@ class Edge:
         """The shape, in a graph that has been specialised to its inputs."""
         return self.shape  # type: ignore[return-value]
 
+    @property
+    def is_owned(self) -> bool:
+        """In a specialised graph: whether its chain owns it, as an object or a Box."""
+        return self.dtype.hasobject or not is_static(self.shape)
+
     def integers(self) -> list[int]:
         """The elements of a constant that a shape depends on."""
         if self.dtype.kind not in "iu":
@@ -66,8 +81,8 @@ class Node:
     """One use of an operator."""
 
     __slots__ = (
-        "after", "attrs", "inputs", "kernel", "may_alias", "name", "op", "output_bytes", "outputs",
-        "priority", "source", "workspace_bytes",
+        "after", "attrs", "group", "inputs", "kernel", "may_alias", "name", "op", "origin",
+        "output_bytes", "outputs", "priority", "source", "workspace_bytes",
     )  # fmt: skip
 
     def __init__(
@@ -89,6 +104,8 @@ class Node:
         self.priority = priority
         self.kernel = kernel  # of a call: a Python callable or a NativeKernel
         self.source: Source | None = None  # the user's line that made it
+        self.group = 0
+        self.origin: Node | None = None  # the node of the user's graph whose work it does
         self.may_alias = True  # whether its outputs may be views of its input
         # Recorded by the node's engine.
         self.output_bytes: Sequence[int] | None = None
@@ -101,7 +118,13 @@ class Node:
     def rewired(self, inputs: Sequence[Any], after: Sequence[Edge], name: str) -> Node:
         """A copy with other operands, and no outputs yet."""
         node = Node(self.op, inputs, self.attrs, name, after, self.priority, self.kernel)
-        node.source = self.source
+        node.source, node.group, node.origin = self.source, self.group, self.origin or self
+        return node
+
+    def helper(self, op: Operator, inputs: Sequence[Edge], outputs: Sequence[Edge]) -> Node:
+        """Another node that works on this one's behalf."""
+        node = self.rewired(inputs, (), self.name)
+        node.op, node.attrs, node.kernel, node.outputs = op, {}, None, outputs
         return node
 
     def __repr__(self) -> str:
@@ -115,6 +138,19 @@ class Dag:
         self.inputs: dict[str, Edge] = {}
         self.nodes: list[Node] = []
         self.outputs: list[tuple[str, Edge]] = []
+        # Values that stay readable after a run: the user's edge -> what it has become.
+        self.kept: dict[Edge, Edge] = {}
+        # Of a branch or loop body: why it can't run on these shapes.
+        self.failure: GraphError | None = None
+
+    def results(self) -> list[Edge]:
+        return [*(edge for _, edge in self.outputs), *self.kept.values()]
+
+    def copy(self) -> Dag:
+        """Later additions to either don't reach the other."""
+        other = copy.copy(self)
+        other.inputs, other.nodes, other.outputs = {**self.inputs}, [*self.nodes], [*self.outputs]
+        return other
 
     def constant(self, data: Array) -> Edge:
         """`data` is contiguous, and nobody writes it again."""
@@ -150,17 +186,18 @@ def output_shapes(node: Node, dtypes: Sequence[DType]) -> Sequence[Shape | None]
         if node.op.from_user and node.op.dtypes(node.inputs, node.attrs) != dtypes:
             raise GraphError("the number and dtypes of its outputs can't depend on shapes")
         for dtype, shape in zip(dtypes, shapes, strict=True):
-            check_limits(dtype, shape)
+            check_limits(dtype, shape or ())
     except NotKnownYet:
         return [None] * len(dtypes)
     except GraphError as error:
-        raise rejection(node, error) from error.__cause__
+        kind = GraphIndexError if isinstance(error, IndexError) else GraphValueError
+        raise rejection(node, error, kind) from error.__cause__
     return shapes
 
 
-def rejection(node: Node, reason: object) -> GraphError:
+def rejection(node: Node, reason: object, kind: type[GraphError] = GraphError) -> GraphError:
     operands = ", ".join(describe(e.dtype, e.shape) for e in node.inputs if e is not None)
-    return located(GraphError(f"{node} on ({operands}): {reason}"), node.source)
+    return located(kind(f"{node} on ({operands}): {reason}"), node.source)
 
 
 class Traced:
@@ -168,3 +205,6 @@ class Traced:
 
     __slots__ = ()
     graph: Any
+
+    def _current(self) -> Edge:
+        raise NotImplementedError

@@ -18,7 +18,7 @@ Attrs = Mapping[str, Any]
 # An absent optional input is None. Rules unpack the inputs that they know to be there.
 Inputs = Sequence[Any]
 DTypeRule = Callable[[Inputs, Attrs], Sequence[DType]]
-ShapeRule = Callable[[Inputs, Attrs], Sequence[Shape]]
+ShapeRule = Callable[[Inputs, Attrs], Sequence[Shape | None]]
 
 REQUIRED: Any = object()
 

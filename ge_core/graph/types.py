@@ -107,6 +107,14 @@ def shapes_agree(first: Shape, second: Shape) -> bool:
     )
 
 
+def widest(*shapes: Shape | None) -> Shape | None:
+    """The shape that covers them all."""
+    known = [shape for shape in shapes if shape is not None]
+    if len(known) < len(shapes) or len({*map(len, known)}) > 1:
+        return None
+    return tuple(dims[0] if len({*dims}) == 1 else None for dims in zip(*known, strict=True))
+
+
 def known_size(shape: Iterable[Dim]) -> int | None:
     dims = list(shape)
     sizes = [dim for dim in dims if isinstance(dim, int)]
@@ -135,6 +143,12 @@ def frozen_array(value: Any, dtype: DType | None = None) -> Array:
     check_limits(array.dtype, array.shape)
     array.flags.writeable = False
     return array
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def has_masked_items(value: object) -> bool:

@@ -24,7 +24,7 @@ extern "C" {
 #define GE_MESSAGE_BYTES 512
 
 /* Any status but GE_OK is a failure. GE_BAD_INDEX also makes the Python error an IndexError. */
-enum { GE_OK = 0, GE_FAILED = 1, GE_BAD_INDEX = -1001 };
+enum { GE_OK = 0, GE_FAILED = 1, GE_BAD_INDEX = -1001, GE_CANCELLED = -1002 };
 
 typedef enum ge_dtype {
   GE_NO_DTYPE = 0,
@@ -60,7 +60,7 @@ typedef struct ge_tensor_desc {
   int64_t size;     /* elements */
   int64_t* shape;   /* [rank] */
   int64_t* strides; /* [rank], in bytes */
-  int64_t last_use; /* of an object: release it after this kernel */
+  int64_t last_use; /* of a value that its chain owns: release it after this kernel */
 } ge_tensor_desc;
 
 /* A producer and its consumers share a chain, but each may see it through its own descriptor. */
@@ -97,6 +97,9 @@ typedef struct ge_run {
   int64_t node_bytes;        /* the step between them */
   void* released_thread;     /* the caller's PyThreadState while it has let go of the GIL */
   char message[GE_MESSAGE_BYTES];
+  struct ge_run* root;        /* that of the call, where this is a branch's or a loop body's */
+  volatile int32_t cancelled; /* of the root; another thread may set it */
+  int64_t next_poll;          /* of the root: when a loop next looks for signals; 0 at the start */
 } ge_run;
 
 /* Followed in memory by its operands: inputs, outputs, then the workspace if it has one. */

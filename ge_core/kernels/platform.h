@@ -3,6 +3,7 @@
 #define GE_PLATFORM_H
 
 #include <Python.h>
+#include <time.h>
 
 #include "tier.h"
 
@@ -31,6 +32,17 @@ static inline int ge_exception_pending(void) {
 #else
   return thread->curexc_type != NULL;
 #endif
+}
+
+/* Good to a few milliseconds, and cheap enough to read at every trip of a loop. */
+static inline int64_t ge_coarse_milliseconds(void) {
+  struct timespec now;
+#ifdef CLOCK_MONOTONIC_COARSE
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+#else
+  clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
+  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 /* The value of a float, a complex or a NumPy scalar follows the object's head. */

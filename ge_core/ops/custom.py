@@ -31,14 +31,14 @@ _TRIAL_SIZES = (840, 1680, 1, 0)
 _TRIAL_RANKS = (1, 2, 3, 4)
 
 
-def declared_types(outputs: Any) -> Types:
+def declared_types(outputs: Any, may_be_open: bool = False) -> Types:
     """Checks a list of (dtype, shape) from a user."""
     is_list = isinstance(outputs, list | tuple)
     if not is_list or not all(isinstance(o, list | tuple) and len(o) == 2 for o in outputs):
         raise GraphError(f"outputs are a list of (dtype, shape) pairs, not {outputs!r}")
     types = [(tensor_dtype(dtype), declared_shape(shape)) for dtype, shape in outputs]
     for _, shape in types:
-        if not is_static(shape):
+        if not (may_be_open or is_static(shape)):
             raise GraphError(f"an output's shape must be all integers, not {shape}")
     return types
 
@@ -103,17 +103,11 @@ def _inferring(name: str, infer: Infer, engine: str, **options: Any) -> Operator
 
 
 def _call(name: str, engine: str, types: Callable[[Inputs], Any], **options: Any) -> Operator:
-    def shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-        found = [shape for _, shape in types(inputs)]
-        if None in found:
-            raise NotKnownYet
-        return found
-
     return Operator(
         name,
         _ARGUMENTS,
         lambda inputs, attrs: [dtype for dtype, _ in types(inputs)],
-        shapes,
+        lambda inputs, attrs: [shape for _, shape in types(inputs)],
         (engine,),
         from_user=True,
         has_effects=True,

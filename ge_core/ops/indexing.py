@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, GraphIndexError
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
-from ge_core.graph.types import Dim, DType, Shape, known_size
+from ge_core.graph.types import INT64, Dim, DType, Shape, known_size
 from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.layout import view_operator
@@ -141,7 +141,7 @@ def _index(inputs: Inputs, attrs: Attrs) -> list[Shape]:
         size = 1 if item is None else next(source)
         if isinstance(item, int):
             if isinstance(size, int) and not -size <= item < size:
-                raise GraphError(f"index {item} is out of bounds for an axis of size {size}")
+                raise GraphIndexError(f"index {item} is out of bounds for an axis of size {size}")
         elif item is None or item == slice(None):
             dims.append(size)
         else:
@@ -176,8 +176,19 @@ GATHER = Operator(
 )
 TAKE = replace(GATHER, name="take", family="Gather", can_raise=lambda node: True)
 
+# The flat positions of the true elements.
+POSITIONS = Operator("flatnonzero", ("a",), rules.all_alike("b", INT64), lambda *_: [(None,)], ())
+
 OPERATORS = [
     GATHER,
+    NONZERO := Operator(
+        "NonZero",
+        ("X",),
+        rules.all_alike(ANY, INT64),
+        lambda inputs, attrs: [(None if inputs[0].shape is None else len(inputs[0].dims), None)],
+        (),
+        since=9,
+    ),
     view_operator(
         "Slice",
         ("data", "starts", "ends", "axes?", "steps?"),

@@ -112,6 +112,12 @@ def _transposed_views(node: Node, source: View) -> list[View]:
     return [source.transposed(_permutation(node.attrs, len(source.shape)))]
 
 
+def _moved(attrs: Attrs, rank: int) -> Attrs:
+    axis, order = normalise_axis(attrs["axis"], rank), [*range(rank)]
+    order.insert(*((axis, order.pop(0)) if attrs["back"] else (0, order.pop(axis))))
+    return {"perm": order}
+
+
 def _requested_shape(edge: Edge) -> Shape:
     shape = tuple(edge.integers())
     if any(size < 0 for size in shape):
@@ -205,6 +211,13 @@ def _required_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [dims]
 
 
+# Moves attrs["axis"] to the front or, if attrs["back"], the first axis to there.
+MOVE_AXIS = view_operator(
+    "moveaxis",
+    ("a",),
+    lambda inputs, attrs: _transpose(inputs, _moved(attrs, len(inputs[0].dims))),
+    lambda node, source: [source.transposed(_moved(node.attrs, len(source.shape))["perm"])],
+)
 # Keeps the check on an input of an Executor that is inlined. "input" is its TensorInfo.
 REQUIRE_SHAPE = view_operator("require_shape", ("value",), _required_shape, reshaped_views)
 IDENTITY = view_operator("Identity", ("input",), rules.same_shape, reshaped_views)
@@ -267,7 +280,7 @@ OPERATORS = [
     ),
     Operator(
         "ConstantOfShape",
-        ("input",),
+        ("shape",),
         lambda inputs, attrs: [attrs["value"].dtype],
         lambda inputs, attrs: [_requested_shape(inputs[0])],
         _ENGINES,
@@ -283,7 +296,7 @@ OPERATORS = [
         attributes={"start": (rules.integer, 0), "end": (rules.integer, None)},
         from_type=_shape_from_type,
     ),
-    Operator(
+    SIZE := Operator(
         "Size",
         ("data",),
         rules.all_alike(ANY, INT64),

@@ -69,10 +69,10 @@ UPDATE = Operator(
     lambda inputs, attrs: [attrs["shape"]],
     ("vector",),
 )
-# A matrix with the rows at the int64 indices replaced.
+# A tensor with the rows at the int64 indices replaced.
 PUT = Operator(
     "put",
-    ("matrix", "indices", "rows"),
+    ("whole", "indices", "rows"),
     rules.like_first(),
     rules.same_shape,
     ("vector",),

@@ -95,6 +95,16 @@ def _extreme(name: str, ufunc: np.ufunc) -> Operator:
     )
 
 
+def _top(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims, counts = list(inputs[0].dims), inputs[1].integers()
+    axis = normalise_axis(attrs["axis"], len(dims))
+    size = dims[axis]
+    if len(counts) != 1 or counts[0] < 0 or (isinstance(size, int) and counts[0] > size):
+        raise GraphError(f"k must be one number from 0 to the axis's size, not {counts}")
+    dims[axis] = counts[0]
+    return [tuple(dims)] * 2
+
+
 def softmax_axes(attrs: Attrs, rank: int) -> list[int]:
     axis = normalise_axis(attrs["axis"], rank)
     return list(range(axis, rank)) if attrs["to_last_axis"] else [axis]
@@ -153,6 +163,19 @@ OPERATORS = [
     _reduction("ReduceMin", np.minimum, "biuf"),
     _extreme("ArgMax", np.maximum),
     _extreme("ArgMin", np.minimum),
+    Operator(
+        "TopK",
+        ("X", "k"),
+        lambda inputs, attrs: [rules.check_kind(inputs[0].dtype, REAL), INT64],
+        _top,
+        ("numpy",),
+        attributes={
+            "axis": (rules.integer, -1),
+            "largest": (rules.flag, True),
+            "sorted": (rules.flag, True),
+        },
+        became_inputs={"k": 10},
+    ),
     Operator(
         "Softmax",
         ("input",),

@@ -19,10 +19,11 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 OPERATORS: dict[str, Operator] = {}
 
+# The values of inputs of these names decide the outputs' shapes.
+SHAPE_PORTS = frozenset({"shape", "axes", "starts", "ends", "steps", "pads", "split", "k"})
 # Inputs of these names have a dtype of their own, whatever that of the data.
-_OTHER_PORTS: dict[str, DType] = {"condition": BOOL} | dict.fromkeys(
-    ["shape", "axes", "starts", "ends", "steps", "pads", "split", "indices"], INT64
-)
+_OTHER_PORTS: dict[str, DType] = {"condition": BOOL, "indices": INT64}
+_OTHER_PORTS |= dict.fromkeys(SHAPE_PORTS, INT64)
 _LITERALS = (bool, int, float, complex, list, tuple, range)
 _TYPED = (Edge, np.ndarray, np.generic)
 
@@ -37,6 +38,12 @@ def find_operator(name: str) -> Operator:
         return OPERATORS[name]
     except (KeyError, TypeError):
         raise GraphError(f"operator {name!r} is not supported") from None
+
+
+def shape_inputs(node: Node) -> list[Edge]:
+    """Those whose values decide its outputs' shapes."""
+    ports = zip(() if node.op.from_user else node.op.inputs, node.inputs, strict=False)
+    return [edge for port, edge in ports if edge is not None and port_name(port) in SHAPE_PORTS]
 
 
 def check_opset(opset: int) -> None:

@@ -52,8 +52,9 @@ def as_out_arrays(
             f"got {len(targets) if isinstance(out, tuple) else 'a ' + type(out).__name__}"
         )
     for target, (name, dtype, shape) in zip(targets, expected, strict=True):
-        if dtype.hasobject:
-            raise InputError(f"out= can't be used, because output {name!r} is a Python object")
+        if shape is None:
+            what = "is a Python object" if dtype.hasobject else "has a shape that depends on data"
+            raise InputError(f"out= can't be used, because output {name!r} {what}")
         if not isinstance(target, np.ndarray):
             got = f"a {type(target).__name__}"
         elif target.shape != shape or not np.can_cast(target.dtype, dtype, "equiv"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -40,6 +40,7 @@ class Executor(Dispatcher):
     ) -> None:
         dtypes = tuple(edge.dtype for edge in dag.inputs.values())
         super().__init__(tuple(dag.inputs), dtypes, Traced, tuning.PLAN_CACHE_BYTES)
+        self._source, self._options = dag.copy(), options
         self._planner = Planner(dag, options, fold)
         dag = self._planner.dag
         self.inputs = tuple(TensorInfo(name, e.dtype, e.shape) for name, e in dag.inputs.items())
@@ -87,6 +88,14 @@ class Executor(Dispatcher):
 
     def _plan_of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
         return self._plan_for(self._inputs(args, kwargs))
+
+    def _stage_inputs(self) -> Sequence[TensorInfo]:
+        """Those that a SubgraphContext sets."""
+        return self.inputs
+
+    def _stage_graph(self, given: Mapping[int, Any]) -> tuple[Dag, Mapping[int, Any]]:
+        """The graph as it was built, and its inputs, for those that are set."""
+        return self._source, given
 
     # The base class calls the rest, off the warm path.
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ge_core.compiler.planner import Options
 from ge_core.compiler.report import kernel_failure
 from ge_core.engines.base import Kernel, RunContext
 from ge_core.engines.driver import complete_tasks, size_node
@@ -83,7 +84,14 @@ def _evaluate(op: Operator, inputs: Sequence[Any], attrs: Attrs, name: str) -> l
     dag = Dag()
     given = registry.typed_literals(op, inputs)
     edges = [None if item is None else dag.constant(frozen_array(item)) for item in given]
-    return run_node(registry.add_operation(dag, op, edges, attrs, name=name))
+    node = registry.add_operation(dag, op, edges, attrs, name=name)
+    if not any(edge.is_owned for edge in node.outputs):
+        return run_node(node)
+    # Only a graph has chains that can own a result. The Executor folds through this module.
+    from ge_core.runtime.executor import Executor
+
+    dag.outputs = [("", edge) for edge in node.outputs]
+    return Executor(dag, Options(1, "auto", True))._run_feeds({})
 
 
 def run_op(op_type: str, /, *inputs: Any, **attrs: Any) -> Any:

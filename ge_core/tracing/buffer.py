@@ -12,12 +12,14 @@ from __future__ import annotations
 
 import weakref
 import zlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
+from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.types import Array, format_shape, is_static
 from ge_core.ops.layout import EXPAND, SHAPE
 from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW, Place
@@ -25,6 +27,7 @@ from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW, Place
 if TYPE_CHECKING:
     from ge_core.tracing.graph import Graph
 
+CLOSED_OVER = "a closed-over array"
 _UNSURE = (
     "two arrays here may or may not share memory, depending on their layout, and one was "
     "written to; take a .copy() where the second is made"
@@ -51,7 +54,7 @@ class Buffer:
     def __init__(
         self, graph: Graph, contents: Edge | Array, in_c_order: bool = True, owner: str = ""
     ) -> None:
-        self.graph = graph
+        self.graph, self._home = graph, graph._dag
         self.known = None if isinstance(contents, Edge) else contents
         self.is_known = self.known is not None
         self.in_c_order = in_c_order  # whether NumPy would surely lay it out so
@@ -72,6 +75,14 @@ class Buffer:
     def shape(self) -> Any:
         return self._edge.shape
 
+    def is_local(self) -> bool:
+        """Whether it was made in the body that is being traced."""
+        return self._home is self.graph._dag
+
+    def _emit(self, op: Operator, inputs: Sequence[Edge], attrs: Attrs) -> Edge:
+        with self.graph._catching_up(self._home):
+            return self.graph._emit(op, inputs, attrs)[0]
+
     def follow(self, origin: Origin) -> None:
         self._origin, self._origin_version = origin, origin.parent._buffer.version()
         self.owner = origin.parent._owner()
@@ -91,7 +102,7 @@ class Buffer:
     def version(self) -> int:
         """Changes whenever the contents do."""
         if self.is_known:
-            return -1 if self.owner else -1 - zlib.crc32(self._edge.tobytes())
+            return -1 if self.owner == CLOSED_OVER else -1 - zlib.crc32(self._edge.tobytes())
         if self._writes_seen != self._shared_writes[0]:
             raise GraphError(_UNSURE)
         if self._origin is not None:
@@ -99,7 +110,8 @@ class Buffer:
             if parent._buffer.version() != self._origin_version:
                 if key is None:
                     raise GraphError(_UNSURE)
-                self._replace(parent[key]._current())
+                with self.graph._catching_up(self._home):
+                    self._replace(parent[key]._current())
                 self._origin_version = parent._buffer.version()
         return self._version
 
@@ -150,8 +162,8 @@ class Buffer:
         if self._laid_out is None:
             self._laid_out = self._edge
             if not self.in_c_order:
-                (self._laid_out,) = self.graph._emit(CONTIGUOUS, [self._edge], {})
-        return self.graph._emit(WINDOW, [self._laid_out], {"place": place})[0]
+                self._laid_out = self._emit(CONTIGUOUS, [self._edge], {})
+        return self._emit(WINDOW, [self._laid_out], {"place": place})
 
     def write(self, window: Array | None, value: Edge) -> None:
         """`value` has the buffer's dtype, and broadcasts to the window."""
@@ -189,9 +201,7 @@ class Buffer:
             everything = [(_place(shadow, shadow), self._edge), *self._writes]
             visible = np.flatnonzero(np.bincount(shadow.ravel(), minlength=1)).tolist() or [0]
             places, values = zip(*map(everything.__getitem__, visible), strict=True)
-            self._replace(
-                *self.graph._emit(UPDATE, values, {"shape": shadow.shape, "places": places})
-            )
+            self._replace(self._emit(UPDATE, values, {"shape": shadow.shape, "places": places}))
             self._version = version
         edge: Edge = self._edge
         return edge

@@ -12,7 +12,7 @@ from ge_core.graph.ir import OBJECT_ADVICE, Edge, Node, ObjectConstant
 from ge_core.graph.op_desc import snapshot
 from ge_core.graph.types import TOKEN, frozen_array, is_tensor_dtype
 from ge_core.ops.custom import declared_types, python_tensor_call
-from ge_core.tracing.nesting import Disguise, is_traced, leaves, static
+from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static
 from ge_core.tracing.value import Value
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ def python_argument(graph: Graph, item: Any, reader: str) -> Edge:
     return ObjectConstant(item)
 
 
+def _open_if_traced(item: Any) -> Any:
+    return None if is_traced(item) else static(item)
+
+
 def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any] | None) -> None:
     if not callable(node.kernel):
         raise GraphError(f"a kernel is a callable or a NativeKernel, not {node.kernel!r}")
@@ -42,7 +46,7 @@ def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any
         raise GraphError("attrs= is for a NativeKernel; bind keywords with functools.partial")
     node.inputs = [
         item._edge
-        if type(item) is Value and item.graph is graph
+        if type(item) is Value and item.graph is graph and not graph._expired
         else python_argument(graph, item, node.name)
         for item in node.inputs
     ]
@@ -59,7 +63,7 @@ def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any
             continue
         pair = (item.dtype, item.shape) if isinstance(item, np.ndarray | np.generic) else item
         try:
-            likes += declared_types([static(pair)])  # type: ignore[arg-type]
+            likes += declared_types([mapped(_open_if_traced, pair)], may_be_open=True)  # type: ignore[arg-type]
         except GraphError as error:
             raise GraphError(
                 f"like= of {node.name!r} is a Value, (dtype, shape) or a list of those: {error}"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from ge_core.errors import GraphError, GraphIndexError, GraphValueError
-from ge_core.graph.types import Array, is_tensor_dtype
+from ge_core.graph.types import Array, is_tensor_dtype, read_only
 from ge_core.tracing.buffer import Buffer
 from ge_core.tracing.nesting import is_traced, leaves, mapped, static, undisguised
 from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value
@@ -40,6 +40,12 @@ class Rule(NamedTuple):
 RULES: dict[Any, Rule] = {}
 # By name: the rules for ufuncs' methods, which get the ufunc first.
 UFUNC_RULES: dict[str, Rule] = {}
+
+
+_WITH_OUT = {
+    np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min, np.any, np.all, np.argmax, np.argmin,
+    np.cumsum, np.cumprod, np.clip, np.take, np.round, np.outer,
+}  # fmt: skip
 
 
 def traces(
@@ -87,6 +93,10 @@ def apply(graph: Graph, function: Any, args: Sequence[Any], kwargs: Mapping[str,
             "or run it at each call with ge.call"
         )
     args, kwargs = mapped(undisguised, given)
+    if function in _WITH_OUT and len(args) > 2:
+        # Rules have no place for `out`, so what follows the axis goes by name.
+        kwargs.update(zip([*inspect.signature(function).parameters][2:], args[2:], strict=False))
+        args = args[:2]
     try:
         if rule.gives is Gives.AS_IS:
             return rule.trace(*args, **kwargs)
@@ -106,8 +116,8 @@ def _rejection(
     try:
         signature.bind(*args, **kwargs)
     except TypeError as mismatch:
-        taken = ", ".join(signature.parameters)
-        return GraphError(f"{name_of(function)} on a Value {mismatch}; it takes {taken}")
+        advice = "leave that out, or run the call with ge.call"
+        return GraphError(f"{name_of(function)} on a Value {mismatch}; {advice}")
     kinds = {IndexError: GraphIndexError, ValueError: GraphValueError}
     kind = next((ours for theirs, ours in kinds.items() if isinstance(error, theirs)), GraphError)
     return kind(f"{name_of(function)}: {error}")
@@ -187,8 +197,7 @@ def known(graph: Graph, array: Array, owner: str = "") -> Any:
         owner = owner or ("" if root.flags.owndata else "memory that it didn't allocate")
         buffer = graph._known_buffers[id(root)] = Buffer(graph, root, owner=owner)
     if buffer.owner and array.flags.writeable:
-        array = array.view()
-        array.flags.writeable = False
+        array = read_only(array)
     return ArrayValue(buffer, array.dtype, array)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
 
@@ -13,6 +15,7 @@ from ge_core.compiler.planner import Options
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import GraphError
 from ge_core.graph.constants import shared_array
+from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.source import current_source, located
@@ -31,6 +34,9 @@ if TYPE_CHECKING:
     from ge_core.tracing.stand_ins import StandIns
 
 
+_EXPIRED = "a Value made in a branch or loop body can't be used after it; return it from there"
+
+
 class Graph:
     """A dataflow graph under construction. `opset` is the ONNX version that `op` follows."""
 
@@ -42,7 +48,10 @@ class Graph:
         self._known_buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
         self._stand_ins: StandIns | None = None  # under ge.jit
         self._first_refusal: GraphError | None = None
-        self._is_finished = False
+        self._is_jit = self._is_finished = False
+        self._scopes = [self._dag]  # the bodies being traced; `_dag` is the innermost
+        self._expired: set[Edge] = set()  # of bodies that have ended
+        self._group = 0
         self._node_names: set[str] = set()
         self._output_names: set[str] = set()
 
@@ -92,7 +101,7 @@ class Graph:
         node = registry.add_operation(self._dag, op, operands, attrs, self.opset, name, *order)
         if name is not None:
             self._node_names.add(name)
-        node.source = current_source()
+        node.source, node.group = current_source(), self._group
         values = tuple(map(self._value, node.outputs))
         return values[0] if len(values) == 1 else values
 
@@ -119,6 +128,7 @@ class Graph:
         else:
             _check_new(label := name, "node", self._node_names)
         node = Node(op, args, NO_ATTRS, label, (), None, kernel)
+        node.group = self._group
         if type(after) is not tuple or after:
             node.after = self._awaited(after, label)
         if priority is not None:
@@ -135,6 +145,15 @@ class Graph:
         values = tuple(map(self._value, outputs))
         return values if len(values) > 1 or type(like) is list else values[0]
 
+    @contextmanager
+    def group(self, label: int) -> Iterator[None]:
+        """Nodes made inside form a stage. Others are in group 0, and no group may reappear."""
+        outer, self._group = self._group, operator.index(label)
+        try:
+            yield
+        finally:
+            self._group = outer
+
     def output(self, value: Any, name: str | None = None) -> None:
         name = f"output{len(self._dag.outputs)}" if name is None else name
         _check_new(name, "output", self._output_names)
@@ -147,6 +166,7 @@ class Graph:
         self, threads: int | None = 1, scheduler: str = "auto", optimize: bool = True
     ) -> Executor:
         """An Executor of the graph as it now stands."""
+        number_groups(self._dag.nodes)
         return Executor(self._dag, Options(threads, scheduler, optimize))
 
     # The rest serves Values and their rules.
@@ -165,11 +185,32 @@ class Graph:
         return located(error, current_source())
 
     def _emit(self, op: Operator, inputs: Sequence[Edge | None], attrs: Attrs) -> Sequence[Edge]:
+        return self._add(Node(op, inputs, attrs, self._dag.name_for(op)))
+
+    def _add(self, node: Node) -> Sequence[Edge]:
         if self._is_finished:
             raise GraphError("this Value has outlived the call of ge.jit that traced it")
-        node = Node(op, inputs, attrs, self._dag.name_for(op))
-        node.source = current_source()
+        node.source, node.group = current_source(), self._group
         return self._dag.add(node).outputs
+
+    @contextmanager
+    def _scope(self, dag: Dag) -> Iterator[None]:
+        """Nodes go into this body for now."""
+        self._scopes.append(dag)
+        self._dag = dag
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+            self._dag = self._scopes[-1]
+
+    @contextmanager
+    def _catching_up(self, dag: Dag) -> Iterator[None]:
+        """A view's or a write's nodes are added when it is read, but where it was made."""
+        if dag not in self._scopes:
+            raise GraphError(_EXPIRED)
+        with self._scope(dag), self.group(dag.nodes[-1].group if dag.nodes else self._group):
+            yield
 
     def _array(self, edge: Edge, in_c_order: bool = True, owner: str = "") -> ArrayValue:
         is_flat = edge.shape is not None and len(edge.shape) <= 1
@@ -192,7 +233,9 @@ class Graph:
                 else self._constant(static(value))
             )
         if value.graph is self:
-            return value._current()
+            if (edge := value._current()) in self._expired:
+                raise GraphError(_EXPIRED)
+            return edge
         if (data := value._data()) is not None:
             return self._constant(data)
         user = "" if reader is None else f"{reader!r} can't use it: "
@@ -209,7 +252,7 @@ class Graph:
             return ()
         edges = []
         for item in after if not isinstance(after, Value) and np.iterable(after) else [after]:
-            if type(item) is Value and item.graph is self:
+            if type(item) is Value and item.graph is self and not self._expired:
                 edges.append(item._edge)
                 continue
             for value in leaves(item):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
+from ge_core.graph.ir import Dag, Edge, ObjectConstant
 from ge_core.graph.types import TensorInfo, describe, is_static
 from ge_core.ops.layout import REQUIRE_SHAPE
 from ge_core.runtime import arguments
@@ -38,8 +38,7 @@ def _argument(graph: Graph, info: TensorInfo, item: Any) -> Edge:
     if info.shape is None or is_static(value.shape) or value.shape == info.shape:
         return value
     # The graph was folded for the declared shape, so each plan has to check it.
-    name = graph._dag.name_for(REQUIRE_SHAPE)
-    return graph._dag.add(Node(REQUIRE_SHAPE, [value], {"input": info}, name)).outputs[0]
+    return graph._emit(REQUIRE_SHAPE, [value], {"input": info})[0]
 
 
 def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
@@ -56,6 +55,7 @@ def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[
     for node in dag.nodes:
         inputs, after = [*map(copy_of, node.inputs)], [*map(copy_of, node.after)]
         added = target.add(node.rewired(inputs, after, f"{node.name}#{len(target.nodes)}"))
+        added.origin, added.group = None, graph._group
         copies.update(zip(node.outputs, added.outputs, strict=True))
     edges = (copy_of(edge) for _, edge in dag.outputs)
     outputs = tuple(

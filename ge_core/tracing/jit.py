@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -16,17 +16,17 @@ from ge_core._jit import JitDispatcher, Part, Trace, part_of
 from ge_core._plan import Plan
 from ge_core.compiler.planner import Options, Planner
 from ge_core.engines.base import RunContext
-from ge_core.errors import ArgumentsError, GraphError
+from ge_core.errors import ArgumentsError, GraphError, InputError
 from ge_core.graph.conversion import from_container
-from ge_core.graph.ir import Traced
+from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.source import current_source, located
-from ge_core.graph.types import Array, TensorInfo, has_masked_items
+from ge_core.graph.types import OBJECT, Array, TensorInfo, has_masked_items
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
 from ge_core.runtime.single_op import fold
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import static, undisguised
-from ge_core.tracing.trace import graph_for, run_traced, traced_argument
+from ge_core.tracing.trace import Result, graph_for, run_traced, traced_argument
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -63,7 +63,9 @@ class JitFunction(JitDispatcher, Executor):
             )
         positions = [i for i, name in enumerate(self._positional) if name in static_names]
         self._static_keys = static_names.union(positions)
+        self._has_out_parameter = "out" in self._parameters.parameters
         self._context = RunContext()
+        self._graphs: weakref.WeakKeyDictionary[Trace, Dag] = weakref.WeakKeyDictionary()
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:  # type: ignore[override]
@@ -110,7 +112,10 @@ class JitFunction(JitDispatcher, Executor):
 
     def _as_array(self, key: int | str, item: Any) -> Array:
         """Memory that a NumPy function could only use as a plain array."""
-        has_own_arithmetic = isinstance(item, np.ndarray) and type(item) is not np.memmap
+        has_own_arithmetic = isinstance(item, np.ndarray) and type(item) not in (
+            np.ndarray,
+            np.memmap,
+        )
         array = None
         if not (
             has_own_arithmetic or has_masked_items(item) or hasattr(item, "__pandas_priority__")
@@ -125,27 +130,42 @@ class JitFunction(JitDispatcher, Executor):
             raise self._refusal(key, f"has {what}, which isn't a tensor or a number")
         return array
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Trace]:
+    def _traced_graph(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Dag, Result]:
         try:
             self._parameters.bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentsError(f"{getattr(self, '__name__', 'the function')}: {error}") from None
         graph = Graph()
+        graph._is_jit = True
 
         def given(key: int | str, item: Any) -> Any:
             if key in self._static_keys or (key == 0 and self._is_method):
                 return item
-            return traced_argument(
-                graph, self._name(key), item, functools.partial(self._as_array, key)
-            )
+            as_array = functools.partial(self._as_array, key)
+            return traced_argument(graph, self._name(key), item, as_array)
 
         traced_args = [given(position, item) for position, item in enumerate(args)]
         traced_kwargs = {name: given(name, item) for name, item in kwargs.items()}
         try:
-            results = run_traced(graph, self._function, traced_args, traced_kwargs, is_call=True)
+            return graph._dag, run_traced(graph, self._function, traced_args, traced_kwargs, True)
         finally:
             graph._is_finished = True
-        dag = graph._dag
+
+    def _stage_inputs(self) -> Sequence[TensorInfo]:
+        return [TensorInfo(name, OBJECT, ()) for name in self._positional]
+
+    def _stage_graph(self, given: Mapping[int, Any]) -> tuple[Dag, Mapping[int, Any]]:
+        """A function has no nodes until its arguments are known."""
+        if gaps := [i for i in range(len(given)) if i not in given]:
+            raise InputError(f"input {self._name(gaps[0])!r} is not set")
+        args = tuple(given[i] for i in range(len(given)))
+        trace = self._plan_of_call(args, {}).trace
+        if trace not in self._graphs:
+            self._graphs[trace] = self._traced_graph(args, {})[0]
+        return self._graphs[trace], dict(enumerate(self._flat_inputs(args)))
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Trace]:
+        dag, results = self._traced_graph(args, kwargs)
         shapes = [edge.sizes for edge in dag.inputs.values()]
         plan = Planner(dag, self._options, fold, self._context).plan(shapes)
         flat = tuple((Part.ARRAY, position) for position in range(len(dag.outputs)))

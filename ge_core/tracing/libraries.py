@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import pickle
+import random
 import sys
-import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.types import is_tensor_dtype
-from ge_core.tracing.nesting import Disguise, static, undisguised
+from ge_core.tracing.functions.operands import converted, tensor
+from ge_core.tracing.nesting import Disguise, is_traced, leaves, static, undisguised
 
 if TYPE_CHECKING:
     from ge_core.tracing.graph import Graph
@@ -37,16 +39,57 @@ def is_generator(item: object) -> bool:
     return any(_is_within(kind.__module__, _RANDOM_HOMES) for kind in type(item).__mro__)
 
 
-def global_random_state() -> bytes | None:
-    """That of np.random, to notice draws by code that stand-ins don't reach."""
-    if "numpy.random" not in sys.modules:
-        return None
-    return pickle.dumps(np.random.get_state(legacy=False))
+def watch_draws(*generators: Any) -> Callable[[], None]:
+    """For code that stand-ins don't reach. The result raises if they have been used since."""
+
+    def states() -> bytes:
+        return pickle.dumps([x.getstate() if x is random else x for x in generators])
+
+    def check() -> None:
+        if states() != before:
+            raise GraphError(RANDOM_ADVICE)
+
+    before = states()
+    return check
 
 
-def is_drawn_since(state: bytes | None) -> bool:
-    # Another thread's draws can't be told from the traced code's.
-    return state is not None and threading.active_count() == 1 and state != global_random_state()
+def global_generators() -> list[Any]:
+    return [random, *([np.random.get_bit_generator()] if "numpy.random" in sys.modules else [])]
+
+
+def own_generators(item: object) -> list[Any]:
+    """Those of a SciPy distribution or sampler."""
+    if not _is_within(type(item).__module__, ("scipy.stats",)):
+        return []
+    return [item] if hasattr(item, "rng") else [getattr(item, "random_state", None)]
+
+
+class IndexTrick(Disguise):
+    """np.r_, np.c_, np.mgrid and np.ogrid."""
+
+    def __init__(self, graph: Graph, real: Any) -> None:
+        self._graph = graph
+        self._real = real
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if type(key) is tuple else (key,)
+        if (
+            is_traced(key)
+            and self._real in (np.r_, np.c_)
+            and not {*map(type, parts)} & {str, slice}
+        ):
+            join = np.hstack if self._real is np.r_ else np.column_stack
+            if join is np.column_stack or all(
+                self._graph._apply(np.ndim, [x], {}) < 2 for x in parts
+            ):
+                dtype = self._graph._apply(
+                    np.result_type, [x if np.ndim(x) == 0 else tensor(x) for x in parts], {}
+                )
+                return self._graph._apply(join, [[converted(x, dtype) for x in parts]], {})
+        return self._graph._apply(self._index, [key], {})
+
+    def _index(self, key: Any) -> Any:
+        return self._real[key]
 
 
 class Function(Disguise):
@@ -96,12 +139,31 @@ class RandomFunction(Function):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         makes_generator = isinstance(self._real, type) or self._real.__name__ == "default_rng"
-        if not makes_generator or next(iter((*args, *kwargs.values())), None) is None:
+        seeds = [*leaves((args, kwargs))]
+        is_seeded = (
+            seeds
+            and seeds[0] is not None
+            and all(type(x) is _Seeded or not isinstance(x, Disguise) for x in seeds)
+        )
+        if not makes_generator or not is_seeded:
             raise self._graph._refusal(GraphError(RANDOM_ADVICE))
         try:
-            return self._real(*static(args), **static(kwargs))
+            made = self._real(*static(args), **static(kwargs))
         except GraphError as error:
             raise self._graph._refusal(error) from None
+        return _Seeded(self._graph, made) if hasattr(made, "uniform") else made
+
+
+class _Seeded(Disguise):
+    """A generator that traced code made, whose arrays tracing follows."""
+
+    def __init__(self, graph: Graph, generator: Any) -> None:
+        self._graph = graph
+        self._real = generator
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._real, name)
+        return Function(self._graph, found) if callable(found) else found
 
 
 def function_stand_in(graph: Graph, item: Any) -> Function | None:

@@ -7,6 +7,7 @@ in a global, a cell or a container reaches the real one when tracing ends, unles
 
 from __future__ import annotations
 
+import abc
 import builtins
 import copy
 import dis
@@ -14,6 +15,8 @@ import enum
 import functools
 import inspect
 import itertools
+import numbers
+import typing
 from collections import deque
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -25,6 +28,7 @@ from ge_core._jit import JitDispatcher
 from ge_core.errors import GraphError
 from ge_core.graph.source import is_library
 from ge_core.tracing import libraries
+from ge_core.tracing.buffer import CLOSED_OVER
 from ge_core.tracing.dispatch import known
 from ge_core.tracing.nesting import Disguise, is_named_tuple, is_traced, mapped, static, undisguised
 from ge_core.tracing.value import Value
@@ -37,52 +41,78 @@ _HEAP_TYPE = 1 << 9
 _NOT_FORWARDED = frozenset(
     {"__init__", "__new__", "__del__", "__getattr__", "__getattribute__", "__setattr__"}
 )
+_CLASS_SHAPE = ("__module__", "__slots__", "__orig_bases__")
+_CACHED = type(functools.cache(print))
 _MISSING: Any = object()
+
+
+def _has_python_layout(kind: type) -> bool:
+    is_users = not is_library(kind.__module__) and not issubclass(kind, enum.Enum)
+    return is_users and all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
+
+
+def _is_plain_class(kind: type) -> bool:
+    """Whether making it again has no side effect."""
+    bases_are_plain = all(
+        base in (object, abc.ABC, typing.Generic) or _is_plain_class(base)
+        for base in kind.__bases__
+    )
+    return type(kind) in (type, abc.ABCMeta) and _has_python_layout(kind) and bases_are_plain
 
 
 def _poses(item: object) -> bool:
     return isinstance(item, Value | Disguise)
 
 
-class _TypeOf(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return args[0].__class__ if len(args) == 1 and _poses(args[0]) else type(*args, **kwargs)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, type)
-
-
 def _hasattr(item: object, name: str, /) -> bool:
     return hasattr(item.__class__ if isinstance(item, Value) else item, name)
-
-
-_BUILTINS = {"type": _TypeOf("type", (), {}), "hasattr": _hasattr}
 
 
 @functools.lru_cache(maxsize=1024)
 def _compares_types_by_identity(code: CodeType) -> bool:
     """As in `x.dtype.type is np.float32`, which would be false for a stand-in."""
     if "type" in code.co_names:
-        names = [instruction.opname for instruction in dis.get_instructions(code)]
-        if any(b == "IS_OP" and a != "LOAD_CONST" for a, b in itertools.pairwise(names)):
+        steps = [*dis.get_instructions(code)]
+        if any(step.opname == "LOAD_ATTR" and step.argval == "type" for step in steps) and any(
+            b.opname == "IS_OP" and a.opname != "LOAD_CONST" for a, b in itertools.pairwise(steps)
+        ):
             return True
     return any(_compares_types_by_identity(c) for c in code.co_consts if isinstance(c, CodeType))
+
+
+def _real_type(item: Any) -> Any:
+    is_type = type(item) is libraries.Function and isinstance(undisguised(item), type)
+    return undisguised(item) if is_type else item
+
+
+def _builtins(stand_ins: StandIns, convert: Callable[[Any], Any]) -> dict[str, Any]:
+    class TypeOf(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            if len(args) != 1:
+                return type(*args, **kwargs)
+            return convert(args[0].__class__ if _poses(args[0]) else type(args[0]))
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, type)
+
+    def is_instance(item: object, kinds: Any, /) -> bool:
+        return isinstance(item, (kinds, stand_ins.real(kinds)))
+
+    def import_(*args: Any, **kwargs: Any) -> Any:
+        return convert(builtins.__import__(*args, **kwargs))
+
+    ours = {"type": TypeOf("type", (), {}), "isinstance": is_instance, "hasattr": _hasattr}
+    return {**vars(builtins), **ours, "__import__": import_}
 
 
 class _Globals(dict[str, Any]):
     """Holds what the copies store. Everything else is looked up in the real module."""
 
-    def __init__(self, real: dict[str, Any], convert: Callable[[Any], Any]) -> None:
-        def import_(*args: Any, **kwargs: Any) -> Any:
-            return convert(builtins.__import__(*args, **kwargs))
-
-        inherited: dict[str, Any] = {
-            name: real[name] for name in ("__name__", "__package__", "__spec__") if name in real
-        }
-        super().__init__(
-            inherited, __builtins__={**vars(builtins), **_BUILTINS, "__import__": import_}
-        )
-        self.real, self._convert = real, convert
+    def __init__(self, real: dict[str, Any], stand_ins: StandIns, with_real_types: bool) -> None:
+        super().__init__({name: real.get(name) for name in ("__name__", "__package__", "__spec__")})
+        self.real = real
+        self._convert = functools.partial(stand_ins.of, with_real_types=with_real_types)
+        self["__builtins__"] = _builtins(stand_ins, self._convert)
 
     def __missing__(self, name: str) -> Any:
         return self._convert(self.real[name])
@@ -95,14 +125,14 @@ class StandIns:
         self._graph = graph
         self._made: dict[Any, tuple[Any, Any]] = {}  # id -> the real one, and its stand-in
         self._reals: dict[int, Any] = {}  # by the stand-in's id
-        self._write_backs: list[Callable[[], None]] = []
+        self._write_backs = [libraries.watch_draws(*libraries.global_generators())]
 
     def of(self, item: Any, with_real_types: bool = False) -> Any:
         if type(item) in _ATOMS or _poses(item) or id(item) in self._reals:
             return item
         if isinstance(item, ModuleType):
             return self._module(item, with_real_types)
-        if with_real_types and isinstance(item, type):
+        if with_real_types and isinstance(item, type) and is_library(item.__module__):
             return item
         if id(item) not in self._made:
             self._remember(item, self._make(item))
@@ -177,13 +207,28 @@ class StandIns:
             array = np.asarray(
                 item, item.dtype.newbyteorder("=") if item.dtype.kind in "iufc" else None
             )
-            return known(self._graph, array, "a closed-over array")
+            return known(self._graph, array, CLOSED_OVER)
         if isinstance(item, JitDispatcher):
             return self.of(item.__wrapped__)  # type: ignore[attr-defined]
         if callable(item) and (function := libraries.function_stand_in(self._graph, item)):
             return function
         if kind is FunctionType:
             return self._function(item)
+        if isinstance(item, type):
+            return self._class(item) if _is_plain_class(item) else item
+        if kind in (staticmethod, classmethod):
+            return kind(self.of(item.__func__))
+        if kind is property:
+            return property(*map(self.of, (item.fget, item.fset, item.fdel)))
+        if kind is _CACHED:
+            return lambda *args, **kwargs: self.of(item(*self.real(args), **self.real(kwargs)))
+        if any(item is trick for trick in (np.r_, np.c_, np.mgrid, np.ogrid)):
+            return libraries.IndexTrick(self._graph, item)
+        if generators := libraries.own_generators(item):
+            self._write_backs.append(libraries.watch_draws(*generators))
+        if kind in (set, frozenset):
+            members = kind(map(self.of, item))
+            return item if {*map(id, members)} == {*map(id, item)} else members
         if kind is MethodType:
             return MethodType(self.of(item.__func__), self.of(item.__self__))
         if inspect.isbuiltin(item) and type(item.__self__) is np.ndarray:
@@ -196,20 +241,21 @@ class StandIns:
             return getattr(kind, "_make", tuple)(map(self.of, item))
         if kind in (list, deque) or (isinstance(item, dict) and is_library(kind.__module__)):
             return self._container(item)
-        is_users = not is_library(kind.__module__) and not isinstance(item, enum.Enum)
-        is_plain = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
-        if kind is SimpleNamespace or (is_users and is_plain) or libraries.is_generator(item):
+        if id(kind) in self._reals:
+            return item  # traced code made it
+        if kind is SimpleNamespace or _has_python_layout(kind) or libraries.is_generator(item):
             return self._proxy(item)
         return item
 
-    def _function(self, real: FunctionType) -> FunctionType:
+    def _function(self, real: FunctionType) -> Any:
         home = real.__globals__
-        if type(home) is _Globals or is_library(home.get("__name__")):
+        is_wrapper = hasattr(real, "__wrapped__") and not is_library(real.__module__)
+        if type(home) is _Globals or (is_library(home.get("__name__")) and not is_wrapper):
             return real
         with_real_types = _compares_types_by_identity(real.__code__)
         key = id(home), with_real_types
         if key not in self._made:
-            names = _Globals(home, functools.partial(self.of, with_real_types=with_real_types))
+            names = _Globals(home, self, with_real_types)
             self._made[key] = home, names
             self._write_backs.append(functools.partial(self._write_globals, names))
         cells = real.__closure__ or ()
@@ -225,7 +271,38 @@ class StandIns:
         for name, cell in zip(real.__code__.co_freevars, cells, strict=True):
             if any(cell is other for other in unfilled):
                 self._fill(name, cell, with_real_types)
-        return function
+        if not with_real_types:
+            return function
+        function.__defaults__ = mapped(_real_type, function.__defaults__)
+        function.__kwdefaults__ = mapped(_real_type, function.__kwdefaults__)
+        return lambda *args, **kwargs: function(
+            *map(_real_type, args), **{k: _real_type(x) for k, x in kwargs.items()}
+        )
+
+    def _class(self, real: type) -> type:
+        """A copy, so that static methods, super() and objects made while tracing have stand-ins."""
+        members = vars(real)
+        first = {name: members[name] for name in _CLASS_SHAPE if name in members}
+        copied = self._remember(real, type(real)(real.__name__, self.of(real.__bases__), first))
+        for name, member in members.items():
+            if name not in vars(copied) or name == "__doc__":
+                # Its subclasses' copies must not register themselves anywhere.
+                setattr(
+                    copied,
+                    name,
+                    classmethod(lambda cls: None)
+                    if name == "__init_subclass__"
+                    else self.of(member),
+                )
+        given = {**vars(copied)}
+
+        def write_back() -> None:
+            for name, member in vars(copied).items():
+                if member is not given.get(name, _MISSING):
+                    setattr(real, name, self._stored(f".{name}", members.get(name), member))
+
+        self._write_backs.append(write_back)
+        return copied  # type: ignore[no-any-return]
 
     def _write_globals(self, names: _Globals) -> None:
         for name, value in names.items():
@@ -255,7 +332,7 @@ class StandIns:
             container.update(items) if isinstance(real, dict) else container.extend(items.values())
 
         container = self._remember(real, copy.copy(real))
-        given = {key: self.of(item) for key, item in entries(real).items()}
+        given = {self.of(key): self.of(item) for key, item in entries(real).items()}
         refill(container, given)
 
         def write_back() -> None:
@@ -268,7 +345,7 @@ class StandIns:
                 else self._stored(name, given.get(key), item)
                 for key, item in now.items()
             }
-            refill(real, stored)
+            refill(real, {self.real(key): item for key, item in stored.items()})
 
         self._write_backs.append(write_back)
         return container
@@ -287,14 +364,21 @@ class StandIns:
 
         def get(proxy: Any, name: str) -> Any:
             if name == "__class__":
-                return kind
+                return self.of(kind) if _is_plain_class(kind) else kind
             declared = getattr(kind, name, None)
             if isinstance(declared, property):
                 return self.of(declared.fget)(proxy)
             return self.of(getattr(real, name), with_real_types)
 
         def store(proxy: Any, name: str, value: Any) -> None:
-            setattr(real, name, self._stored(f".{name}", getattr(real, name, None), value))
+            old = getattr(real, name, None)
+            # A number that an object updates is state, and would be frozen like the rest.
+            is_state = (
+                isinstance(old, numbers.Number) and not isinstance(value, Value) and old != value
+            )
+            setattr(
+                real, name, self._stored(f".{name}", np.asarray(old) if is_state else old, value)
+            )
 
         def forwarded(function: Any) -> Any:
             return lambda *args, **kwargs: self.of(function)(*args, **kwargs)

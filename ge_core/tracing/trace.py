@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ge_core._jit import Part, part_of
+from ge_core._jit import AnyLength, Part, part_of
 from ge_core.errors import GraphError
 from ge_core.graph.source import Source, located
-from ge_core.tracing import libraries
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import leaves, undisguised
 from ge_core.tracing.stand_ins import StandIns
@@ -45,13 +44,10 @@ def _tracing(graph: Graph) -> Iterator[StandIns]:
     is_outermost = graph._stand_ins is None
     stand_ins = graph._stand_ins = graph._stand_ins or StandIns(graph)
     token = _CURRENT.set(graph)
-    random_state = libraries.global_random_state() if is_outermost else None
     try:
         yield stand_ins
         if is_outermost:
             stand_ins.write_back()
-            if libraries.is_drawn_since(random_state):
-                raise GraphError(libraries.RANDOM_ADVICE)
         if graph._first_refusal is not None:
             graph._first_refusal.add_note("the traced code caught this, which would hide it")
             raise graph._first_refusal
@@ -124,6 +120,9 @@ def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any]
         return getattr(type(item), "_make", type(item))(parts)
     if part == Part.STATIC:
         return item
+    if type(item) is AnyLength:
+        dtype, shape = as_array(item.array).dtype, (None, *item.array.shape[1:])
+        return graph.call(np.asarray, graph.input(name), like=(dtype, shape), name=name)
     array = as_array(item) if part == Part.UNUSUAL else np.asarray(item)
     value = graph.input(name, array.dtype, array.shape)
     if part in (Part.SCALAR, Part.NUMBER):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,7 +17,8 @@ import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import OBJECT_ADVICE, Edge, Traced
-from ge_core.graph.types import Array, DType, describe, known_size
+from ge_core.graph.source import is_library
+from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
 from ge_core.tracing.buffer import Buffer
 
 if TYPE_CHECKING:
@@ -183,17 +185,31 @@ class TensorValue(Value):
 
     @property
     def shape(self) -> Any:
-        return self._edge.shape
+        """Under ge.jit, a size that depends on data is a run-time number. Otherwise it is None."""
+        shape = self._edge.shape
+        return (
+            self._measured(np.shape) if not is_static(shape) and self._is_read_by_user() else shape
+        )
+
+    def _is_read_by_user(self) -> bool:
+        # The rules in this package want to see which sizes are open.
+        return self.graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
+
+    def _measured(self, function: Any) -> Any:
+        return self.graph._apply(function, (self,), {})
 
     @property
     def ndim(self) -> int:
         if self.shape is None:
-            raise GraphError(f"the rank of {self!r} isn't known until the graph is called")
+            raise self.graph._refusal(
+                GraphError(f"the rank of {self!r} isn't known until the call")
+            )
         return len(self.shape)
 
     @property
-    def size(self) -> int | None:
-        return None if self.shape is None else known_size(self.shape)
+    def size(self) -> Any:
+        size = None if self.shape is None else known_size(self.shape)
+        return self._measured(np.size) if size is None and self._is_read_by_user() else size
 
     def __repr__(self) -> str:
         data = self._data()
@@ -233,7 +249,10 @@ class ArrayValue(TensorValue):
         return np.ndarray
 
     def _data(self) -> Array | None:
-        return self._window if self._buffer.is_known else None
+        buffer = self._buffer
+        if self._window is None or not buffer.is_known:
+            return None
+        return self._window if buffer.owner or buffer.is_local() else read_only(self._window)
 
     def _moved_window(self) -> Array | None:
         if self._is_over_data and self._window is not None:
@@ -257,6 +276,8 @@ class ArrayValue(TensorValue):
     def _owner(self) -> str:
         """Why it can't be written, or nothing."""
         is_locked = self._window is not None and not self._window.flags.writeable
+        if not self._buffer.owner and not self._buffer.is_local():
+            return "an array from outside this branch or loop body"
         return self._buffer.owner or ("a read-only view" if is_locked else "")
 
     def _check_writable(self) -> None:
@@ -284,7 +305,8 @@ class ArrayValue(TensorValue):
         if self.ndim == 0:
             raise TypeError("len() of unsized object")
         if type(self.shape[0]) is not int:
-            raise GraphError(f"the length of {self!r} isn't known until the graph is called")
+            reason = f"the length of {self!r} isn't known until the call; use np.size(x, 0)"
+            raise self.graph._refusal(GraphError(reason))
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:

@@ -45,11 +45,6 @@ def test_a_huge_constant_is_left_for_run_time(monkeypatch):
     assert_same(exe(), np.full((50, 2), 7, np.int16))
 
 
-def test_a_shape_from_run_time_values_is_refused_by_name():
-    with pytest.raises(ge.GraphError, match=r"'r'.*known only at run time"):
-        compile_function(lambda x, s: x.graph.op("Reshape", x, s, name="r"), X, np.array([24]))
-
-
 def test_views_and_dead_nodes_make_no_task():
     def function(x):
         np.exp(x)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import ge_core as ge
@@ -13,8 +13,6 @@ from ge_core.ops.registry import OLDEST_OPSET
 from tests.support import DTYPES
 
 OPERATORS = {op.name for op in BUILT_IN}
-# Inputs that a shape depends on, which must be constants.
-SHAPE_INPUTS = {"shape", "new_shape", "axes", "starts", "ends", "steps", "pads", "split"}
 
 
 def as_array(value):
@@ -24,10 +22,14 @@ def as_array(value):
 def in_scope(case):
     inputs, outputs = case.data_sets[0]
     return (
-        all(node.op_type in {*OPERATORS, "Constant"} for node in case.model.graph.node)
+        all(
+            node.op_type in {*OPERATORS, "Constant", "If", "Loop", "Scan"}
+            for node in case.model.graph.node
+        )
         and all(o.domain or o.version >= OLDEST_OPSET for o in case.model.opset_import)
         and all(getattr(as_array(x), "dtype", "O") in DTYPES for x in [*inputs, *outputs])
         and "_expanded" not in case.name
+        and not case.name.startswith(("test_scan_sum", "test_loop13", "test_loop16"))
     )
 
 
@@ -44,14 +46,6 @@ def test_every_operator_has_a_case():
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node_case(isa, case):
     inputs, outputs = case.data_sets[0]
-    model = ModelProto()
-    model.CopyFrom(case.model)
-    feeds = []
-    for info, value in zip(model.graph.input, map(as_array, inputs), strict=True):
-        if info.name in SHAPE_INPUTS or model.graph.node[0].op_type == "ConstantOfShape":
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), info.name))
-        else:
-            feeds.append(value)
-    results = ge.load_onnx(model)(*feeds)
+    results = ge.load_onnx(case.model)(*map(as_array, inputs))
     for got, expected in zip(results if len(outputs) > 1 else [results], outputs, strict=True):
         np.testing.assert_allclose(got, as_array(expected), case.rtol, case.atol, strict=True)

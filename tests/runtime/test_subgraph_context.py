@@ -1,3 +1,7 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -32,13 +36,18 @@ def test_set_run_read_reset_and_run_again(run):
     assert_same(run.get_input(0), -X)
 
 
-def test_a_failed_run_has_no_outputs_and_can_be_repeated(run):
+def test_a_failed_run_has_no_outputs_until_it_is_reset(run):
     run.set_input(0, X)
     run.set_input(1, 9)
-    with pytest.raises(ge.KernelError):
+    with pytest.raises(ge.KernelError) as failure:
         run.run()
     with pytest.raises(ge.StateError):
         run.get_outputs()
+    with pytest.raises(ge.Cancelled) as cancelled:
+        run.run()
+    assert cancelled.value.__cause__ is failure.value is run.execution_context.error
+    run.reset()
+    run.set_input(0, X)
     run.set_input(1, 1)
     run.run()
     assert_same(run.get_outputs()[1], X[1])
@@ -54,3 +63,180 @@ def test_misuse_is_refused(run):
         run.run()
     with pytest.raises(ge.StateError, match="init"):
         ge.SubgraphContext(ge.Graph().compile()).run()
+
+
+W = sample((3, 20))
+
+
+def ready(exe, *inputs, **options):
+    run = ge.SubgraphContext(exe, **options)
+    run.init()
+    for index, value in enumerate(inputs):
+        run.set_input(index, value)
+    return run
+
+
+def stages(**options):
+    """Groups 5, 5 and 9, with fixed tensors, a view, a tensor of run-time size and an object."""
+    graph, log = ge.Graph(), []
+    x = graph.input("x", np.float32, [None, 3])
+    with graph.group(5):
+        product = graph.op("MatMul", x, W, name="product")
+        flipped = graph.op("Transpose", graph.op("Relu", product, name="relu"), name="flip")
+        large = flipped[flipped > 1]
+        note = graph.call(lambda: log.append("note") or "computed", name="note")
+    with graph.group(9):
+        graph.output(graph.op("Neg", flipped, name="last"))
+        graph.output(graph.call(lambda text, items: (text, len(items)), note, large))
+    return graph.compile(**options), log, large
+
+
+RELU = np.maximum(X @ W, 0)
+
+
+@pytest.mark.parametrize("scheduler", ["auto", "topological"])
+def test_groups_run_in_turn_and_every_intermediate_can_be_read(scheduler):
+    exe, log, large = stages(scheduler=scheduler)
+    run = ready(exe, X)
+    with pytest.raises(ge.StateError, match="hasn't run"):
+        run.run(1)
+    run.run(0)
+    assert run.get_output("last") is None and not run.get_node_state("last").done
+    run.run(1)
+    run.run()
+    assert_same([run.get_output("product"), run.get_output("flip")], [X @ W, RELU.T], 1e-5)
+    assert_same(run.get_output(large), RELU.T[RELU.T > 1], 1e-5)
+    assert run.get_outputs()[1] == exe(X)[1] and log == ["note"] * 2
+    state = run.get_node_state("relu")
+    assert (state.done, state.group, state.activation_count) == (True, 0, 1)
+    assert_same([*state.inputs, *state.outputs], [X @ W, RELU], 1e-5)
+
+
+@pytest.mark.parametrize("when", ["before", "between"])
+def test_outputs_can_be_supplied(when):
+    exe, log, large = stages()
+    run = ready(exe, X)
+    if when == "between":
+        run.run(0)
+    for node, value in [("flip", np.ones((20, 4), "f4")), ("note", "given"), (large, [1, 2])]:
+        run.set_output(node, 0, value)
+        run.node_done(node)
+    run.run()
+    assert_same(run.get_outputs()[0], -np.ones((20, 4), "f4"))
+    assert run.get_outputs()[1] == ("given", 2) and len(log) == (when == "between")
+
+
+def test_one_nodes_input_can_be_replaced_and_the_node_run_again():
+    run = ready(stages()[0], X)
+    run.run()
+    run.reset_context("last")
+    run.set_node_input("last", 0, np.ones((20, 1), "f4"))
+    run.run()
+    assert_same(run.get_outputs()[0], -np.ones((20, 1), "f4"))
+    assert_same(run.get_output("flip"), RELU.T, 1e-5)
+    assert run.get_outputs()[1][0] == "computed"
+    assert [run.get_node_state(name).activation_count for name in ("last", "flip")] == [2, 1]
+
+
+def test_mistakes_about_nodes():
+    exe = stages()[0]
+    run = ready(exe, X)
+    for misuse in (lambda: run.set_output("flip", 1, X), lambda: run.set_node_input("flip", -1, X)):
+        with pytest.raises(IndexError):
+            misuse()
+    with pytest.raises(ge.GraphError, match="not a node"):
+        run.get_node_state("foreign")
+    with pytest.raises(ge.InputError, match="'flip'"):
+        run.set_output("flip", 0, X)
+    run.node_done("flip")
+    with pytest.raises(ge.StateError, match="its output was not set"):
+        run.run()
+    with pytest.raises(ge.GraphError, match="watch="):
+        ready(exe, X, watch=["relu"]).await_node("product")
+
+
+def test_nodes_that_are_not_watched_may_fuse():
+    exe, names = stages()[0], []
+    exe.subscribe(lambda event, node, error: names.append(node))
+    run = ready(exe, X, watch=["last"])
+    run.run()
+    assert "product+relu" in names
+    assert_same(run.get_outputs()[0], -RELU.T, 1e-5)
+
+
+def test_group_numbers():
+    run = ready(stages()[0])
+    assert run.schedule_group("last") == -1
+    run.set_group(0)
+    run.reset()
+    assert [run.schedule_group(name) for name in ("product", "relu", "last")] == [0, 0, 1]
+    graph = ge.Graph()
+    for label in (5, 9, 5):
+        with graph.group(label):
+            graph.call(list)
+    with pytest.raises(ge.GraphError, match="group 5 reappears"):
+        graph.compile()
+
+
+def test_latches():
+    run = ready(stages()[0])
+    run.on_error(KeyError())
+    run.node_done("relu")
+    with pytest.raises(ge.Cancelled):
+        run.await_node("relu")
+    run.reset()
+    run.node_done("relu")
+    run.await_node("relu")
+    run.await_node("relu")
+    run.reset_context("relu")
+    with pytest.raises(TimeoutError):
+        run.await_node("relu", 0.01)
+
+
+def test_a_node_is_awaited_while_the_rest_runs():
+    graph, gate = ge.Graph(), threading.Event()
+    first = graph.op("Neg", graph.input("x", X.dtype, X.shape))
+    graph.call(gate.wait, after=first, name="slow")
+    run = ready(graph.compile(), X)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run.run)
+        run.await_node(first, 10)
+        seen, was_done = run.get_output(first), run.get_node_state("slow").done
+        gate.set()
+        running.result()
+    assert_same(seen, -X)
+    assert not was_done
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_an_error_stops_an_endless_loop_and_wakes_every_waiter(at_end):
+    graph, cause = ge.Graph(), KeyError("why")
+    count = ge.while_loop(lambda n: n != 7, lambda n: n + 2, graph.input("n", np.int64, ()))
+    graph.output(count)
+    exe = graph.compile()
+    run = ready(exe, 0)
+    with ThreadPoolExecutor(3) as pool:
+        futures = [pool.submit(run.run), *(pool.submit(run.await_node, count) for _ in "ab")]
+        while not run.get_node_state(count).iteration_count:
+            time.sleep(0.001)
+        with pytest.raises(ge.StateError, match="running"):
+            run.reset()
+        run.execution_context.end_of_sequence = at_end
+        run.on_error(cause)
+        for error in (future.exception(10) for future in futures):
+            assert type(error) is ge.Cancelled and error.__cause__ is cause
+            assert ("end of sequence" in str(error)) == at_end
+    run.reset()
+    run.set_input(0, 1)
+    run.run()
+    assert run.get_node_state(count)[-2:] == (1, 3) and exe(3) == run.get_outputs()[0] == 7
+
+
+def test_a_jitted_function():
+    exe = ge.jit(lambda x, scale: np.exp(x * scale))
+    run = ready(exe, X, 2)
+    run.run()
+    assert_same(
+        [run.get_output(exe.explain(X, 2).tasks[-2].name), *run.get_outputs()],
+        [X * 2, np.exp(X * 2)],
+    )

@@ -329,3 +329,146 @@ def test_threads_trace_at_once_and_the_cache_is_bounded(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda n: exe(np.ones(n % 60)).tolist(), range(300))
     assert [*results] == [[n % 60] * 2 for n in range(300)] and len(exe._cached_plans()) < 25
+
+
+class Shape:
+    TABLE, dtype = TABLE, np.float32
+    registry = []  # noqa: RUF012
+
+    def __init_subclass__(cls):
+        cls.registry.append(cls)
+
+    def corner(self, x):
+        return np.array([x[0], math.sin(x[1])])
+
+    @staticmethod
+    def turn(angle):
+        return np.array([math.cos(angle), type(angle) is float])
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Square(Shape):
+    side: object
+
+    @classmethod
+    def around(cls, x):
+        return cls(cls.TABLE[x.argmax()])
+
+    def corner(self, x):
+        return Shape.corner(self, x) * np.array([self.side[0], 1])
+
+
+class Circle(Shape):
+    def corner(self, x):
+        return super().corner(x) + 1
+
+
+@functools.cache
+def cached_table(n):
+    return TABLE[:n] * 2
+
+
+@np.errstate(all="ignore")
+def quiet(x):
+    return np.array([x[0], 1 / x[1]])
+
+
+def is_single(x, dtype=np.float32):
+    return x.dtype.type is dtype
+
+
+def stale_view(x):
+    a = np.r_[0.0, 0, 0]
+    same = np.asarray(a)
+    before = x + same
+    a[0] = x[1]
+    noise = np.random.default_rng(0).random(3)
+    noise += x
+    return before, same, noise
+
+
+def copies_in_numpy(x):
+    a, b = x * TABLE, np.zeros_like((x * TABLE).T)
+    a[:, x.argmax()].ravel()[0] = 9
+    b.ravel()[1] = 5
+    return a, b
+
+
+CIRCLES = [Circle(), Circle()]
+FIXED, GAINS = {CIRCLES[0]}, {helper: 2.0, CIRCLES[1]: 3.0}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (Shape.turn(x[0]), Shape.turn(x[0].item()), Shape.dtype is np.float32),
+        lambda x: (Square.around(x).corner(x), CIRCLES[0].corner(x), Circle().corner(x)),
+        lambda x: (
+            isinstance(CIRCLES[0], Shape),
+            type(CIRCLES[0]) is Circle,
+            Circle in Shape.registry,
+        ),
+        lambda x: ([c in FIXED for c in CIRCLES], GAINS.get(helper), GAINS[CIRCLES[1]]),
+        lambda x: (cached_table(3)[x.argmax()], quiet(x)),
+        lambda x: (
+            is_single(x.astype("f4")),
+            is_single(x, np.float64),
+            type(x) is list or np.int8(x[0]),
+        ),
+        lambda x: (np.r_[x, 1], np.r_[x.astype("f4"), 0.5], np.c_[x, x], np.mgrid[:3][x.argmax()]),
+        lambda x: (np.tensordot(x, x, 1), np.broadcast_to(x[0], ()), np.asarray(x[0]).imag),
+        lambda x: (np.einsum("i,i", x, x, optimize=True), np.power.accumulate(abs(x))),
+        lambda x: (
+            x.std(0, None, None, 1, True),
+            np.sinc(x),
+            np.trapezoid(x * TABLE, x),
+            np.meshgrid(x, x[1:]),
+        ),
+        lambda x: [np.linalg.matrix_power(np.diag(x) + 3, n) for n in (0, 1, 5, -2)],
+        stale_view,
+    ],
+)
+def test_classes_wrappers_and_identity(function):
+    registered = [*Shape.registry]
+    assert check(function, X, ulps=64) and Shape.registry == registered
+
+
+def test_writes_whose_effect_depends_on_layout_are_never_wrong():
+    assert not check(copies_in_numpy, X, may_refuse=True)
+
+
+class Clock:
+    time, rng = 0.0, np.random.default_rng()
+
+    def tick(self, x):
+        self.time += 0.1
+        return x * self.time
+
+
+FROZEN = stats.norm()
+FROZEN.random_state = 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + np.random.default_rng(RNG).normal(),
+        lambda x: x + Clock.rng.normal(),
+        lambda x: x + FROZEN.rvs(),
+        lambda x: setattr(Clock, "last", x),
+        lambda x: np.argmax(x * TABLE, (0, 1)),
+        lambda x: x.astype(">f8"),
+        lambda x: (x[0] * 0 + 2.0**63).astype("u8").item(),
+        Clock().tick,
+    ],
+)
+def test_more_refusals(function):
+    with pytest.raises(ge.GraphError):
+        ge.jit(function)(X)
+
+
+def test_a_parameter_named_out_is_positional_only():
+    exe = ge.jit(lambda x, out=None: x if out is None else x + out)
+    assert_same(exe(X, X), X + X)
+    with pytest.raises(ge.InputError, match="by position"):
+        exe(X, out=np.ones(3))

@@ -21,7 +21,7 @@ from ge_core.ops.reduce import reduced_axes
 _FIND_EXTREMES = Kernel("find_extremes", _sorting.KERNELS["find_extremes"])
 
 
-def _identity(ufunc: np.ufunc, dtype: DType) -> object:
+def identity_of(ufunc: np.ufunc, dtype: DType) -> object:
     if ufunc.identity is not None:
         return np.array(ufunc.identity).astype(dtype)
     bounds: tuple[Any, Any] = (-np.inf, np.inf)
@@ -37,7 +37,7 @@ def _identity(ufunc: np.ufunc, dtype: DType) -> object:
 def _combine(node: Node, steps: Steps, source: View, total: View) -> None:
     ufunc, axes = node.op.ufunc, reduced_axes(node.inputs, node.attrs)
     assert ufunc is not None
-    steps.copy((scalar(_identity(ufunc, total.dtype), total.dtype), total))
+    steps.copy((scalar(identity_of(ufunc, total.dtype), total.dtype), total))
     if source.size:
         kept = total.flattened(*(1 if axis in axes else n for axis, n in enumerate(source.shape)))
         stretched = kept.broadcast(source.shape)
@@ -95,9 +95,8 @@ def _running(node: Node, steps: Steps) -> None:
         steps.run_loop(ufunc_loop(node.op.ufunc, (out.dtype,) * 3), views, 2)
 
 
-def _sort(node: Node, steps: Steps) -> None:
-    source, out, name = node.inputs[0].view, node.outputs[0].view, node.op.name
-    address = _sorting.sort_address(source.dtype, name == "argsort", node.attrs["stable"])
+def _sort_into(steps: Steps, name: str, source: View, out: View, stable: bool) -> None:
+    address = _sorting.sort_address(source.dtype, name == "argsort", stable)
     if not address:
         raise GraphError(f"NumPy {np.__version__} exposes no compiled {name} for {source.dtype}")
     shape = out.size // out.shape[-1], out.shape[-1]
@@ -109,11 +108,37 @@ def _sort(node: Node, steps: Steps) -> None:
     steps.add(TaskDef(kernel, inputs, [out.flattened(*shape)], address, (), cost))
 
 
+def _sort(node: Node, steps: Steps) -> None:
+    _sort_into(steps, node.op.name, node.inputs[0].view, node.outputs[0].view, node.attrs["stable"])
+
+
+def _top(node: Node, steps: Steps) -> None:
+    rank = len(node.inputs[0].sizes)
+    axis, last = node.attrs["axis"] % rank, rank - 1
+    order = [*range(axis), *range(axis + 1, rank), axis]
+    rows, values, indices = (e.view.transposed(order) for e in (node.inputs[0], *node.outputs))
+    length, count = rows.shape[-1], values.shape[-1]
+    # Sorted backwards and read backwards, the largest come first, and ties by lowest index.
+    first, step = (length - 1, -1) if node.attrs["largest"] else (0, 1)
+    rows = rows.sliced(last, first, length, step)
+    for name, out in (("sort", values), ("argsort", indices)):
+        whole = View.allocate(out.dtype, rows.shape)
+        _sort_into(steps, name, rows, whole, stable=out is indices)
+        best = whole.sliced(last, first, count, step)
+        if out is indices and first:
+            steps.map(
+                ufunc_loop(np.subtract, (out.dtype,) * 3), [scalar(first, out.dtype), best], [out]
+            )
+        else:
+            steps.copy((best, out))
+
+
 RECIPES = {
     "reduce": Recipe(_reduce),
     "mean": Recipe(_mean),
     "extreme": Recipe(_extreme),
     "accumulate": Recipe(_running),
+    "TopK": Recipe(_top),
     "sort": Recipe(_sort),
     "argsort": Recipe(_sort),
 }

@@ -48,6 +48,11 @@ def _loop(name: str, dtype: DType, isa: str) -> Loop:
     return Loop(name, params, tuning.ELEMENT_NS, flat_kernels=flat_kernels)
 
 
+def vector_loop(node: Node) -> Loop | None:
+    dtype = node.outputs[0].dtype
+    return _loop(_loop_name(node.op), dtype, tiers.active.name) if _supports(node) else None
+
+
 def _elementwise(node: Node, steps: Steps) -> None:
     out = node.outputs[0].view
     loop = _loop(_loop_name(node.op), out.dtype, tiers.active.name)

@@ -26,7 +26,8 @@ def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
 def _put(node: Node, steps: Steps) -> None:
     out, operands = node.outputs[0].view, [steps.contiguous(edge.view) for edge in node.inputs[1:]]
     steps.copy((node.inputs[0].view, out))
-    steps.add(TaskDef(_SCATTER, operands, [out], cost=tuning.ELEMENT_NS * operands[1].size))
+    rows = out.flattened(out.shape[0], math.prod(out.shape[1:]))
+    steps.add(TaskDef(_SCATTER, operands, [rows], cost=tuning.ELEMENT_NS * operands[1].size))
 
 
 RECIPES = {

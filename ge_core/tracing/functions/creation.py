@@ -9,7 +9,7 @@ import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.types import is_static, tensor_dtype
-from ge_core.ops.layout import EXPAND, SHAPE
+from ge_core.ops.layout import EXPAND, SHAPE, SIZE
 from ge_core.tracing.dispatch import Gives, keeps_c_order, known, new_tensor, traces
 from ge_core.tracing.functions.operands import (
     assign,
@@ -46,6 +46,8 @@ def _array(
     graph = graph_of((object, like))
     result = tensor(object) if dtype is None else object
     if dtype is not None:
+        if not np.dtype(dtype).isnative:
+            raise GraphError("traced arrays have native byte order; swap the result outside")
         is_cast = isinstance(object, TensorValue)
         result = cast(object, dtype) if is_cast else packed(object, tensor_dtype(dtype))
     if copy or result is not object or type(result) is not ArrayValue:
@@ -114,7 +116,9 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, *, like: Any = None) -
 
 
 @traces(np.full_like, gives=Gives.AS_IS)
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Any:
     graph, a = graph_of((a, fill_value, shape)), tensor(a)
     dtype = a.dtype if dtype is None else tensor_dtype(dtype)
     if shape is None and not is_static(a.shape):
@@ -122,12 +126,13 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     result = _filled(
         graph, np.empty(a.shape if shape is None else static(shape), dtype), fill_value
     )
-    result._buffer.in_c_order = keeps_c_order(a)
-    return result
+    return result if _in_c_order(a, order) else graph._array(result._current(), False)
 
 
-def _constant_like(value: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return _full_like(a, value, dtype, shape=shape)
+def _constant_like(
+    value: int, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Any:
+    return _full_like(a, value, dtype, order, shape=shape)
 
 
 traces(np.zeros_like, np.empty_like, gives=Gives.AS_IS)(partial(_constant_like, 0))
@@ -158,6 +163,14 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> An
     return points
 
 
+@traces(np.meshgrid, gives=Gives.ARRAYS, in_c_order=True)
+def _meshgrid(*xi: Any, indexing: str = "xy") -> Any:
+    models = np.meshgrid(*(np.empty(np.size(x)) for x in xi), indexing=indexing, sparse=True)  # type: ignore[call-overload]
+    return np.broadcast_arrays(
+        *(np.reshape(tensor(x), m.shape) for x, m in zip(xi, models, strict=True))
+    )
+
+
 @traces(np.diag, gives=Gives.AS_IS)
 def _diag(v: Any, k: Any = 0) -> Any:
     v, k = array_value(v), static(k)
@@ -181,7 +194,7 @@ traces(np.triu)(partial(_triangle, np.triu))
 
 @traces(np.shape, gives=Gives.AS_IS)
 def _shape(a: Any) -> Any:
-    return tensor(a).shape
+    return tuple(_size(a, axis) for axis in range(tensor(a).ndim))
 
 
 @traces(np.ndim, gives=Gives.AS_IS)
@@ -191,7 +204,11 @@ def _ndim(a: Any) -> Any:
 
 @traces(np.size, gives=Gives.AS_IS)
 def _size(a: Any, axis: Any = None) -> Any:
-    return tensor(a).size if axis is None else tensor(a).shape[axis]
+    a = tensor(a)
+    size = a.size if axis is None else a.shape[axis]
+    if type(size) is int:
+        return size
+    return (emit(SIZE, [a]) if axis is None else emit(SHAPE, [a], start=0, end=None)[axis]).item()
 
 
 def _ask_example(function: Any, *args: Any) -> Any:

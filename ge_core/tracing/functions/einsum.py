@@ -74,7 +74,7 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     if type(subscripts) is not str:
         raise GraphError("np.einsum on Values takes its subscripts as one string")
     arrays = [*map(tensor, operands)]
-    model = np.einsum(subscripts, *map(example, arrays), dtype=dtype)
+    model = np.einsum(subscripts, *map(example, arrays), dtype=dtype, optimize=optimize)
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     if not arrow:
         wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
@@ -88,6 +88,6 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
         result = _contract(result, term, set(output).union(*(t.labels for t in others)), lengths)
     array = result.keeping(output).arranged([label for label in output if label in lengths])
     array = array.reshape([lengths.get(label, 1) for label in output])
-    fresh = new_tensor(graph_of(operands), array, True, False)
+    fresh = new_tensor(graph_of(operands), array, isinstance(model, np.generic), False)
     is_view = len(arrays) == 1 and type(fresh) is ArrayValue and {*given} <= {*wanted}
     return unsure_view(arrays[0], fresh) if is_view else fresh

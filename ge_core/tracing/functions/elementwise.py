@@ -182,7 +182,11 @@ def _complex_part(value: Any, part: int) -> Any:
         return _complex_part(tensor(value), part).item()
     value = tensor(value)
     if value.dtype.kind != "c":
-        return new_tensor(value.graph, np.zeros_like(value), True, True) if part else value
+        return (
+            new_tensor(value.graph, np.zeros_like(value), type(value) is ScalarValue, True)
+            if part
+            else value
+        )
     result = emit(COMPLEX_PART, [value], part=part)
     if type(value) is ArrayValue:
         return unsure_view(value, result, "the .real or .imag of an array")
@@ -204,6 +208,13 @@ def _angle(z: Any, deg: bool = False) -> Any:
     z = tensor(z)
     angle = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return angle * (180 / np.pi) if deg else angle
+
+
+@traces(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = np.pi * tensor(x)
+    angle = np.where(angle, angle, np.finfo(angle.dtype).eps)
+    return np.sin(angle) / angle
 
 
 @traces(np.nan_to_num)

@@ -11,8 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ge_core import _ufuncs
 from ge_core.errors import GraphError
-from ge_core.graph.types import BOOL, INT64, Sizes, is_static
-from ge_core.ops.indexing import INDEX, TAKE
+from ge_core.graph.types import BOOL, INT64, Sizes, is_static, shapes_agree
+from ge_core.ops.indexing import INDEX, NONZERO, POSITIONS, TAKE
 from ge_core.ops.memory import PUT
 from ge_core.tracing.buffer import Origin
 from ge_core.tracing.dispatch import Gives, check_target, keeps_c_order, new_tensor, traces
@@ -30,10 +30,6 @@ from ge_core.tracing.functions.operands import (
 from ge_core.tracing.functions.views import array_value, unsure_view
 from ge_core.tracing.nesting import is_traced, static
 from ge_core.tracing.value import ArrayValue, ScalarValue, Value
-
-_MASK_ADVICE = (
-    "the size of x[mask] depends on the data; use np.where(mask, x, 0), or a reduction with where="
-)
 
 
 def _is_basic(item: Any) -> bool:
@@ -86,6 +82,8 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
         return array[_with_ellipsis(items)]
     if is_static(array.shape):
         return ArrayValue(array._buffer, array.dtype, array._shadow()[_with_ellipsis(items)])
+    if all(item == slice(None) for item in items) and len(items) <= array.ndim:
+        return array
     np.empty(0)[tuple(item for item in items if type(item) is slice)[:1]]  # refuses a step of 0
     return unsure_view(array, emit(INDEX, [array], key=tuple(items)))
 
@@ -103,19 +101,22 @@ class _Selection(NamedTuple):
     axes: list[int]
     indices: list[Any]
     place: int  # of the indices' axes in the result
+    lone_mask: Any = None  # if the indices all come from it
 
     def others(self) -> list[int]:
         return [axis for axis in range(self.view.ndim) if axis not in self.axes]
 
     def flat_index(self) -> Any:
         """Into `axes` as one. The kernel checks a lone index itself, unless it has no work."""
-        lengths = [sizes(self.view)[axis] for axis in self.axes]
-        if len(lengths) == 1 and self.view.size and is_traced(self.indices):
+        if self.lone_mask is not None and len(self.axes) > 1:
+            return np.flatnonzero(self.lone_mask)
+        lengths = [np.size(self.view, axis) for axis in self.axes]
+        if len(lengths) == 1 and self.view.size != 0 and is_traced(self.indices):
             return self.indices[0]
         flat: Any = None
         for index, length in zip(self.indices, lengths, strict=True):
-            if is_traced(index):
-                index = run_loop(_ufuncs.checked_index, index, np.int64(length))
+            if is_traced((index, length)):
+                index = run_loop(_ufuncs.checked_index, index, tensor(length))
             else:
                 index = np.asarray(_ufuncs.checked_index(static(index), length))
             flat = index if flat is None else flat * length + index
@@ -142,33 +143,38 @@ def _select(array: Any, items: list[Any]) -> _Selection:
         else:
             parts = [item]
             if _is_mask(item):
-                if is_traced(item) or not item.ndim:
-                    raise GraphError(_MASK_ADVICE)
-                parts = [*np.nonzero(static(item))]
+                if not item.ndim:
+                    raise GraphError("a lone bool isn't supported as an index; use np.where")
+                parts = [*np.nonzero(item)]
                 masks.append((len(basic), item))
             axes += range(len(basic), len(basic) + len(parts))
             indices += [cast(part, INT64) for part in parts]
             basic += [slice(None)] * len(parts)
     view = _basic_view(array, basic)
     for start, mask in masks:
-        _check_mask(mask, view.shape[start : start + mask.ndim])
+        _check_mask(mask, view, start)
     advanced = [i for i, item in enumerate(items) if type(item) is int or not _is_basic(item)]
     are_neighbours = advanced[-1] - advanced[0] < len(advanced)
-    return _Selection(view, axes, indices, axes[0] if are_neighbours else 0)
+    lone_mask = masks[0][1] if masks and masks[0][1].ndim == len(axes) else None
+    return _Selection(view, axes, indices, axes[0] if are_neighbours else 0, lone_mask)
 
 
-def _check_mask(mask: Any, shape: Any) -> None:
-    if mask.shape != shape:
+def _check_mask(mask: Any, array: Any, start: int) -> None:
+    shape = array.shape[start : start + mask.ndim]
+    if not shapes_agree(mask.shape, shape):
         raise IndexError(f"a boolean index of shape {mask.shape} doesn't match axes of {shape}")
+    for axis in range(mask.ndim):
+        if is_traced(lengths := (np.size(mask, axis), np.size(array, start + axis))):
+            run_loop(_ufuncs.mask_length, *map(tensor, lengths))
 
 
 def _gather(selection: _Selection) -> Any:
-    view, axes, indices, place = selection
+    view, axes, indices, place, _ = selection
     if len(axes) == 1 and place == axes[0] and not (is_static(view.shape) and view.size == 0):
         return emit(TAKE, [view, indices[0]], axis=place)
     others = selection.others()
     moved = view.transpose([*others[:place], *axes, *others[place:]])
-    length = math.prod(sizes(view)[axis] for axis in axes)
+    length = math.prod(sizes(view)[axis] for axis in axes) if others else -1
     merged = moved.reshape(selection.result_shape((length,)))
     return emit(TAKE, [merged, selection.flat_index()], axis=place)
 
@@ -184,7 +190,7 @@ def _getitem(a: Any, key: Any, /) -> Any:
         # A run-time integer is a basic index to NumPy, and so gives a view.
         is_view = all(_is_basic(item) or type(item) is ScalarValue for item in items)
         is_leading = not _is_basic(items[0]) and all(map(keeps_c_order, [array, *items]))
-        result._buffer.in_c_order = result.ndim <= 1 or (is_leading and not is_view)
+        result._buffer.in_c_order = not is_view and (result.ndim <= 1 or is_leading)
         if is_view:
             result._buffer.follow(Origin(array, tuple(items)))
     return result
@@ -202,46 +208,63 @@ def _setitem(array: Any, key: Any, value: Any, /) -> None:
             sizes(array)
             array = _basic_view(array, items)
         assign(array, value)
-    elif any(_is_mask(item) and is_traced(item) for item in items):
-        _fill_masked(array, items, packed(value, array.dtype))
-    else:
-        _scatter(_select(array, items), packed(value, array.dtype))
+    elif not _fill_masked(array, items, value := packed(value, array.dtype)):
+        _scatter(_select(array, items), value)
 
 
-def _fill_masked(array: Any, items: list[Any], value: Any) -> None:
-    """Where every selected element gets the same value, no size depends on the mask."""
-    position = next(i for i, item in enumerate(items) if _is_mask(item))
-    mask, before, after = items[position], items[:position], items[position + 1 :]
-    if not all(map(_is_basic, before + after)):
-        raise GraphError(_MASK_ADVICE)
-    view = array
-    if before or after:
-        view = _basic_view(array, [*before, *[slice(None)] * mask.ndim, *after])
-    if any(item is ... for item in before):
-        start = view.ndim - mask.ndim - sum(type(item) is not int for item in after)
-    else:
-        start = sum(type(item) is not int for item in before)
-    end = start + mask.ndim
-    _check_mask(mask, view.shape[start:end])
-    if value.size != 1 and any(type(item) is int for item in before + after):
-        raise GraphError(_MASK_ADVICE)
-    rest = view.ndim - end
-    if value.ndim > rest and any(size != 1 for size in value.shape[: value.ndim - rest]):
-        raise GraphError(_MASK_ADVICE)
-    value = check_broadcast(value, view.shape[end:])
-    assign(view, np.where(mask[(..., *[None] * rest)], value, view))
+def _fill_masked(array: Any, items: list[Any], value: Any) -> bool:
+    """Where every selected element gets the same number, no size depends on the mask."""
+    mask = items[0]
+    if len(items) > 1 or not _is_mask(mask) or not is_traced(mask) or value.shape != ():
+        return False
+    _check_mask(mask, array, 0)
+    rest = array.ndim - mask.ndim
+    assign(array, np.where(mask[(..., *[None] * rest)] if rest else mask, value, array))
+    return True
 
 
 def _scatter(selection: _Selection, value: Any) -> None:
-    view, axes, _, place = selection
-    index = selection.flat_index()
-    count, shape = math.prod(sizes(index)), selection.result_shape(sizes(index))
-    value = np.broadcast_to(check_broadcast(value, shape), shape)
-    value = np.moveaxis(value, range(place, place + index.ndim), range(index.ndim))
-    moved = view.transpose([*axes, *selection.others()])
-    length, inner = math.prod(moved.shape[: len(axes)]), math.prod(moved.shape[len(axes) :])
-    operands = [moved.reshape(length, inner), index.reshape(count), value.reshape(count, inner)]
-    assign(moved, emit(PUT, operands).reshape(moved.shape))
+    view, axes, _, place, _ = selection
+    index, rest = selection.flat_index(), selection.others()
+    value = check_broadcast(value, selection.result_shape(index.shape))
+    moved = view if axes == [0] else view.transpose([*axes, *rest])
+    rows = moved
+    if len(axes) > 1:
+        rows = moved.reshape(math.prod(sizes(moved)[: len(axes)]), *moved.shape[len(axes) :])
+    if is_static(index.shape) and is_static(view.shape):
+        value = np.broadcast_to(value, selection.result_shape(index.shape))
+    else:
+        value = np.where(True, value, _gather(selection))  # stretches it at run time
+    if place:
+        value = np.moveaxis(value, range(place, place + index.ndim), range(index.ndim))
+    updated = emit(PUT, [rows, index, value])
+    assign(moved, updated if rows is moved else updated.reshape(moved.shape))
+
+
+@traces(np.flatnonzero, gives=Gives.ARRAYS)
+def _flatnonzero(a: Any) -> Any:
+    return emit(POSITIONS, [cast(a, BOOL)])
+
+
+@traces(np.nonzero, gives=Gives.ARRAYS)
+def _nonzero(a: Any) -> Any:
+    a = tensor(a)
+    np.nonzero(example(a))
+    flat, inner = _flatnonzero(a), list[Any]()
+    for axis in range(a.ndim - 1, 0, -1):
+        flat, position = divmod(flat, np.size(a, axis))
+        inner.insert(0, position)
+    return flat, *inner
+
+
+@traces(np.argwhere, gives=Gives.ARRAYS, in_c_order=False)
+def _argwhere(a: Any) -> Any:
+    return emit(NONZERO, [tensor(a)]).T
+
+
+@traces(np.extract, gives=Gives.ARRAYS)
+def _extract(condition: Any, arr: Any) -> Any:
+    return np.take(np.ravel(arr), np.flatnonzero(condition))
 
 
 @traces(np.take, in_c_order=True)

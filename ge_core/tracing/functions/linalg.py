@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import reduce
 from typing import Any
 
@@ -12,7 +13,7 @@ from ge_core import _linalg
 from ge_core.errors import GraphError
 from ge_core.graph.types import FLOAT64
 from ge_core.ops.gufunc import gufunc_operator
-from ge_core.tracing.dispatch import traces
+from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.operands import cast, emit, example, tensor
 from ge_core.tracing.functions.reductions import squared_magnitude
 from ge_core.tracing.nesting import static
@@ -56,6 +57,19 @@ def _slogdet(a: Any) -> Any:
     model: Any = np.linalg.slogdet(example(a))
     results = _in_double(_linalg.slogdet, a)
     return model._make(cast(x, like.dtype) for x, like in zip(results, model, strict=True))
+
+
+@traces(np.linalg.matrix_power, gives=Gives.AS_IS)
+def _matrix_power(a: Any, n: Any) -> Any:
+    a, n = tensor(a), operator.index(static(n))
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError("it takes square matrices")
+    if n == 0:
+        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+    squares = [np.linalg.inv(a) if n < 0 else a]
+    while 2 ** len(squares) <= abs(n):
+        squares.append(squares[-1] @ squares[-1])
+    return reduce(np.matmul, (x for bit, x in enumerate(squares) if abs(n) >> bit & 1))
 
 
 @traces(np.linalg.multi_dot)

@@ -17,8 +17,8 @@ from ge_core.tracing.value import NumberValue, ScalarValue, method
 # These mean what NumPy's function of the same name does.
 _AS_FUNCTIONS = (
     "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot",
-    "imag", "max", "mean", "min", "prod", "ravel", "real", "repeat", "round", "searchsorted",
-    "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
+    "imag", "max", "mean", "min", "nonzero", "prod", "ravel", "real", "repeat", "round",
+    "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
 )  # fmt: skip
 
 

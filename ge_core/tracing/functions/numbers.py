@@ -29,7 +29,9 @@ def is_number(item: Any) -> bool:
 def as_number(value: Any) -> Any:
     """As .item(), for a tensor with no axes."""
     if value.dtype == np.uint64:
-        value = run_loop(_numbers.in_range, cast(value, INT64), np.int64(0), np.int64(2**63 - 1))
+        # Doubling its top bit outgrows int64 just when the value does.
+        top = cast(value >> np.uint64(63), INT64) << 62
+        run_loop(_numbers.INTEGER["add"], top, top)
     kind = {"b": bool, "i": int, "u": int, "f": float, "c": complex}[value.dtype.kind]
     return NumberValue(value.graph, cast(value, _KINDS[kind])._current())
 

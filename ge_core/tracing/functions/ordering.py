@@ -49,7 +49,7 @@ def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any
 @traces(np.median, in_c_order=False)
 def _median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     a, axis = tensor(a), static(axis)
-    if a.dtype.kind == "c" or not (axis is None or type(axis) is int) or not a.size:
+    if a.dtype.kind == "c" or np.iterable(axis) or not a.size:
         raise GraphError("np.median takes a real Value that isn't empty, and one axis or None")
     rows = np.sort(a.ravel() if axis is None else np.moveaxis(a, axis, -1))
     length = sizes(rows)[-1]

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ge_core.errors import GraphError
-from ge_core.tracing.dispatch import traces
+from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.operands import cast, example, sizes, tensor, with_rank
 from ge_core.tracing.nesting import is_traced, static
 
@@ -43,7 +43,7 @@ def _outer(a: Any, b: Any) -> Any:
     return np.multiply(np.ravel(a)[:, None], np.ravel(b))
 
 
-@traces(np.tensordot, in_c_order=True)
+@traces(np.tensordot, gives=Gives.ARRAYS, in_c_order=True)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b, axes = tensor(a), tensor(b), static(axes)
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from functools import partial
 from typing import Any
 
@@ -25,8 +26,8 @@ def _axes(a: Any, axis: Any) -> tuple[int, ...]:
     return normalize_axis_tuple(axis, a.ndim)
 
 
-def _count(a: Any, axis: Any) -> int:
-    return math.prod(sizes(a)[i] for i in _axes(a, static(axis)))
+def _count(a: Any, axis: Any) -> Any:
+    return math.prod(np.size(a, i) for i in _axes(a, static(axis)))
 
 
 def _along_axes(op: Any, a: Any, axis: Any, keepdims: Any) -> Any:
@@ -59,6 +60,8 @@ def _reduce(
         return _fold(ufunc, a, _axes(a, axis), keepdims)
     if initial is not None:
         initial = packed(initial, dtype)
+        if initial.shape != ():
+            raise ValueError("initial= must be a scalar")
     if where is not True:
         if identity is None and initial is None:
             raise ValueError("to use a where mask one has to specify 'initial'")
@@ -153,6 +156,8 @@ def _var(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
     a = tensor(a)
+    if tensor(ddof).shape != ():
+        raise ValueError("ddof= must be a scalar")
     if dtype is not None and np.dtype(dtype).kind != "f":
         raise GraphError("var and std on a Value take only a float as dtype=")
     if dtype is not None and a.dtype.kind == "c":
@@ -187,6 +192,14 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
     return np.sum(np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / scale
 
 
+@traces(np.trapezoid)
+def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = np.moveaxis(tensor(y), axis, -1)
+    if x is not None:
+        dx = np.diff(x if tensor(x).ndim == 1 else np.moveaxis(tensor(x), axis, -1))
+    return np.sum(dx * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
+
+
 @traces(np.ptp)
 def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
@@ -200,7 +213,7 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     a, axis = tensor(a), static(axis)
     if axis is not None and a.shape != ():
-        attrs = {"axis": int(integers(axis)[0]), "keepdims": bool(keepdims)}
+        attrs = {"axis": operator.index(axis), "keepdims": bool(keepdims)}
         return emit(find_operator(name), [a], select_last_index=False, **attrs)
     flat = _position(name, a.ravel(), 0)
     return flat.reshape([1] * a.ndim) if keepdims else flat

@@ -46,7 +46,8 @@ def _view(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
     windows = function(array._shadow(), *args, **kwargs)
     if isinstance(windows, np.generic):
         return ScalarValue(array.graph, array._current())
-    return _like_source(a, mapped(partial(through, array), windows))
+    result = mapped(partial(through, array), windows)
+    return result if function is np.broadcast_to else _like_source(a, result)
 
 
 def _permuted(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -117,7 +118,12 @@ def _ravel(a: Any, order: str = "C") -> Any:
     _check_order(order)
     array = array_value(a) if order == "C" else array_value(a).T
     if not is_static(array.shape):
-        return _reshaped(array, None, -1, False)
+        is_flat = array.shape is not None and array.ndim == 1
+        return (
+            unsure_view(array, array.graph._array(array._current()))
+            if is_flat
+            else _reshaped(array, None, -1, False)
+        )
     return _reshaped(array, array._shadow().ravel(), array.size, array._buffer.in_c_order)
 
 

@@ -1,0 +1,73 @@
+"""The native half of a Stream: its state, and the lock by which calls take turns."""
+
+from cpython.exc cimport PyErr_CheckSignals
+
+from ge_core._call cimport Dispatcher
+
+from ge_core.errors import StateError
+
+
+cdef extern from "Python.h" nogil:
+    ctypedef void* PyThread_type_lock
+    enum:
+        PY_LOCK_ACQUIRED
+    PyThread_type_lock PyThread_allocate_lock()
+    void PyThread_free_lock(PyThread_type_lock lock)
+    void PyThread_release_lock(PyThread_type_lock lock)
+    int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int interrupt)
+    unsigned long PyThread_get_thread_ident()
+
+
+cdef dict NO_KEYWORDS = {}
+
+
+cdef class StateHolder:
+    """The state's arrays are never written: a step makes new ones, and copies share the old."""
+
+    cdef PyThread_type_lock lock  # owned
+    cdef unsigned long holder     # the thread that has it, or 0
+    cdef readonly object _state
+    cdef public Dispatcher _step  # (state, x) -> (state, y)
+
+    def __cinit__(self):
+        self.lock = PyThread_allocate_lock()
+        if self.lock == NULL:
+            raise MemoryError()
+
+    def __dealloc__(self):
+        if self.lock != NULL:
+            PyThread_free_lock(self.lock)
+
+    cdef int take_turn(self) except -1:
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        if self.holder == thread:
+            raise StateError("a Stream can't be called or set from inside its own step")
+        cdef int outcome = PyThread_acquire_lock_timed(self.lock, 0, False)
+        while outcome != PY_LOCK_ACQUIRED:
+            PyErr_CheckSignals()
+            with nogil:
+                outcome = PyThread_acquire_lock_timed(self.lock, -1, True)
+        self.holder = thread
+        return 0
+
+    cdef void end_turn(self) noexcept:
+        self.holder = 0
+        PyThread_release_lock(self.lock)
+
+    def __call__(self, x=None):
+        return self._advance(self._step, (x,))
+
+    cpdef object _advance(self, Dispatcher function, tuple args):
+        if function is None:
+            raise StateError("this Stream isn't initialised")
+        self.take_turn()
+        try:
+            self._state, y = function.call((self._state,) + args, NO_KEYWORDS, None)
+        finally:
+            self.end_turn()
+        return y
+
+    def _replace(self, state):
+        self.take_turn()
+        self._state = state
+        self.end_turn()

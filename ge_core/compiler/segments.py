@@ -1,0 +1,188 @@
+"""Deals with shapes that are still open when a plan is made, because they depend on data.
+
+Where the `dynamic` engine has a kernel, it reads them at run time. Any other node begins a
+segment: a nested graph that is planned for the shapes, and shape-deciding values, that arrive.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ge_core import tuning
+from ge_core._call import Dispatcher
+from ge_core._jit import JitDispatcher, Trace
+from ge_core._plan import Plan
+from ge_core.engines.registry import ENGINES
+from ge_core.graph.ir import Dag, Edge, Node, Traced, rejection
+from ge_core.graph.operator import Operator
+from ge_core.graph.types import INT64, Array, is_static
+from ge_core.ops.control import LOOP
+from ge_core.ops.custom import python_tensor_call
+from ge_core.ops.layout import IDENTITY, RESHAPE
+from ge_core.ops.registry import shape_inputs
+
+# Plans a graph for inputs like these, some of them constants.
+MakePlan = Callable[[Dag, Sequence[Edge]], Plan]
+
+_SEGMENT = replace(python_tensor_call([]), name="segment", engines=("segment",))
+
+
+class SegmentPlans(JitDispatcher):
+    """The plans of all of an Executor's segments, in one bounded cache."""
+
+    def __init__(self) -> None:
+        Dispatcher.__init__(self, (), (), Traced, tuning.PLAN_CACHE_BYTES)
+        self._static_keys = frozenset({0, 1})  # the segment, and the values that decide shapes
+
+    def _static_key(self, key: int, item: Any) -> object:
+        return item if key == 0 else (item.shape, item.tobytes())
+
+    def _trace(self, args: tuple[Any, ...], kwargs: object) -> tuple[Plan, Trace]:
+        segment, values, *arrays = args
+        return segment.plan(values, arrays), Trace(None, None, (), ())
+
+
+class _Segment:
+    """Its graph's first `value_count` inputs decide shapes."""
+
+    def __init__(self, dag: Dag, value_count: int, plans: SegmentPlans, make_plan: MakePlan):
+        self._dag, self._value_count = dag, value_count
+        self._plans, self._make_plan = plans, make_plan
+
+    def __call__(self, *arrays: Array) -> Any:
+        return self._plans(self, arrays[: self._value_count], *arrays[self._value_count :])
+
+    def plan(self, values: Sequence[Array], arrays: Sequence[Array]) -> Plan:
+        given = [*map(self._dag.constant, values), *(Edge(a.dtype, a.shape) for a in arrays)]
+        return self._make_plan(self._dag, given)
+
+
+@cache
+def _dynamic(op: Operator) -> Operator:
+    return replace(op, engines=("dynamic",))
+
+
+def _boxed(edge: Edge, like: Edge, owner: Node, nodes: list[Node]) -> Edge:
+    """`edge`, as a Box if `like` is one. The node that makes it goes into `nodes`."""
+    if edge.is_owned or not like.is_owned:
+        return edge
+    nodes.append(owner.helper(IDENTITY, [edge], [Edge(edge.dtype, like.shape)]))
+    return nodes[-1].outputs[0]
+
+
+def box_carried_values(dag: Dag) -> None:
+    """A value that will change its shape must enter its loop as a Box."""
+    nodes: list[Node] = []
+    for node in dag.nodes:
+        if node.op is LOOP:
+            node.inputs = inputs = list(node.inputs)
+            for position, like in enumerate(node.outputs[: node.attrs["carried"]], 2):
+                inputs[position] = _boxed(inputs[position], like, node, nodes)
+        nodes.append(node)
+    dag.nodes = nodes
+
+
+def box_results(node: Node, body: Dag) -> None:
+    """A body gives a Box wherever its node does, except that it stacks no rows."""
+    likes = node.outputs[: node.attrs.get("carried")]
+    for position, like in enumerate(likes, node.attrs.get("has_condition", 0)):
+        name, edge = body.outputs[position]
+        body.outputs[position] = name, _boxed(edge, like, node, body.nodes)
+    if node.attrs.get("has_condition") and (flag := body.outputs[0][1]).is_owned:
+        # The loop reads it in place. This also checks that it has one element.
+        shape = body.constant(np.zeros(0, INT64))
+        body.nodes.append(node.helper(RESHAPE, [flag, shape], [Edge(flag.dtype, ())]))
+        body.nodes[-1].attrs = {"allowzero": True}
+        body.outputs[0] = "", body.nodes[-1].outputs[0]
+
+
+def _has_open_shape(node: Node) -> bool:
+    return not all(edge is None or is_static(edge.shape) for edge in (*node.inputs, *node.outputs))
+
+
+def _takes_boxes(node: Node) -> bool:
+    if node.op is LOOP:
+        sequences = node.inputs[2 + node.attrs["carried"] :][: node.attrs["sequences"]]
+        return all(edge.shape is not None and is_static(edge.shape[1:]) for edge in sequences)
+    return node.op.takes_objects
+
+
+def _opens_shapes(node: Node) -> bool:
+    """Whether fixed inputs might still leave its outputs' shapes open."""
+    return node.op.takes_objects or node.op.name in ("NonZero", "flatnonzero")
+
+
+def cut_segments(dag: Dag, plans: Callable[[], SegmentPlans], make_plan: MakePlan) -> None:
+    made_tensors = (e for node in dag.nodes if node.op.object_result is None for e in node.outputs)
+    if all(is_static(edge.shape) for edge in chain(dag.inputs.values(), made_tensors)):
+        return
+    readers = Counter(edge for node in dag.nodes for edge in (*node.inputs, *node.after))
+    readers.update(dag.results())
+    nodes: list[Node] = []
+    segment: list[Node] = []
+    made: set[Edge] = set()
+
+    def close() -> None:
+        if segment:
+            nodes.append(_segment_node(segment, made, readers, plans(), make_plan))
+            segment.clear()
+            made.clear()
+
+    for node in dag.nodes:
+        is_open = _has_open_shape(node)
+        # Someone may be watching each node of a graph that keeps values.
+        if (
+            dag.kept
+            or not is_open
+            or _opens_shapes(node)
+            or not made.isdisjoint(shape_inputs(node))
+        ):
+            close()
+        if not is_open or _takes_boxes(node):
+            nodes.append(node)
+        elif not segment and ENGINES["dynamic"].supports(node):
+            node.op = _dynamic(node.op)
+            nodes.append(node)
+        else:
+            segment.append(node)
+            made.update(node.outputs)
+    close()
+    dag.nodes = nodes
+
+
+def _segment_node(
+    members: list[Node],
+    made: set[Edge],
+    readers: Counter[Edge],
+    plans: SegmentPlans,
+    make_plan: MakePlan,
+) -> Node:
+    def from_outside(edges: Any) -> list[Edge]:
+        return [
+            *dict.fromkeys(e for e in edges if e is not None and e.data is None and e not in made)
+        ]
+
+    values = from_outside(edge for node in members for edge in shape_inputs(node))
+    inputs = from_outside([*values, *(edge for node in members for edge in node.inputs)])
+    inside = Counter(edge for node in members for edge in (*node.inputs, *node.after))
+    outputs = [edge for node in members for edge in node.outputs if readers[edge] > inside[edge]]
+    first = members[0]
+    if first.op is LOOP and any(edge.dtype.hasobject for edge in first.inputs):
+        raise rejection(first, "a loop with Python objects needs rows of fixed shape")
+
+    dag = Dag()
+    dag.inputs = {str(position): edge for position, edge in enumerate(inputs)}
+    dag.nodes = list(members)
+    dag.outputs = [("", edge) for edge in outputs if not edge.dtype.hasobject]
+    node = first.helper(_SEGMENT, inputs, outputs)
+    node.name = "+".join(member.name for member in members)
+    node.after = from_outside(edge for member in members for edge in member.after)
+    node.kernel, node.attrs = _Segment(dag, len(values), plans, make_plan), {"several": True}
+    return node

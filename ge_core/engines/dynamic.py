@@ -1,0 +1,123 @@
+"""The `dynamic` engine: nodes with shapes known only at run time, which need no plan for each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ge_core import _dynamic
+from ge_core._chain import MAX_RANK
+from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
+from ge_core.engines.numpy.loops import division_loop, ufunc_loop
+from ge_core.engines.numpy.reduce import identity_of
+from ge_core.engines.steps import Loop, Steps, cast_loop, results_of
+from ge_core.engines.vector.elementwise import vector_loop
+from ge_core.graph.ir import Edge, Node
+from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64
+from ge_core.ops.elementwise import loop_dtypes
+from ge_core.ops.reduce import reduced_axes
+
+# A kernel's name, its params, and how many of the node's inputs it reads. None if it can't.
+Call = tuple[str, Any, int | None] | None
+
+
+def _integers(*values: int) -> bytes:
+    return np.array(values, INT64).tobytes()
+
+
+def _elementwise_loop(node: Node) -> Loop | None:
+    ufunc, dtypes = node.op.ufunc, tuple(edge.dtype for edge in (*node.inputs, *node.outputs))
+    if (loop := vector_loop(node)) is not None:
+        return loop
+    if ufunc is None or len(dtypes) != ufunc.nargs or ufunc.nargs > _dynamic.MAX_OPERANDS:
+        return None
+    if ufunc is np.divide and not node.op.follows_numpy:
+        return division_loop(dtypes[0])
+    return (
+        ufunc_loop(ufunc, dtypes) if (*loop_dtypes(ufunc, dtypes[: ufunc.nin]),) == dtypes else None
+    )
+
+
+def _elementwise(node: Node) -> Call:
+    loop = _elementwise_loop(node)
+    return None if loop is None else ("map", loop.params, None)
+
+
+def _cast(node: Node) -> Call:
+    return "map", cast_loop(node.inputs[0].dtype, node.outputs[0].dtype).params, None
+
+
+def _reduce(node: Node) -> Call:
+    (source, axes), ufunc, is_mean = node.inputs, node.op.ufunc, node.op.family == "mean"
+    assert ufunc is not None
+    if source.dtype == np.float16 or (is_mean and source.dtype not in (FLOAT32, FLOAT64)):
+        return None  # these need a wider total
+    if axes is None and not node.attrs["noop_with_empty_axes"]:
+        reduced: Sequence[int] = range(MAX_RANK)
+    elif source.shape is not None and (axes is None or axes.data is not None):
+        reduced = reduced_axes(node.inputs, node.attrs)
+    else:
+        return None
+    params = _dynamic.reduce_params(
+        ufunc_loop(ufunc, (source.dtype,) * 3).params,
+        sum(1 << axis for axis in reduced),
+        node.attrs["keepdims"],
+        node.op.follows_numpy and ufunc.identity is None,
+        is_mean,
+        np.array(identity_of(ufunc, source.dtype), source.dtype).tobytes(),
+    )
+    return "reduce", params, 1
+
+
+def _shape(node: Node) -> Call:
+    start, end = node.attrs["start"], MAX_RANK if node.attrs["end"] is None else node.attrs["end"]
+    return "shape", _integers(start, end), None
+
+
+_CALLS: dict[str, Callable[[Node], Call]] = {
+    "elementwise": _elementwise,
+    "Cast": _cast,
+    "Identity": _cast,
+    "reduce": _reduce,
+    "mean": _reduce,
+    "Gather": lambda node: ("gather", _integers(node.attrs["axis"]), None),
+    "Concat": lambda node: ("concatenate", _integers(node.attrs["axis"]), None),
+    "put": lambda node: ("put", None, None),
+    "flatnonzero": lambda node: ("nonzero", 0, None),
+    "NonZero": lambda node: ("nonzero", 1, None),
+    "Shape": _shape,
+    "Size": lambda node: ("size", None, None),
+}
+
+
+def _call(node: Node) -> Call:
+    rule = None if node.op.from_user else _CALLS.get(node.op.family) or _CALLS.get(node.op.name)
+    return None if rule is None else rule(node)
+
+
+class DynamicEngine(BuiltInEngine):
+    def supports(self, node: Node) -> bool:
+        return _call(node) is not None
+
+    def calc_op_running_param(self, node: Node) -> None:
+        """Outputs of fixed shape need their own bytes, which is the default."""
+
+    def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
+        call, steps = _call(node), Steps(context)
+        assert call is not None
+        name, params, count = call
+        inputs: list[Any] = steps.operands(node.inputs[:count])
+        if name == "nonzero" and inputs[0].dtype != BOOL:
+            flags = Edge(BOOL, None)
+            steps.add(_task("map", inputs, [flags], cast_loop(inputs[0].dtype, BOOL).params))
+            inputs = [flags]
+        steps.add(_task(name, inputs, results_of(node), params))
+        return steps.tasks
+
+
+def _task(name: str, inputs: Sequence[Any], outputs: Sequence[Any], params: Any) -> TaskDef:
+    kernel = Kernel(name, _dynamic.KERNELS[name], can_fail=True)
+    return TaskDef(kernel, inputs, outputs, params, cost=math.inf)

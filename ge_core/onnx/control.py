@@ -1,0 +1,97 @@
+"""If, Loop and Scan. Each takes from `attrs` the attributes that it knows."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge, Node
+from ge_core.graph.types import INT64
+from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
+from ge_core.ops.layout import MOVE_AXIS
+
+if TYPE_CHECKING:
+    from ge_core.onnx.importer import Scope
+
+Expansion = Callable[["Scope", str, list[Any], dict[str, Any]], Sequence[Edge]]
+
+
+def _if(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
+    if len(inputs) != 1 or inputs[0] is None or inputs[0].dtype.kind != "b":
+        raise GraphError("it takes one bool")
+    branches = []
+    for key in ("then_branch", "else_branch"):
+        body = scope.nested()
+        body.dag.outputs = [("", edge) for edge in body.read_body(attrs.pop(key, None), [])]
+        branches.append((body.dag, body.captures))
+    return scope.dag.add(switch_node(inputs[0], branches, name)).outputs
+
+
+def add_loop(
+    scope: Scope,
+    name: str,
+    carried: Sequence[Edge],
+    sequences: Sequence[Edge],
+    read: Callable[[Scope, Edge, list[Edge]], Sequence[Edge]],
+    bounds: Sequence[Edge | None] = (None, None),
+    reverse: bool = False,
+) -> Sequence[Edge]:
+    """`read(body, position, carried values and rows)` gives the body's condition and results."""
+    if None in carried or None in sequences:
+        raise GraphError("one of its inputs is missing")
+    body, position = scope.nested(), Edge(INT64, ())
+    inside = [Edge(edge.dtype, None) for edge in (*carried, *sequences)]
+    body.dag.inputs = {str(i): edge for i, edge in enumerate([position, *inside])}
+    body.dag.outputs = [("", edge) for edge in read(body, position, inside)]
+    limit, condition = bounds[0] or scope.constant(NO_LIMIT), bounds[1] or scope.constant(True)
+    node = loop_node(limit, condition, carried, sequences, body.dag, body.captures, name, reverse)
+    return scope.dag.add(node).outputs
+
+
+def _loop(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
+    limit, condition, *carried = inputs + [None] * (2 - len(inputs))
+
+    def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
+        # A trip only starts on a true condition.
+        true = body.constant(True)
+        flag, *results = body.read_body(attrs.pop("body", None), [position, true, *values])
+        return [true if condition is None and limit is not None else flag, *results]
+
+    return add_loop(scope, name, carried, [], read, (limit, condition))
+
+
+def _scan(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
+    count = attrs.pop("num_scan_inputs", 0)
+    if scope.opset < 9 or not 0 < count <= len(inputs) or None in inputs:
+        raise GraphError("it needs opset 9 or later, and num_scan_inputs of its inputs")
+
+    def arranged(side: str, edges: Sequence[Edge]) -> list[Edge]:
+        axes, directions = (
+            attrs.pop(f"scan_{side}_{x}", [0] * len(edges)) for x in ("axes", "directions")
+        )
+        results = []
+        for edge, axis, is_backward in zip(edges, axes, directions, strict=True):
+            if axis and side == "input":
+                edge = move(edge, axis, back=False)
+            if is_backward:
+                edge = scope.op("Slice", edge, [-1], [-NO_LIMIT], [0], [-1])
+            results.append(move(edge, axis, back=True) if axis and side == "output" else edge)
+        return results
+
+    def move(edge: Edge, axis: int, back: bool) -> Edge:
+        attributes = {"axis": operator.index(axis), "back": back}
+        return scope.dag.add(
+            Node(MOVE_AXIS, [edge], attributes, scope.dag.name_for(MOVE_AXIS))
+        ).outputs[0]
+
+    def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
+        return [body.constant(True), *body.read_body(attrs.pop("body", None), values)]
+
+    carried = inputs[:-count]
+    outputs = add_loop(scope, name, carried, arranged("input", inputs[-count:]), read)
+    return [*outputs[: len(carried)], *arranged("output", outputs[len(carried) :])]
+
+
+EXPANSIONS: dict[str, Expansion] = {"If": _if, "Loop": _loop, "Scan": _scan}

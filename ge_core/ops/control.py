@@ -1,0 +1,151 @@
+"""Branches and loops. attrs["bodies"] are closed graphs: what they capture is among the inputs.
+
+switch  (selector, *operands). The selector is an int64 index or, for two branches, a bool that is
+        true for the first. Each body takes all the operands.
+loop    (limit, condition, *carried, *sequences, *captured) -> (*carried, *stacked). The body is
+        (position, *carried, *rows, *captured) -> (condition, *carried, *rows), without the
+        condition unless attrs["has_condition"].
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.types import BOOL, INT64, Dim, DType, Shape, known_size, widest
+from ge_core.ops import rules
+
+NO_LIMIT = np.iinfo(INT64).max
+# What a body captures: the edge outside -> the edge by which the body knows it.
+Captures = Mapping[Edge, Edge]
+
+
+def _check_single(edge: Edge, what: str, *dtypes: DType) -> None:
+    if edge.dtype not in dtypes:
+        raise GraphError(f"{what} must be {dtypes[0]}, not {edge.dtype}")
+    if edge.shape is not None and known_size(edge.shape) not in (1, None):
+        raise GraphError(f"{what} must have exactly one element")
+
+
+def _runnable(attrs: Attrs) -> list[list[Edge]]:
+    """The outputs of each branch that can run."""
+    bodies = [body for body in attrs["bodies"] if body.failure is None]
+    if not bodies:
+        raise attrs["bodies"][0].failure
+    return [[edge for _, edge in body.outputs] for body in bodies]
+
+
+def _switch_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    first, *others = ([edge.dtype for edge in outputs] for outputs in _runnable(attrs))
+    for other in others:
+        if other != first:
+            raise GraphError(f"its branches give different dtypes: {first} and {other}")
+    return first
+
+
+def _switch_shapes(inputs: Inputs, attrs: Attrs) -> list[Shape | None]:
+    _check_single(inputs[0], "a condition", BOOL, INT64)
+    return [widest(*(e.shape for e in edges)) for edges in zip(*_runnable(attrs), strict=True)]
+
+
+def loop_results(attrs: Attrs) -> list[Edge]:
+    """The body's carried values and rows."""
+    return [edge for _, edge in attrs["bodies"][0].outputs[attrs["has_condition"] :]]
+
+
+def _loop_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    dtypes, count = [edge.dtype for edge in loop_results(attrs)], attrs["carried"]
+    if dtypes[:count] != [edge.dtype for edge in inputs[2 : 2 + count]]:
+        raise GraphError("its body must give a value of the same dtype for each carried one")
+    return dtypes
+
+
+def _trip_count(inputs: Inputs, attrs: Attrs) -> Dim:
+    limit, condition = inputs[0].data, inputs[1].data
+    count: Dim = None if limit is None or limit.item() == NO_LIMIT else max(limit.item(), 0)
+    for sequence in inputs[2 + attrs["carried"] :][: attrs["sequences"]]:
+        if sequence.shape == ():
+            raise GraphError("a sequence to scan must have an axis")
+        if sequence.shape is not None:
+            length = sequence.shape[0]
+            count = length if count is None else rules.equal_dims(count, length, "the lengths")
+    return None if attrs["has_condition"] or condition is None else count if condition else 0
+
+
+def _loop_shapes(inputs: Inputs, attrs: Attrs) -> list[Shape | None]:
+    (body,), results, count = attrs["bodies"], loop_results(attrs), attrs["carried"]
+    _check_single(inputs[0], "a trip count", INT64)
+    _check_single(inputs[1], "a condition", BOOL)
+    shapes = [edge.shape for edge in inputs[2 : 2 + count]]
+    if body.failure is None:
+        if attrs["has_condition"]:
+            _check_single(body.outputs[0][1], "a condition", BOOL)
+        inside = zip([*body.inputs.values()][1:], results, shapes, strict=False)
+        shapes = [widest(given.shape, made.shape, first) for given, made, first in inside]
+    trips = _trip_count(inputs, attrs)
+    return shapes + [None if row.shape is None else (trips, *row.shape) for row in results[count:]]
+
+
+def _must_run(node: Node) -> bool:
+    return any(
+        body.failure is not None or any(map(must_run, body.nodes)) for body in node.attrs["bodies"]
+    )
+
+
+def must_run(node: Node) -> bool:
+    """Whether it matters even if nothing reads it."""
+    return node.op.has_effects or (node.op.can_raise is not None and node.op.can_raise(node))
+
+
+def _control(name: str, dtypes: Any, shapes: Any) -> Operator:
+    options: dict[str, Any] = {"takes_objects": True, "follows_numpy": True, "can_raise": _must_run}
+    return Operator(name, ("inputs+",), dtypes, shapes, ("control",), family="control", **options)
+
+
+SWITCH = _control("switch", _switch_dtypes, _switch_shapes)
+LOOP = _control("loop", _loop_dtypes, _loop_shapes)
+
+
+def switch_node(selector: Edge, branches: Sequence[tuple[Dag, Captures]], name: str) -> Node:
+    """The bodies have no inputs yet."""
+    operands = [*dict.fromkeys(edge for _, captures in branches for edge in captures)]
+    for body, captures in branches:
+        inside = (captures.get(edge, Edge(edge.dtype, edge.shape)) for edge in operands)
+        body.inputs = {str(position): edge for position, edge in enumerate(inside)}
+    return Node(SWITCH, [selector, *operands], {"bodies": [body for body, _ in branches]}, name)
+
+
+def loop_node(
+    limit: Edge,
+    condition: Edge,
+    carried: Sequence[Edge],
+    sequences: Sequence[Edge],
+    body: Dag,
+    captures: Captures,
+    name: str,
+    reverse: bool = False,
+) -> Node:
+    """The body has its inputs but for the captured ones, and gives a condition."""
+    inside = [*body.inputs.values(), *captures.values()]
+    body.inputs = {str(position): edge for position, edge in enumerate(inside)}
+    attrs = {"bodies": [body], "carried": len(carried), "sequences": len(sequences)}
+    inputs = [limit, condition, *carried, *sequences, *captures]
+    return Node(LOOP, inputs, settled({**attrs, "has_condition": True, "reverse": reverse}), name)
+
+
+def settled(attrs: dict[str, Any]) -> dict[str, Any]:
+    """A loop's attributes, without a condition that its body always finds true."""
+    (body,) = attrs["bodies"]
+    if attrs["has_condition"] and body.failure is None:
+        if not body.outputs:
+            raise GraphError("a loop's body must give a condition")
+        flag = body.outputs[0][1].data
+        if flag is not None and flag.dtype == BOOL and flag.size == 1 and flag.item():
+            del body.outputs[0]
+            attrs["has_condition"] = False
+    return attrs

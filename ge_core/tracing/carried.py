@@ -1,0 +1,101 @@
+"""The nested values that pass through branches and loops, and the types that they must share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ge_core._jit import Part, part_of
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge
+from ge_core.graph.types import DType, Shape, describe, widest
+from ge_core.tracing.functions.numbers import is_number
+from ge_core.tracing.functions.operands import packed, tensor
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
+
+if TYPE_CHECKING:
+    from ge_core.tracing.graph import Graph
+
+_CLASSES = [NumberValue, ScalarValue, ArrayValue]  # each can stand for those before it
+
+
+def _is_static(item: Any) -> bool:
+    return part_of(item) == Part.STATIC and type(item) is not bool
+
+
+def aligned(model: Any, item: Any, what: str) -> list[Any]:
+    """The leaves of `item`, which must be nested as `model` is. None and strings aren't leaves."""
+    part = part_of(model)
+    if part == Part.MAPPING and type(item) is dict and item.keys() == model.keys():
+        return [leaf for key in model for leaf in aligned(model[key], item[key], what)]
+    if part == Part.SEQUENCE and part_of(item) == part and len(item) == len(model):
+        return [leaf for pair in zip(model, item, strict=True) for leaf in aligned(*pair, what)]
+    if _is_static(model) and _is_static(item) and model == item:
+        return []
+    if part in (Part.MAPPING, Part.SEQUENCE) or _is_static(model) or _is_static(item):
+        raise GraphError(f"{what} must be nested alike, but {model!r} differs from {item!r}")
+    return [item]
+
+
+def leaves_of(item: Any) -> list[Any]:
+    return aligned(item, item, "")
+
+
+def rebuilt(model: Any, leaves: Iterator[Any]) -> Any:
+    if part_of(model) == Part.MAPPING:
+        return {key: rebuilt(item, leaves) for key, item in model.items()}
+    if part_of(model) == Part.SEQUENCE:
+        return getattr(type(model), "_make", type(model))([rebuilt(x, leaves) for x in model])
+    return model if _is_static(model) else next(leaves)
+
+
+class Type(NamedTuple):
+    kind: type[Value]  # Value itself for an object
+    dtype: DType
+    shape: Shape | None
+
+    @staticmethod
+    def of(leaf: Any) -> Type:
+        if type(leaf) is Value:
+            return Type(Value, leaf._edge.dtype, ())
+        if type(leaf) in (list, tuple, dict):
+            raise GraphError(f"{leaf!r} is nested where an array or number was before")
+        kind = (
+            NumberValue
+            if is_number(leaf)
+            else ScalarValue
+            if isinstance(leaf, np.generic)
+            else ArrayValue
+        )
+        array = tensor(leaf)
+        return Type(kind, array.dtype, array.shape)
+
+    def joined(self, other: Type, what: str) -> Type:
+        """A Python number takes the other's dtype. Sizes that differ become open."""
+        weak, strong = sorted((self, other), key=lambda side: side.kind is not NumberValue)
+        dtype = strong.dtype
+        if weak.kind is NumberValue and strong.kind is not Value:
+            dtype = np.result_type(np.zeros((), weak.dtype).item(), strong.dtype)
+        if dtype != (dtype if strong.kind is NumberValue else strong.dtype) or (
+            weak.dtype != dtype and (weak.kind is not NumberValue or strong.kind is Value)
+        ):
+            first, second = (describe(side.dtype, side.shape) for side in (self, other))
+            raise GraphError(
+                f"{what} must keep its dtype, but is {first} and {second}; use .astype()"
+            )
+        kind = Value if dtype.hasobject else max(self.kind, other.kind, key=_CLASSES.index)
+        return Type(kind, dtype, widest(self.shape, other.shape))
+
+    def edge_of(self, graph: Graph, leaf: Any) -> Edge:
+        return graph._lift(packed(leaf, self.dtype) if is_number(leaf) else leaf)
+
+    def value_of(self, graph: Graph, edge: Edge, owner: str = "") -> Value:
+        return (
+            graph._array(edge, owner=owner) if self.kind is ArrayValue else self.kind(graph, edge)
+        )
+
+
+def joined(first: Sequence[Type], leaves: Sequence[Any], what: str) -> list[Type]:
+    return [old.joined(Type.of(leaf), what) for old, leaf in zip(first, leaves, strict=True)]

@@ -1,0 +1,230 @@
+"""ge.cond, ge.switch, ge.while_loop and ge.scan."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError, GraphIndexError, GraphValueError
+from ge_core.graph.ir import Dag, Edge, ObjectConstant
+from ge_core.graph.types import BOOL, INT64, known_size
+from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
+from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
+from ge_core.tracing.functions.operands import cast, tensor
+from ge_core.tracing.graph import Graph
+from ge_core.tracing.jit import jit
+from ge_core.tracing.nesting import is_traced, static
+from ge_core.tracing.trace import graph_for, run_traced
+from ge_core.tracing.value import ArrayValue, ScalarValue
+
+Function = Callable[..., Any]
+_GIVEN = "an operand of a branch or loop"
+
+
+def _dispatch(trace: Function, functions: Sequence[Function], *operands: Any) -> Any:
+    """Adds to the graph in use or, if there is none, compiles and runs at once."""
+    for function in functions:
+        if not callable(function):
+            raise TypeError(f"expected a function, got {function!r}")
+    graph = graph_for(operands) or graph_for([*map(_closed_over, functions)])
+    if graph is None:
+        return jit(partial(_dispatch, trace, tuple(functions)))(*operands)
+    try:
+        return trace(graph, functions, *operands)
+    except GraphError as error:
+        raise graph._refusal(error) from error.__cause__
+
+
+def _closed_over(function: Function) -> list[Any]:
+    if not inspect.isfunction(function):
+        return []
+    found = inspect.getclosurevars(function)
+    return [*found.nonlocals.values(), *found.globals.values()]
+
+
+def _single(item: Any, what: str, kinds: str = "biufc") -> Any:
+    value = tensor(item)
+    if value.dtype.kind not in kinds or (
+        value.shape is not None and known_size(value.shape) not in (1, None)
+    ):
+        kind = "number" if "f" in kinds else "integer"
+        raise GraphError(f"{what} must be exactly one {kind}, not {value!r}")
+    return value
+
+
+def _flag(item: Any) -> Any:
+    return cast(_single(item, "a condition"), BOOL)
+
+
+def _close(graph: Graph, body: Dag, outputs: Sequence[Edge]) -> dict[Edge, Edge]:
+    """Ends the body, and returns the edges from outside that it uses."""
+    body.outputs = [("", edge) for edge in outputs]
+    own = {*body.inputs.values(), *(edge for node in body.nodes for edge in node.outputs)}
+    graph._expired |= own
+    used = [*(edge for node in body.nodes for edge in (*node.inputs, *node.after)), *outputs]
+    return {
+        edge: edge
+        for edge in used
+        if edge is not None
+        and edge not in own
+        and edge.data is None
+        and type(edge) is not ObjectConstant
+    }
+
+
+def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands: Any) -> Any:
+    if not is_traced(selector):
+        index = static(selector).item()
+        index = int(not index) if selector.dtype == BOOL else index
+        return run_traced(
+            graph, functions[index if 0 <= index < len(functions) else -1], operands, {}
+        )
+    edge = graph._lift(selector)
+    bodies, results = [Dag() for _ in functions], {}
+    for body, function in zip(bodies, functions, strict=True):
+        with graph._scope(body):
+            try:
+                results[body] = run_traced(graph, function, operands, {})
+            except (GraphValueError, GraphIndexError) as error:
+                # Shapes that it can't take are only an error if it is taken.
+                body.failure, graph._first_refusal = error.with_traceback(None), None
+    if not results:
+        raise bodies[0].failure or GraphError("no branch can run")
+    model = next(iter(results.values()))
+    leaves = {
+        body: aligned(model, result, "the branches' results") for body, result in results.items()
+    }
+    types = [*map(Type.of, leaves_of(model))]
+    for others in leaves.values():
+        types = joined(types, others, "a branch's result")
+    branches = []
+    for body in bodies:
+        with graph._scope(body):
+            outputs = [*map(Type.edge_of, types, repeat(graph), leaves.get(body, ()))]
+        if body.failure is not None:
+            body.nodes.clear()
+        branches.append((body, _close(graph, body, outputs)))
+    outputs = [*graph._add(switch_node(edge, branches, f"switch#{len(graph._dag.nodes)}"))]
+    return rebuilt(model, map(Type.value_of, types, repeat(graph), outputs))
+
+
+def _cond(graph: Graph, functions: Sequence[Function], pred: Any, operands: Any) -> Any:
+    return _branch(graph, functions, _flag(pred), operands)
+
+
+def _switch(graph: Graph, functions: Sequence[Function], index: Any, operands: Any) -> Any:
+    return _branch(graph, functions, cast(_single(index, "an index", "biu"), INT64), operands)
+
+
+def _loop(
+    graph: Graph,
+    trip: Callable[[Any, Any], tuple[Any, Any, Any]],
+    limit: Any,
+    condition: Any,
+    init: Any,
+    xs: Any = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """`trip(state, x)` gives (condition, state, y). It is traced until the state's types hold."""
+    first, sequences = leaves_of(init), [graph._lift(leaf) for leaf in leaves_of(xs)]
+    if any(edge.shape == () for edge in sequences):
+        raise GraphError(
+            "xs are arrays with time as their first axis; make a list one with np.asarray"
+        )
+    rows = [
+        Type(
+            ScalarValue if e.shape and len(e.shape) == 1 else ArrayValue,
+            e.dtype,
+            e.shape and e.shape[1:],
+        )
+        for e in sequences
+    ]
+    types, earlier = [*map(Type.of, first)], None
+    while types != earlier:
+        body, earlier = Dag(), types
+        edges = [Edge(INT64, ()), *(Edge(kind.dtype, kind.shape) for kind in types + rows)]
+        body.inputs = {str(position): edge for position, edge in enumerate(edges)}
+        with graph._scope(body):
+            given = map(Type.value_of, types + rows, repeat(graph), edges[1:], repeat(_GIVEN))
+            keeps_going, state, y = trip(rebuilt(init, given), rebuilt(xs, given))
+            carried = aligned(init, state, "the state before and after a step")
+            types = joined(types, carried, "a loop's state")
+            if any(Type.of(leaf).dtype.hasobject for leaf in leaves_of(y)):
+                raise GraphError(
+                    "a scan stacks tensors, not Python objects; give like= to the call"
+                )
+            outputs = [graph._lift(keeps_going), *map(Type.edge_of, types, repeat(graph), carried)]
+            outputs += map(graph._lift, leaves_of(y))
+        captures = _close(graph, body, outputs)
+    starts = [*map(Type.edge_of, types, repeat(graph), first)]
+    name, bounds = f"loop#{len(graph._dag.nodes)}", (graph._lift(limit), graph._lift(condition))
+    results = graph._add(loop_node(*bounds, starts, sequences, body, captures, name, reverse))
+    final = rebuilt(init, map(Type.value_of, types, repeat(graph), results))
+    return final, rebuilt(y, map(graph._array, results[len(types) :]))
+
+
+def _while_loop(graph: Graph, functions: Sequence[Function], init: Any) -> Any:
+    keep_going, body = functions
+
+    def test(state: Any) -> Any:
+        return _flag(run_traced(graph, keep_going, [state], {}))
+
+    def trip(state: Any, x: None) -> tuple[Any, Any, None]:
+        state = run_traced(graph, body, [state], {})
+        return test(state), state, None
+
+    return _loop(graph, trip, np.int64(NO_LIMIT), test(init), init)[0]
+
+
+def checked_step(step: Function, state: Any, x: Any) -> Any:
+    result = step(state, x)
+    if type(result) not in (tuple, list) or len(result) != 2:
+        raise GraphError(f"a step returns (state, y), not {result!r}; y may be None")
+    return tuple(result)
+
+
+def _scan(
+    graph: Graph, functions: Sequence[Function], init: Any, xs: Any, length: Any, reverse: bool
+) -> Any:
+    def trip(state: Any, x: Any) -> tuple[Any, Any, Any]:
+        return True, *checked_step(
+            lambda *args: run_traced(graph, functions[0], args, {}), state, x
+        )
+
+    if length is None and not leaves_of(xs):
+        raise GraphError("a scan needs xs or a length")
+    limit = cast(_single(NO_LIMIT if length is None else length, "a length", "iu"), INT64)
+    return _loop(graph, trip, limit, True, init, xs, reverse)
+
+
+def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
+    """`if_true(*operands)` if the one element of `pred` isn't zero, and else `if_false`'s."""
+    return _dispatch(_cond, (if_true, if_false), pred, operands)
+
+
+def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+    """`branches[index](*operands)`. Any index out of range takes the last branch."""
+    functions = tuple(branches)
+    if not functions:
+        raise GraphError("a switch needs a branch")
+    return _dispatch(_switch, functions, index, operands)
+
+
+def while_loop(keep_going: Function, body: Function, init: Any) -> Any:
+    """Replaces the state by `body(state)` while `keep_going(state)`, and returns the last."""
+    return _dispatch(_while_loop, (keep_going, body), init)
+
+
+def scan(
+    step: Function, init: Any, xs: Any = None, length: Any = None, reverse: bool = False
+) -> Any:
+    """Applies `step(state, x) -> (state, y)` along the first axis of `xs`.
+
+    Returns the last state and the ys, stacked in the order of `xs`. `xs` and `y` may be None.
+    """
+    return _dispatch(_scan, (step,), init, xs, length, bool(reverse))

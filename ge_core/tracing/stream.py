@@ -1,0 +1,116 @@
+"""ge.Stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ge_core._jit import AnyLength, Part, part_of
+from ge_core._stream import StateHolder
+from ge_core.compiler.planner import Options
+from ge_core.errors import GraphError, InputError
+from ge_core.graph.conversion import from_container
+from ge_core.graph.types import TensorInfo
+from ge_core.runtime.arguments import as_input
+from ge_core.tracing.carried import aligned, leaves_of, rebuilt
+from ge_core.tracing.control import checked_step, scan
+from ge_core.tracing.jit import JitFunction
+from ge_core.tracing.nesting import mapped
+
+
+def _scan(step: Any, state: Any, xs: Any, length: int | None) -> Any:
+    return scan(step, state, xs, length)
+
+
+class _Program:
+    """The Executors of one step function, which its Streams share."""
+
+    def __init__(self, step: Callable[..., Any], options: Options) -> None:
+        self.step = JitFunction(partial(checked_step, step), options, frozenset())
+        self.scan = JitFunction(partial(_scan, step), options, frozenset())
+
+
+_PROGRAMS: WeakValueDictionary[Any, _Program] = WeakValueDictionary()
+
+
+def _snapshot(state: Any) -> Any:
+    return mapped(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)
+
+
+def _sequence(leaf: Any) -> Any:
+    if leaf is None:
+        return None
+    array = None if part_of(leaf) in (Part.NUMBER, Part.STATIC) else from_container(leaf)
+    if array is None or not array.ndim:
+        raise InputError(f"xs are arrays with time as their first axis, not {leaf!r}")
+    return AnyLength(leaf if isinstance(leaf, np.ndarray) else array)
+
+
+class Stream(StateHolder):
+    """Runs `step(state, x) -> (state, y)` with the state kept between calls, which take turns.
+
+    A call or scan that fails leaves the state as it was. Streams of one step share its plans.
+    """
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        init: Any,
+        threads: int | None = 1,
+        scheduler: str = "auto",
+        optimize: bool = True,
+    ) -> None:
+        if not callable(step):
+            raise TypeError(f"a step is a function, not {type(step).__name__}")
+        options = Options(threads, scheduler, optimize)
+        # A bound method is a new object each time. The program keeps both parts alive.
+        key = id(getattr(step, "__func__", step)), id(getattr(step, "__self__", None)), options
+        self._program = _PROGRAMS.get(key) or _PROGRAMS.setdefault(key, _Program(step, options))
+        self._step = self._program.step
+        self._init = _snapshot(init)
+        self.reset()
+
+    def scan(self, xs: Any, length: int | None = None) -> Any:
+        """Takes a step for each row of `xs`, in one native call, and stacks the ys."""
+        return self._advance(self._program.scan, (mapped(_sequence, xs), length))
+
+    @property
+    def state(self) -> Any:
+        """Reads as a snapshot. A new one is nested like the old, and has its dtypes."""
+        return _snapshot(self._state)
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        old = self._state
+        try:
+            pairs = zip(leaves_of(old), aligned(old, value, "the state"), strict=True)
+        except GraphError as error:
+            raise InputError(str(error)) from None
+        self._replace(rebuilt(old, (_like(leaf, new) for leaf, new in pairs)))
+
+    def reset(self) -> None:
+        self._replace(self._init)
+
+    def copy(self) -> Self:
+        """Another Stream in the same state."""
+        other = type(self).__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        other._step = self._step
+        other._replace(self._state)
+        return other
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+
+def _like(old: Any, new: Any) -> Any:
+    if not isinstance(old, np.ndarray | np.generic):
+        return _snapshot(new)
+    array = as_input(TensorInfo("state", old.dtype, None), new).copy()
+    return array if isinstance(old, np.ndarray) else array[()]
