@@ -1,9 +1,9 @@
 """Loops, streams, and shapes that change."""
 
 import signal
-import sys
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,14 +12,12 @@ from onnx.helper import make_node
 
 import ge_core as ge
 from bench.programs import kalman_arguments, kalman_step
-from bench.test_memory import resident_bytes
 from examples.voice_activity import CONTEXT, listener
 from ge_core.onnx import InferenceSession
 from tests import assets
 from tests.support import assert_same, onnx_graph, sample
 
 STEPS = 10_000
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc")
 
 
 def test_silero_stream(compare):
@@ -107,14 +105,15 @@ def test_changing_batch_sizes(compare):
     compare(title, "run(ours)", {"onnxruntime": ("run(peer)", 1)}, scope, calls=1, rounds=5)
 
 
-@needs_linux
 def test_memory_levels_off(record):
     rows, _, model = assets.digits_mlp()
-    session, marks = InferenceSession(model), [resident_bytes()]
+    session, marks = InferenceSession(model), [0]
+    tracemalloc.start()
     for half in np.random.default_rng(0).integers(1, 513, (2, 10_000)).tolist():
         for size in half:
             session.run(None, {"X": rows[:size]})
-        marks.append(resident_bytes())
+        marks.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
     first, second = np.diff(marks) / 1e6
     figures = f"{second:.1f} MB", "the first 10,000", f"{first:.1f} MB"
     record("  growth over the last 10,000", *figures, "levels off", second < 1)
@@ -135,15 +134,15 @@ def test_filter_from_cold(compare, size):
     compare(title, "[*map(ge.jit(total), inputs)]", peers, scope, 1, len(inputs))
 
 
-@needs_linux
 def test_a_thousand_streams(record):
     first, frame = listener(ge.load_onnx(assets.silero())), sample(512)
     first(frame)
-    before = resident_bytes()
+    tracemalloc.start()
     streams = [first.copy() for _ in range(999)]
     for stream in streams:
         stream(frame)
-    growth = (resident_bytes() - before) / 1e6
+    growth = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
     record("1,000 Silero streams, more than one", f"{growth:.1f} MB", "", "", "20 MB", growth < 20)
 
 

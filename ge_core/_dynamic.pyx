@@ -120,7 +120,8 @@ cdef int map_items(KernelContext* context) noexcept nogil:
         if make_output(&operands[i], rank, shape) == NULL:
             return GE_FAILED
         tensors[i] = tensor_of(&operands[i])
-    walk(<LoopParams*>context.user_data, tensors, inputs + context.output_count, tensors[inputs].desc)
+    cdef const LoopParams* params = <LoopParams*>context.user_data
+    walk(params, tensors, inputs + context.output_count, tensors[inputs].desc)
     return finish(context, GE_OK)
 
 
@@ -170,7 +171,8 @@ cdef int gather(KernelContext* context) noexcept nogil:
     cdef const Operand* operands = operands_of(context)
     cdef Tensor source = tensor_of(operands), indices = tensor_of(operands + 1)
     cdef const int64_t* sizes = source.desc.shape
-    cdef int rank = source.desc.rank, added = indices.desc.rank, axis = axis_of(context, source.desc)
+    cdef int rank = source.desc.rank, added = indices.desc.rank
+    cdef int axis = axis_of(context, source.desc)
     cdef int64_t shape[2 * GE_MAX_RANK]
     if axis < 0:
         return refuse("the axis is out of range")

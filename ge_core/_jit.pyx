@@ -237,7 +237,7 @@ cdef class JitDispatcher(Dispatcher):
         if signature.is_traced:
             return self._inline_call(args, kwargs, out)
         if out is not None and self._has_out_parameter:
-            raise ArgumentsError("out= is the Executor's own; give the function's `out` by position")
+            raise ArgumentsError("out= is the Executor's own; give the function's by position")
         cdef tuple inputs = signature.take_inputs()
         cdef Plan plan = self.plan_of(signature, args, kwargs)
         cdef tuple outputs = self.invoke(plan, inputs, out)

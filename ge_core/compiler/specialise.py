@@ -56,7 +56,7 @@ def _copy_nodes(
             dag.nodes.append(node)
             continue
         if node.op is SWITCH and (body := _chosen(node)) and kept.isdisjoint(original.outputs):
-            inside = dict(zip(body.inputs.values(), inputs[1:], strict=True))
+            inside: dict[Any, Any] = dict(zip(body.inputs.values(), inputs[1:], strict=True))
             _copy_nodes(body, dag, inside, evaluate, node)
             outputs: Sequence[Edge] = [inside.get(edge, edge) for _, edge in body.outputs]
         else:

@@ -105,7 +105,7 @@ def _locate(
     return bases, offsets, releasable, [*constants, *objects.values()]
 
 
-def _box_desc(descs: dict[tuple[Any, ...], int], edge: Edge) -> int:
+def _box_desc(descs: dict[tuple[Any, ...], int], edge: Any) -> int:
     first = descs.setdefault((edge.dtype, None, None), len(descs))
     descs.setdefault((edge.dtype, None, _LAST_USE), len(descs))
     return first

@@ -29,6 +29,7 @@ OBJECT = np.dtype(object)
 # Of what a native kernel with no outputs gives, for others to wait for. Told from OBJECT by `is`.
 TOKEN = np.dtype(object, metadata={"token": True})
 
+_ONLY_INT = frozenset({int})
 # One object for each dtype, so that the call boundary can compare by identity.
 _TENSOR_DTYPES = {dtype: dtype for dtype in DTYPE_CODES if not dtype.hasobject}
 
@@ -96,7 +97,7 @@ def byte_count(size: Any, what: str) -> int:
 
 
 def is_static(shape: Shape | None) -> bool:
-    return shape is not None and all(type(dim) is int for dim in shape)
+    return shape is not None and _ONLY_INT.issuperset(map(type, shape))
 
 
 def shapes_agree(first: Shape, second: Shape) -> bool:

@@ -85,9 +85,13 @@ class View(NamedTuple):
         return np.ndarray(self.shape, self.dtype, buffer, self.offset, self.strides)
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
-        return View(self.storage, self.offset + shift, self.dtype, tuple(shape), tuple(strides))
+        # Planning makes thousands of these, and a named tuple's own constructor is Python code.
+        fields = self.storage, self.offset + shift, self.dtype, tuple(shape), tuple(strides)
+        return tuple.__new__(View, fields)
 
     def transposed(self, axes: Sequence[int]) -> View:
+        if [*axes] == [*range(len(self.shape))]:
+            return self
         return self.restrided([self.shape[a] for a in axes], [self.strides[a] for a in axes])
 
     def with_unit_axis(self, axis: int) -> View:
@@ -147,6 +151,8 @@ def merge_axes(views: Sequence[View], first: int, end: int) -> list[View]:
 
     The views agree on those axes' sizes. The range always comes out with at least one axis.
     """
+    if end - first == 1 and views[0].shape[first] != 1:
+        return list(views)
     sizes: list[int] = []
     steps: list[list[int]] = []
     for axis in range(first, end):

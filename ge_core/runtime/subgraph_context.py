@@ -258,6 +258,7 @@ class SubgraphContext:
         last_tasks = {node: task for task, node in enumerate(origins)}
         subscribers = Observer(self._executor._subscribers, report)
         started: set[Node] = set()
+        current: int | None = None  # the task under way
 
         def finish(nodes: Iterable[Node]) -> None:
             with self._changed:
@@ -282,7 +283,6 @@ class SubgraphContext:
                 finish([node])
             return False
 
-        current: int | None = None
         # These have nothing to compute: they are constant, empty, or part of another's task.
         finish(node for node in chosen if node not in last_tasks and node in graph.watched)
         subscribers.run_started()

@@ -192,9 +192,8 @@ def _scan(
     graph: Graph, functions: Sequence[Function], init: Any, xs: Any, length: Any, reverse: bool
 ) -> Any:
     def trip(state: Any, x: Any) -> tuple[Any, Any, Any]:
-        return True, *checked_step(
-            lambda *args: run_traced(graph, functions[0], args, {}), state, x
-        )
+        state, y = checked_step(lambda *args: run_traced(graph, functions[0], args, {}), state, x)
+        return True, state, y
 
     if length is None and not leaves_of(xs):
         raise GraphError("a scan needs xs or a length")

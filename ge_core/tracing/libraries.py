@@ -54,7 +54,8 @@ def watch_draws(*generators: Any) -> Callable[[], None]:
 
 
 def global_generators() -> list[Any]:
-    return [random, *([np.random.get_bit_generator()] if "numpy.random" in sys.modules else [])]
+    numpy_random = sys.modules.get("numpy.random")
+    return [random] if numpy_random is None else [random, numpy_random.get_bit_generator()]
 
 
 def own_generators(item: object) -> list[Any]:

@@ -32,18 +32,27 @@ def _addend(node: Node) -> View | None:
 
 def _tiny_operands(node: Node) -> list[View] | None:
     """The factors, the addend if any, and the output, if the tiny kernel can take them."""
-    attrs, addend = node.attrs, _addend(node)
+    attrs = node.attrs
+    if max(node.outputs[0].sizes[-1:], default=0) > _simd.TINY:
+        return None
     if attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1 or "activation" in attrs:
         return None
     a, b, out = as_matrices(node, node.outputs[0].view)
     if max(a.shape[-2], *b.shape[-2:]) > _simd.TINY:
         return None
+    addend = _addend(node)
     addends = [] if addend is None else [as_matrices(node, addend)[2]]
     views = merge_axes([a, b, *addends, out], 0, len(out.shape) - 2)
     return views if len(views[0].shape) == 3 else None
 
 
 def _workspace_bytes(node: Node) -> int:
+    if (
+        len(node.inputs[1].sizes) > 1
+        and node.inputs[1].data is not None
+        and node.outputs[0].sizes[-1] > 1
+    ):
+        return 0  # constant weights, which the usual case spares working out
     _, b, _ = _operands(node, node.outputs[0].view)
     return 0 if b.storage.data is not None else packed_bytes(b.dtype, *b.shape[-2:])
 

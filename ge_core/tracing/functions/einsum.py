@@ -10,7 +10,7 @@ import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.tracing.dispatch import Gives, new_tensor, traces
-from ge_core.tracing.functions.operands import cast, example, graph_of, sizes, tensor
+from ge_core.tracing.functions.operands import cast, graph_of, sizes, tensor
 from ge_core.tracing.functions.views import unsure_view
 from ge_core.tracing.value import ArrayValue
 
@@ -74,7 +74,9 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     if type(subscripts) is not str:
         raise GraphError("np.einsum on Values takes its subscripts as one string")
     arrays = [*map(tensor, operands)]
-    model = np.einsum(subscripts, *map(example, arrays), dtype=dtype, optimize=optimize)
+    # Not unit axes, for which optimize= takes another route and gives another type.
+    examples = [np.ones((2,) * array.ndim, array.dtype) for array in arrays]
+    model = np.einsum(subscripts, *examples, dtype=dtype, optimize=optimize)
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     if not arrow:
         wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
