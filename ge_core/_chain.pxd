@@ -65,7 +65,6 @@ cdef extern from "ge_kernel.h" nogil:
         void* released_thread
         char message[GE_MESSAGE_BYTES]
         RunInfo* root
-        int32_t cancelled
         int64_t next_poll
 
     ctypedef struct KernelContext "ge_context":

@@ -51,6 +51,11 @@ cdef extern from "platform.h" nogil:
     int PyErr_CheckSignals()
 
 
+cdef extern from * nogil:
+    """static __thread const int* ge_cancellation;"""
+    const int* ge_cancellation
+
+
 cdef enum:
     UNOWNED = -1
 
@@ -86,6 +91,13 @@ def _adopt_main_thread():
 
 
 os.register_at_fork(after_in_child=_adopt_main_thread)
+
+
+cdef const int* watch_for_cancellation(const int* flag) noexcept nogil:
+    global ge_cancellation
+    cdef const int* before = ge_cancellation
+    ge_cancellation = flag
+    return before
 
 
 cdef int refuse(const char* reason) noexcept nogil:
@@ -157,9 +169,7 @@ cdef int switch(KernelContext* context) noexcept nogil:
 
 
 cdef int poll(RunInfo* run) noexcept nogil:
-    """Looks for cancellation. Now and then, lets other threads and signal handlers run."""
-    if run.root.cancelled:
-        return GE_CANCELLED
+    """Now and then, lets other threads and signal handlers run."""
     cdef int64_t now = ge_coarse_milliseconds()
     if now < run.root.next_poll:
         return GE_OK
@@ -290,6 +300,7 @@ cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcep
     cdef ExecutionData* body = state.bodies.data
     cdef int64_t position = 0, trip = 0, until_poll = state.trips_per_poll
     cdef char is_going = True
+    cdef const int* cancelled = ge_cancellation
     cdef int i, status
     if body == NULL:
         state.failed_body = 0
@@ -306,6 +317,8 @@ cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcep
         if status != GE_OK:
             return status
         state.iteration_count = trip = trip + 1
+        if cancelled != NULL and cancelled[0]:
+            return GE_CANCELLED
         until_poll -= 1
         if until_poll == 0:
             until_poll, status = state.trips_per_poll, poll(context.run)

@@ -17,6 +17,7 @@ from ge_core._chain cimport (
     release_gil,
     take_exception,
 )
+from ge_core._control cimport watch_for_cancellation
 from ge_core._plan cimport Arena, Plan, Run
 from ge_core._sched cimport SKIP, node_id, run_observed
 
@@ -40,6 +41,7 @@ cdef class StagedRun:
     cdef readonly tuple inputs, outputs
     cdef Run run
     cdef Arena arena
+    cdef int cancelled
     cdef object observer, observer_error
 
     def __cinit__(self, Plan plan not None, tuple inputs not None):
@@ -62,6 +64,7 @@ cdef class StagedRun:
         cdef Run run = self.run
         run.check_idle()
         run.running, self.observer = True, observer
+        cdef const int* watched = watch_for_cancellation(&self.cancelled)
         try:
             release_gil(&run.data.run)
             status = run_observed(run.data, step, <void*>self)
@@ -70,19 +73,18 @@ cdef class StagedRun:
                 cause = take_exception()
                 raise self.observer_error or self.plan.failure(run, status, cause)
         finally:
+            watch_for_cancellation(watched)
             run.running, self.observer, self.observer_error = False, None, None
 
     def cancel(self):
-        """Stops loops at their next poll. Any thread may call it."""
-        if self.run is not None and not self.run.closed:
-            self.run.data.run.cancelled = True
+        """Stops loops at their next trip. Any thread may call it."""
+        self.cancelled = True
 
     def give_back(self):
         cdef Run run = self.run
         if run is not None and not run.closed:
             run.check_idle()
             self.run = None
-            run.data.run.cancelled = False
             run.release_values()
             self.plan.give_back(run)
 

@@ -3,6 +3,7 @@ import numpy as np
 where: np.ufunc
 checked_index: np.ufunc
 mask_length: np.ufunc
+written_size: np.ufunc
 scalar_power: np.ufunc
 search_left: np.ufunc
 search_right: np.ufunc

@@ -77,6 +77,7 @@ cdef void select(
 
 
 cdef void* INDEX_ERROR = <void*>IndexError
+cdef void* VALUE_ERROR = <void*>ValueError
 
 
 cdef void from_start(
@@ -97,12 +98,16 @@ cdef void from_start(
 
 
 cdef void compare_lengths(
-    char** args, const npy_intp* counts, const npy_intp* steps, void* _
+    char** args, const npy_intp* counts, const npy_intp* steps, void* is_of_mask
 ) noexcept nogil:
     for i in range(counts[0]):
         (<int64_t*>at(args, steps, 2, i))[0] = (<int64_t*>at(args, steps, 0, i))[0]
-        if (<int64_t*>at(args, steps, 0, i))[0] != (<int64_t*>at(args, steps, 1, i))[0]:
+        if (<int64_t*>at(args, steps, 0, i))[0] == (<int64_t*>at(args, steps, 1, i))[0]:
+            continue
+        if is_of_mask != NULL:
             fail(INDEX_ERROR, "a boolean index doesn't match the length of its axis")
+        else:
+            fail(VALUE_ERROR, "the value can't be broadcast to the array that it is written to")
 
 
 ctypedef fused real:
@@ -215,7 +220,8 @@ where = make_ufunc(
 )
 # (index, size) to an index from 0, or an IndexError.
 checked_index = make_ufunc(b"checked_index", {"ll->l": (<uintptr_t>&from_start, 0)})
-mask_length = make_ufunc(b"mask_length", {"ll->l": (<uintptr_t>&compare_lengths, 0)})
+mask_length = make_ufunc(b"mask_length", {"ll->l": (<uintptr_t>&compare_lengths, 1)})
+written_size = make_ufunc(b"written_size", {"ll->l": (<uintptr_t>&compare_lengths, 0)})
 # NumPy's scalars use the C library's pow, and its arrays may not.
 scalar_power = make_ufunc(
     b"scalar_power",

@@ -1,5 +1,7 @@
 """The exceptions of ge_core."""
 
+from typing import Any
+
 
 class Error(Exception):
     """Base of every exception that ge_core defines."""
@@ -15,6 +17,12 @@ class GraphIndexError(GraphError, IndexError):
 
 class GraphValueError(GraphError, ValueError):
     """An axis or shape is already wrong while tracing. NumPy raises ValueError for it."""
+
+
+class ForeignValueError(GraphError):
+    """Values of two graphs met."""
+
+    graphs: tuple[Any, ...] = ()
 
 
 class InputError(Error):

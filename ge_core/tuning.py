@@ -33,7 +33,7 @@ FOLD_GROWTH_BYTES = 16 << 20
 EARLY_TASKS = 6
 
 # How often a loop lets signal handlers and other threads run, and the estimated work between its
-# looks at the clock and at cancellation. Too low, and it waits for the GIL or reads the clock
+# looks at the clock. Too low, and it waits for the GIL or reads the clock
 # instead of working (bench/test_loops.py); too high, and Ctrl-C takes over 100 ms.
 POLL_MS = 20
 POLL_NS = 5_000

@@ -65,7 +65,7 @@ def _reduce(node: Node) -> Call:
         ufunc_loop(ufunc, (source.dtype,) * 3).params,
         sum(1 << axis for axis in reduced),
         node.attrs["keepdims"],
-        node.op.follows_numpy and ufunc.identity is None,
+        node.op.follows_numpy and ufunc.identity is None and not node.attrs["has_initial"],
         is_mean,
         np.array(identity_of(ufunc, source.dtype), source.dtype).tobytes(),
     )

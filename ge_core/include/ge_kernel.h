@@ -97,9 +97,8 @@ typedef struct ge_run {
   int64_t node_bytes;        /* the step between them */
   void* released_thread;     /* the caller's PyThreadState while it has let go of the GIL */
   char message[GE_MESSAGE_BYTES];
-  struct ge_run* root;        /* that of the call, where this is a branch's or a loop body's */
-  volatile int32_t cancelled; /* of the root; another thread may set it */
-  int64_t next_poll;          /* of the root: when a loop next looks for signals; 0 at the start */
+  struct ge_run* root; /* that of the call, where this is a branch's or a loop body's */
+  int64_t next_poll;   /* of the root: when a loop next looks for signals; 0 at the start */
 } ge_run;
 
 /* Followed in memory by its operands: inputs, outputs, then the workspace if it has one. */

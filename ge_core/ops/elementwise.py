@@ -43,7 +43,7 @@ def loop_dtypes(ufunc: np.ufunc, operands: tuple[Any, ...], **options: Any) -> l
 _RAISING = {
     *_numbers.INTEGER.values(), *_numbers.MATH.values(), _numbers.divisor, _numbers.in_range,
     _numbers.float_power, _numbers.to_int, _ufuncs.checked_index, _linalg.inv, _linalg.solve,
-    _linalg.cholesky, _ufuncs.mask_length,
+    _linalg.cholesky, _ufuncs.mask_length, _ufuncs.written_size,
 }  # fmt: skip
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
-from ge_core.graph.operator import Operator
-from ge_core.graph.types import Sizes
+from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.types import Shape, Sizes, shapes_agree
 from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.layout import view_operator
@@ -34,6 +35,20 @@ def _part_views(node: Node, source: View) -> list[View]:
     return [
         source._replace(dtype=dtype, offset=source.offset + node.attrs["part"] * dtype.itemsize)
     ]
+
+
+def _updated_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    for edge, place in zip(inputs, attrs["places"], strict=True):
+        if edge.shape is not None and not rules.broadcasts_into(edge.shape, place.shape):
+            raise GraphError(f"a value doesn't broadcast to its place, of shape {place.shape}")
+    return [attrs["shape"]]
+
+
+def _put_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    whole, indices, rows = (edge.dims for edge in inputs)
+    if not shapes_agree(rows, indices + whole[1:]):
+        raise GraphError("the value doesn't have the shape of what it is assigned to")
+    return [whole]
 
 
 # The elements at attrs["place"].
@@ -66,7 +81,7 @@ UPDATE = Operator(
     "update",
     ("values+",),
     rules.like_first(),
-    lambda inputs, attrs: [attrs["shape"]],
+    _updated_shape,
     ("vector",),
 )
 # A tensor with the rows at the int64 indices replaced.
@@ -74,7 +89,7 @@ PUT = Operator(
     "put",
     ("whole", "indices", "rows"),
     rules.like_first(),
-    rules.same_shape,
+    _put_shape,
     ("vector",),
     can_raise=lambda node: True,
 )

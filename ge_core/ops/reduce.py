@@ -37,7 +37,8 @@ def _reduce(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 
 def _reduce_without_identity(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-    _check_not_empty(inputs[0].dims, reduced_axes(inputs, attrs))
+    if not attrs["has_initial"]:
+        _check_not_empty(inputs[0].dims, reduced_axes(inputs, attrs))
     return _reduce(inputs, attrs)
 
 

@@ -191,6 +191,7 @@ class SubgraphContext:
     def await_node(self, node: Any, timeout: float | None = None) -> None:
         """Blocks until the node is done. Raises TimeoutError, or Cancelled after an error."""
         found = self._graph().find_watched(node)
+        timeout = None if timeout is None else min(timeout, threading.TIMEOUT_MAX)
         with self._changed:
             # A reset right after the wake-up must not hide what caused it.
             errors, done = self._errors, self._done
@@ -268,15 +269,24 @@ class SubgraphContext:
                     self._firings[node] = self._firings.get(node, 0) + 1
                 self._changed.notify_all()
 
+        def may_start(node: Node) -> bool:
+            with self._changed:
+                if self._errors:
+                    raise Cancelled
+                if node in wanted and node not in started and node in self._done:
+                    # It was marked during the run.
+                    wanted.remove(node)
+                    self._check_ready(graph, [n for n in chosen if n not in self._done])
+                if node in wanted:
+                    started.add(node)
+                    self._present.difference_update(node.outputs)  # nobody reads them half made
+                return node in wanted
+
         def observe(task: int, finished: bool) -> bool:
             nonlocal current
             node = origins[task]
-            if not finished:
-                if self._errors:
-                    raise Cancelled
-                if node not in wanted or (node in self._done and node not in started):
-                    return True
-                started.add(node)
+            if not finished and not may_start(node):
+                return True
             current = None if finished else task
             subscribers.task_event(task, finished)
             if finished and task == last_tasks[node]:
@@ -291,7 +301,13 @@ class SubgraphContext:
         except BaseException as error:
             subscribers.error = error if current is None else None
             raise subscribers.run_failed(current or 0, error) from error.__cause__
-        finish([node for node in chosen if node not in self._done and node not in started])
+        finish(
+            [
+                node
+                for node in chosen
+                if node in wanted and node not in self._done and node not in started
+            ]
+        )
         subscribers.run_ended()
 
     def _check_ready(self, graph: WatchedGraph, chosen: list[Node]) -> None:
@@ -367,6 +383,8 @@ class SubgraphContext:
         with self._changed:
             dag = self._executor._stage_graph(self._given())[0]
             if self._watched is None or self._watched.dag is not dag:
+                if self._has_run or self._done or self._present or self._replaced:
+                    raise StateError("these inputs give the function other nodes; reset() first")
                 self._watched = WatchedGraph(dag, self._watch)
             return self._watched
 

@@ -21,7 +21,6 @@ from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.types import Array, format_shape, is_static
-from ge_core.ops.layout import EXPAND, SHAPE
 from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW, Place
 
 if TYPE_CHECKING:
@@ -166,13 +165,11 @@ class Buffer:
         return self._emit(WINDOW, [self._laid_out], {"place": place})
 
     def write(self, window: Array | None, value: Edge) -> None:
-        """`value` has the buffer's dtype, and broadcasts to the window."""
+        """`value` has the buffer's dtype, and broadcasts to the window, or fills an open one."""
         self.version()
-        if (window is None or self._is_whole(window)) and value.shape == self.shape:
+        is_whole = window is None or self._is_whole(window)
+        if is_whole and (value.shape == self.shape or not is_static(self.shape)):
             self._replace(value)
-        elif window is None and not is_static(self.shape):
-            sizes = self.graph._emit(SHAPE, [self._edge], {"start": 0, "end": None})
-            self._replace(self.graph._emit(EXPAND, [value, *sizes], {})[0])
         else:
             window = self.shadow() if window is None else window
             self._writes.append((_place(window, self.shadow()), value))

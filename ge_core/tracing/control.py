@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import repeat
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.errors import GraphError, GraphIndexError, GraphValueError
+from ge_core.errors import ForeignValueError, GraphError, GraphIndexError, GraphValueError
 from ge_core.graph.ir import Dag, Edge, ObjectConstant
 from ge_core.graph.types import BOOL, INT64, known_size
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
@@ -31,20 +30,19 @@ def _dispatch(trace: Function, functions: Sequence[Function], *operands: Any) ->
     for function in functions:
         if not callable(function):
             raise TypeError(f"expected a function, got {function!r}")
-    graph = graph_for(operands) or graph_for([*map(_closed_over, functions)])
+    graph = graph_for(operands)
     if graph is None:
-        return jit(partial(_dispatch, trace, tuple(functions)))(*operands)
+        try:
+            return jit(partial(_dispatch, trace, tuple(functions)))(*operands)
+        except ForeignValueError as error:
+            # The functions close over the Values of a Graph, so that is where this belongs.
+            graph = next((other for other in error.graphs if not other._is_finished), None)
+            if graph is None:
+                raise
     try:
         return trace(graph, functions, *operands)
     except GraphError as error:
         raise graph._refusal(error) from error.__cause__
-
-
-def _closed_over(function: Function) -> list[Any]:
-    if not inspect.isfunction(function):
-        return []
-    found = inspect.getclosurevars(function)
-    return [*found.nonlocals.values(), *found.globals.values()]
 
 
 def _single(item: Any, what: str, kinds: str = "biufc") -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ge_core.compiler.planner import Options
 from ge_core.engines.native.kernel import NativeKernel
-from ge_core.errors import GraphError
+from ge_core.errors import ForeignValueError, GraphError
 from ge_core.graph.constants import shared_array
 from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Edge, Node
@@ -239,7 +239,9 @@ class Graph:
         if (data := value._data()) is not None:
             return self._constant(data)
         user = "" if reader is None else f"{reader!r} can't use it: "
-        raise GraphError(f"{user}{value.graph._origin(value)} belongs to another graph")
+        error = ForeignValueError(f"{user}{value.graph._origin(value)} belongs to another graph")
+        error.graphs = self, value.graph
+        raise error
 
     def _origin(self, value: Value) -> str:
         edge = value._edge if self._is_finished else value._current()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -14,24 +14,60 @@ from ge_core._stream import StateHolder
 from ge_core.compiler.planner import Options
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.conversion import from_container
+from ge_core.graph.equality import same_graph
+from ge_core.graph.ir import Dag
 from ge_core.graph.types import TensorInfo
 from ge_core.runtime.arguments import as_input
-from ge_core.tracing.carried import aligned, leaves_of, rebuilt
+from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
 from ge_core.tracing.control import checked_step, scan
 from ge_core.tracing.jit import JitFunction
 from ge_core.tracing.nesting import mapped
+from ge_core.tracing.trace import Result
 
 
 def _scan(step: Any, state: Any, xs: Any, length: int | None) -> Any:
     return scan(step, state, xs, length)
 
 
+def _step(step: Any, state: Any, x: Any) -> Any:
+    new, y = checked_step(step, state, x)
+    leaves = aligned(state, new, "the state before and after a step")
+    joined([*map(Type.of, leaves_of(state))], leaves, "a Stream's state")
+    return rebuilt(state, iter(leaves)), y
+
+
+def _example(leaf: Any) -> Any:
+    """Of the same signature, without holding the caller's memory."""
+    return AnyLength(leaf.array[:0].copy()) if type(leaf) is AnyLength else _snapshot(leaf)
+
+
+class _Remembering(JitFunction):
+    """Keeps its first trace, to tell whether the function would still trace to the same."""
+
+    _first: tuple[Any, Dag, Result] | None = None
+
+    def _traced_graph(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Dag, Result]:
+        traced = super()._traced_graph(args, kwargs)
+        self._first = self._first or (mapped(_example, args), *traced)
+        return traced
+
+    def is_current(self) -> bool:
+        if self._first is None:
+            return True
+        args, dag, results = self._first
+        try:
+            again, results_again = self._traced_graph(args, {})
+        except Exception:
+            return False  # the new Stream's own call will raise it, if it matters there
+        return results == results_again and same_graph(dag, again)
+
+
 class _Program:
     """The Executors of one step function, which its Streams share."""
 
     def __init__(self, step: Callable[..., Any], options: Options) -> None:
-        self.step = JitFunction(partial(checked_step, step), options, frozenset())
-        self.scan = JitFunction(partial(_scan, step), options, frozenset())
+        self.step = _Remembering(partial(_step, step), options, frozenset())
+        self.scan = _Remembering(partial(_scan, step), options, frozenset())
 
 
 _PROGRAMS: WeakValueDictionary[Any, _Program] = WeakValueDictionary()
@@ -69,8 +105,11 @@ class Stream(StateHolder):
         options = Options(threads, scheduler, optimize)
         # A bound method is a new object each time. The program keeps both parts alive.
         key = id(getattr(step, "__func__", step)), id(getattr(step, "__self__", None)), options
-        self._program = _PROGRAMS.get(key) or _PROGRAMS.setdefault(key, _Program(step, options))
-        self._step = self._program.step
+        program = _PROGRAMS.get(key)
+        # What the step closes over may have changed since it was traced.
+        if program is None or not (program.step.is_current() and program.scan.is_current()):
+            program = _PROGRAMS[key] = _Program(step, options)
+        self._program, self._step = program, program.step
         self._init = _snapshot(init)
         self.reset()
 

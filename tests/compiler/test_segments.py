@@ -23,7 +23,28 @@ def masked_writes(x, t):
     return y
 
 
+def in_place(x, t):
+    y = x[x > t]
+    y += x[0]
+    y[...] = y[y > 1].max(initial=0)
+    return y
+
+
+def into_fixed(x, t):
+    y = np.zeros((2, 4))
+    y[0] = x[x > t]
+    return y
+
+
+def one_value_for_each_index(x, t):
+    y = x.copy()
+    y[x > 2] = np.sort(x[x > t])
+    return y
+
+
 NATIVE = [
+    in_place,
+    lambda x, t: x[x > t].max(initial=0),
     lambda x, t: (x[x > t], x[x > t].sum(), x[x[:, 0] > t], x[:, x[0] > t], x[x > t].mean()),
     lambda x, t: (np.exp(v := x[x > t]) * v + t, v.astype("i1"), v[v < 1], np.where(v > 1, v, 0)),
     lambda x, t: (
@@ -55,6 +76,8 @@ SEGMENTED = [
     lambda x, t: ((v := x[x > t])[-1], v.argmax(), np.zeros_like(v), v[:, None] * v, np.diff(v)),
     lambda x, t: np.sort(np.sort(v := x[x > t])[v < 1]).sum() + x,
     masked_writes,
+    into_fixed,
+    one_value_for_each_index,
 ]
 
 

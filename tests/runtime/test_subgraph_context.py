@@ -240,3 +240,49 @@ def test_a_jitted_function():
         [run.get_output(exe.explain(X, 2).tasks[-2].name), *run.get_outputs()],
         [X * 2, np.exp(X * 2)],
     )
+
+
+def test_a_node_marked_done_during_the_run_needs_its_output():
+    graph = ge.Graph()
+    x = graph.input("x", X.dtype, X.shape)
+    marked = graph.call(lambda v: run.node_done("found") or v, x, like=x)
+    graph.output(graph.op("NonZero", marked, name="found") + 1)
+    run = ready(graph.compile(), X)
+    with pytest.raises(ge.StateError, match="its output was not set"):
+        run.run()
+
+
+def test_a_value_is_unreadable_while_it_is_made_again():
+    graph, seen = ge.Graph(), []
+    graph.call(lambda: seen.append(run.get_output("list")) or [1], name="list")
+    run = ready(graph.compile())
+    run.run()
+    run.reset_context("list")
+    run.run()
+    run.await_node("list", float("inf"))
+    assert seen == [None, None] and run.get_output("list") == [1]
+
+
+def test_an_error_stops_a_loop_in_a_segment_at_its_next_trip():
+    trips = []
+
+    def step(state, row):
+        ge.call(lambda: trips.append(run.on_error(KeyError())))
+        return state, None
+
+    run = ready(ge.jit(lambda x: ge.scan(step, 0, x[:, x[0] > 0])[0]), np.ones((50, 2)))
+    with pytest.raises(ge.Cancelled):
+        run.run()
+    assert len(trips) == 1
+
+
+def test_new_shapes_for_a_jitted_function_need_a_reset():
+    run = ready(ge.jit(lambda x: -x), X)
+    run.run()
+    run.set_input(0, X[0])
+    with pytest.raises(ge.StateError, match="reset"):
+        run.run()
+    run.reset()
+    run.set_input(0, X[0])
+    run.run()
+    assert_same(run.get_outputs(), [-X[0]])

@@ -1,3 +1,4 @@
+import functools
 import random
 import signal
 import sys
@@ -144,7 +145,7 @@ def test_in_a_graph_with_open_sizes():
     xs = graph.input("xs", float, ["time", 3])
     scale = graph.input("scale", float, ())
     graph.output(ge.scan(lambda s, x: (s + x, s + x * scale), np.zeros(3), xs)[1])
-    graph.output(ge.while_loop(lambda n: n < scale, lambda n: n + 1, 0))
+    graph.output(ge.while_loop(functools.partial(np.greater, scale), lambda n: n + 1, 0))
     exe = graph.compile()
     for length in (6, 0, 1):
         assert_same(exe(X[:length], 1.0), [X[:length].cumsum(0), np.array(1)])

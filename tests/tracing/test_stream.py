@@ -78,3 +78,20 @@ def test_a_step_cannot_call_its_own_stream():
     streams = [ge.Stream(lambda n, _: (n, ge.call(again)), 0)]
     with pytest.raises(ge.StateError, match="its own step"):
         streams[0]()
+
+
+def test_streams_share_plans_only_while_the_step_means_the_same():
+    def step(state, x):
+        return state, ge.cond(x > 0, lambda: gain * x, lambda: x)
+
+    streams = []
+    for value in (1.0, 1.0, 2.0):
+        gain = value
+        streams.append(ge.Stream(step, 0.0))
+        assert streams[-1](1.0) == streams[-1].scan(np.ones(1))[0] == value
+    assert streams[0]._program is streams[1]._program is not streams[2]._program
+
+
+def test_a_step_keeps_the_states_dtype():
+    with pytest.raises(ge.GraphError, match="keep its dtype"):
+        ge.Stream(lambda total, x: (total + x, None), np.zeros(2, "f4"))(np.ones(2))

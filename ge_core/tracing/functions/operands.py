@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _numbers
+from ge_core import _numbers, _ufuncs
 from ge_core.errors import GraphError
 from ge_core.graph.ir import OBJECT_ADVICE
 from ge_core.graph.operator import Operator
@@ -24,6 +24,7 @@ from ge_core.graph.types import (
 )
 from ge_core.ops import rules
 from ge_core.ops.elementwise import CAST, ufunc_operator
+from ge_core.ops.layout import SIZE
 from ge_core.tracing.dispatch import check_target, known
 from ge_core.tracing.nesting import is_traced, leaves, static
 from ge_core.tracing.value import NumberValue, ScalarValue, TensorValue, Value
@@ -178,4 +179,7 @@ def assign(target: Any, value: Any) -> None:
     """target[...] = value."""
     check_target(target)
     value = check_broadcast(packed(value, target.dtype), target.shape)
+    if not (is_static(target.shape) and is_static(value.shape)):
+        value = run_loop(_ufuncs.where, np.True_, value, target)  # stretches it at run time
+        run_loop(_ufuncs.written_size, emit(SIZE, [value]), emit(SIZE, [target]))
     target._write(target.graph._lift(value))

@@ -30,9 +30,15 @@ def _count(a: Any, axis: Any) -> Any:
     return math.prod(np.size(a, i) for i in _axes(a, static(axis)))
 
 
-def _along_axes(op: Any, a: Any, axis: Any, keepdims: Any) -> Any:
+def _along_axes(op: Any, a: Any, axis: Any, keepdims: Any, has_initial: bool = False) -> Any:
     axes = None if axis is None or a.shape == () else integers(axis)
-    return emit(op, [a, axes], keepdims=bool(keepdims), noop_with_empty_axes=axis is not None)
+    return emit(
+        op,
+        [a, axes],
+        keepdims=bool(keepdims),
+        noop_with_empty_axes=axis is not None,
+        has_initial=has_initial,
+    )
 
 
 def _probe(a: Any, axis: Any) -> dict[str, Any]:
@@ -67,11 +73,8 @@ def _reduce(
             raise ValueError("to use a where mask one has to specify 'initial'")
         neutral = initial if identity is None else np.array(identity).astype(dtype)
         a = np.where(np.broadcast_to(tensor(mask(where)), sizes(a)), a, neutral)
-    if is_extreme and initial is not None and a.size == 0:
-        shape = np.empty(a.shape).sum(axis, keepdims=keepdims).shape
-        return np.broadcast_to(initial, shape)
     if is_traced(a):
-        result = _along_axes(numpy_reduction(ufunc), a, axis, keepdims)
+        result = _along_axes(numpy_reduction(ufunc), a, axis, keepdims, initial is not None)
     else:
         result = ufunc.reduce(a, axis, dtype, keepdims=keepdims)
     return result if initial is None else ufunc(initial, result)

@@ -1,0 +1,56 @@
+"""Whether two graphs surely compute the same."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
+
+
+def _same_attribute(a: Any, b: Any) -> bool:
+    if isinstance(a, Dag) and isinstance(b, Dag):
+        return same_graph(a, b)
+    if type(a) is list and type(b) is list:
+        return len(a) == len(b) and all(map(_same_attribute, a, b))
+    return a is b or (type(a) is type(b) and not isinstance(a, np.ndarray) and a == b)
+
+
+def _identity(node: Node) -> tuple[Any, ...]:
+    # A call has an operator of its own, which only says what its outputs are.
+    return node.op if node.kernel is None else id(node.kernel), node.priority, *node.attrs
+
+
+def same_graph(a: Dag, b: Dag) -> bool:
+    """Constants are compared by identity, which graph/constants.py gives to equal ones."""
+    twins: dict[Any, Any] = {None: None}
+
+    def pair(first: Sequence[Edge], second: Sequence[Edge]) -> bool:
+        twins.update(zip(first, second, strict=False))
+        return [(x.dtype, x.shape) for x in first] == [(x.dtype, x.shape) for x in second]
+
+    def same_edge(x: Any, y: Any) -> bool:
+        if x in twins or y is None:
+            return twins.get(x, x) is y
+        if type(x) is ObjectConstant:
+            return type(y) is ObjectConstant and x.value is y.value
+        return x.data is not None and x.data is y.data
+
+    def same_edges(first: Sequence[Any], second: Sequence[Any]) -> bool:
+        return len(first) == len(second) and all(map(same_edge, first, second))
+
+    if a.failure or b.failure or len(a.nodes) != len(b.nodes):
+        return a is b
+    return (
+        pair([*a.inputs.values()], [*b.inputs.values()])
+        and all(
+            _identity(x) == _identity(y)
+            and all(map(_same_attribute, x.attrs.values(), y.attrs.values()))
+            and same_edges([*x.inputs, None, *x.after], [*y.inputs, None, *y.after])
+            and pair(x.outputs, y.outputs)
+            for x, y in zip(a.nodes, b.nodes, strict=True)
+        )
+        and same_edges(a.results(), b.results())
+    )
