@@ -94,7 +94,9 @@ class Planner:
         lowered = lower(dag, self._context, may_alias=options.optimize)
         lowered, topology = schedule(dag.nodes, lowered, options.scheduler)
         kernels, starts_with_gil = place_releases(lowered.tasks)
-        arena_bytes = plan_arena(lowered.tasks, dag.kept.values())
+        pairs = zip(lowered.tasks, lowered.nodes, strict=True)
+        in_arena = [task for task, node in pairs if task.workspace or not node.is_shared]
+        arena_bytes = plan_arena(in_arena, dag.kept.values())
         tables = tabulate(
             dag, lowered, kernels, SCHEDULERS[options.scheduler], topology, arena_bytes
         )
@@ -142,7 +144,9 @@ class Planner:
 
 
 def _constants(dag: Dag) -> dict[int, int]:
-    edges = [edge for node in dag.nodes for edge in node.inputs if edge is not None]
+    edges = [
+        edge for node in dag.nodes if not node.is_shared for edge in node.inputs if edge is not None
+    ]
     return {
         id(edge.data): edge.data.nbytes for edge in edges + dag.results() if edge.data is not None
     }

@@ -43,7 +43,9 @@ def _copy_nodes(
     unchanged, kept = copies.keys().isdisjoint, {*source.kept.values()}
     for original in source.nodes:
         gives_object = original.op.object_result is not None and owner is None
-        if gives_object and unchanged(original.inputs) and unchanged(original.after):
+        if gives_object and (
+            not copies or (unchanged(original.inputs) and unchanged(original.after))
+        ):
             dag.nodes.append(original)
             continue
         inputs = [*map(copies.get, original.inputs, original.inputs)]

@@ -115,6 +115,11 @@ class Node:
     def type(self) -> str:
         return self.op.name
 
+    @property
+    def is_shared(self) -> bool:
+        """In a specialised graph: whether it touches nothing of one plan, and so wasn't copied."""
+        return self.origin is None and self.op.object_result is not None
+
     def rewired(self, inputs: Sequence[Any], after: Sequence[Edge], name: str) -> Node:
         """A copy with other operands, and no outputs yet."""
         node = Node(self.op, inputs, self.attrs, name, after, self.priority, self.kernel)
