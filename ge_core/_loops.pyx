@@ -74,6 +74,11 @@ cdef int map_flat_binary(KernelContext* context) noexcept nogil:
     return run_flat(context, 3)
 
 
+cdef int map_flat_checked(KernelContext* context) noexcept nogil:
+    run_flat(context, context.input_count + context.output_count)
+    return GE_FAILED if ge_exception_pending() else GE_OK
+
+
 cdef int map_strided(KernelContext* context) noexcept nogil:
     cdef const LoopParams* params = <LoopParams*>context.user_data
     cdef const Operand* operands = operands_of(context)
@@ -165,6 +170,7 @@ cdef void divide_truncating(
 KERNELS = {
     "map_flat_unary": <uintptr_t>&map_flat_unary,
     "map_flat_binary": <uintptr_t>&map_flat_binary,
+    "map_flat_checked": <uintptr_t>&map_flat_checked,
     "map_strided": <uintptr_t>&map_strided,
     "map_checked": <uintptr_t>&map_checked,
     "map_cores": <uintptr_t>&map_cores,

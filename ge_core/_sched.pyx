@@ -23,7 +23,7 @@ cnp.import_array()
 
 
 cdef extern from "platform.h" nogil:
-    bint GE_ANY_OF_256(bint condition)
+    bint GE_ANY_OF_64(bint condition)
 
 
 # What a chain's offset is counted from, when it isn't an input or output (those count from 0).
@@ -59,18 +59,21 @@ cdef inline int finish(ExecutionData* data, Node* cursor, int status) noexcept n
 
 cdef int run_like_kernels(ExecutionData* data) noexcept nogil:
     cdef Node* cursor = data.nodes
+    cdef const Node* end = cursor + data.node_count
     cdef int status = GE_OK
-    while not fire_next(&cursor, &status):
-        pass
-    return finish(data, cursor, status)
+    # It doesn't call `stop`, since a call site with one target is predicted sooner.
+    while cursor != end:
+        if fire_next(&cursor, &status):
+            return finish(data, cursor, status)
+    return GE_OK
 
 
 cdef int run_varied_kernels(ExecutionData* data) noexcept nogil:
     cdef Node* cursor = data.nodes
     cdef int status = GE_OK
-    # One call site would jump to every kernel, and be mispredicted often. With 256, each sees few.
-    # On the chains in bench/, 64 were still mispredicted, and 1024 overflowed the branch cache.
-    while not GE_ANY_OF_256(fire_next(&cursor, &status)):
+    # One call site would jump to every kernel, and be mispredicted often. With 64, each sees few.
+    # On the chains in bench/, 256 overflowed the branch cache.
+    while not GE_ANY_OF_64(fire_next(&cursor, &status)):
         pass
     return finish(data, cursor, status)
 

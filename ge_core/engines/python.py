@@ -62,7 +62,8 @@ class PythonEngine(BuiltInEngine):
                 if not edge.dtype.hasobject:
                     break
             else:
-                return [TaskDef(_FOR_OBJECT, node.inputs, node.outputs, node.kernel)]
+                fields = _FOR_OBJECT, node.inputs, node.outputs, node.kernel, (), 0.0
+                return [tuple.__new__(TaskDef, fields)]  # twice as fast as TaskDef(*fields)
         steps = Steps(context)
         # Inputs past the arguments only lend their types to the outputs.
         inputs = steps.operands(node.inputs[: node.attrs.get("arguments")])

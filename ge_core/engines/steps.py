@@ -96,7 +96,10 @@ class Steps:
     def run_loop(self, loop: Loop, operands: Sequence[View], input_count: int) -> None:
         """`operands` are an iteration space: inputs, then outputs."""
         address = _loops.KERNELS["map_checked" if loop.may_raise else "map_strided"]
-        if len(operands[0].shape) == 1 and not loop.may_raise:
+        is_flat = len(operands[0].shape) == 1
+        if is_flat and loop.may_raise and len(operands) in _FLAT_DRIVERS:
+            address = _loops.KERNELS["map_flat_checked"]
+        elif is_flat and not loop.may_raise:
             strides = tuple([view.strides[0] for view in operands])
             address = loop.flat_kernels.get(strides) or _FLAT_DRIVERS.get(len(operands), address)
         kernel = Kernel(loop.name, address, loop.may_raise)

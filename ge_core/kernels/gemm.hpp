@@ -130,8 +130,19 @@ int gemm(ge_context* context) {
       Row rows[kBlockRows];
       int count = 0;
       do {
-        rows[count++] = {origin.a + row.offsets[1], origin.addend + row.offsets[2],
-                         origin.out + row.offsets[0]};
+        // The rest of the innermost axis at once, in registers.
+        Row next{origin.a + row.offsets[1], origin.addend + row.offsets[2],
+                 origin.out + row.offsets[0]};
+        const int axis = last - 1, run = smaller<int64_t>(out.desc->shape[axis] - row.index[axis],
+                                                          kBlockRows - count);
+        const int64_t steps[] = {out.desc->strides[axis], a.desc->strides[axis],
+                                 addend.desc->strides[axis]};
+        for (int i = 0; i < run; ++i) {
+          rows[count++] = next;
+          next = {next.a + steps[1], next.addend + steps[2], next.out + steps[0]};
+        }
+        row.index[axis] += run - 1;
+        for (int i = 0; i < 3; ++i) row.offsets[i] += (run - 1) * steps[i];
         more = row.advance();
       } while (more && count < kBlockRows);
       if (in_place) {

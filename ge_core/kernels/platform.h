@@ -55,9 +55,9 @@ static inline void ge_enable_vectorcall(PyObject* object, void* field) {
   Py_TYPE(object)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
 }
 
-/* Evaluates `condition` until it holds, at most 256 times, each time from a copy of its code. */
+/* Evaluates `condition` until it holds, at most 64 times, each time from a copy of its code. */
 #define GE_ANY_OF_4(condition) ((condition) || (condition) || (condition) || (condition))
-#define GE_ANY_OF_16(condition) GE_ANY_OF_4(GE_ANY_OF_4(condition))
-#define GE_ANY_OF_256(condition) GE_ANY_OF_16(GE_ANY_OF_16(__builtin_expect(condition, 0)))
+#define GE_ANY_OF_64(condition) \
+  GE_ANY_OF_4(GE_ANY_OF_4(GE_ANY_OF_4(__builtin_expect(condition, 0))))
 
 #endif

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from ge_core._collector import untrack
 from ge_core.compiler.planner import Options
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import ForeignValueError, GraphError
@@ -121,6 +122,11 @@ class Graph:
         A callable's result is any object, unless `like` gives a tensor's type: a Value or
         (dtype, shape), or a list of those for a tuple. `attrs` is for a NativeKernel to read.
         """
+        is_plain = like is attrs is name is priority is None and type(after) is tuple and not after
+        if is_plain and callable(kernel) and not self._expired:
+            edges = [item._edge for item in args if type(item) is Value and item.graph is self]
+            if len(edges) == len(args):
+                return self._call_on_objects(kernel, tuple(edges))
         is_native = isinstance(kernel, NativeKernel)
         op = kernel._op if is_native else PYTHON_CALL
         if name is None:
@@ -144,6 +150,15 @@ class Graph:
             return Value(self, outputs[0])
         values = tuple(map(self._value, outputs))
         return values if len(values) > 1 or type(like) is list else values[0]
+
+    def _call_on_objects(self, function: Any, inputs: tuple[Edge, ...]) -> Value:
+        """The case of `call` of which task graphs have millions. It has nothing to check."""
+        nodes, edge = self._dag.nodes, Edge(OBJECT, ())
+        node = Node(PYTHON_CALL, inputs, NO_ATTRS, f"call#{len(nodes)}", (), None, function)
+        node.outputs, node.group = (edge,), self._group
+        nodes.append(node)
+        untrack(inputs, edge, node.outputs)  # an object's edge refers to its dtype alone
+        return Value(self, edge)
 
     @contextmanager
     def group(self, label: int) -> Iterator[None]:
