@@ -122,8 +122,14 @@ class Graph:
         A callable's result is any object, unless `like` gives a tensor's type: a Value or
         (dtype, shape), or a list of those for a tuple. `attrs` is for a NativeKernel to read.
         """
-        is_plain = like is attrs is name is priority is None and type(after) is tuple and not after
-        if is_plain and callable(kernel) and not self._expired:
+        is_plain = like is None and attrs is None and name is None and priority is None
+        if (
+            is_plain
+            and type(after) is tuple
+            and not after
+            and callable(kernel)
+            and not self._expired
+        ):
             edges = [item._edge for item in args if type(item) is Value and item.graph is self]
             if len(edges) == len(args):
                 return self._call_on_objects(kernel, tuple(edges))
