@@ -5,12 +5,11 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
 
-from ge_core._sched import ALIGNMENT
 from ge_core.engines.base import TaskDef
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import MAX_TENSOR_BYTES
-from ge_core.graph.view import Storage, View
+from ge_core.graph.view import Storage, View, aligned_size
 
 
 class _Allocator:
@@ -54,10 +53,6 @@ class _Allocator:
         return end
 
 
-def _rounded(storage: Storage) -> int:
-    return -(-storage.nbytes // ALIGNMENT) * ALIGNMENT
-
-
 def plan_arena(tasks: Sequence[TaskDef], kept: Iterable[Edge] = ()) -> int:
     """Sets the offset of every storage in the arena, for tasks that run in this order."""
     pinned = [edge.view.storage for edge in kept if not edge.is_owned]
@@ -76,8 +71,8 @@ def plan_arena(tasks: Sequence[TaskDef], kept: Iterable[Edge] = ()) -> int:
     for storage, index in first_use.items():
         while last_use[by_last_use[-1]] < index:
             dead = by_last_use.pop()
-            allocator.give_back(dead.offset, _rounded(dead))
-        storage.offset = allocator.take(_rounded(storage))
+            allocator.give_back(dead.offset, aligned_size(dead.nbytes))
+        storage.offset = allocator.take(aligned_size(storage.nbytes))
     if allocator.size > MAX_TENSOR_BYTES:
         raise GraphError(
             f"the intermediates need {allocator.size} bytes, above the limit of {MAX_TENSOR_BYTES}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -127,7 +126,7 @@ class Planner:
         nbytes += tuning.TASK_OVERHEAD_BYTES * len(tables.kernels)
         # Outputs are staged for some calls with out=.
         fixed = (edge for _, edge in dag.outputs if not edge.is_owned)
-        nbytes += sum(math.prod(edge.sizes) * edge.dtype.itemsize for edge in fixed)
+        nbytes += sum(edge.nbytes for edge in fixed)
         own = {key: n for key, n in _constants(dag).items() if key not in self._shared_constants}
         derived = (storage for storage in tables.constants if isinstance(storage, DerivedStorage))
         return nbytes + sum(own.values()) + sum(s.nbytes for s in derived if id(s.source) in own)

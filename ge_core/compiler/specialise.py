@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -159,5 +158,5 @@ def _fold(node: Node, evaluate: Evaluator) -> Sequence[Array] | None:
             given += edge.data.nbytes
     if not all(is_static(edge.shape) for edge in node.outputs):
         return None
-    made = sum(math.prod(edge.sizes) * edge.dtype.itemsize for edge in node.outputs)
+    made = sum(edge.nbytes for edge in node.outputs)
     return evaluate(node) if made <= given + tuning.FOLD_GROWTH_BYTES else None

@@ -10,11 +10,10 @@ import numpy as np
 
 from ge_core import _control, tuning
 from ge_core._plan import Plan
-from ge_core._sched import ALIGNMENT
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
 from ge_core.engines.steps import Steps, results_of
 from ge_core.graph.ir import Edge, Node
-from ge_core.graph.view import View
+from ge_core.graph.view import View, aligned_size
 from ge_core.ops.control import LOOP, loop_results
 
 
@@ -27,14 +26,14 @@ def _plans(node: Node) -> list[Plan]:
 
 
 def _bytes(edge: Edge) -> int:
-    return -1 if edge.is_owned else math.prod(edge.sizes) * edge.dtype.itemsize
+    return -1 if edge.is_owned else edge.nbytes
 
 
 def _offsets(node: Node) -> list[int]:
     """In the workspace, after the bodies' arena: of each carried value's spare, then the end."""
     offsets = [max((plan.blueprint.arena_bytes for plan in _plans(node)), default=0)]
     for edge in node.outputs[: node.attrs.get("carried", 0)]:
-        offsets.append(offsets[-1] + -(-max(_bytes(edge), 0) // ALIGNMENT) * ALIGNMENT)
+        offsets.append(offsets[-1] + aligned_size(max(_bytes(edge), 0)))
     return offsets
 
 

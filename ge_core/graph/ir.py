@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +51,11 @@ class Edge:
     def sizes(self) -> Sizes:
         """The shape, in a graph that has been specialised to its inputs."""
         return self.shape  # type: ignore[return-value]
+
+    @property
+    def nbytes(self) -> int:
+        """Of a tensor whose shape is fixed."""
+        return math.prod(self.sizes) * self.dtype.itemsize
 
     @property
     def is_owned(self) -> bool:

@@ -100,6 +100,13 @@ def is_static(shape: Shape | None) -> bool:
     return shape is not None and _ONLY_INT.issuperset(map(type, shape))
 
 
+def fixed_sizes(shape: Any) -> Sizes:
+    if not is_static(shape):
+        what = "its rank" if shape is None else format_shape(shape)
+        raise GraphError(f"this needs fixed sizes, but {what} is open until the call")
+    return tuple(shape)
+
+
 def shapes_agree(first: Shape, second: Shape) -> bool:
     """As far as their sizes are known."""
     return len(first) == len(second) and not any(

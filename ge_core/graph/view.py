@@ -29,6 +29,10 @@ class Storage:
         return self.data is None and self.external < 0
 
 
+def aligned_size(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
 def aligned_zeros(nbytes: int) -> Array:
     """Bytes that start on a cache line."""
     memory = np.zeros(nbytes + ALIGNMENT, np.uint8)

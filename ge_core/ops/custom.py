@@ -18,6 +18,7 @@ from ge_core.graph.types import (
     declared_shape,
     is_static,
     tensor_dtype,
+    widest,
 )
 from ge_core.ops import registry
 
@@ -84,17 +85,14 @@ def _inferring(name: str, infer: Infer, engine: str, **options: Any) -> Operator
     def dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
         return [dtype for dtype, _ in _answers(infer, inputs, attrs)[0]]
 
-    def shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    def shapes(inputs: Inputs, attrs: Attrs) -> Sequence[Shape | None]:
         answers = [[shape for _, shape in answer] for answer in _answers(infer, inputs, attrs)]
         if all(edge is None or is_static(edge.shape) for edge in inputs):
             return answers[0]
         if len(answers) < 2 or len({tuple(map(len, answer)) for answer in answers}) > 1:
             raise NotKnownYet
         # A size on which the trials agree is taken as fixed. Each plan checks that.
-        return [
-            tuple(dims[0] if len({*dims}) == 1 else None for dims in zip(*tried, strict=True))
-            for tried in zip(*answers, strict=True)
-        ]
+        return [widest(*tried) for tried in zip(*answers, strict=True)]
 
     options.setdefault("inputs", _ARGUMENTS)
     return Operator(

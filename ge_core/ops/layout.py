@@ -265,7 +265,7 @@ OPERATORS = [
         lambda node, source: [source.broadcast(node.outputs[0].sizes)],
         since=8,
     ),
-    PAD := Operator(
+    Operator(
         "Pad",
         ("data", "pads", "constant_value?", "axes?"),
         _pad_dtypes,

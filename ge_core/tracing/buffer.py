@@ -20,7 +20,7 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.operator import Attrs, Operator
-from ge_core.graph.types import Array, format_shape, is_static
+from ge_core.graph.types import Array, fixed_sizes, is_static
 from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW, Place
 
 if TYPE_CHECKING:
@@ -125,10 +125,7 @@ class Buffer:
 
     def shadow(self) -> Array:
         if self._shadow is None:
-            if not is_static(self.shape):
-                sizes = "its rank" if self.shape is None else format_shape(self.shape)
-                raise GraphError(f"this needs fixed sizes, but {sizes} is open until the call")
-            self._shadow = np.zeros(self.shape, np.int32)
+            self._shadow = np.zeros(fixed_sizes(self.shape), np.int32)
         return self._shadow
 
     def shadow_of(self, window: Array) -> Array:

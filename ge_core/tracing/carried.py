@@ -13,6 +13,7 @@ from ge_core.graph.ir import Edge
 from ge_core.graph.types import DType, Shape, describe, widest
 from ge_core.tracing.functions.numbers import is_number
 from ge_core.tracing.functions.operands import packed, tensor
+from ge_core.tracing.nesting import sequence_like
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def rebuilt(model: Any, leaves: Iterator[Any]) -> Any:
     if part_of(model) == Part.MAPPING:
         return {key: rebuilt(item, leaves) for key, item in model.items()}
     if part_of(model) == Part.SEQUENCE:
-        return getattr(type(model), "_make", type(model))([rebuilt(x, leaves) for x in model])
+        return sequence_like(model, [rebuilt(x, leaves) for x in model])
     return model if _is_static(model) else next(leaves)
 
 

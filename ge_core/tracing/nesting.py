@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ge_core.errors import GraphError
@@ -17,6 +17,11 @@ class Disguise:
 
 def is_named_tuple(item: Any) -> bool:
     return issubclass(type(item), tuple) and hasattr(type(item), "_make")
+
+
+def sequence_like(model: Any, items: Iterable[Any]) -> Any:
+    """A list, tuple or named tuple of the same type as `model`."""
+    return getattr(type(model), "_make", type(model))(items)
 
 
 def leaves(item: Any) -> Iterator[Any]:
@@ -38,14 +43,12 @@ def leaves(item: Any) -> Iterator[Any]:
 
 def mapped(function: Callable[[Any], Any], item: Any) -> Any:
     kind = type(item)
-    if kind is tuple or kind is list:
-        return kind([mapped(function, part) for part in item])
+    if kind is tuple or kind is list or is_named_tuple(item):
+        return sequence_like(item, [mapped(function, part) for part in item])
     if kind is dict:
         return {key: mapped(function, part) for key, part in item.items()}
     if kind is slice:
         return slice(*map(function, leaves(item)))
-    if is_named_tuple(item):
-        return kind._make([mapped(function, part) for part in item])
     return function(item)
 
 

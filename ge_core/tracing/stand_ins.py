@@ -30,7 +30,15 @@ from ge_core.graph.source import is_library
 from ge_core.tracing import libraries
 from ge_core.tracing.buffer import CLOSED_OVER
 from ge_core.tracing.dispatch import known
-from ge_core.tracing.nesting import Disguise, is_named_tuple, is_traced, mapped, static, undisguised
+from ge_core.tracing.nesting import (
+    Disguise,
+    is_named_tuple,
+    is_traced,
+    mapped,
+    sequence_like,
+    static,
+    undisguised,
+)
 from ge_core.tracing.value import Value
 
 if TYPE_CHECKING:
@@ -238,7 +246,7 @@ class StandIns:
                 self.of(item.func), *self.of(item.args), **self.of(item.keywords)
             )
         if kind is tuple or is_named_tuple(item):
-            return getattr(kind, "_make", tuple)(map(self.of, item))
+            return sequence_like(item, map(self.of, item))
         if kind in (list, deque) or (isinstance(item, dict) and is_library(kind.__module__)):
             return self._container(item)
         if id(kind) in self._reals:

@@ -13,7 +13,7 @@ from ge_core._jit import AnyLength, Part, part_of
 from ge_core.errors import GraphError
 from ge_core.graph.source import Source, located
 from ge_core.tracing.graph import Graph
-from ge_core.tracing.nesting import leaves, undisguised
+from ge_core.tracing.nesting import leaves, sequence_like, undisguised
 from ge_core.tracing.stand_ins import StandIns
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
 
@@ -90,7 +90,7 @@ def run_traced(
         if part_of(item) == Part.MAPPING:
             return {key: given(part) for key, part in item.items()}
         if part_of(item) == Part.SEQUENCE:
-            return getattr(type(item), "_make", type(item))(map(given, item))
+            return sequence_like(item, map(given, item))
         return stand_ins.of(item)
 
     try:
@@ -117,7 +117,7 @@ def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any]
         return {k: traced_argument(graph, f"{name}[{k!r}]", x, as_array) for k, x in item.items()}
     if part == Part.SEQUENCE:
         parts = [traced_argument(graph, f"{name}[{i}]", x, as_array) for i, x in enumerate(item)]
-        return getattr(type(item), "_make", type(item))(parts)
+        return sequence_like(item, parts)
     if part == Part.STATIC:
         return item
     if type(item) is AnyLength:

@@ -18,7 +18,7 @@ from ge_core.graph.types import (
     Array,
     DType,
     Sizes,
-    format_shape,
+    fixed_sizes,
     is_static,
     tensor_dtype,
 )
@@ -91,10 +91,7 @@ def example(item: Any) -> Any:
 
 
 def sizes(item: Any) -> Sizes:
-    if not is_static(item.shape):
-        shape = "its rank" if item.shape is None else format_shape(item.shape)
-        raise GraphError(f"this needs fixed sizes, but {shape} is open until the call")
-    return tuple(item.shape)
+    return fixed_sizes(item.shape)
 
 
 def integers(values: Any) -> Array:
