@@ -76,7 +76,7 @@ def pytest_terminal_summary(terminalreporter):
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     terminalreporter.section("ge_core beside its peers")
     terminalreporter.write_line(
-        f"{_processor()}, {ge.Graph().compile().explain().isa} kernels, one thread, "
+        f"{_processor()}, {ge.Graph().compile().explain().isa} kernels, "
         f"Python {platform.python_version()}, NumPy {np.__version__}"
     )
     for row in rows:

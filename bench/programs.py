@@ -41,17 +41,25 @@ def option_arguments():
     return *rng.uniform(80, 120, (2, 16)), rng.uniform(0.25, 2, 16), 0.03, 0.2
 
 
+def polynomial(a, b, c):
+    return 2 * a + 3 * b * c - a * a
+
+
+def polynomial_arguments():
+    return [sample(4_000_000, float, seed) for seed in range(3)]
+
+
 def numpy_function(name):
     from scipy.special import ndtr
 
     return kalman_step(np) if name == "Kalman step" else black_scholes(np, ndtr)
 
 
-def with_ge_core(name):
+def with_ge_core(name, threads=1):
     import ge_core as ge
 
     function = numpy_function(name)
-    return lambda: ge.jit(function)
+    return lambda: ge.jit(function, threads=threads)
 
 
 def with_numba(name):

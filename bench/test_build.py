@@ -28,18 +28,18 @@ def with_graphlib(parents):
     return list(sorter.static_order())
 
 
-def with_ge_core(parents):
+def with_ge_core(parents, threads=1):
     graph, values = ge.Graph(), []
     for sources in parents:
         values.append(graph.call(count_inputs, *map(values.__getitem__, sources)))
     graph.output(values[-1])
-    return graph.compile()
+    return graph.compile(threads=threads)
 
 
-def measure_here(side, shape, count):
+def measure_here(side, shape, count, *threads):
     parents = dags.SHAPES[shape](int(count))
     start = time.perf_counter()
-    built = globals()[side](parents)
+    built = globals()[side](parents, *map(int, threads))
     figures = {"seconds": time.perf_counter() - start}
     if isinstance(built, ge.Executor):
         assert built() == len(parents[-1])

@@ -29,21 +29,22 @@ def test_warm_call(compare, name, target):
     compare(name, "ours(*arguments)", peers, locals(), calls=1000)
 
 
-def first_call_here(side, name):
-    arguments, wrap = ARGUMENTS[name](), COMPILERS[side](name)
+def first_call_here(side, name, *threads):
+    arguments, wrap = ARGUMENTS[name](), COMPILERS[side](name, *map(int, threads))
     start = time.perf_counter()
     np.asarray(wrap()(*arguments)[0])
     return time.perf_counter() - start
 
 
+def first_call(*arguments):
+    """In a new process, after its imports."""
+    command = [sys.executable, "-m", "bench.test_jit", *map(str, arguments)]
+    return float(subprocess.check_output(command))
+
+
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_first_call(record, name):
-    """Each in a new process, after its imports."""
-
-    def measure(side):
-        return float(subprocess.check_output([sys.executable, "-m", "bench.test_jit", side, name]))
-
-    rounds = [[measure(side) for side in COMPILERS] for _ in range(3)]
+    rounds = [[first_call(side, name) for side in COMPILERS] for _ in range(3)]
     ours, *peers = map(statistics.median, zip(*rounds, strict=True))
     for peer, theirs, target in zip(["numba", "JAX"], peers, [10, 3], strict=True):
         figures = f"{ours * 1e3:.1f} ms", peer, f"{theirs * 1e3:.0f} ms"

@@ -36,12 +36,16 @@ def test_silero_stream(compare):
     compare("Silero by Stream.scan; a frame", ours, peers, locals(), 1, len(frames), 15)
 
 
-def test_onnx_loop(compare):
+def loop_of_one_add():
     nodes = [make_node("Add", ["v", "x"], ["w"]), make_node("Identity", ["c"], ["d"])]
     body = onnx_graph(nodes, "i:INT64:0 c:BOOL:0 v:FLOAT:1", "d:BOOL:0 w:FLOAT:1")
     loop = make_node("Loop", ["n", "", "x"], ["y"], body=body)
     graph, opsets = onnx_graph([loop], "n:INT64:0 x:FLOAT:1", "y"), [helper.make_opsetid("", 21)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+
+
+def test_onnx_loop(compare):
+    model = loop_of_one_add()
     ours, peer = InferenceSession(model), assets.onnxruntime_session(model)
     feeds = {"n": np.array(STEPS), "x": sample(16)}
     assert_same(ours.run(None, feeds), peer.run(None, feeds))
@@ -49,13 +53,24 @@ def test_onnx_loop(compare):
     compare("ONNX Loop of one Add; a trip", "ours.run(None, feeds)", peers, locals(), 2, STEPS)
 
 
+def scan_arguments():
+    x, P, _, *model = kalman_arguments()
+    return x, P, sample((STEPS, 2), float), *model
+
+
+def by_scan(scan, step):
+    def run(x, P, zs, *model):
+        return scan(lambda s, z: (new := step(*s, z, *model), new[0]), (x, P), zs)[1]
+
+    return run
+
+
 def test_kalman_scan(compare):
     import jax
     import numba
 
     jax.config.update("jax_enable_x64", True)
-    x, P, _, *model = kalman_arguments()
-    arguments = x, P, sample((STEPS, 2), float), *model
+    arguments = scan_arguments()
 
     def by_loop(step):
         def run(x, P, zs, F, H, Q, R):
@@ -64,12 +79,6 @@ def test_kalman_scan(compare):
                 x, P = step(x, P, zs[i], F, H, Q, R)
                 xs[i] = x
             return xs
-
-        return run
-
-    def by_scan(scan, step):
-        def run(x, P, zs, *model):
-            return scan(lambda s, z: (new := step(*s, z, *model), new[0]), (x, P), zs)[1]
 
         return run
 
@@ -92,7 +101,8 @@ def batches_from_cold(make_session):
     sizes = np.random.default_rng(0).integers(1, 513, 20_000).tolist()
     session = make_session(model)
     for size in sizes:
-        session.run(None, {"X": rows[:size]})
+        outputs = session.run(None, {"X": rows[:size]})
+    return outputs
 
 
 def test_changing_batch_sizes(compare):
@@ -119,14 +129,18 @@ def test_memory_levels_off(record):
     record("  growth over the last 10,000", *figures, "levels off", second < 1)
 
 
+def filter_inputs(size):
+    rng = np.random.default_rng(0)
+    return [rng.permutation(size) - size + kept + 0.5 for kept in range(0, size, size // 1000)]
+
+
+def positive_total(x):
+    return x[x > 0].sum()
+
+
 @pytest.mark.parametrize("size", [1000, 10_000])
 def test_filter_from_cold(compare, size):
-    rng = np.random.default_rng(0)
-    inputs = [rng.permutation(size) - size + kept + 0.5 for kept in range(0, size, size // 1000)]
-
-    def total(x):
-        return x[x > 0].sum()
-
+    inputs, total = filter_inputs(size), positive_total
     assert [*map(ge.jit(total), inputs)] == [*map(total, inputs)]
     scope = {"ge": ge, "total": total, "inputs": inputs}
     peers = {"NumPy": ("[*map(total, inputs)]", 1 / 2)}

@@ -2,13 +2,14 @@
 
 import itertools
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ge_core as ge
-from tests import assets
+from tests import assets, verifier
 from tests.support import peak_bytes
 
 CALLS = 1_000_000
@@ -37,3 +38,21 @@ def test_a_million_warm_calls(record):
     record(f"{title}, peak allocated", f"{peak} B", *peer)
     peak = peak_bytes(lambda: exe(row, out=out), CALLS)
     record(f"{title}, the same with out=", f"{peak} B", target="none", met=peak == 0)
+
+
+def test_arena(record):
+    rows, _, mlp = assets.digits_mlp()
+    frame = assets.speech_frames()[0], np.zeros((2, 1, 128), np.float32), 16000
+    plans = {
+        "Silero": [lambda: ge.load_onnx(assets.silero())(*frame)],
+        "the MLP": [lambda n=n: ge.load_onnx(mlp)(rows[:n]) for n in (1, 256)],
+        "200 random DAGs": [
+            partial(verifier.random_tensor_dag, seed, nodes)
+            for seed in range(50)
+            for nodes in (20, 60, 200, 600)
+        ],
+    }
+    for name, makers in plans.items():
+        worst = max(map(verifier.arena_over_peak, makers))
+        title = f"Arena over peak of live bytes, {name}, at worst"
+        record(title, f"{worst:.3f}x", target="1.1x", met=worst <= 1.1)

@@ -51,12 +51,12 @@ class Contest:
         assert (self.counters == 2).all()
         return run
 
-    def ours(self, scheduler):
+    def ours(self, scheduler, threads=1):
         graph, values = ge.Graph(), []
         for node, parents in enumerate(self.parents):
             kernel = ge.NativeKernel(self.kernel, user_data=self.counters[node : node + 1])
             values.append(graph.call(kernel, after=[values[parent] for parent in parents]))
-        return self.checked(graph.compile(scheduler=scheduler))
+        return self.checked(graph.compile(threads, scheduler))
 
     def peer(self, library, function):
         addresses = self.starts.ctypes.data, self.successors.ctypes.data
@@ -97,11 +97,15 @@ def test_task_libraries(compare, name, shape):
     compare(f"Topological, {shape}; a node", "exe()", peers, locals(), calls=20, units=NODES)
 
 
-def test_python_chain(compare):
+def python_chain(threads=1):
     functions = [lambda x: x + 1 for _ in range(NODES)]
     graph = ge.Graph()
     graph.output(functools.reduce(lambda x, f: graph.call(f, x), functions, graph.input("x")))
-    exe = graph.compile()
+    return graph.compile(threads), functions
+
+
+def test_python_chain(compare):
+    exe, functions = python_chain()
 
     def loop(x):
         for function in functions:

@@ -11,8 +11,12 @@ from tests import assets
 from tests.support import assert_same, onnx_model, sample
 
 
+def one_add():
+    return onnx_model([make_node("Add", ["a", "b"], ["y"])], {"a": [16], "b": [16]}, {"y": [16]})
+
+
 def test_one_add(compare):
-    model = onnx_model([make_node("Add", ["a", "b"], ["y"])], {"a": [16], "b": [16]}, {"y": [16]})
+    model = one_add()
     exe, peer = ge.load_onnx(model), assets.onnxruntime_session(model.SerializeToString())
     a, b, add = sample(16), sample(16, seed=1), np.add
     feeds = {"a": a, "b": b}
@@ -30,8 +34,7 @@ CHAINS = {
 }
 
 
-@pytest.mark.parametrize("name", CHAINS)
-def test_chain_of_1000(compare, name):
+def chain(name):
     nodes, constants = [], {}
     for i, op in enumerate(CHAINS[name]):
         inputs = [f"v{i}"]
@@ -39,7 +42,12 @@ def test_chain_of_1000(compare, name):
             inputs.append(f"c{i}")
             constants[f"c{i}"] = (op == "Mul") + sample(16, seed=i) / 50
         nodes.append(make_node(op, inputs, [f"v{i + 1}"]))
-    model = onnx_model(nodes, {"v0": [16]}, {"v1000": [16]}, constants)
+    return onnx_model(nodes, {"v0": [16]}, {"v1000": [16]}, constants)
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_chain_of_1000(compare, name):
+    model = chain(name)
     exe = ge.load_onnx(model, optimize=False)
     peer = assets.onnxruntime_session(model.SerializeToString())
     x = sample(16)

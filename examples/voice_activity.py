@@ -38,7 +38,7 @@ def read_audio(path: Path) -> Samples:
     return np.asarray(resample_poly(samples, RATE, rate), np.float32)
 
 
-def listener(model: ge.Executor) -> ge.Stream:
+def listener(model: ge.Executor, threads: int = 1) -> ge.Stream:
     """Takes frames of FRAME samples, one at a time or many by `scan`, and gives probabilities."""
 
     def step(state: tuple[Samples, Samples], frame: Samples) -> tuple[Any, Any]:
@@ -46,7 +46,9 @@ def listener(model: ge.Executor) -> ge.Stream:
         probability, memory = model(np.concatenate([context, frame])[None], memory, RATE)
         return (frame[-CONTEXT:], memory), probability[0, 0]
 
-    return ge.Stream(step, (np.zeros(CONTEXT, np.float32), np.zeros((2, 1, 128), np.float32)))
+    return ge.Stream(
+        step, (np.zeros(CONTEXT, np.float32), np.zeros((2, 1, 128), np.float32)), threads
+    )
 
 
 def speech_probabilities(model: ge.Executor, samples: Samples) -> list[float]:

@@ -5,6 +5,7 @@ from ge_core.engines.base import Mode, OpsKernelBuilder, RunContext, TaskDef
 from ge_core.engines.native.kernel import NativeKernel, get_include
 from ge_core.engines.registry import register_engine
 from ge_core.errors import Cancelled, Error, GraphError, InputError, KernelError, StateError
+from ge_core.graph.memory import AllocType, MemUtils, Position, TBufConfig, TQueConfig
 from ge_core.graph.op_desc import OpDesc
 from ge_core.onnx import load_onnx
 from ge_core.ops.custom import register_op
@@ -25,6 +26,7 @@ from ge_core.tracing.stream import Stream
 from ge_core.tracing.value import Value
 
 __all__ = [
+    "AllocType",
     "BufferPool",
     "Cancelled",
     "Chain",
@@ -38,14 +40,18 @@ __all__ = [
     "KernelContextHolder",
     "KernelError",
     "KernelRunContextBuilder",
+    "MemUtils",
     "Mode",
     "NativeKernel",
     "OpDesc",
     "OpsKernelBuilder",
+    "Position",
     "RunContext",
     "StateError",
     "Stream",
     "SubgraphContext",
+    "TBufConfig",
+    "TQueConfig",
     "TaskDef",
     "TopologicalResourceGuard",
     "Value",

@@ -1,10 +1,10 @@
 # Values that a chain owns: Python objects, and Boxes, which are tensors of run-time shape.
 #
 # - A Box is C-contiguous, and never changes once the kernel that makes it has returned.
-# - It belongs to one running call, so its count of references needs no atomics, and no GIL.
+# - It belongs to one running call. Its count of references is atomic, and needs no GIL.
 # - Only Python, control and dynamic kernels meet these values. Each ends with release_last_uses.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 from ge_core._chain cimport BOXED, GE_MAX_RANK, Chain, KernelContext, Operand, RunInfo, TensorDesc
 
@@ -12,7 +12,7 @@ from ge_core._chain cimport BOXED, GE_MAX_RANK, Chain, KernelContext, Operand, R
 cdef struct Box:  # followed by its elements
     TensorDesc desc  # with no strides
     int64_t shape[GE_MAX_RANK]
-    int64_t references
+    int32_t references
     int64_t capacity  # bytes
 
 # A contiguous tensor, boxed or not.
@@ -31,6 +31,8 @@ cdef inline Tensor tensor_of(const Operand* operand) noexcept nogil:
     return Tensor(<char*>operand.chain.data, operand.desc)
 
 
+# Sets a ValueError about shapes, and gives the status for it.
+cdef int refuse(const char* reason) noexcept nogil
 # These two give NULL, with an exception set, if the shape is too large or isn't the planned one.
 cdef char* make_output(const Operand* output, int rank, const int64_t* shape) noexcept nogil
 # Makes the first axis of a boxed output `rows` long, keeping what it has.

@@ -6,7 +6,17 @@ from cpython.ref cimport PyObject
 from libc.string cimport memcmp, memcpy
 from numpy cimport npy_intp
 
-from ge_core._chain cimport GE_OBJECT, hold_gil, operands_of, release_gil, set_chain
+from ge_core._chain cimport (
+    GE_FAILED,
+    GE_OBJECT,
+    hold_gil,
+    is_last_use,
+    operands_of,
+    raise_pending,
+    release_gil,
+    set_chain,
+)
+from ge_core._pool cimport atomic_add
 from ge_core._ufuncs cimport fail
 
 from ge_core._chain import DTYPE_CODES
@@ -28,13 +38,17 @@ for dtype, code in DTYPE_CODES.items():
 
 
 cdef void drop_box(void* box) noexcept nogil:
-    (<Box*>box).references -= 1
-    if (<Box*>box).references == 0:
+    if atomic_add(&(<Box*>box).references, -1) == 0:
         PyMem_RawFree(box)
 
 
 cdef void drop_object(void* value) noexcept nogil:
     Py_DecRef(<PyObject*>value)
+
+
+cdef int refuse(const char* reason) noexcept nogil:
+    fail(VALUE_ERROR, reason)
+    return GE_FAILED
 
 
 cdef char* out_of_memory() noexcept nogil:
@@ -95,7 +109,7 @@ cdef void share(RunInfo* run, Chain* target, void* value, int dtype) noexcept no
         Py_IncRef(<PyObject*>value)
         set_chain(target, value, drop_object)
     else:
-        (<Box*>value).references += 1
+        atomic_add(&(<Box*>value).references, 1)
         set_chain(target, value, drop_box)
 
 
@@ -112,7 +126,7 @@ cdef void release_last_uses(KernelContext* context) noexcept nogil:
     cdef bint was_released = context.run.released_thread != NULL
     cdef int i
     for i in range(context.input_count + context.output_count):
-        if operands[i].desc.last_use:
+        if is_last_use(context.run, &operands[i]):
             release(context.run, operands[i].chain, operands[i].desc.dtype)
     if was_released:
         release_gil(context.run)
@@ -124,10 +138,6 @@ cdef object copy_to_array(Tensor tensor):
     if desc.size:
         memcpy(cnp.PyArray_DATA(array), tensor.data, desc.size * desc.itemsize)
     return array
-
-
-cdef extern from "Python.h":
-    void* raise_pending "PyErr_Occurred"() except *
 
 
 cdef int copy_from_array(const Operand* output, array) except -1:

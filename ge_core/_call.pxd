@@ -22,6 +22,7 @@ cdef class Dispatcher:
     cdef size_t cached_bytes, cache_limit
 
     cdef object call(self, tuple args, dict kwargs, out)
+    cdef object results(self, Plan plan, tuple outputs, out)
     cpdef tuple _inputs(self, tuple args, dict kwargs)
     cdef tuple arrange(self, tuple args, dict kwargs)
     cdef tuple prepare(self, tuple given)

@@ -78,10 +78,28 @@ cdef class Dispatcher:
         cdef tuple inputs = self.prepare(given)
         if inputs is None:
             return self._inline(given, out)
-        cdef tuple outputs = self.invoke(self._plan_for(inputs), inputs, out)
+        cdef Plan plan = self._plan_for(inputs)
+        return self.results(plan, self.invoke(plan, inputs, out), out)
+
+    cdef object results(self, Plan plan, tuple outputs, out):
+        """In the form that the caller gets."""
         if len(outputs) == 1:
             return outputs[0]
         return outputs if outputs else None
+
+    # A call in parts, for those that run later or elsewhere.
+
+    def _take(self, tuple args not None, dict kwargs not None):
+        """The plan, and inputs that the caller can no longer change."""
+        inputs = self._inputs(args, kwargs)
+        cdef Plan plan = self._plan_for(inputs)
+        return plan, plan.snapshot(inputs)
+
+    def _run(self, Plan plan not None, tuple inputs not None, out):
+        return self.results(plan, self.invoke(plan, inputs, out), out)
+
+    def _results(self, Plan plan not None, tuple outputs not None):
+        return self.results(plan, outputs, None)
 
     def _run_feeds(self, feeds):
         """Every output, as a list, from a mapping of inputs by name."""

@@ -66,6 +66,7 @@ cdef extern from "ge_kernel.h" nogil:
         char message[GE_MESSAGE_BYTES]
         RunInfo* root
         int64_t next_poll
+        int64_t counts_uses
 
     ctypedef struct KernelContext "ge_context":
         int32_t input_count
@@ -98,6 +99,11 @@ cdef extern from "Python.h" nogil:
     void PyEval_RestoreThread(void* thread)
 
 
+cdef extern from "Python.h":
+    # Declared so that Cython raises the exception, if one is set.
+    void* raise_pending "PyErr_Occurred"() except *
+
+
 # A run lets go of the GIL and takes it back as its kernels need, so these two go by its own record.
 cdef inline void release_gil(RunInfo* run) noexcept nogil:
     if run.released_thread == NULL:
@@ -110,11 +116,22 @@ cdef inline void hold_gil(RunInfo* run) noexcept nogil:
         run.released_thread = NULL
 
 
-cdef inline void start_run_info(RunInfo* run, const NodeInfo* nodes) noexcept:
+cdef inline void start_run_info(RunInfo* run, const NodeInfo* nodes) noexcept nogil:
     run.abi_version = GE_ABI_VERSION
     run.nodes = nodes
     run.root = run
     run.node_bytes = sizeof(NodeInfo)
+
+
+cdef inline void start_thread_info(RunInfo* run, void* released_thread) noexcept nogil:
+    """For a thread that takes part in parallel runs. `run` may be uninitialised."""
+    start_run_info(run, NULL)
+    run.released_thread, run.next_poll, run.counts_uses = released_thread, 0, True
+    run.message[0] = 0
+
+
+cdef inline bint is_last_use(const RunInfo* run, const Operand* operand) noexcept nogil:
+    return operand.desc.last_use and not run.counts_uses
 
 
 # `desc.shape` and `desc.strides` must already point at room for the rank. No shape is rank BOXED.

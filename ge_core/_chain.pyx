@@ -15,11 +15,6 @@ from ge_core.errors import StateError, add_note
 cnp.import_array()
 
 
-cdef extern from "Python.h":
-    # Declared so that Cython raises the exception, if one is set.
-    void* raise_pending "PyErr_Occurred"() except *
-
-
 MAX_RANK = GE_MAX_RANK
 BAD_INDEX = GE_BAD_INDEX
 CANCELLED = GE_CANCELLED

@@ -1,4 +1,4 @@
-"""The kernels of branches and loops, which run the plans of nested subgraphs.
+"""The kernels of branches, loops and fused groups, which run the plans of nested subgraphs.
 
 Each run of the outer plan has a Frame for each such node, with a run of every body. Bodies use the
 node's workspace as their arena, so a trip allocates nothing. ops/control.py lists the operands.
@@ -13,6 +13,7 @@ from ge_core._box cimport (
     Box,
     Tensor,
     make_output,
+    refuse,
     release,
     release_last_uses,
     resize_output,
@@ -35,8 +36,9 @@ from ge_core._chain cimport (
     release_gil,
 )
 from ge_core._plan cimport Plan, Run
+from ge_core._pool cimport Cancellation, is_cancelled, watched
 from ge_core._sched cimport ExecutionData, bind
-from ge_core._ufuncs cimport fail
+from ge_core._strided cimport advance, start_walk
 
 import copy
 import os
@@ -46,14 +48,10 @@ from ge_core import tuning
 
 
 cdef extern from "platform.h" nogil:
+    bint ge_is_exiting()
     int64_t ge_coarse_milliseconds()
     unsigned long PyThread_get_thread_ident()
     int PyErr_CheckSignals()
-
-
-cdef extern from * nogil:
-    """static __thread const int* ge_cancellation;"""
-    const int* ge_cancellation
 
 
 cdef enum:
@@ -76,11 +74,10 @@ cdef struct Slot:
 cdef struct State:
     Body* bodies  # [body_count] owned
     Slot* slots   # [outputs of the node] owned
-    int body_count, carry_count, sequence_count, failed_body
+    int body_count, carry_count, sequence_count, tile_axes, failed_body
     bint has_condition, is_reversed
     int64_t trips_per_poll, activation_count, iteration_count
 
-cdef void* VALUE_ERROR = <void*>ValueError
 cdef int64_t POLL_MS = tuning.POLL_MS
 cdef unsigned long main_thread = threading.main_thread().ident
 
@@ -91,18 +88,6 @@ def _adopt_main_thread():
 
 
 os.register_at_fork(after_in_child=_adopt_main_thread)
-
-
-cdef const int* watch_for_cancellation(const int* flag) noexcept nogil:
-    global ge_cancellation
-    cdef const int* before = ge_cancellation
-    ge_cancellation = flag
-    return before
-
-
-cdef int refuse(const char* reason) noexcept nogil:
-    fail(VALUE_ERROR, reason)
-    return GE_FAILED
 
 
 cdef inline char* workspace_of(KernelContext* context) noexcept nogil:
@@ -171,6 +156,8 @@ cdef int switch(KernelContext* context) noexcept nogil:
 cdef int poll(RunInfo* run) noexcept nogil:
     """Now and then, lets other threads and signal handlers run."""
     cdef int64_t now = ge_coarse_milliseconds()
+    if ge_is_exiting():
+        hold_gil(run)  # which ends any thread but the main one, before its memory goes
     if now < run.root.next_poll:
         return GE_OK
     if run.root.next_poll and PyThread_get_thread_ident() == main_thread:
@@ -300,7 +287,7 @@ cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcep
     cdef ExecutionData* body = state.bodies.data
     cdef int64_t position = 0, trip = 0, until_poll = state.trips_per_poll
     cdef char is_going = True
-    cdef const int* cancelled = ge_cancellation
+    cdef const Cancellation* cancellation = watched()
     cdef int i, status
     if body == NULL:
         state.failed_body = 0
@@ -317,7 +304,7 @@ cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcep
         if status != GE_OK:
             return status
         state.iteration_count = trip = trip + 1
-        if cancelled != NULL and cancelled[0]:
+        if is_cancelled(cancellation):
             return GE_CANCELLED
         until_poll -= 1
         if until_poll == 0:
@@ -356,7 +343,21 @@ cdef int loop(KernelContext* context) noexcept nogil:
     return leave(context, status, was_released)
 
 
-KERNELS = {"switch": <uintptr_t>&switch, "loop": <uintptr_t>&loop}
+cdef int tiles(KernelContext* context) noexcept nogil:
+    """Runs the body on each tile. The operands' first axes count tiles, and the rest lie in one."""
+    cdef State* state = &(<Frame>context.user_data).state
+    cdef const Operand* operands = operands_of(context)
+    cdef char** tile = state.bodies.data.externals
+    cdef int status, count = context.input_count + context.output_count
+    cdef int64_t index[GE_MAX_RANK]
+    start_walk(operands, count, 1, state.tile_axes, tile, index)
+    while True:
+        status = run_body(context, state, 0)
+        if status != GE_OK or not advance(operands, count, 1, state.tile_axes, tile, index):
+            return status
+
+
+KERNELS = {"switch": <uintptr_t>&switch, "loop": <uintptr_t>&loop, "tiles": <uintptr_t>&tiles}
 
 
 @cython.final
@@ -372,6 +373,7 @@ cdef class Frame:
     def __cinit__(
         self, bodies, int output_count, slots=(), int carry_count=0, int sequence_count=0,
         bint has_condition=False, bint is_reversed=False, int64_t trips_per_poll=1,
+        int tile_axes=0,
     ):
         cdef int i, j
         cdef Body* body
@@ -381,7 +383,7 @@ cdef class Frame:
         self.state = State(
             <Body*>PyMem_RawCalloc(len(bodies), sizeof(Body) + output_count * sizeof(int)),
             <Slot*>PyMem_RawCalloc(output_count + 1, sizeof(Slot)),
-            len(bodies), carry_count, sequence_count, -1, has_condition, is_reversed,
+            len(bodies), carry_count, sequence_count, tile_axes, -1, has_condition, is_reversed,
             trips_per_poll, 0, 0,
         )
         if self.state.bodies == NULL or self.state.slots == NULL:
@@ -414,11 +416,14 @@ cdef class Frame:
 
     def failure(self, int status, cause):
         """The exception of the body that failed, or else `cause`."""
-        index, self.state.failed_body = self.state.failed_body, -1
+        index = self.state.failed_body
         if index < 0:
             return cause
         if self.runs[index] is None:
             return copy.copy(self.bodies[index])
-        error = (<Plan>self.bodies[index]).failure(<Run>self.runs[index], status, cause)
-        (<Run>self.runs[index]).release_values()
-        return error
+        return (<Plan>self.bodies[index]).failure(<Run>self.runs[index], status, cause)
+
+    def forget_failure(self):
+        index, self.state.failed_body = self.state.failed_body, -1
+        if index >= 0 and self.runs[index] is not None:
+            (<Run>self.runs[index]).forget_failures()

@@ -4,7 +4,14 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 from numpy cimport npy_intp
 
-from ge_core._box cimport Tensor, make_output, release_last_uses, resize_output, tensor_of
+from ge_core._box cimport (
+    Tensor,
+    make_output,
+    refuse,
+    release_last_uses,
+    resize_output,
+    tensor_of,
+)
 from ge_core._chain cimport (
     GE_FAILED,
     GE_FLOAT32,
@@ -16,7 +23,6 @@ from ge_core._chain cimport (
     operands_of,
 )
 from ge_core._movement cimport gather_rows, scatter_rows
-from ge_core._ufuncs cimport fail
 
 
 cdef extern from "platform.h" nogil:
@@ -40,12 +46,6 @@ cdef struct ReduceParams:
     char identity[16]
 
 MAX_OPERANDS = _MAX_OPERANDS
-cdef void* VALUE_ERROR = <void*>ValueError
-
-
-cdef int refuse(const char* reason) noexcept nogil:
-    fail(VALUE_ERROR, reason)
-    return GE_FAILED
 
 
 cdef inline int finish(KernelContext* context, int status) noexcept nogil:

@@ -240,19 +240,31 @@ cdef class JitDispatcher(Dispatcher):
             raise ArgumentsError("out= is the Executor's own; give the function's by position")
         cdef tuple inputs = signature.take_inputs()
         cdef Plan plan = self.plan_of(signature, args, kwargs)
-        cdef tuple outputs = self.invoke(plan, inputs, out)
+        return JitDispatcher.results(self, plan, self.invoke(plan, inputs, out), out)
+
+    cdef object results(self, Plan plan, tuple outputs, out):
         results = (<Trace>plan.trace).results
         return outputs if results is None else assemble(results, outputs, out is not None)
 
     def _flat_inputs(self, tuple args not None):
         return self.read(args, {}).take_inputs()
 
+    def _take(self, tuple args not None, dict kwargs not None):
+        cdef Signature signature = self.read_real(args, kwargs)
+        cdef tuple inputs = signature.take_inputs()
+        cdef Plan plan = self.plan_of(signature, args, kwargs)
+        return plan, plan.snapshot(inputs)
+
     def _plan_of_call(self, tuple args not None, dict kwargs not None):
+        cdef Signature signature = self.read_real(args, kwargs)
+        signature.take_inputs()
+        return self.plan_of(signature, args, kwargs)
+
+    cdef Signature read_real(self, tuple args, dict kwargs):
         cdef Signature signature = self.read(args, kwargs)
         if signature.is_traced:
             raise self._traced_error()
-        signature.take_inputs()
-        return self.plan_of(signature, args, kwargs)
+        return signature
 
     cdef Plan plan_of(self, Signature signature, tuple args, dict kwargs):
         cdef Plan plan = self._latest

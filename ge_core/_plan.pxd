@@ -8,13 +8,20 @@
 # - Between calls, no chain owns an object or a Box.
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from numpy cimport npy_intp
 
-from ge_core._sched cimport Blueprint, TopologicalResourceGuard
+from ge_core._sched cimport Blueprint, ExecutionData, TopologicalResourceGuard, node_id
 
 cdef enum:
     OBJECT = -1  # or a tensor of run-time shape
+
+# A queue between the stages of a pipeline: compiler.memory.Ring, field for field.
+cdef struct Ring:
+    int64_t offset, block_bytes, buf_num, depth, first_stage, last_stage
+
+# An Observer whose state is a Python one.
+cdef int notify(void* observer, node_id node, bint finished) noexcept nogil
 
 
 @cython.final
@@ -34,7 +41,7 @@ cdef class Run(TopologicalResourceGuard):
     cdef tuple staging     # outputs to write into when the caller's `out` can't be used directly
     cdef Run next_idle
 
-    cdef void release_values(self) noexcept
+    cdef int forget_failures(self) except -1
 
 
 @cython.final
@@ -43,7 +50,7 @@ cdef class Plan:
     cdef readonly object report  # explains the plan, and turns a failure into an exception
     cdef readonly size_t nbytes
     cdef readonly bint starts_with_gil
-    cdef bint can_fail
+    cdef readonly bint can_fail
     cdef Py_ssize_t input_count, output_count
     cdef readonly tuple output_types
     cdef tuple output_dtypes
@@ -51,6 +58,10 @@ cdef class Plan:
     cdef const npy_intp* input_extents   # rank, then sizes, for each input; OBJECT alone for one
     cdef const npy_intp* output_extents  # likewise
     cdef readonly dict owned_outputs  # position -> chain, of objects and of Boxes
+    cdef readonly int threads    # the most that it, or a body in it, may use
+    cdef const int32_t* stage_starts  # [stages + 1] of a pipeline's plan; the tables' own
+    cdef const Ring* rings       # [ring_count] likewise
+    cdef Py_ssize_t ring_count
     cdef Run idle
     # For the cache that holds this plan.
     cdef uint64_t key
@@ -60,12 +71,16 @@ cdef class Plan:
 
     cdef bint fits(self, tuple inputs) noexcept
     cdef bint accepts(self, tuple out) noexcept
+    cdef tuple snapshot(self, tuple inputs)
     cdef Run borrow(self)
     cdef void give_back(self, Run run) noexcept
     cdef tuple new_outputs(self)
     cdef void point(self, Run run, char* arena, tuple inputs, tuple outputs) noexcept
     cdef int execute(self, Run run, char* arena, tuple inputs, tuple outputs, observer) except -1
+    cdef void point_rings(self, Run run, char* arena, int64_t item) noexcept
     cdef int fire(self, Run run, tuple outputs, observer) except -1
+    cdef int run_nodes(self, ExecutionData* data, void* observer) noexcept nogil
+    cdef int conclude(self, Run run, int status, cause, tuple outputs, observer) except -1
     cdef int execute_into(self, Run run, char* arena, tuple inputs, tuple out, observer) except -1
     cdef object failure(self, Run run, int status, cause)
     cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept

@@ -18,7 +18,9 @@ from ge_core._chain cimport (
     take_exception,
     take_message,
 )
-from ge_core._sched cimport ExecutionData, bind, node_id, run_observed
+from ge_core._parallel cimport INTERRUPTED, run_faster_way, run_parallel, run_parallel_observed
+from ge_core._pool cimport provide
+from ge_core._sched cimport MEASURED, PARALLEL, bind, run_between
 
 import numpy as np
 
@@ -62,15 +64,24 @@ cdef class Run(TopologicalResourceGuard):
     def __init__(self, Plan plan not None):
         cdef Py_ssize_t task
         self.build(plan.blueprint)
+        if plan.blueprint.schedule >= PARALLEL:
+            self.data.run_in_order = self.data.run_graph
+            is_measured = plan.blueprint.schedule == MEASURED
+            self.data.run_graph = run_faster_way if is_measured else run_parallel
         self.frames = {}
         for task, make_frame in plan.blueprint.tables.frame_makers.items():
             frame = self.frames[task] = make_frame()
             self.data.nodes[task].context.user_data = <void*>frame
 
-    cdef void release_values(self) noexcept:
+    cdef int forget_failures(self) except -1:
+        """Releases what a run left behind when it ended early, in its bodies too."""
         cdef Py_ssize_t i
+        for frame in self.frames.values():
+            frame.forget_failure()
+        self.data.run.message[0] = 0
         for i in reversed(range(self.chain_count)):
             release_value(&self.chains[i])
+        return 0
 
 
 cdef inline cnp.ndarray array_at(tuple items, Py_ssize_t index):
@@ -159,7 +170,7 @@ cdef class Plan:
 
     def __cinit__(
         self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
-        bint can_fail, size_t nbytes, report,
+        bint can_fail, size_t nbytes, int threads, report,
     ):
         self.blueprint = blueprint
         self.report = report
@@ -171,6 +182,10 @@ cdef class Plan:
         self.output_types = tuple(output_types)
         self.output_dtypes = tuple([dtype for dtype, _ in output_types])
         self.owned_outputs = blueprint.tables.owned_outputs
+        self.threads = threads
+        self.stage_starts = <int32_t*>cnp.PyArray_DATA(blueprint.tables.stage_starts)
+        self.rings = <Ring*>cnp.PyArray_DATA(blueprint.tables.rings)
+        self.ring_count = len(blueprint.tables.rings)
         given, made = extents_of(input_shapes), extents_of([shape for _, shape in output_types])
         self.extents = np.array(given + made, np.intp)
         self.input_extents = <npy_intp*>cnp.PyArray_DATA(self.extents)
@@ -201,6 +216,16 @@ cdef class Plan:
                 return False
             extents = next_extents(extents)
         return True
+
+    cdef tuple snapshot(self, tuple inputs):
+        """With copies of the tensors."""
+        cdef const npy_intp* extents = self.input_extents
+        copies = []
+        for value in inputs:
+            is_array = extents[0] != OBJECT and cnp.PyArray_CheckExact(value)
+            copies.append(cnp.PyArray_NewCopy(value, cnp.NPY_CORDER) if is_array else value)
+            extents = next_extents(extents)
+        return tuple(copies)
 
     cdef Run borrow(self):
         cdef Run run = self.idle
@@ -241,6 +266,15 @@ cdef class Plan:
         bind(run.data, arena)
         run.data.run.next_poll = 0
 
+    cdef void point_rings(self, Run run, char* arena, int64_t item) noexcept:
+        """Before `point`. The blocks of an item are the externals after its outputs."""
+        cdef char** blocks = run.data.externals + self.input_count + self.output_count
+        cdef const Ring* ring
+        cdef Py_ssize_t i
+        for i in range(self.ring_count):
+            ring = &self.rings[i]
+            blocks[i] = arena + ring.offset + item % ring.buf_num * ring.block_bytes
+
     cdef int execute(self, Run run, char* arena, tuple inputs, tuple outputs, observer) except -1:
         """Fills `outputs`, which must come from new_outputs if a chain owns any of them."""
         run.check_idle()
@@ -253,28 +287,42 @@ cdef class Plan:
 
     cdef int fire(self, Run run, tuple outputs, observer) except -1:
         cdef ExecutionData* data = run.data
-        cdef int status
+        if self.threads > 1:
+            provide(self.threads)
         if observer is not None:
             observer.run_started()
         if not self.starts_with_gil:
             release_gil(&data.run)
-        if observer is None:
-            status = data.run_graph(data)
-        else:
-            status = run_observed(data, notify, <void*>observer)
+        cdef int status = self.run_nodes(data, <void*>observer)
         hold_gil(&data.run)
+        if status == GE_OK and observer is None and not self.owned_outputs:
+            return 0
+        cause = take_exception() if status != GE_OK else None
+        try:
+            return self.conclude(run, status, cause, outputs, observer)
+        finally:
+            cause = None
 
+    cdef int run_nodes(self, ExecutionData* data, void* observer) noexcept nogil:
+        if observer == <void*>None:
+            return data.run_graph(data)
+        if data.threads:
+            return run_parallel_observed(data, notify, observer)
+        return run_between(data, 0, data.node_count, notify, observer)
+
+    cdef int conclude(self, Run run, int status, cause, tuple outputs, observer) except -1:
+        """Raises the run's error, or else takes the outputs that its chains own."""
         if status != GE_OK:
-            error = self.failure(run, status, take_exception())
-            run.release_values()
+            error = self.failure(run, status, cause)
+            run.forget_failures()
             if observer is not None:
-                error = observer.run_failed(data.run.failed_task, error)
+                error = observer.run_failed(run.data.run.failed_task, error)
             try:
                 raise error
             finally:
-                error = None
+                error = cause = None
         if self.owned_outputs:
-            take_outputs(data.chains, self.owned_outputs, self.output_dtypes, outputs)
+            take_outputs(run.data.chains, self.owned_outputs, self.output_dtypes, outputs)
         if observer is not None:
             observer.run_ended()
         return 0
@@ -282,6 +330,8 @@ cdef class Plan:
     cdef object failure(self, Run run, int status, cause):
         """`cause` is the exception that the kernel left set, or None."""
         task, message = run.data.run.failed_task, take_message(&run.data.run)
+        if task == INTERRUPTED:
+            return cause
         if task in run.frames:
             cause = run.frames[task].failure(status, cause)
         return self.report.failure(task, status, message, cause)

@@ -19,6 +19,7 @@ from ge_core._chain cimport (
     Operand,
     TensorDesc,
     hold_gil,
+    is_last_use,
     operands_of,
     release_gil,
     set_chain,
@@ -72,7 +73,7 @@ cdef inline PyObject* call(KernelContext* context, PyObject* function) noexcept:
         result = (<UncheckedCall>call_with_any)(function, operands, count)
     if result != NULL:
         for i in range(count):
-            if operands[i].desc.last_use:
+            if is_last_use(context.run, &operands[i]):
                 set_chain(operands[i].chain, NULL, NULL)
     return result
 
@@ -89,7 +90,7 @@ cdef int for_object(KernelContext* context) noexcept:
     if result == NULL:
         return GE_FAILED
     cdef const Operand* output = operands_of(context) + context.input_count
-    if output.desc.last_use:
+    if is_last_use(context.run, output):
         Py_XDECREF(result)
     else:
         set_chain(output.chain, result, drop_object)

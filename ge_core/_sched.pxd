@@ -1,10 +1,11 @@
 # The state of one running call, and the loops that run it.
 #
 # - A Blueprint is immutable and shared. Each guard builds its own ExecutionData from it, in one
-#   block, and only the thread that borrowed the guard touches that block.
+#   block, and only the call that borrowed the guard touches that block.
 # - Nodes lie in the order in which their scheduler fires them. The arena, the release of
 #   objects and the holding of the GIL are planned for that order. An id is thus also a rank, by
-#   priority, and the priority queue is a heap of ids.
+#   priority, and the priority queue is a heap of ids. A parallel plan is safe in any order that
+#   its edges allow, and so in that one too.
 # - A node's indegree is restored as it becomes ready, so a successful run needs no reset. After
 #   a failure the loop restores them all.
 # - A node enters `ready` once a run, so the queue needs no capacity check. It has one spare
@@ -21,6 +22,8 @@ cpdef enum Schedule:
     SEQUENTIAL
     TOPOLOGICAL
     PRIORITY
+    PARALLEL
+    MEASURED  # PARALLEL or SEQUENTIAL, whichever proves faster
 
 
 cdef struct Node:
@@ -41,6 +44,14 @@ cdef struct Wiring:
     Py_ssize_t external_count, arena_count
 
 
+# How MEASURED decides. It times the way in use, maybe the other, and then keeps to the faster.
+cdef struct Trial:
+    int64_t rest       # runs until it starts timing again
+    int64_t runs, spent_ns, least_ns  # of the way being timed
+    int64_t holder_ns  # the best time of the way that is being challenged, or 0
+    bint in_order
+
+
 # Pointers are into the guard's block, unless they say otherwise.
 cdef struct ExecutionData:
     int (*run_graph)(ExecutionData* data) noexcept nogil  # the loop of its schedule
@@ -58,6 +69,13 @@ cdef struct ExecutionData:
     int32_t* wait_indegree   # [node_count] their initial counts
     node_id* start_nodes     # [start_count]
     node_id* ready           # [node_count + 1]
+    # These are for PARALLEL and MEASURED.
+    int32_t threads, chain_count
+    int32_t* use_counts      # [chain_count] operands that refer to it; 0 if it is never released
+    int32_t* uses_left       # [chain_count]
+    const char* takes_gil    # [node_count] the blueprint's
+    int (*run_in_order)(ExecutionData* data) noexcept nogil
+    Trial trial
     RunInfo run
 
 
@@ -82,7 +100,9 @@ cdef enum:
 # than GE_OK ends the run.
 ctypedef int (*Observer)(void* state, node_id node, bint finished) noexcept nogil
 
-cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil
+cdef int run_between(
+    ExecutionData* data, node_id first, node_id end, Observer observe, void* state
+) noexcept nogil
 
 
 @cython.final
@@ -107,3 +127,4 @@ cdef class TopologicalResourceGuard(ChainOwner):
     cdef int fill_chains(self) except -1
     cdef int fill_nodes(self) except -1
     cdef int fill_topology(self) except -1
+    cdef void count_uses(self) noexcept

@@ -15,10 +15,15 @@ class Schedule(IntEnum):
     SEQUENTIAL = 0
     TOPOLOGICAL = 1
     PRIORITY = 2
+    PARALLEL = 3
+    MEASURED = 4
 
 def firing_order(
     watcher_starts: NDArray[np.int32], watchers: NDArray[np.int32]
 ) -> NDArray[np.int32]: ...
+def longest_path(
+    watcher_starts: NDArray[np.int32], watchers: NDArray[np.int32], costs: NDArray[np.float64]
+) -> float: ...
 
 @final
 class Blueprint:

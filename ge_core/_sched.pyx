@@ -16,6 +16,7 @@ from ge_core._chain cimport (
     params_address,
     start_run_info,
 )
+from ge_core._heap cimport pop_least, sift_up
 
 import numpy as np
 
@@ -120,27 +121,6 @@ cdef int run_topological(ExecutionData* data) noexcept nogil:
     return GE_OK
 
 
-cdef inline void sift_up(node_id* heap, Py_ssize_t position) noexcept nogil:
-    cdef node_id rising = heap[position]
-    while position > 0 and heap[(position - 1) // 2] > rising:
-        heap[position] = heap[(position - 1) // 2]
-        position = (position - 1) // 2
-    heap[position] = rising
-
-
-cdef inline node_id pop_least(node_id* heap, Py_ssize_t size) noexcept nogil:
-    cdef node_id least = heap[0], sinking = heap[size - 1]
-    cdef Py_ssize_t position = 0, child = 1
-    while child < size - 1:
-        child += child + 1 < size - 1 and heap[child + 1] < heap[child]
-        if heap[child] >= sinking:
-            break
-        heap[position] = heap[child]
-        position, child = child, 2 * child + 1
-    heap[position] = sinking
-    return least
-
-
 cdef inline Py_ssize_t wake_into_heap(
     ExecutionData* data, node_id fired, Py_ssize_t size
 ) noexcept nogil:
@@ -164,11 +144,13 @@ cdef int run_by_priority(ExecutionData* data) noexcept nogil:
     return GE_OK
 
 
-cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil:
+cdef int run_between(
+    ExecutionData* data, node_id first, node_id end, Observer observe, void* state
+) noexcept nogil:
     """Apart from the other loops, so that they pay nothing for it. It fires in the same order."""
     cdef node_id current
     cdef int status
-    for current in range(data.node_count):
+    for current in range(first, end):
         status = observe(state, current, False)
         if status == SKIP:
             continue
@@ -184,7 +166,7 @@ cdef int run_observed(ExecutionData* data, Observer observe, void* state) noexce
 
 cdef void choose_loop(ExecutionData* data, Schedule schedule) noexcept:
     cdef Py_ssize_t index, changes = 0
-    if schedule != SEQUENTIAL:
+    if schedule == TOPOLOGICAL or schedule == PRIORITY:
         data.run_graph = run_topological if schedule == TOPOLOGICAL else run_by_priority
         return
     for index in range(data.node_count):
@@ -218,6 +200,20 @@ def firing_order(watcher_starts, watchers):
         tail = wake_watchers(&data, head[0], tail)
         head += 1
     return ready[:count]
+
+
+def longest_path(watcher_starts, watchers, costs):
+    """The float64 cost of the dearest chain, in a graph whose edges all lead to later nodes."""
+    began = np.zeros(len(costs))
+    cdef const int32_t* starts = <int32_t*>data_of(watcher_starts)
+    cdef const node_id* targets = <node_id*>data_of(watchers)
+    cdef const double* own = <double*>data_of(costs)
+    cdef double* earliest = <double*>data_of(began)
+    cdef Py_ssize_t node, edge
+    for node in range(len(costs)):
+        for edge in range(starts[node], starts[node + 1]):
+            earliest[targets[edge]] = max(earliest[targets[edge]], earliest[node] + own[node])
+    return (began + costs).max(initial=0)
 
 
 cdef inline void* carve(char** cursor, size_t size) noexcept:
@@ -283,6 +279,11 @@ cdef class Blueprint:
             data.wait_indegree = <int32_t*>carve(&cursor, index_bytes)
             data.start_nodes = <node_id*>carve(&cursor, index_bytes)
             data.ready = <node_id*>carve(&cursor, index_bytes + sizeof(node_id))
+        if self.schedule >= PARALLEL:
+            data.use_counts = <int32_t*>carve(&cursor, self.chain_count * sizeof(int32_t))
+            data.uses_left = <int32_t*>carve(&cursor, self.chain_count * sizeof(int32_t))
+            data.threads, data.chain_count = self.tables.threads, self.chain_count
+            data.takes_gil = <bytes>self.tables.takes_gil
         data.wiring = &self.wiring
         data.externals = <char**>carve(&cursor, self.tables.external_count * sizeof(char*))
         data.chains = <Chain*>carve(&cursor, self.chain_count * sizeof(Chain))
@@ -321,6 +322,8 @@ cdef class TopologicalResourceGuard(ChainOwner):
         self.fill_nodes()
         if blueprint.schedule != SEQUENTIAL:
             self.fill_topology()
+        if blueprint.schedule >= PARALLEL:
+            self.count_uses()
         choose_loop(self.data, blueprint.schedule)
         return 0
 
@@ -386,3 +389,17 @@ cdef class TopologicalResourceGuard(ChainOwner):
                 data.start_nodes[data.start_count] = node
                 data.start_count += 1
         return 0
+
+    cdef void count_uses(self) noexcept:
+        cdef ExecutionData* data = self.data
+        cdef const KernelContext* context
+        cdef const Operand* operand
+        cdef Py_ssize_t node, i, chain
+        for node in range(data.node_count):
+            context = data.nodes[node].context
+            for i in range(context.input_count + context.output_count):
+                operand = operands_of(context) + i
+                chain = operand.chain - data.chains
+                data.uses_left[chain] += 1
+                if operand.desc.last_use:
+                    data.use_counts[chain] = data.uses_left[chain]

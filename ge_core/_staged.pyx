@@ -17,9 +17,9 @@ from ge_core._chain cimport (
     release_gil,
     take_exception,
 )
-from ge_core._control cimport watch_for_cancellation
 from ge_core._plan cimport Arena, Plan, Run
-from ge_core._sched cimport SKIP, node_id, run_observed
+from ge_core._pool cimport Cancellation, atomic_write, provide, watch, watched
+from ge_core._sched cimport SKIP, node_id, run_between
 
 cnp.import_array()
 
@@ -41,7 +41,7 @@ cdef class StagedRun:
     cdef readonly tuple inputs, outputs
     cdef Run run
     cdef Arena arena
-    cdef int cancelled
+    cdef Cancellation cancellation
     cdef object observer, observer_error
 
     def __cinit__(self, Plan plan not None, tuple inputs not None):
@@ -64,28 +64,30 @@ cdef class StagedRun:
         cdef Run run = self.run
         run.check_idle()
         run.running, self.observer = True, observer
-        cdef const int* watched = watch_for_cancellation(&self.cancelled)
+        provide(self.plan.threads)
+        self.cancellation.outer = watched()
+        watch(&self.cancellation)
         try:
             release_gil(&run.data.run)
-            status = run_observed(run.data, step, <void*>self)
+            status = run_between(run.data, 0, run.data.node_count, step, <void*>self)
             hold_gil(&run.data.run)
             if status != GE_OK:
                 cause = take_exception()
                 raise self.observer_error or self.plan.failure(run, status, cause)
         finally:
-            watch_for_cancellation(watched)
+            watch(self.cancellation.outer)
             run.running, self.observer, self.observer_error = False, None, None
 
     def cancel(self):
         """Stops loops at their next trip. Any thread may call it."""
-        self.cancelled = True
+        atomic_write(&self.cancellation.is_set, True)
 
     def give_back(self):
         cdef Run run = self.run
         if run is not None and not run.closed:
             run.check_idle()
             self.run = None
-            run.release_values()
+            run.forget_failures()
             self.plan.give_back(run)
 
     def memory(self):

@@ -8,3 +8,4 @@ scalar_power: np.ufunc
 search_left: np.ufunc
 search_right: np.ufunc
 interp: np.ufunc
+MADE: dict[str, list[np.ufunc]]

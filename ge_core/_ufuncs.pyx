@@ -23,6 +23,8 @@ cdef extern from "numpy/ufuncobject.h":
 
 # A ufunc borrows its name and tables for good.
 cdef list borrowed = []
+# Those that have been made, by name. Some names have several.
+MADE = {}
 
 
 cdef object make_ufunc(bytes name, dict loops, bytes signature=None):
@@ -30,11 +32,13 @@ cdef object make_ufunc(bytes name, dict loops, bytes signature=None):
     types = bytes([np.dtype(code).num for key in loops for code in key.replace("->", "")])
     cdef cnp.ndarray table = np.array(list(loops.values()), np.uintp).T.copy()
     borrowed.append((name, types, table))
-    return PyUFunc_FromFuncAndDataAndSignature(
+    ufunc = PyUFunc_FromFuncAndDataAndSignature(
         cnp.PyArray_GETPTR1(table, 0), cnp.PyArray_GETPTR1(table, 1), types, len(loops),
         len(inputs), len(outputs), PyUFunc_None, name, NULL, 0,
         NULL if signature is None else <char*>signature,
     )
+    MADE.setdefault(ufunc.__name__, []).append(ufunc)
+    return ufunc
 
 
 cdef void fail(void* kind, const char* message) noexcept nogil:

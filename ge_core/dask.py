@@ -10,7 +10,8 @@ from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_l
 from dask.core import flatten
 
 from ge_core import tuning
-from ge_core.compiler.planner import Options, collector_paused
+from ge_core.compiler.options import Options
+from ge_core.compiler.planner import collector_paused
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
 from ge_core.graph.types import OBJECT

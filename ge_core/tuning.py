@@ -37,3 +37,67 @@ EARLY_TASKS = 6
 # instead of working (bench/test_loops.py); too high, and Ctrl-C takes over 100 ms.
 POLL_MS = 20
 POLL_NS = 5_000
+
+# How long a thread with nothing to do watches for work before it sleeps. Too low, and each call
+# pays for waking it (bench/test_threads.py); too high, and an idle pool burns a core.
+SPIN_NS = 500_000
+
+# The least work that threads must be able to overlap for a run to be shared. Too low, and handing
+# over costs more than it saves; too high, and models of middling size stay on one core.
+SHARED_NS = 20_000
+
+# The estimated work in a slice of a node, at least, and the most slices for each thread and in
+# all. Few and large, and a late or slow thread keeps the rest waiting; many and small, and they
+# cost dispatch, planning, and rereading of shared operands.
+SLICE_NS = 10_000
+SLICES_PER_THREAD = 4
+MOST_SLICES = 64
+
+# The automatic scheduler times a way of running for so many runs, and a challenger for this long
+# too, then runs this many times as long untimed. Too short a trial is misled by noise; too short
+# a rest spends its time on the slower way, and too long a one misses a change of load.
+TRIAL_RUNS = 3
+TRIAL_NS = 300_000
+REST_PER_TRIAL = 50
+
+# The mean task below which it doesn't try threads, and above which it doesn't try doing without.
+# Closer together, they guess wrong; further apart, they hold trials whose outcome is known.
+FINE_TASK_NS = 200
+COARSE_TASK_NS = 500_000
+
+# The most threads of one call, and the most workers that submitted calls add to the pool. Too low,
+# and kernels that wait for I/O queue up; too high, and a burst leaves many stacks behind.
+MOST_THREADS = 256
+MOST_ERRANDS = 64
+
+# How long closing a map waits for kernels that are still running. Too low, and they outlast it;
+# too high, and one that is stuck holds up the caller.
+CLOSE_WAIT_S = 1.0
+
+# The most blocks in a queue between stages. Too low, and a fast stage can't use a large
+# buffersize to run ahead; too high, and that buffersize takes memory.
+MOST_QUEUE_BLOCKS = 64
+
+# Bytes of the widest tensor in one tile of a fused group. Too low, and dispatch shows; too high,
+# and the tiles leave the first cache (bench/test_fusion.py).
+TILE_BYTES = 4096
+
+# Bytes of the widest tensor up to which a fused group is one tile. Too low, and planning grows for
+# no gain; too high, and the intermediates leave the second cache.
+UNTILED_BYTES = 64 << 10
+
+# The fewest elements that a tile should fold into one, if a reduction spans tiles. Too low, and
+# the partial results are nearly as large as the input; too high, and a tile's rows get short.
+TILE_REDUCTION = 8
+
+# How near the peak of live bytes an arena must come for the search to stop, and how many tries
+# and comparisons of blocks it gets. Looser or fewer wastes memory (bench/test_memory.py); tighter
+# or more slows planning.
+ARENA_SLACK = 1.04
+ARENA_SEARCH_TRIES = 100
+ARENA_SEARCH_PAIRS = 2_000_000
+
+# In a parallel plan: how many steps back it is known which must have finished, and how many dead
+# blocks are tried for reuse. Too low, and branches reuse less; too high, and planning slows.
+ANCESTOR_WINDOW = 4096
+REUSE_CANDIDATES = 32

@@ -6,11 +6,13 @@ import sys
 import tempfile
 import wave
 import zipfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
+
+from ge_core.onnx import InferenceSession
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
 WHEEL_HASHES = {
@@ -75,9 +77,13 @@ def digits_mlp():
     return rows, classifier, model.SerializeToString()
 
 
-def onnxruntime_session(model):
-    """One thread, with every optimisation on."""
+def _session(kind, model, threads=1):
+    """With every optimisation on."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return kind(model, options, providers=["CPUExecutionProvider"])
+
+
+onnxruntime_session = partial(_session, onnxruntime.InferenceSession)
+our_session = partial(_session, InferenceSession)

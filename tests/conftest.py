@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ge_core import tuning
 from ge_core.engines import tiers
+from tests import verifier
 from tests.support import shared_library
 
 settings.register_profile(
@@ -28,3 +30,20 @@ def probes():
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
     return shared_library(Path(__file__).parent / "engines" / "probes.c", *flags)
+
+
+@pytest.fixture
+def verified():
+    """Has the independent verifier check every plan that the test makes."""
+    with verifier.recorded_plans() as plans:
+        yield
+    for plan in plans:
+        verifier.verify(*plan)
+
+
+@pytest.fixture
+def tiny_slices(monkeypatch):
+    """Makes small tensors go through tiles and threads as large ones do."""
+    limits = {"TILE_BYTES": 256, "UNTILED_BYTES": 256, "SLICE_NS": 100, "SHARED_NS": 200}
+    for name, value in limits.items():
+        monkeypatch.setattr(tuning, name, value)

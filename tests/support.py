@@ -3,7 +3,9 @@
 import ctypes
 import itertools
 import subprocess
+import sys
 import tempfile
+import textwrap
 import tracemalloc
 from pathlib import Path
 
@@ -17,6 +19,8 @@ DTYPES = [np.dtype(code) for code in "?bhilBHILefdFD"]
 FLOATS = [np.float32, np.float64]
 # Around every tier's vector and panel widths.
 LENGTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129]
+# Seconds after which a wait is taken to be a deadlock.
+PATIENCE = 60
 
 
 def sample(shape, dtype=np.float32, seed=0):
@@ -57,6 +61,15 @@ def peak_bytes(call, count=2000):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
+
+
+def run_script(body):
+    """In a process of its own, which must end by itself, and well."""
+    imports = "import os, threading, time\nimport numpy as np\nimport ge_core as ge\n"
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "script.py")
+        script.write_text(imports + textwrap.dedent(body))
+        subprocess.run([sys.executable, script], check=True, timeout=3 * PATIENCE)
 
 
 def shared_library(source, *flags):

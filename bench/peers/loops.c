@@ -67,3 +67,11 @@ static inline int kahn(loops* self, int branchless) {
 
 int run_kahn(loops* self) { return kahn(self, 0); }
 int run_kahn_branchless(loops* self) { return kahn(self, 1); }
+
+/* user_data points at a number of rounds, each of which waits for the one before. */
+int keep_busy(ge_context* context) {
+  double x = *(const double*)ge_data(ge_input(context, 0));
+  for (int64_t left = *(const int64_t*)ge_user_data(context); left > 0; --left) x = x * 0.999 + 1;
+  *(double*)ge_data(ge_output(context, 0)) = x;
+  return GE_OK;
+}

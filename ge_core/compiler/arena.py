@@ -1,15 +1,13 @@
-"""Lays intermediates out in one arena, reusing the bytes of those that are no longer read."""
+"""Gives blocks their offsets, so that those that are live together don't overlap."""
 
 from __future__ import annotations
 
+import random
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from ge_core.engines.base import TaskDef
-from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
-from ge_core.graph.types import MAX_TENSOR_BYTES
-from ge_core.graph.view import Storage, View, aligned_size
+from ge_core import tuning
+from ge_core.compiler.blocks import Block
 
 
 class _Allocator:
@@ -53,28 +51,67 @@ class _Allocator:
         return end
 
 
-def plan_arena(tasks: Sequence[TaskDef], kept: Iterable[Edge] = ()) -> int:
-    """Sets the offset of every storage in the arena, for tasks that run in this order."""
-    pinned = [edge.view.storage for edge in kept if not edge.is_owned]
-    first_use = dict.fromkeys((s for s in pinned if s.nbytes and s.in_arena), 0)
-    lasting = dict.fromkeys(first_use, len(tasks))
-    last_use: dict[Storage, int] = {}
-    for index, task in enumerate(tasks):
-        for view in (*task.inputs, *task.outputs, *task.workspace):
-            if type(view) is View and (storage := view.storage).nbytes and storage.in_arena:
-                first_use.setdefault(storage, index)
-                last_use[storage] = index
-    last_use |= lasting
-
-    allocator = _Allocator()
-    by_last_use = sorted(last_use, key=last_use.__getitem__, reverse=True)
-    for storage, index in first_use.items():
-        while last_use[by_last_use[-1]] < index:
+def _place_as_they_come(blocks: Sequence[Block]) -> tuple[int, int, int]:
+    """The size, the peak of live bytes, and how many pairs of blocks are live together."""
+    allocator, live_bytes, live, peak, pairs = _Allocator(), 0, 0, 0, 0
+    by_last_use = sorted(blocks, key=lambda block: block.last, reverse=True)
+    for block in blocks:
+        while by_last_use[-1].last < block.first:
             dead = by_last_use.pop()
-            allocator.give_back(dead.offset, aligned_size(dead.nbytes))
-        storage.offset = allocator.take(aligned_size(storage.nbytes))
-    if allocator.size > MAX_TENSOR_BYTES:
-        raise GraphError(
-            f"the intermediates need {allocator.size} bytes, above the limit of {MAX_TENSOR_BYTES}"
-        )
-    return allocator.size
+            allocator.give_back(dead.offset, dead.nbytes)
+            live_bytes, live = live_bytes - dead.nbytes, live - 1
+        block.offset = allocator.take(block.nbytes)
+        live_bytes, live, pairs = live_bytes + block.nbytes, live + 1, pairs + live
+        peak = max(peak, live_bytes)
+    return allocator.size, peak, pairs
+
+
+def _neighbours(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
+    found: dict[Block, list[Block]] = {}
+    live: list[Block] = []
+    for block in blocks:
+        live = [other for other in live if other.last >= block.first]
+        for other in live:
+            found[other].append(block)
+        found[block] = live[:]
+        live.append(block)
+    return found
+
+
+def _lowest_fit(order: Sequence[Block], neighbours: dict[Block, list[Block]]) -> dict[Block, int]:
+    """Where each block ends, if it goes as low as those before it allow."""
+    spans: dict[Block, tuple[int, int]] = {}
+    for block in order:
+        offset = 0
+        for start, end in sorted(filter(None, map(spans.get, neighbours[block]))):
+            if start - offset >= block.nbytes:
+                break
+            offset = max(offset, end)
+        spans[block] = offset, offset + block.nbytes
+    return {block: end for block, (_, end) in spans.items()}
+
+
+def place(blocks: Sequence[Block]) -> int:
+    """`blocks` are in order of first use. Returns the bytes that they need together.
+
+    If taking them as they come leaves holes, the largest go first. Those that then stick out
+    above the peak of live bytes go earlier in the next try.
+    """
+    size, peak, pairs = _place_as_they_come(blocks)
+    tries = min(tuning.ARENA_SEARCH_PAIRS // max(pairs, 1), tuning.ARENA_SEARCH_TRIES)
+    if size <= peak * tuning.ARENA_SLACK or not tries:
+        return size
+    neighbours, rng = _neighbours(blocks), random.Random(0)
+    urgency = {block: float(block.nbytes) for block in blocks}
+    for _ in range(tries):
+        ends = _lowest_fit(sorted(blocks, key=urgency.__getitem__, reverse=True), neighbours)
+        if max(ends.values()) < size:
+            size = max(ends.values())
+            for block, end in ends.items():
+                block.offset = end - block.nbytes
+        if size <= peak * tuning.ARENA_SLACK:
+            break
+        for block, end in ends.items():
+            if end > peak * tuning.ARENA_SLACK:
+                urgency[block] *= rng.uniform(1, 2)
+    return size

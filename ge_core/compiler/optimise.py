@@ -3,21 +3,72 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable, Set
+from typing import Any
 
 import numpy as np
 
+from ge_core import tuning
+from ge_core.compiler.fusion import fuse_groups
 from ge_core.engines.tiers import has_simd_dtype
 from ge_core.engines.vector.elementwise import ACTIVATIONS
+from ge_core.engines.vector.fused import PlanTile
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.ops.control import must_run
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.product import CONV, GEMM, MATMUL
 
 
-def optimise(dag: Dag) -> None:
+def optimise(dag: Dag, plan_tile: PlanTile) -> None:
+    if all(node.op.has_effects for node in dag.nodes):
+        return
     square_powers(dag)
     drop_dead_nodes(dag)
-    fuse_epilogues(dag)
+    fixed = _fixed_nodes(dag)
+    merge_twins(dag, fixed)
+    fuse_epilogues(dag, fixed)
+    fuse_groups(dag, fixed, plan_tile)
+
+
+def _fixed_nodes(dag: Dag) -> Set[Node]:
+    """Those to leave as and where they are: a bound value's turn, or a watcher, depends on it."""
+    bound, kept = dag.bound.keys(), {*dag.kept.values()}
+    return {
+        node
+        for node in (dag.nodes if bound or kept else ())
+        if not (kept.isdisjoint(node.outputs) and bound.isdisjoint((*node.inputs, *node.outputs)))
+    }
+
+
+def _operand_key(edge: Edge | None) -> Hashable:
+    if edge is None or edge.data is None:
+        return edge
+    is_small = edge.data.nbytes <= tuning.SMALL_CONSTANT_BYTES
+    return (edge.dtype, edge.shape, edge.data.tobytes()) if is_small else id(edge.data)
+
+
+def merge_twins(dag: Dag, fixed: Set[Node]) -> None:
+    """Of the nodes that compute the same from the same, keeps the first."""
+    firsts: dict[Hashable, Node] = {}
+    replaced: dict[Any, Any] = {}
+    nodes = []
+    for node in dag.nodes:
+        if replaced and not node.is_shared:
+            node.inputs = [*map(replaced.get, node.inputs, node.inputs)]
+            node.after = [*map(replaced.get, node.after, node.after)]
+        first = node
+        if not (node.op.from_user or node.op.family == "control" or node.after or node in fixed):
+            # A repr tells 0.0 from -0.0, but abridges an array.
+            attrs = [id(x) if type(x) is np.ndarray else repr(x) for x in node.attrs.values()]
+            operands = map(_operand_key, node.inputs)
+            key = node.op, node.group, node.priority, *node.attrs, *attrs, *operands
+            first = firsts.setdefault(key, node)
+        if first is node:
+            nodes.append(node)
+        else:
+            replaced.update(zip(node.outputs, first.outputs, strict=True))
+    dag.nodes = nodes
+    dag.outputs = [(name, replaced.get(edge, edge)) for name, edge in dag.outputs]
 
 
 def _is_scalar(edge: Edge, value: float) -> bool:
@@ -41,9 +92,7 @@ def square_powers(dag: Dag) -> None:
 
 
 def drop_dead_nodes(dag: Dag) -> None:
-    if all(node.op.has_effects for node in dag.nodes):
-        return
-    needed = {*dag.results()}
+    needed = {*dag.results(), *dag.bound}
     kept = []
     for node in reversed(dag.nodes):
         if not needed.isdisjoint(node.outputs) or must_run(node):
@@ -70,11 +119,13 @@ def _absorb(product: Node, node: Node, position: int) -> bool:
     else:
         return False
     product.outputs = node.outputs
+    parts = (*product.attrs.get("parts", [product.name]), node.name)
+    product.attrs = {**product.attrs, "parts": parts}
     product.name += "+" + node.name
     return True
 
 
-def fuse_epilogues(dag: Dag) -> None:
+def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
     """Moves an addition, then an activation, into the matrix product that alone feeds them."""
     if not any(node.op in (MATMUL, GEMM, CONV) for node in dag.nodes):
         return
@@ -83,6 +134,8 @@ def fuse_epilogues(dag: Dag) -> None:
     nodes: list[Node | None] = list(dag.nodes)
     open_products: dict[Edge, int] = {}  # by the edge that they write
     for index, node in enumerate(dag.nodes):
+        if node in fixed:
+            continue
         if node.op.family == "elementwise":
             for position, edge in enumerate(node.inputs):
                 if edge not in open_products or edge.shape != node.outputs[0].shape:

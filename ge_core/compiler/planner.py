@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
+import copy
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
 from ge_core import tuning
 from ge_core._plan import Plan
-from ge_core._sched import Blueprint
-from ge_core.compiler.arena import plan_arena
+from ge_core._sched import Blueprint, Schedule
+from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turns, turns
 from ge_core.compiler.gil import place_releases
 from ge_core.compiler.lowering import lower
-from ge_core.compiler.optimise import optimise
+from ge_core.compiler.memory import plan_memory
+from ge_core.compiler.optimise import drop_dead_nodes, optimise
+from ge_core.compiler.options import Options
 from ge_core.compiler.report import Report
-from ge_core.compiler.schedule import SCHEDULERS, schedule
+from ge_core.compiler.schedule import Scheduled, schedule
 from ge_core.compiler.segments import SegmentPlans, box_carried_values, box_results, cut_segments
 from ge_core.compiler.specialise import Evaluator, specialise
 from ge_core.compiler.tables import Tables, tabulate
 from ge_core.engines import tiers
-from ge_core.engines.base import DerivedStorage, RunContext
+from ge_core.engines.base import DerivedStorage, Mode, RunContext
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.types import Sizes
+from ge_core.graph.view import View
 
 
-class Options(NamedTuple):
-    threads: int | None
-    scheduler: str
-    optimize: bool
+class Pipelined(NamedTuple):
+    """How a plan for `map` is cut."""
 
-    def check(self) -> None:
-        if self.threads is not None and not (isinstance(self.threads, int) and self.threads > 0):
-            raise ValueError(f"threads is a positive integer or None, not {self.threads!r}")
-        if self.scheduler not in SCHEDULERS:
-            raise ValueError(f"scheduler is one of {', '.join(SCHEDULERS)}, not {self.scheduler!r}")
+    stages: Mapping[int, int]  # by group
+    blocks: int  # in a queue of the compiler's own
 
 
 @contextmanager
@@ -59,46 +58,88 @@ class Planner:
     ) -> None:
         options.check()
         self.options = options
+        self._evaluate = evaluate
+        self.context = context or RunContext(options.thread_count())
+        self._pipelined: Pipelined | None = None
+        if dag.bound:
+            check_ends(dag)
         with collector_paused():
             self.dag = specialise(dag, [*dag.inputs.values()], evaluate)
-        self._evaluate = evaluate
-        self._context = context or RunContext()
+        if self.dag.bound:  # what is wrong for every shape is said now
+            trial = self.dag.copy()
+            if options.optimize:
+                drop_dead_nodes(trial)
+            turns(trial)
+
+    def pipelined(self, stages: Mapping[int, int], blocks: int) -> Planner:
+        """One that shares this one's weights, and whose plans a Pipeline runs."""
+        other = copy.copy(self)
+        other._pipelined = Pipelined(stages, blocks)
+        return other
 
     def plan(self, shapes: Sequence[Sizes | None]) -> Plan:
         """The shape of an object is None."""
         pairs = zip(self.dag.inputs.values(), shapes, strict=True)
-        return self._plan_for(self.dag, [Edge(edge.dtype, shape) for edge, shape in pairs])
+        given = [Edge(edge.dtype, shape) for edge, shape in pairs]
+        return self._plan_for(self.dag, given, self._pipelined)
 
     @collector_paused()
-    def _plan_for(self, dag: Dag, given: Sequence[Edge]) -> Plan:
-        return self._plan(specialise(dag, given, self._evaluate))
+    def _plan_for(
+        self, dag: Dag, given: Sequence[Edge], pipelined: Pipelined | None = None
+    ) -> Plan:
+        return self._plan(specialise(dag, given, self._evaluate), pipelined)
 
     def _segment_plans(self) -> SegmentPlans:
-        plans: SegmentPlans = self._context.cache.setdefault(SegmentPlans, SegmentPlans())
+        cache = self.context.cache
+        plans: SegmentPlans = cache.get(SegmentPlans) or cache.setdefault(
+            SegmentPlans, SegmentPlans()
+        )
         return plans
 
-    def _plan(self, dag: Dag) -> Plan:
+    def _plan(self, dag: Dag, pipelined: Pipelined | None = None) -> Plan:
         """Uses up a specialised graph."""
-        options = self.options
-        if options.optimize:
-            optimise(dag)
+        scheduler, threads = self.options.scheduler, self.context.threads
+        if self.options.optimize:
+            optimise(dag, self._plan_tile)
+        if dag.bound:
+            check_fixed_shapes(dag)
         box_carried_values(dag)
         cut_segments(dag, self._segment_plans, self._plan_for)
+        if dag.bound:
+            order_turns(dag)
         nested = [
             plan
             for node in dag.nodes
             if node.op.family == "control"
             for plan in self._plan_bodies(node)
         ]
-        lowered = lower(dag, self._context, may_alias=options.optimize)
-        lowered, topology = schedule(dag.nodes, lowered, options.scheduler)
+        # A pipeline's threads go to its stages, and a staged run goes node by node.
+        if pipelined or dag.kept or scheduler not in ("auto", "parallel"):
+            threads = 1
+        mode = Mode.FFTS if threads > 1 else Mode.NORMAL
+        lowered = lower(dag, self.context, mode, may_alias=self.options.optimize)
+        stages, ring_blocks = pipelined or (None, 0)
+        scheduled = schedule(dag.nodes, lowered, scheduler, threads, stages)
+        return self._assemble(dag, scheduled, threads, nested, ring_blocks)
+
+    def _plan_tile(self, dag: Dag, layouts: Sequence[View]) -> Plan:
+        lowered = lower(dag, self.context, Mode.NORMAL, may_alias=True, layouts=layouts)
+        return self._assemble(dag, schedule(dag.nodes, lowered, "auto", 1), 1)
+
+    def _assemble(
+        self,
+        dag: Dag,
+        scheduled: Scheduled,
+        threads: int,
+        nested: Sequence[Plan] = (),
+        ring_blocks: int = 0,
+    ) -> Plan:
+        lowered = scheduled.lowered
+        if scheduled.schedule == Schedule.SEQUENTIAL:
+            threads = 1
         kernels, starts_with_gil = place_releases(lowered.tasks)
-        pairs = zip(lowered.tasks, lowered.nodes, strict=True)
-        in_arena = [task for task, node in pairs if task.workspace or not node.is_shared]
-        arena_bytes = plan_arena(in_arena, dag.kept.values())
-        tables = tabulate(
-            dag, lowered, kernels, SCHEDULERS[options.scheduler], topology, arena_bytes
-        )
+        layout = plan_memory(dag, scheduled, self.options.optimize, ring_blocks)
+        tables = tabulate(dag, scheduled, kernels, layout, threads)
         blueprint = Blueprint(tables)
         kept = {key: (edge, tables.kept_chains.get(edge)) for key, edge in dag.kept.items()}
         return Plan(
@@ -108,6 +149,7 @@ class Planner:
             starts_with_gil,
             can_fail=any(kernel.can_fail for kernel in kernels),
             nbytes=self._footprint(dag, tables, blueprint) + sum(plan.nbytes for plan in nested),
+            threads=max([threads, *(plan.threads for plan in nested)]),
             report=Report(lowered, kernels, tiers.active.name, kept),
         )
 

@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Container, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ge_core._sched import Schedule, firing_order
+from ge_core import tuning
+from ge_core._sched import Schedule, firing_order, longest_path
 from ge_core.compiler.lowering import Lowered
+from ge_core.engines.base import TaskDef
 from ge_core.graph.ir import Edge, Node
 
 Indices = NDArray[np.int32]
 
-SCHEDULERS = {
+_SCHEDULES = {
     "auto": Schedule.SEQUENTIAL,
     "sequential": Schedule.SEQUENTIAL,
     "topological": Schedule.TOPOLOGICAL,
     "priority": Schedule.PRIORITY,
+    "parallel": Schedule.PARALLEL,
 }
 _CONTROL = 1 << 30  # sorts after the position of any output
+_is_concurrent = attrgetter("concurrent")
 
 
 class Topology(NamedTuple):
@@ -32,8 +38,41 @@ class Topology(NamedTuple):
     watchers: Indices
 
 
+_NO_TOPOLOGY = Topology(np.zeros(1, np.int32), np.zeros(0, np.int32))
+
+
+class Scheduled(NamedTuple):
+    lowered: Lowered
+    schedule: Schedule
+    steps: Sequence[int]  # of each task: concurrent ones share a step
+    topology: Topology = _NO_TOPOLOGY  # of the tasks; a sequential schedule needs none
+    step_topology: Topology = _NO_TOPOLOGY
+    stage_starts: Sequence[int] = ()  # of a pipeline: each stage's first task, then the end
+
+    def stage_of(self, task: int) -> int:
+        return bisect_right(self.stage_starts, task) - 1
+
+    def precedes(self, asked: Container[int]) -> Callable[[int, int], bool] | None:
+        """Whether one step surely ends before a later one, of those `asked` about, begins.
+
+        None if they run in order.
+        """
+        if self.schedule not in (Schedule.PARALLEL, Schedule.MEASURED):
+            return None
+        starts, watchers = (column.tolist() for column in self.step_topology)
+        # Bit k of a step's word says that the step k + 1 places earlier is an ancestor.
+        words, window = [0] * (len(starts) - 1), (1 << tuning.ANCESTOR_WINDOW) - 1
+        for step, word in enumerate(words):
+            for watcher in watchers[starts[step] : starts[step + 1]]:
+                if watcher - step <= tuning.ANCESTOR_WINDOW:
+                    words[watcher] |= (word << 1 | 1) << (watcher - step - 1) & window
+            if step not in asked:
+                words[step] = 0
+        return lambda first, then: bool(words[then] >> (then - first - 1) & 1)
+
+
 def _links(nodes: Sequence[Node], owners: Sequence[Node]) -> tuple[Indices, Indices]:
-    """Task `sources[i]` runs before task `targets[i]`. `owners` has the node of each task.
+    """Step `sources[i]` runs before step `targets[i]`. `owners` has the node of each step.
 
     The links of one source come in the order of its outputs, and those of `after` last.
     """
@@ -82,23 +121,83 @@ def _order_by_priority(topology: Topology, owners: Sequence[Node]) -> Indices:
     return np.array(order, np.int32)
 
 
-def schedule(nodes: Sequence[Node], lowered: Lowered, scheduler: str) -> tuple[Lowered, Topology]:
-    """The topology is empty for a sequential schedule, which needs none at run time."""
-    count = len(lowered.tasks)
-    unused = Topology(np.zeros(1, np.int32), np.zeros(0, np.int32))
+def _between_tasks(sources: Indices, targets: Indices, widths: Indices) -> Topology:
+    """From links between steps that have so many tasks: each task waits for all of a source's."""
+    firsts = np.cumsum(widths) - widths
+    if widths.max(initial=1) > 1:
+        for _ in range(2):
+            copies = widths[sources]
+            within = np.arange(copies.sum()) - np.repeat(np.cumsum(copies) - copies, copies)
+            # One end is now a task. Then the ends swap, for the other's turn.
+            sources, targets = (
+                np.repeat(targets, copies),
+                np.repeat(firsts[sources], copies) + within,
+            )
+    return _topology(sources, targets.astype(np.int32), int(widths.sum()))
+
+
+def _is_worth_sharing(tasks: Sequence[TaskDef], topology: Topology) -> bool:
+    """Whether enough of the work might overlap. A user's kernel may take any time."""
+    unknown = tuning.SHARED_NS
+    costs = np.array([unknown if task.kernel.then_release else task.cost for task in tasks], float)
+    costs[np.isinf(costs)] = unknown
+    return bool(costs.sum() - longest_path(*topology, costs) >= tuning.SLICE_NS)
+
+
+def _may_be_worth_sharing(tasks: Sequence[TaskDef]) -> bool:
+    is_unknown = any(task.kernel.then_release for task in tasks)
+    return is_unknown or sum(task.cost for task in tasks) >= tuning.SHARED_NS
+
+
+def _stages_of(nodes: Sequence[Node], stages: Mapping[int, int]) -> Indices:
+    # A node that only copies an output may have a label that the user never gave.
+    return np.array([stages.get(node.group, len(stages) - 1) for node in nodes], np.int32)
+
+
+def schedule(
+    nodes: Sequence[Node],
+    lowered: Lowered,
+    scheduler: str,
+    threads: int,
+    stages: Mapping[int, int] | None = None,
+) -> Scheduled:
+    """`stages` numbers the groups of a pipeline, each of which runs in order."""
+    kind, count = _SCHEDULES[scheduler], len(lowered.tasks)
+    if scheduler == "auto" and threads > 1 and _may_be_worth_sharing(lowered.tasks):
+        kind = Schedule.MEASURED
+    leaders: Sequence[int] = range(count)
+    steps, owners = leaders, lowered.nodes
+    widths = np.ones(count, np.int32)
+    if any(map(_is_concurrent, lowered.tasks)):
+        leaders = [index for index, task in enumerate(lowered.tasks) if not task.concurrent]
+        widths, owners = np.diff([*leaders, count]), [owners[index] for index in leaders]
+        steps = np.repeat(np.arange(len(leaders)), widths).tolist()
+
     by_priority = scheduler != "topological" and any(n.priority is not None for n in nodes)
-    if scheduler == "auto" and not by_priority:
-        # The order of writing keeps a value's uses close to it, and so in the cache.
-        return lowered, unused
-    sources, targets = _links(nodes, lowered.nodes)
-    topology = _topology(sources, targets, count)
-    order = _order_by_priority(topology, lowered.nodes) if by_priority else firing_order(*topology)
-    indices = order.tolist()
-    columns: Any = lowered
-    ordered = Lowered(*([*map(column.__getitem__, indices)] for column in columns))
-    if SCHEDULERS[scheduler] == Schedule.SEQUENTIAL:
-        return ordered, unused
-    # Renaming keeps each watcher list in order, so the queue yields 0, 1, 2 and so on.
-    renamed = np.empty(count, np.int32)
-    renamed[order] = np.arange(count, dtype=np.int32)
-    return ordered, _topology(renamed[sources], renamed[targets], count)
+    # Otherwise the order of writing stays, which keeps a value's uses close to it in the cache.
+    is_reordered = by_priority or scheduler not in ("auto", "parallel")
+    if is_reordered or kind != Schedule.SEQUENTIAL:
+        sources, targets = _links(nodes, owners)
+    if is_reordered:
+        topology = _topology(sources, targets, len(owners))
+        order = _order_by_priority(topology, owners) if by_priority else firing_order(*topology)
+        if stages:
+            order = order[np.argsort(_stages_of(owners, stages)[order], kind="stable")]
+        # Renaming keeps each watcher list in order, so the queue yields 0, 1, 2 and so on.
+        renamed = np.argsort(order).astype(np.int32)
+        sources, targets, widths = renamed[sources], renamed[targets], widths[order]
+        indices = np.argsort(renamed[np.asarray(steps, np.intp)], kind="stable").tolist()
+        steps = np.repeat(np.arange(len(owners)), widths).tolist()
+        columns: Any = lowered
+        lowered = Lowered(*([*map(column.__getitem__, indices)] for column in columns))
+
+    if stages:
+        starts = np.searchsorted(_stages_of(lowered.nodes, stages), range(len(stages) + 1)).tolist()
+        return Scheduled(lowered, Schedule.SEQUENTIAL, steps, stage_starts=starts)
+    if kind == Schedule.SEQUENTIAL:
+        return Scheduled(lowered, kind, steps)
+    topology = _between_tasks(sources, targets, widths)
+    if kind == Schedule.MEASURED and not _is_worth_sharing(lowered.tasks, topology):
+        return Scheduled(lowered, Schedule.SEQUENTIAL, steps)
+    of_steps = topology if len(owners) == count else _topology(sources, targets, len(owners))
+    return Scheduled(lowered, kind, steps, topology, of_steps)

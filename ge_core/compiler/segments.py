@@ -141,6 +141,7 @@ def cut_segments(dag: Dag, plans: Callable[[], SegmentPlans], make_plan: MakePla
         if (
             dag.kept
             or not is_open
+            or (segment and segment[0].group != node.group)
             or _opens_shapes(node)
             or not made.isdisjoint(shape_inputs(node))
         ):

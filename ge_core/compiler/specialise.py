@@ -56,16 +56,22 @@ def _copy_nodes(
             node.outputs = original.outputs
             dag.nodes.append(node)
             continue
-        if node.op is SWITCH and (body := _chosen(node)) and kept.isdisjoint(original.outputs):
+        is_bound = bool(source.bound) and not source.bound.keys().isdisjoint(original.outputs)
+        must_stay = is_bound or not kept.isdisjoint(original.outputs)
+        if node.op is SWITCH and (body := _chosen(node)) and not must_stay:
             inside: dict[Any, Any] = dict(zip(body.inputs.values(), inputs[1:], strict=True))
             _copy_nodes(body, dag, inside, evaluate, node)
             outputs: Sequence[Edge] = [inside.get(edge, edge) for _, edge in body.outputs]
         else:
-            outputs = _add(dag, node, original, evaluate)
+            outputs = _add(dag, node, original, evaluate, is_bound)
         copies.update(zip(original.outputs, outputs, strict=True))
+        if is_bound:
+            dag.bound |= {copies[e]: source.bound[e] for e in original.outputs if e in source.bound}
 
 
-def _add(dag: Dag, node: Node, original: Node, evaluate: Evaluator) -> Sequence[Edge]:
+def _add(
+    dag: Dag, node: Node, original: Node, evaluate: Evaluator, is_bound: bool
+) -> Sequence[Edge]:
     dtypes = [edge.dtype for edge in original.outputs]
     if node.op.family == "control":
         (_specialise_branches if node.op is SWITCH else _specialise_loop)(node, evaluate)
@@ -73,9 +79,9 @@ def _add(dag: Dag, node: Node, original: Node, evaluate: Evaluator) -> Sequence[
     node.outputs = [*map(Edge, dtypes, shapes)]
     if node.op.from_user:
         _check_foreseen(node, original)
-    folded = _fold(node, evaluate)
-    if folded is not None and node.after:
-        # Those that wait for it must still wait for what it does.
+    folded = None if is_bound and node.op.from_type is None else _fold(node, evaluate)
+    if folded is not None and (node.after or is_bound):
+        # Those that wait for it must still wait for what it does, and a bound value keeps its place.
         node.op, node.inputs, folded = IDENTITY, [dag.constant(folded[0])], None
     if folded is not None:
         return [*map(dag.constant, folded)]

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ge_core import tuning
 from ge_core._sched import ADDRESS, ALIGNMENT, ARENA, Schedule
-from ge_core.compiler.lowering import Lowered
-from ge_core.compiler.schedule import Indices, Topology
+from ge_core.compiler.memory import Layout
+from ge_core.compiler.schedule import Indices, Scheduled
 from ge_core.engines.base import Kernel
 from ge_core.engines.control import FrameMaker
 from ge_core.engines.native.attributes import Record, encode, node_spans
@@ -26,22 +26,26 @@ _LAST_USE = True
 
 class Tables(NamedTuple):
     schedule: Schedule
+    threads: int
     arena_bytes: int
     # One for each task.
     kernels: list[Kernel]
     params: list[Any]
     nodes: list[Node]
     attributes: list[list[Record] | None]  # None unless the kernel is a user's native one
+    takes_gil: bytes  # empty unless the schedule is parallel
     operand_counts: Indices  # inputs, outputs and workspaces
     # One for each operand of each task.
     operand_chains: Indices
     operand_descs: Indices
     # One for each chain.
-    chain_bases: Indices  # ARENA, ADDRESS, or the position of an input or output
+    chain_bases: Indices  # ARENA, ADDRESS, or the position of an input, an output or a ring
     chain_offsets: NDArray[np.int64]
     descs: list[tuple[Any, ...]]  # (dtype, shape, strides, whether it is an object's last use)
     watcher_starts: Indices
     watchers: Indices
+    stage_starts: Indices
+    rings: NDArray[np.int64]  # a row for each memory.Ring
     external_count: int
     owned_outputs: dict[int, int]  # position -> chain, of objects and Boxes
     kept_chains: dict[Edge, int]  # likewise
@@ -89,10 +93,9 @@ def _locate(
     for (storage, offset), chain in tensors.items():
         if storage.data is not None:
             offset += addresses[storage]
-        elif storage.external >= 0:
-            bases[chain] = storage.external
         else:
-            bases[chain], offset = ARENA, storage.offset + offset
+            bases[chain] = ARENA if storage.in_arena else storage.external
+            offset += storage.offset
         offsets[chain] = offset
 
     objects = {chain: key.value for key, chain in ids.items() if type(key) is ObjectConstant}
@@ -112,20 +115,16 @@ def _box_desc(descs: dict[tuple[Any, ...], int], edge: Any) -> int:
 
 
 def tabulate(
-    dag: Dag,
-    lowered: Lowered,
-    kernels: list[Kernel],
-    schedule: Schedule,
-    topology: Topology,
-    arena_bytes: int,
+    dag: Dag, scheduled: Scheduled, kernels: list[Kernel], layout: Layout, threads: int
 ) -> Tables:
+    lowered, is_parallel = scheduled.lowered, scheduled.schedule >= Schedule.PARALLEL
     ids: dict[Any, int] = {}  # of chains, by (storage, offset) or by an object's Edge
     descs: dict[tuple[Any, ...], int] = {(OBJECT, (), ()): 0, (OBJECT, (), _LAST_USE): 1}
     # Equal parameters become one object, so a long plan reads few cache lines of them.
     shared: dict[bytes, bytes] = {}
     counts: list[int] = []
     used_chains, used_descs, all_params = [], [], []
-    for _, inputs, outputs, params, workspace, _ in lowered.tasks:
+    for _, inputs, outputs, params, workspace, _, _, _ in lowered.tasks:
         counts += len(inputs), len(outputs), len(workspace)
         all_params.append(shared.setdefault(params, params) if type(params) is bytes else params)
         for operand in (*inputs, *outputs, *workspace):
@@ -148,8 +147,9 @@ def tabulate(
     np.maximum.at(last_use, operand_chains, np.arange(len(operand_chains)))
     operand_descs[last_use[releasable]] += 1
     return Tables(
-        schedule,
-        arena_bytes,
+        scheduled.schedule,
+        threads,
+        layout.arena_bytes,
         kernels,
         all_params,
         lowered.nodes,
@@ -157,14 +157,17 @@ def tabulate(
             None if kernel.owner is None else _attributes(node)
             for kernel, node in zip(kernels, lowered.nodes, strict=True)
         ],
+        bytes([t.kernel.then_release is not None for t in lowered.tasks] if is_parallel else []),
         np.array(counts, np.int32),
         operand_chains,
         operand_descs,
         bases,
         offsets,
         [(*desc, desc[2] is _LAST_USE) for desc in descs],
-        *topology,
-        len(dag.inputs) + len(dag.outputs),
+        *scheduled.topology,
+        np.array(scheduled.stage_starts, np.int32),
+        np.array(layout.rings, np.int64),
+        len(dag.inputs) + len(dag.outputs) + len(layout.rings),
         owned_outputs,
         kept_chains,
         {task: params for task, params in enumerate(all_params) if type(params) is FrameMaker},

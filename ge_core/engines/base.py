@@ -17,9 +17,9 @@ from ge_core.graph.view import Storage, View
 class Mode(enum.IntEnum):
     """How an engine is asked to cut a node into tasks."""
 
-    NORMAL = 0
-    FFTS = 1
-    FFTS_PLUS = 2
+    NORMAL = 0  # for one thread
+    FFTS = 1  # into slices for several
+    FFTS_PLUS = 2  # into slices that each go through a whole fused group
 
 
 class Kernel(NamedTuple):
@@ -38,8 +38,9 @@ class TaskDef(NamedTuple):
     """One call of a kernel: `TaskDef(kernel)` or `TaskDef(kernel, params=...)`.
 
     `kernel` is a NativeKernel, or a Python function from the node's inputs to its outputs.
-    `params`, which is bytes, replaces a NativeKernel's user_data. The other fields are filled in
-    from the node, unless the engine has worked out views of its own.
+    `params`, which is bytes, replaces a NativeKernel's user_data. A `concurrent` task may run at
+    the same time as the one before it. The other fields are filled in from the node, unless the
+    engine has worked out views of its own.
     """
 
     kernel: Any
@@ -49,6 +50,8 @@ class TaskDef(NamedTuple):
     params: Any = None
     workspace: Sequence[View] = ()
     cost: float = 0.0  # estimated nanoseconds
+    concurrent: bool = False
+    in_place: bool = False  # whether its one output may lie exactly where an input does
 
 
 class DerivedStorage(Storage):
@@ -59,7 +62,8 @@ class DerivedStorage(Storage):
 class RunContext:
     """What the plans of one Executor share. Engines may keep anything in the dict `cache`."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads  # the most that a call may use
         self.cache: dict[Any, Any] = {}
         self._derived: WeakValueDictionary[Hashable, DerivedStorage] = WeakValueDictionary()
 
@@ -98,10 +102,13 @@ class OpsKernelBuilder(ABC):
 
     @abstractmethod
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
-        """The tasks that compute the node, in the order in which they must run."""
+        """The tasks that compute the node, in order.
+
+        To be asked again with Mode.NORMAL, give none or raise NotImplementedError.
+        """
 
     def update_task(self, node: Node, tasks: list[TaskDef]) -> None:  # noqa: B027
-        """May replace the node's tasks once they are scheduled, but not change their number."""
+        """May replace the node's tasks once every node has its own, but not change their number."""
 
     def gen_single_op_run_task(self, node: Node) -> Sequence[TaskDef]:
         """The tasks that compute a sized node on its own, outside any graph."""

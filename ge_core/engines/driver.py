@@ -8,16 +8,56 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.engines.base import Kernel, OpsKernelBuilder, RunContext, TaskDef
+from ge_core.engines.base import Kernel, Mode, OpsKernelBuilder, RunContext, TaskDef
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.engines.python import tensor_task
+from ge_core.engines.registry import engine_for
 from ge_core.engines.steps import Steps
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge, Node, ObjectConstant
+from ge_core.graph.ir import Edge, Node, ObjectConstant, rejection
 from ge_core.graph.types import byte_count
 from ge_core.graph.view import View
 
 _BYTE = np.dtype(np.uint8)
+_NO_UPDATE = OpsKernelBuilder.update_task
+
+
+def _generated(node: Node, engine: OpsKernelBuilder, context: RunContext, mode: Mode) -> Any:
+    if mode and node.op.from_user:
+        try:
+            if tasks := engine.generate_task(node, context, mode):
+                return tasks
+        except NotImplementedError:
+            pass
+        mode = Mode.NORMAL
+    return engine.generate_task(node, context, mode)
+
+
+def lower_node(
+    node: Node, context: RunContext, mode: Mode, drafts: dict[Node, Any] | None = None
+) -> tuple[str, Sequence[TaskDef]]:
+    """Its engine's name, and its tasks. `drafts` collects those that their engine may update."""
+    name, engine = engine_for(node)
+    try:
+        size_node(node, engine)
+        tasks = _generated(node, engine, context, mode)
+        completed = complete_tasks(node, tasks, context)
+    except GraphError as error:
+        raise rejection(node, error) from error.__cause__
+    if drafts is not None and type(engine).update_task is not _NO_UPDATE and tasks:
+        drafts[node] = tasks
+    return name, completed
+
+
+def updated_tasks(node: Node, draft: Sequence[TaskDef], context: RunContext) -> Sequence[TaskDef]:
+    tasks = [*draft]
+    try:
+        engine_for(node)[1].update_task(node, tasks)
+        if len(tasks) != len(draft):
+            raise GraphError(f"update_task changed its {len(draft)} tasks to {len(tasks)}")
+        return complete_tasks(node, tasks, context)
+    except GraphError as error:
+        raise rejection(node, error) from error.__cause__
 
 
 def size_node(node: Node, engine: OpsKernelBuilder) -> None:
@@ -65,7 +105,7 @@ def _with_operands(node: Node, tasks: Sequence[Any], context: RunContext) -> lis
     outputs = () if node.op.object_result is not None else [edge.view for edge in node.outputs]
     size = node.workspace_bytes and byte_count(node.workspace_bytes, "workspace_bytes")
     workspace = (View.allocate(_BYTE, (size,)),) if size else ()
-    for task in tasks:
+    for position, task in enumerate(tasks):
         if not isinstance(task, TaskDef) or task.inputs or task.outputs:
             raise GraphError(f"expected TaskDef(kernel) or TaskDef(kernel, params=), not {task!r}")
         kernel, params = task.kernel, task.params
@@ -74,7 +114,9 @@ def _with_operands(node: Node, tasks: Sequence[Any], context: RunContext) -> lis
                 raise GraphError(f"{kernel!r} needs more workspace than its engine recorded")
             params = kernel._user_data if params is None else _as_bytes(params)
             code = kernel._bind(node.inputs, outputs, bool(size), node.attrs)
-            steps.tasks.append(TaskDef(code, inputs, outputs, params, workspace, math.inf))
+            # Beside the first there would be the copies that lay out its inputs.
+            concurrent = bool(task.concurrent) and position > 0
+            steps.add(TaskDef(code, inputs, outputs, params, workspace, math.inf, concurrent))
         elif callable(kernel) and params is None:
             present = iter(inputs)
             given = [ObjectConstant(None) if x is None else next(present) for x in node.inputs]

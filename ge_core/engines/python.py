@@ -62,7 +62,7 @@ class PythonEngine(BuiltInEngine):
                 if not edge.dtype.hasobject:
                     break
             else:
-                fields = _FOR_OBJECT, node.inputs, node.outputs, node.kernel, (), 0.0
+                fields = _FOR_OBJECT, node.inputs, node.outputs, node.kernel, (), 0.0, False, False
                 return [tuple.__new__(TaskDef, fields)]  # twice as fast as TaskDef(*fields)
         steps = Steps(context)
         # Inputs past the arguments only lend their types to the outputs.

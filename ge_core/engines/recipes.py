@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
+from ge_core.graph.types import Sizes
 from ge_core.graph.view import View, memory_order
 
 
@@ -16,7 +17,8 @@ class Recipe(NamedTuple):
     supports: Callable[[Node], bool] | None = None
     # The outputs' axes in memory, outermost first. None is C order.
     axes: Callable[[Node], Sequence[int] | None] | None = None
-    workspace_bytes: Callable[[Node], int] | None = None
+    # In place of that: gives the outputs their views.
+    size: Callable[[Node], None] | None = None
 
 
 class RecipeEngine(BuiltInEngine):
@@ -34,15 +36,16 @@ class RecipeEngine(BuiltInEngine):
                 edge.view = view
             node.output_bytes = [0] * len(aliases)
             return
-        axes = recipe.axes(node) if recipe.axes else None
-        for edge in node.outputs:
-            edge.view = View.allocate(edge.dtype, edge.sizes, axes)
+        if recipe.size is not None:
+            recipe.size(node)
+        else:
+            axes = recipe.axes(node) if recipe.axes else None
+            for edge in node.outputs:
+                edge.view = View.allocate(edge.dtype, edge.sizes, axes)
         node.output_bytes = [edge.view.storage.nbytes for edge in node.outputs]
-        if recipe.workspace_bytes is not None:
-            node.workspace_bytes = recipe.workspace_bytes(node)
 
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> list[TaskDef]:
-        steps = Steps(context)
+        steps = Steps(context, mode)
         # Outputs that are empty, or views of the input, leave nothing to compute.
         if any(node.output_bytes or ()):
             self._recipe(node).emit(node, steps)
@@ -52,9 +55,9 @@ class RecipeEngine(BuiltInEngine):
         return self.recipes[node.op.family or node.op.name]
 
 
-def axes_like_inputs(node: Node) -> list[int] | None:
+def axes_like_inputs(node: Node, shape: Sizes | None = None) -> list[int] | None:
     """Keeps an elementwise result in the layout of its input, so that both are read in order."""
-    shape = node.outputs[0].shape
+    shape = node.outputs[0].sizes if shape is None else shape
     for edge in node.inputs:
         view = edge.view
         if view.shape == shape and all(

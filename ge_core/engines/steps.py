@@ -9,7 +9,8 @@ import numpy as np
 
 from ge_core import _loops, _movement, tuning
 from ge_core.engines import tiers
-from ge_core.engines.base import Kernel, RunContext, TaskDef
+from ge_core.engines.base import Kernel, Mode, RunContext, TaskDef
+from ge_core.engines.slices import cut
 from ge_core.graph.ir import Edge, Node
 from ge_core.graph.types import DType
 from ge_core.graph.view import View, iteration_space
@@ -54,16 +55,39 @@ def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskD
     return TaskDef(copy.kernel, sources, targets, copy.params, cost=cost)
 
 
+def _written_axes(output: View) -> list[int]:
+    """Leaves out those that are reduced."""
+    return [axis for axis, stride in enumerate(output.strides) if stride]
+
+
 class Steps:
-    def __init__(self, context: RunContext) -> None:
-        self.context = context
+    def __init__(self, context: RunContext, mode: Mode = Mode.NORMAL) -> None:
+        self.context, self.mode = context, mode
+        self.threads = context.threads if mode else 1
         self.tasks: list[TaskDef] = []
 
     def add(self, task: TaskDef) -> None:
         self.tasks.append(task)
 
+    def add_concurrent(self, tasks: Iterable[TaskDef]) -> None:
+        first, *others = tasks
+        self.tasks += [first, *(task._replace(concurrent=True) for task in others)]
+
+    def slice_count(self, cost: float) -> int:
+        if self.threads == 1:
+            return 1
+        most = min(tuning.SLICES_PER_THREAD * self.threads, tuning.MOST_SLICES)
+        count = min(int(cost / tuning.SLICE_NS), most)
+        return count - count % self.threads or max(count, 1)
+
+    def add_sliced(self, task: TaskDef, axes: Sequence[int]) -> None:
+        """The operands all have `axes`, and no result depends on another place along them."""
+        self.add_concurrent(cut(task, axes, self.slice_count(task.cost)))
+
     def copy(self, *pairs: tuple[View, View]) -> None:
-        self.add(copy_task(pairs))
+        task = copy_task(pairs)
+        # Several pairs may overlap, and so go in order.
+        self.add_sliced(task, _written_axes(task.outputs[0]) if len(task.outputs) == 1 else ())
 
     def contiguous(self, view: View) -> View:
         if view.is_contiguous:
@@ -93,8 +117,13 @@ class Steps:
         operands = [view.broadcast(first.shape) for view in inputs]
         self.run_loop(loop, iteration_space([*operands, *outputs], first), len(inputs))
 
-    def run_loop(self, loop: Loop, operands: Sequence[View], input_count: int) -> None:
-        """`operands` are an iteration space: inputs, then outputs."""
+    def run_loop(
+        self, loop: Loop, operands: Sequence[View], input_count: int, is_running: bool = False
+    ) -> None:
+        """`operands` are an iteration space: inputs, then outputs.
+
+        `is_running` says that an input is an earlier part of the output.
+        """
         address = _loops.KERNELS["map_checked" if loop.may_raise else "map_strided"]
         is_flat = len(operands[0].shape) == 1
         if is_flat and loop.may_raise and len(operands) in _FLAT_DRIVERS:
@@ -104,6 +133,9 @@ class Steps:
             address = loop.flat_kernels.get(strides) or _FLAT_DRIVERS.get(len(operands), address)
         kernel = Kernel(loop.name, address, loop.may_raise)
         inputs, outputs = operands[:input_count], operands[input_count:]
-        self.add(
-            TaskDef(kernel, inputs, outputs, loop.params, (), loop.element_ns * outputs[0].size)
-        )
+        cost, axes = loop.element_ns * outputs[0].size, _written_axes(outputs[0])
+        is_map = len(axes) == len(outputs[0].shape) and not is_running
+        # A loop that checks its data may read it again after writing.
+        in_place = is_map and len(outputs) == 1 and not loop.may_raise
+        task = TaskDef(kernel, inputs, outputs, loop.params, (), cost, in_place=in_place)
+        self.add_sliced(task, () if is_running else axes)

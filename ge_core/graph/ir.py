@@ -7,11 +7,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ge_core.errors import GraphError, GraphIndexError, GraphValueError
+from ge_core.graph.constants import shared_array
+from ge_core.graph.memory import Binding
 from ge_core.graph.operator import Attrs, NotKnownYet, Operator
 from ge_core.graph.source import Source, located
 from ge_core.graph.types import (
     OBJECT,
+    TOKEN,
     Array,
     DType,
     Shape,
@@ -19,6 +24,8 @@ from ge_core.graph.types import (
     check_limits,
     describe,
     is_static,
+    read_only,
+    tensor_dtype,
 )
 from ge_core.graph.view import View
 
@@ -40,6 +47,9 @@ class Edge:
         self.dtype = dtype
         self.shape = shape
         self.data = data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_edge, (self.dtype, self.dtype is TOKEN, self.shape, self.data)
 
     @property
     def dims(self) -> Shape:
@@ -81,6 +91,22 @@ class ObjectConstant(Edge):
         self.shape = ()
         self.data = None
         self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = self.value
+        is_frozen = type(value) is np.ndarray and not value.flags.writeable
+        return _unpickled_object, (value, is_frozen)
+
+
+def _unpickled_edge(dtype: DType, is_token: bool, shape: Shape | None, data: Array | None) -> Edge:
+    """Pickle makes a new object of each dtype, and ours are told apart by identity."""
+    if data is not None:
+        return Dag().constant(shared_array(data))
+    return Edge((TOKEN if is_token else OBJECT) if dtype.hasobject else tensor_dtype(dtype), shape)
+
+
+def _unpickled_object(value: Any, is_frozen: bool) -> ObjectConstant:
+    return ObjectConstant(read_only(value) if is_frozen else value)
 
 
 class Node:
@@ -138,6 +164,10 @@ class Node:
         node.op, node.attrs, node.kernel, node.outputs = op, {}, None, outputs
         return node
 
+    def label_of(self, output: Edge) -> str:
+        position = f"output {self.outputs.index(output)}" if len(self.outputs) > 1 else "the result"
+        return f"{position} of {self}"
+
     def __repr__(self) -> str:
         return f"node {self.name!r} ({self.op.name})"
 
@@ -151,6 +181,8 @@ class Dag:
         self.outputs: list[tuple[str, Edge]] = []
         # Values that stay readable after a run: the user's edge -> what it has become.
         self.kept: dict[Edge, Edge] = {}
+        # What MemUtils was told. While a graph is traced, its bodies share its table.
+        self.bound: dict[Edge, Binding] = {}
         # Of a branch or loop body: why it can't run on these shapes.
         self.failure: GraphError | None = None
 
@@ -161,6 +193,7 @@ class Dag:
         """Later additions to either don't reach the other."""
         other = copy.copy(self)
         other.inputs, other.nodes, other.outputs = {**self.inputs}, [*self.nodes], [*self.outputs]
+        other.bound = {**self.bound}
         return other
 
     def constant(self, data: Array) -> Edge:

@@ -61,3 +61,5 @@ class Operator:
     can_raise: Callable[[Node], bool] | None = None
     # OBJECT or TOKEN, if that is its one result. Its rules are then not asked.
     object_result: DType | None = None
+    # Of one that a function makes: that function and its arguments, for pickle.
+    made_by: tuple[Callable[..., Operator], tuple[Any, ...]] | None = None

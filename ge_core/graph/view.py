@@ -10,19 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ge_core._sched import ALIGNMENT
+from ge_core.graph.memory import UNBOUND
 from ge_core.graph.types import Array, DType, Sizes
 
 
 class Storage:
     """Bytes that views share. They are in the arena, unless `data` or `external` says otherwise."""
 
-    __slots__ = ("__weakref__", "data", "external", "nbytes", "offset")
+    __slots__ = ("__weakref__", "_binding", "data", "external", "nbytes", "offset")
 
     def __init__(self, nbytes: int, data: Array | None = None, external: int = -1) -> None:
         self.nbytes = nbytes
         self.data = data  # a constant's contiguous array
-        self.external = external  # position among a call's inputs, then its outputs
-        self.offset = 0  # in the arena, once that is planned
+        self.external = external  # position among a call's inputs, its outputs, then its rings
+        self.offset = 0  # in the arena or in a ring's block, once that is planned
+        self._binding = UNBOUND
 
     @property
     def in_arena(self) -> bool:

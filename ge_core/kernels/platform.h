@@ -1,8 +1,10 @@
-/* What depends on the processor or on the interpreter's version. */
+/* What depends on the processor, the system's threads or the interpreter's version. */
 #ifndef GE_PLATFORM_H
 #define GE_PLATFORM_H
 
 #include <Python.h>
+#include <pthread.h>
+#include <sched.h>
 #include <time.h>
 
 #include "tier.h"
@@ -27,6 +29,7 @@ static inline int ge_usable_tiers(const ge_tier* tiers[GE_MAX_TIERS]) {
 /* PyErr_Occurred without the GIL: only its own thread writes this field. */
 static inline int ge_exception_pending(void) {
   PyThreadState* thread = PyGILState_GetThisThreadState();
+  if (!thread) return 0; /* the interpreter has ended under a thread that is still at work */
 #if PY_VERSION_HEX >= 0x030C0000
   return thread->current_exception != NULL;
 #else
@@ -43,6 +46,78 @@ static inline int64_t ge_coarse_milliseconds(void) {
   clock_gettime(CLOCK_MONOTONIC, &now);
 #endif
   return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static inline int64_t ge_nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* From then on, any other thread that asks for the GIL never returns. */
+static inline int ge_is_exiting(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+  return Py_IsFinalizing();
+#else
+  return _Py_IsFinalizing();
+#endif
+}
+
+/* Reads acquire, writes release, and the others do both. */
+#define ge_atomic_read(word) __atomic_load_n(word, __ATOMIC_ACQUIRE)
+#define ge_atomic_write(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
+#define ge_atomic_swap(word, value) __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL)
+#define ge_atomic_add(word, amount) __atomic_add_fetch(word, amount, __ATOMIC_ACQ_REL)
+
+static inline void ge_pause(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  __asm__ volatile("yield");
+#endif
+}
+
+/* After the first few microseconds it offers its core to any thread that is waiting for one. */
+static inline void ge_spin_while_equal(const int32_t* word, int32_t value, int64_t nanoseconds) {
+  const int64_t start = ge_nanoseconds();
+  for (int64_t spent = 0; spent < nanoseconds; spent = ge_nanoseconds() - start) {
+    if (spent > 10000) sched_yield();
+    for (int i = 0; i < 32; ++i) {
+      if (ge_atomic_read(word) != value) return;
+      ge_pause();
+    }
+  }
+}
+
+typedef pthread_mutex_t ge_mutex;
+typedef pthread_cond_t ge_signal;
+
+static inline void ge_init_mutex(ge_mutex* mutex) { pthread_mutex_init(mutex, NULL); }
+static inline void ge_unlock(ge_mutex* mutex) { pthread_mutex_unlock(mutex); }
+/* It is held for nanoseconds, and waking from a sleep takes tens of microseconds. */
+static inline void ge_lock(ge_mutex* mutex) {
+  for (int i = 0; i < 256; ++i) {
+    if (pthread_mutex_trylock(mutex) == 0) return;
+    ge_pause();
+  }
+  pthread_mutex_lock(mutex);
+}
+
+static inline void ge_init_signal(ge_signal* signal) { pthread_cond_init(signal, NULL); }
+static inline void ge_wake_one(ge_signal* signal) { pthread_cond_signal(signal); }
+static inline void ge_wake_all(ge_signal* signal) { pthread_cond_broadcast(signal); }
+/* A negative time never runs out. */
+static inline void ge_sleep(ge_signal* signal, ge_mutex* mutex, int64_t nanoseconds) {
+  struct timespec end;
+  if (nanoseconds < 0) {
+    pthread_cond_wait(signal, mutex);
+    return;
+  }
+  clock_gettime(CLOCK_REALTIME, &end);
+  nanoseconds += end.tv_nsec;
+  end.tv_sec += nanoseconds / 1000000000;
+  end.tv_nsec = nanoseconds % 1000000000;
+  pthread_cond_timedwait(signal, mutex, &end);
 }
 
 /* The value of a float, a complex or a NumPy scalar follows the object's head. */

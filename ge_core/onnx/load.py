@@ -6,7 +6,7 @@ import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ge_core.compiler.planner import Options
+from ge_core.compiler.options import Options
 from ge_core.runtime.executor import Executor
 
 if TYPE_CHECKING:

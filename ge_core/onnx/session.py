@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 from ge_core.errors import InputError
 from ge_core.graph.types import Array
 from ge_core.onnx.load import load_onnx
+from ge_core.runtime.executor import Executor
 
 if TYPE_CHECKING:
     from ge_core.onnx.load import Model
 
 
 class InferenceSession:
-    """Runs a model on one CPU thread, whatever the options and `providers` say."""
+    """Runs a model on the CPU. Of the options, it reads `intra_op_num_threads`; 0 is one."""
 
     def __init__(
         self,
@@ -23,8 +24,16 @@ class InferenceSession:
         providers: Any = None,
         provider_options: Any = None,
     ):
-        executor = load_onnx(path_or_bytes)
-        self._run = executor._run_feeds
+        executor = load_onnx(
+            path_or_bytes, threads=getattr(sess_options, "intra_op_num_threads", 0) or 1
+        )
+        self.__setstate__(executor)
+
+    def __getstate__(self) -> Executor:
+        return self._executor
+
+    def __setstate__(self, executor: Executor) -> None:
+        self._executor, self._run = executor, executor._run_feeds
         self._positions = {info.name: position for position, info in enumerate(executor.outputs)}
 
     def run(

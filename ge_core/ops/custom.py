@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any
 
 from ge_core.errors import GraphError
@@ -25,7 +24,7 @@ from ge_core.ops import registry
 Types = list[tuple[DType, Shape]]
 Infer = Callable[[list[Any], Attrs], Any]
 
-NO_ATTRS: Attrs = MappingProxyType({})
+NO_ATTRS: Attrs = {}  # shared, and never written
 _ARGUMENTS = ("inputs*",)
 # Stand in for open sizes and ranks while a graph is built. Every number up to 8 divides the first.
 _TRIAL_SIZES = (840, 1680, 1, 0)
@@ -122,14 +121,17 @@ def python_tensor_call(likes: Sequence[tuple[DType, Shape] | int]) -> Operator:
     def types(inputs: Inputs) -> Types:
         return [(inputs[x].dtype, inputs[x].shape) if isinstance(x, int) else x for x in likes]
 
-    return _call("call", "python", types, takes_objects=True)
+    made_by = python_tensor_call, (likes,)
+    return _call("call", "python", types, takes_objects=True, made_by=made_by)
 
 
 def native_call(name: str, outputs: Any) -> Operator:
     if callable(outputs):
-        return _inferring(name, lambda descs, _: outputs(descs), "native", has_effects=True)
+        options: dict[str, Any] = {"has_effects": True, "made_by": (native_call, (name, outputs))}
+        return _inferring(name, lambda descs, _: outputs(descs), "native", **options)
     types = declared_types(outputs)
-    return _call(name, "native", lambda _: types, object_result=None if types else TOKEN)
+    options = {"object_result": None if types else TOKEN, "made_by": (native_call, (name, types))}
+    return _call(name, "native", lambda _: types, **options)
 
 
 def register_op(

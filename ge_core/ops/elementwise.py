@@ -67,6 +67,7 @@ def ufunc_operator(ufunc: np.ufunc) -> Operator:
         ufunc=ufunc,
         follows_numpy=True,
         can_raise=lambda node: raises(ufunc, node.inputs[-1].dtype),
+        made_by=(ufunc_operator, (ufunc,)),
     )
 
 
@@ -102,6 +103,12 @@ CAST = Operator(
         "round_mode": (rules.one_of("up", "down", "nearest"), "up"),
     },
     views=_cast_views,
+)
+
+# attrs["members"] are elementwise nodes of one shape, and maybe last a reduction. It is only made
+# once shapes are known, so it has no rules.
+FUSED = Operator(
+    "fused", ("inputs+",), lambda *_: [], lambda *_: [], ("vector",), follows_numpy=True
 )
 
 _UNARY: dict[str, tuple[np.ufunc | None, str]] = {

@@ -44,4 +44,10 @@ def gufunc_operator(ufunc: np.ufunc) -> Operator:
         outer = rules.broadcast(outers)
         return [(*outer, *(sizes[name] for name in core)) for core in names[ufunc.nin :]]
 
-    return replace(ufunc_operator(ufunc), shapes=shapes, engines=("numpy",), family="gufunc")
+    return replace(
+        ufunc_operator(ufunc),
+        shapes=shapes,
+        engines=("numpy",),
+        family="gufunc",
+        made_by=(gufunc_operator, (ufunc,)),
+    )

@@ -1,6 +1,7 @@
 """Matrix products and convolution.
 
 The optimiser may give any of them an "activation" attribute, and MatMul an addend as third input.
+"parts" then names the nodes that became this one.
 """
 
 from __future__ import annotations

@@ -122,8 +122,8 @@ def _upgrade_softmax(opset: int, attrs: dict[str, Any]) -> None:
         attrs["to_last_axis"] = True
 
 
-# Those for which a lone element comes out as it went in.
-_NEUTRAL = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or)
+# Those that may take their elements in any grouping, and leave a lone one as it is.
+REORDERABLE = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or)
 
 
 @cache
@@ -133,8 +133,9 @@ def numpy_reduction(ufunc: np.ufunc, mean: bool = False) -> Operator:
         _reduction("ReduceMean" if mean else "", ufunc, ANY),
         name="mean" if mean else f"{ufunc.__name__}.reduce",
         shapes=_reduce_without_identity if ufunc.identity is None else _reduce,
-        views=_reduce_views if ufunc in _NEUTRAL else None,
+        views=_reduce_views if ufunc in REORDERABLE else None,
         follows_numpy=True,
+        made_by=(numpy_reduction, (ufunc, mean)),
     )
 
 
@@ -149,6 +150,7 @@ def accumulation(ufunc: np.ufunc) -> Operator:
         shapes=rules.same_shape,
         engines=("numpy",),
         family="accumulate",
+        made_by=(accumulation, (ufunc,)),
     )
 
 

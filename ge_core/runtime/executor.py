@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import operator
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ge_core import tuning
 from ge_core._call import Dispatcher
 from ge_core._plan import Plan
-from ge_core.compiler.planner import Options, Planner
-from ge_core.compiler.report import Explanation
+from ge_core.compiler.explanation import Explanation
+from ge_core.compiler.options import Options
+from ge_core.compiler.planner import Planner
 from ge_core.errors import GraphError, InputError
+from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
-from ge_core.runtime import arguments
+from ge_core.runtime import arguments, mapping
 from ge_core.runtime.single_op import fold
 from ge_core.runtime.subscribers import Observer, Subscriber
+from ge_core.version import Stamp
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _subscribing = threading.Lock()
 
@@ -26,6 +34,10 @@ def _better_known(inferred: Shape | None, declared: Shape | None) -> Shape | Non
     if inferred is None or declared is None or len(inferred) != len(declared):
         return declared if inferred is None else inferred
     return tuple(b if a is None else a for a, b in zip(inferred, declared, strict=True))
+
+
+def _unpickled(stamp: None, *parts: Any) -> Executor:
+    return Executor(*parts)
 
 
 class Executor(Dispatcher):
@@ -38,19 +50,23 @@ class Executor(Dispatcher):
     def __init__(
         self, dag: Dag, options: Options, declared_shapes: Sequence[Shape | None] = ()
     ) -> None:
+        self._source, self._options, self._declared_shapes = dag.copy(), options, declared_shapes
+        self._pipelines: dict[int, Executor] = {}
+        self._start(Planner(dag, options, fold), declared_shapes)
+        if all(is_static(info.shape) for info in self.inputs):
+            edges = dag.inputs.values()
+            self._add_plan(tuple(None if edge.dtype.hasobject else edge.sizes for edge in edges))
+
+    def _start(self, planner: Planner, declared_shapes: Sequence[Shape | None] = ()) -> None:
+        dag = planner.dag
         dtypes = tuple(edge.dtype for edge in dag.inputs.values())
-        super().__init__(tuple(dag.inputs), dtypes, Traced, tuning.PLAN_CACHE_BYTES)
-        self._source, self._options = dag.copy(), options
-        self._planner = Planner(dag, options, fold)
-        dag = self._planner.dag
+        Dispatcher.__init__(self, tuple(dag.inputs), dtypes, Traced, tuning.PLAN_CACHE_BYTES)
+        self._planner, self._context = planner, planner.context
         self.inputs = tuple(TensorInfo(name, e.dtype, e.shape) for name, e in dag.inputs.items())
         self.outputs = tuple(
             TensorInfo(name, edge.dtype, _better_known(edge.shape, declared))
             for (name, edge), declared in zip_longest(dag.outputs, declared_shapes)
         )
-        if all(is_static(info.shape) for info in self.inputs):
-            edges = dag.inputs.values()
-            self._add_plan(tuple(None if edge.dtype.hasobject else edge.sizes for edge in edges))
 
     def subscribe(self, subscriber: Subscriber) -> Subscriber:
         """From the next run on, calls `subscriber(event, node name, error)`. Returns it."""
@@ -69,15 +85,29 @@ class Executor(Dispatcher):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The plan for these inputs, without running it."""
-        plan = self._plan_of_call(args, kwargs)
-        report, blueprint = plan.report, plan.blueprint
-        return Explanation(
-            report.tasks(),
-            blueprint.schedule.name.lower(),
-            report.isa,
-            blueprint.arena_bytes,
-            blueprint.block_bytes,
-        )
+        return Explanation(self._plan_of_call(args, kwargs))
+
+    def submit(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Future[Any]:
+        """Copies the arrays, and has the pool make the call. Any error is the future's."""
+        from ge_core.runtime import submissions  # concurrent.futures is slow to import
+
+        try:
+            call = partial(self._run, *self._take(args, kwargs), out)
+        except Exception as error:
+            return submissions.failed(error)
+        return submissions.submit(self, self._context.threads, call)
+
+    def map(self, items: Iterable[Any], buffersize: int = 2) -> Generator[Any, None, None]:
+        """The result for each item, which is the one input or a tuple of several, in order.
+
+        With more than one thread, up to `buffersize` items are in flight, and groups overlap.
+        """
+        if operator.index(buffersize) < 1:
+            raise ValueError(f"buffersize must be at least 1, not {buffersize}")
+        return mapping.results(self, iter(items), buffersize)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (Stamp(), self._source, self._options, self._declared_shapes)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -85,6 +115,29 @@ class Executor(Dispatcher):
             for side in (self.inputs, self.outputs)
         )
         return f"<Executor ({inputs}) -> ({outputs})>"
+
+    def _as_arguments(self, item: Any) -> tuple[Any, ...]:
+        if len(self.inputs) == 1:
+            return (item,)
+        if not isinstance(item, tuple | list):
+            count, got = len(self.inputs), type(item).__name__
+            raise InputError(f"each item must be a tuple of the {count} inputs, got a {got}")
+        return tuple(item)
+
+    def _pipelined(self, buffersize: int) -> tuple[Executor, int]:
+        """The Executor whose plans `map` runs, and their number of stages."""
+        if buffersize == 1 or len(self._stages) < 2:
+            return self, 1
+        blocks = min(buffersize, tuning.MOST_QUEUE_BLOCKS)
+        if blocks not in self._pipelines:
+            other = Executor.__new__(Executor)
+            other._start(self._planner.pipelined(self._stages, blocks))
+            self._pipelines[blocks] = other
+        return self._pipelines[blocks], len(self._stages)
+
+    @cached_property
+    def _stages(self) -> Mapping[int, int]:
+        return number_groups(self._source.nodes)
 
     def _plan_of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
         return self._plan_for(self._inputs(args, kwargs))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.compiler.planner import Options
+from ge_core.compiler.options import Options
 from ge_core.compiler.report import kernel_failure
 from ge_core.engines.base import Kernel, RunContext
 from ge_core.engines.driver import complete_tasks, size_node

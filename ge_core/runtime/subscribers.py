@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 from ge_core.compiler.report import Report
+from ge_core.errors import Cancelled
+from ge_core.graph.ir import Node
 
 
 class Event(enum.Enum):
@@ -23,7 +26,9 @@ class Observer:
 
     def __init__(self, subscribers: Sequence[Subscriber], report: Report) -> None:
         self._subscribers = subscribers
-        self._bounds = report.node_bounds
+        self._nodes, self._counts = report.nodes, report.task_counts
+        # Slices start and end in any order, on any thread. Taking from a count is atomic.
+        self._tallies: dict[tuple[Node, bool], Iterator[int]] = {}
         self.error: BaseException | None = None  # a subscriber's own, set by the run loop
 
     def _tell(self, event: Event, node: str | None, error: BaseException | None = None) -> None:
@@ -38,17 +43,18 @@ class Observer:
             raise
 
     def task_event(self, task: int, finished: bool) -> None:
-        name, is_first, is_last = self._bounds[task]
-        if is_last if finished else is_first:
-            self._tell(Event.NODE_END if finished else Event.NODE_START, name)
+        node = self._nodes[task]
+        tally = next(self._tallies.setdefault((node, finished), itertools.count(1)))
+        if tally == (self._counts[node] if finished else 1):
+            self._tell(Event.NODE_END if finished else Event.NODE_START, node.name)
 
     def run_failed(self, task: int, error: BaseException) -> BaseException:
         """Returns the exception for the caller."""
         if self.error is not None:
             error, self.error = self.error, None
-        else:
+        elif task >= 0:  # or it was the wait that was interrupted
             try:
-                self._tell(Event.NODE_END, self._bounds[task][0], error)
+                self._tell(Event.NODE_END, self._nodes[task].name, error)
             except BaseException as later:
                 later.__context__, error = error, later
         self._tell(Event.RUN_END, None, error)
@@ -56,3 +62,6 @@ class Observer:
 
     def run_ended(self) -> None:
         self._tell(Event.RUN_END, None)
+
+    def run_abandoned(self) -> None:
+        self._tell(Event.RUN_END, None, Cancelled("the map was closed"))

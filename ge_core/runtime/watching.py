@@ -24,8 +24,12 @@ class WatchedGraph:
         value = key[0] if type(key) is tuple and key else key
         if isinstance(value, Traced):
             node = self.producers.get(value._current())
+        elif isinstance(key, str):
+            # `explain` names a fused task after its nodes, and it ends with the last.
+            parts = [*map(self._named.get, key.split("+"))]
+            node = self._named.get(key) or (parts[-1] if all(parts) else None)
         else:
-            node = self._named.get(key) if isinstance(key, str) else None
+            node = None
         if node is None:
             raise GraphError(f"{key!r} is not a node of this graph")
         return node
@@ -59,4 +63,5 @@ class WatchedGraph:
         for edge in replaced.values():
             dag.inputs[f"\0{len(dag.inputs)}"] = edge
         dag.outputs, dag.kept = [], {edge: edge for edge in kept if edge is not None}
+        dag.bound = {edge: binding for edge, binding in dag.bound.items() if edge not in dag.kept}
         return dag

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ge_core._collector import untrack
-from ge_core.compiler.planner import Options
+from ge_core.compiler.options import Options
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import ForeignValueError, GraphError
 from ge_core.graph.constants import shared_array
@@ -217,6 +217,7 @@ class Graph:
     @contextmanager
     def _scope(self, dag: Dag) -> Iterator[None]:
         """Nodes go into this body for now."""
+        dag.bound = self._dag.bound
         self._scopes.append(dag)
         self._dag = dag
         try:

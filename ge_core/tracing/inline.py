@@ -57,6 +57,7 @@ def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[
         added = target.add(node.rewired(inputs, after, f"{node.name}#{len(target.nodes)}"))
         added.origin, added.group = None, graph._group
         copies.update(zip(node.outputs, added.outputs, strict=True))
+    target.bound.update((copies[edge], binding) for edge, binding in dag.bound.items())
     edges = (copy_of(edge) for _, edge in dag.outputs)
     outputs = tuple(
         edge.value if type(edge) is ObjectConstant else graph._value(edge) for edge in edges

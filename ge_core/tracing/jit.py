@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
+import types
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, overload
@@ -14,7 +16,8 @@ from ge_core import tuning
 from ge_core._call import Dispatcher
 from ge_core._jit import JitDispatcher, Part, Trace, part_of
 from ge_core._plan import Plan
-from ge_core.compiler.planner import Options, Planner
+from ge_core.compiler.options import Options
+from ge_core.compiler.planner import Planner
 from ge_core.engines.base import RunContext
 from ge_core.errors import ArgumentsError, GraphError, InputError
 from ge_core.graph.conversion import from_container
@@ -27,6 +30,7 @@ from ge_core.runtime.single_op import fold
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import static, undisguised
 from ge_core.tracing.trace import Result, graph_for, run_traced, traced_argument
+from ge_core.version import Stamp
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -41,6 +45,21 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 def _reference(instance: object) -> Callable[[], object]:
     """Weak where it can be, so that a method's plans don't keep its instance alive."""
     return weakref.ref(instance) if hasattr(instance, "__weakref__") else lambda: instance
+
+
+def _found_by_name(function: Any) -> object:
+    found: object = sys.modules.get(getattr(function, "__module__", ""))
+    for name in getattr(function, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _unpickled(
+    stamp: None, function: Any, options: Options, static_names: frozenset[str], is_method: bool
+) -> JitFunction:
+    executor = JitFunction(function, options, static_names)
+    executor._is_method = is_method
+    return executor
 
 
 class JitFunction(JitDispatcher, Executor):
@@ -64,7 +83,7 @@ class JitFunction(JitDispatcher, Executor):
         positions = [i for i, name in enumerate(self._positional) if name in static_names]
         self._static_keys = static_names.union(positions)
         self._has_out_parameter = "out" in self._parameters.parameters
-        self._context = RunContext()
+        self._context = RunContext(options.thread_count())
         self._graphs: weakref.WeakKeyDictionary[Trace, Dag] = weakref.WeakKeyDictionary()
 
     @property
@@ -78,6 +97,38 @@ class JitFunction(JitDispatcher, Executor):
 
     def __repr__(self) -> str:
         return f"<Executor of {self._function!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        is_decorator = _found_by_name(self._function) is self
+        function = self._twin if is_decorator else self._function
+        return _unpickled, (Stamp(), function, self._options, self._static_names, self._is_method)
+
+    @functools.cached_property
+    def _twin(self) -> Callable[..., Any]:
+        """The function, under a name by which pickle finds it. Its own now leads to this."""
+        function: Any = self._function
+        twin = types.FunctionType(
+            function.__code__,
+            function.__globals__,
+            None,
+            function.__defaults__,
+            function.__closure__,
+        )
+        functools.update_wrapper(twin, function)
+        del twin.__wrapped__  # type: ignore[attr-defined]
+        twin.__kwdefaults__ = function.__kwdefaults__
+        twin.__qualname__ = f"{function.__qualname__}._twin"
+        return twin
+
+    def _as_arguments(self, item: Any) -> tuple[Any, ...]:
+        parameters = self._parameters.parameters.values()
+        takes_one = len(self._positional) == 1 and all(
+            p.kind is not p.VAR_POSITIONAL for p in parameters
+        )
+        return item if type(item) is tuple and not takes_one else (item,)
+
+    def _pipelined(self, buffersize: int) -> tuple[Executor, int]:
+        return self, 1
 
     # The base class calls the rest, off the warm path.
 

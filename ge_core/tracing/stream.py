@@ -11,7 +11,7 @@ import numpy as np
 
 from ge_core._jit import AnyLength, Part, part_of
 from ge_core._stream import StateHolder
-from ge_core.compiler.planner import Options
+from ge_core.compiler.options import Options
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.conversion import from_container
 from ge_core.graph.equality import same_graph
@@ -23,6 +23,7 @@ from ge_core.tracing.control import checked_step, scan
 from ge_core.tracing.jit import JitFunction
 from ge_core.tracing.nesting import mapped
 from ge_core.tracing.trace import Result
+from ge_core.version import Stamp
 
 
 def _scan(step: Any, state: Any, xs: Any, length: int | None) -> Any:
@@ -66,6 +67,7 @@ class _Program:
     """The Executors of one step function, which its Streams share."""
 
     def __init__(self, step: Callable[..., Any], options: Options) -> None:
+        self.function, self.options = step, options
         self.step = _Remembering(partial(_step, step), options, frozenset())
         self.scan = _Remembering(partial(_scan, step), options, frozenset())
 
@@ -146,6 +148,16 @@ class Stream(StateHolder):
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        program = self._program
+        return _unpickled, (Stamp(), program.function, self._init, program.options, self._state)
+
+
+def _unpickled(stamp: None, step: Any, init: Any, options: Options, state: Any) -> Stream:
+    stream = Stream(step, init, *options)
+    stream._replace(state)
+    return stream
 
 
 def _like(old: Any, new: Any) -> Any:

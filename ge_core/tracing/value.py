@@ -17,6 +17,7 @@ import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import OBJECT_ADVICE, Edge, Traced
+from ge_core.graph.memory import UNBOUND, Binding, BufAttr, MemAttr, OptAttr, QueAttr
 from ge_core.graph.source import is_library
 from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
 from ge_core.tracing.buffer import Buffer
@@ -89,6 +90,30 @@ class Value(Traced):
     def _data(self) -> Array | None:
         """The real array, while that doesn't depend on any input."""
         return None
+
+    @property
+    def _binding(self) -> Binding:
+        return self.graph._dag.bound.get(self.graph._lift(self), UNBOUND)
+
+    @_binding.setter
+    def _binding(self, binding: Binding) -> None:
+        self.graph._dag.bound[self.graph._lift(self)] = binding
+
+    @property
+    def mem(self) -> MemAttr:
+        return self._binding.mem
+
+    @property
+    def que(self) -> QueAttr:
+        return self._binding.que
+
+    @property
+    def buf(self) -> BufAttr:
+        return self._binding.buf
+
+    @property
+    def opt(self) -> OptAttr:
+        return self._binding.opt
 
     def _refuse(self, use: object) -> NoReturn:
         raise self.graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))

@@ -59,10 +59,10 @@ def test_plans_share_packed_weights():
     graph.output(graph.input("x", np.float32, (None, 8)) @ W @ W)
     exe = graph.compile()
     exe(sample((9, 8))), exe(sample((20, 8)))
-    assert len(exe._planner._context._derived) == 1
+    assert len(exe._context._derived) == 1
 
 
-def test_a_long_chain_reuses_two_blocks_and_needs_no_recursion():
+def test_a_long_chain_works_in_place_and_needs_no_recursion():
     def chain(x):
         for _ in range(5_000):
             x = x + 1
@@ -70,7 +70,8 @@ def test_a_long_chain_reuses_two_blocks_and_needs_no_recursion():
 
     x = np.zeros(16, np.float32)
     exe = compile_function(chain, x)
-    assert exe.explain(x).arena_bytes == 2 * x.nbytes
+    assert exe.explain(x).arena_bytes == x.nbytes
+    assert compile_function(chain, x, optimize=False).explain(x).arena_bytes == 2 * x.nbytes
     assert_same(exe(x), x + 5_000)
 
 
@@ -102,7 +103,7 @@ def test_the_ready_queue_goes_level_by_level(scheduler, order):
         op = x.graph.op
         return tuple(op("Abs", op("Neg", x, name=f"{c}1"), name=f"{c}2") for c in "ab")
 
-    exe = compile_function(chains, X, scheduler=scheduler)
+    exe = compile_function(chains, X, scheduler=scheduler, optimize=False)
     assert [task.name for task in exe.explain(X).tasks] == order.split()
 
 

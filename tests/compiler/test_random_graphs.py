@@ -48,6 +48,7 @@ def random_step(rng, values):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.usefixtures("verified", "tiny_slices")
 def test_random_program(isa, seed):
     rng = random.Random(seed)
     inputs = [sample(shape, np.int8, seed).astype("f") for shape in [(2, 3, 20), (3, 20), ()]]
@@ -63,7 +64,8 @@ def test_random_program(isa, seed):
             traced.append(step(traced))
         return tuple(traced[i] for i in kept)
 
-    for scheduler in ("auto", "sequential", "topological"):
-        exe = compile_function(program, *inputs, scheduler=scheduler, optimize=rng.random() < 0.7)
+    for scheduler in ("auto", "sequential", "topological", "parallel"):
+        options = {"scheduler": scheduler, "threads": 2, "optimize": rng.random() < 0.7}
+        exe = compile_function(program, *inputs, **options)
         exe(*(x + 1 for x in inputs))  # stale results must not show through
         assert_same(exe(*inputs), [values[i] for i in kept])

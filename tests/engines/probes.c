@@ -19,6 +19,26 @@ int log_firing(ge_context* c) {
   return data[1] == log[1] ? 7 : GE_OK;
 }
 
+/* The same for several threads. The log is a clock, the id that should fail, then each id's time.
+ */
+void stamp(int64_t* log, int id) { log[2 + id] = __atomic_add_fetch(log, 1, __ATOMIC_RELAXED); }
+
+int stamp_firing(ge_context* c) {
+  const int64_t* data = ge_user_data(c);
+  int64_t* log = (int64_t*)data[0];
+  stamp(log, (int)data[1]);
+  return data[1] == log[1] ? ge_fail(c, "as asked") : GE_OK;
+}
+
+/* A slice of a copy. user_data is {which, of how many}. */
+int copy_slice(ge_context* c) {
+  const int64_t *part = ge_user_data(c), size = ge_bytes(ge_input(c, 0));
+  const int64_t start = size * part[0] / part[1], end = size * (part[0] + 1) / part[1];
+  memcpy((char*)ge_data(ge_output(c, 0)) + start, (char*)ge_data(ge_input(c, 0)) + start,
+         (size_t)(end - start));
+  return GE_OK;
+}
+
 int holds_gil(ge_context* c) {
   *(int64_t*)ge_data(ge_output(c, 0)) = PyGILState_Check();
   return GE_OK;

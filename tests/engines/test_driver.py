@@ -96,6 +96,47 @@ def test_optional_hooks_by_default():
     assert engine.update_task(None, tasks := [1]) is None and tasks == [1]
 
 
+def test_an_engine_may_cut_a_node_into_concurrent_slices(probes):
+    class Slicing(Engine):
+        def generate_task(self, node, context, mode):
+            count = context.threads if mode == ge.Mode.FFTS else 1
+            kernel = ge.NativeKernel(probes.copy_slice)
+            parts = [np.array([i, count]).tobytes() for i in range(count)]
+            return [ge.TaskDef(kernel, params=part, concurrent=True) for part in parts]
+
+    op = operator_of(Slicing())
+    for threads in (1, 3):
+        exe = compile_function(lambda x: x.graph.op(op, x[::-1]), X, threads=threads)
+        assert exe.explain(X).tasks[0].kernels.count("copy_slice") == threads
+        assert exe.explain(X).threads == threads
+        assert_same(exe(X), X[::-1])
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_an_engine_that_knows_only_the_normal_mode_is_asked_for_it(raises):
+    class Plain(Engine):
+        def generate_task(self, node, context, mode):
+            self.log.append(mode)
+            if mode != ge.Mode.NORMAL and raises:
+                raise NotImplementedError
+            return [ge.TaskDef(np.negative)] if mode == ge.Mode.NORMAL else []
+
+    op = operator_of(engine := Plain())
+    assert_same(compile_function(lambda x: x.graph.op(op, x), X, threads=2)(X), -X)
+    assert engine.log[-2:] == [ge.Mode.FFTS, ge.Mode.NORMAL]
+
+
+def test_update_task_may_replace_tasks_but_not_add_them():
+    class Updating(Engine):
+        def update_task(self, node, tasks):
+            tasks[:] = [ge.TaskDef(np.square)] * node.attrs["count"]
+
+    op = operator_of(Updating([ge.TaskDef(np.negative)]))
+    assert_same(executor_of(op, count=1)(X), X[::-1] ** 2)
+    with pytest.raises(ge.GraphError, match="changed its 1 tasks to 2"):
+        executor_of(op, count=2)
+
+
 def test_declared_inputs_and_attributes(probes):
     op = operator_of(
         Standalone([ge.TaskDef(ge.NativeKernel(probes.show_ports))]),

@@ -130,7 +130,7 @@ def engines_of(plan):
         body for node in plan.report.nodes if node.op.family == "control" for body in node.kernel
     ]
     nested = [engines_of(body) for body in bodies if not isinstance(body, Exception)]
-    return {task.engine for task in plan.report.tasks()}.union(*nested)
+    return {*plan.report.engines}.union(*nested)
 
 
 @pytest.mark.parametrize("version", ["6.2.3", "6.3"])

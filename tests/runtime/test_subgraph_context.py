@@ -234,11 +234,11 @@ def test_an_error_stops_an_endless_loop_and_wakes_every_waiter(at_end):
 
 def test_a_jitted_function():
     exe = ge.jit(lambda x, scale: np.exp(x * scale))
-    run = ready(exe, X, 2)
+    run, task = ready(exe, X, 2), exe.explain(X, 2).tasks[-1]
     run.run()
     assert_same(
-        [run.get_output(exe.explain(X, 2).tasks[-2].name), *run.get_outputs()],
-        [X * 2, np.exp(X * 2)],
+        [run.get_output(task.fused[0]), run.get_output(task.name), *run.get_outputs()],
+        [X * 2, np.exp(X * 2), np.exp(X * 2)],
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class NativeKernel:
         self._user_data, data_owner = data_address(user_data)
         self._workspace = workspace if callable(workspace) else byte_count(workspace, "workspace")
         self._op = native_call(name, outputs)
-        self._over_arrays = None
+        self._over_arrays, self._function = None, function
         if _is_numba_function(function):
             from ge_core.engines.native.over_arrays import ArrayFunction  # imports numba
 
@@ -61,6 +62,16 @@ class NativeKernel:
 
     def __repr__(self) -> str:
         return f"<NativeKernel {self._op.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._over_arrays is None:
+            raise TypeError(
+                f"{self!r} is an address in this process, so it can't be pickled; "
+                "build its graph where it runs, or use a numba function over arrays"
+            )
+        assert self._op.made_by is not None
+        outputs = self._op.made_by[1][1]
+        return partial(NativeKernel, workspace=self._workspace), (self._function, outputs)
 
     def _workspace_bytes(self, inputs: Inputs) -> int:
         if not callable(self._workspace):

@@ -30,7 +30,8 @@ def _run_cores(
     work = math.prod(merged[0].shape[:outer_rank]) * math.prod(sizes) * max(sizes, default=1)
     kernel = Kernel(ufunc.__name__, _loops.KERNELS["map_cores"], can_fail=True)
     inputs, outputs = merged[: ufunc.nin], merged[ufunc.nin :]
-    steps.add(TaskDef(kernel, inputs, outputs, params, (), tuning.NUMPY_ELEMENT_NS * work))
+    task = TaskDef(kernel, inputs, outputs, params, (), tuning.NUMPY_ELEMENT_NS * work)
+    steps.add_sliced(task, range(outer_rank))
 
 
 def _gufunc(node: Node, steps: Steps) -> None:

@@ -34,15 +34,19 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> object:
     return bounds[ufunc is np.minimum]
 
 
+def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretched: View) -> None:
+    """`stretched` is `total` in the source's shape, with no stride along the axes to reduce."""
+    steps.copy((scalar(identity_of(ufunc, total.dtype), total.dtype), total))
+    if source.size:
+        operands = iteration_space([stretched, source, stretched], source)
+        steps.run_loop(ufunc_loop(ufunc, (total.dtype,) * 3), operands, 2)
+
+
 def _combine(node: Node, steps: Steps, source: View, total: View) -> None:
     ufunc, axes = node.op.ufunc, reduced_axes(node.inputs, node.attrs)
     assert ufunc is not None
-    steps.copy((scalar(identity_of(ufunc, total.dtype), total.dtype), total))
-    if source.size:
-        kept = total.flattened(*(1 if axis in axes else n for axis, n in enumerate(source.shape)))
-        stretched = kept.broadcast(source.shape)
-        operands = iteration_space([stretched, source, stretched], source)
-        steps.run_loop(ufunc_loop(ufunc, (total.dtype,) * 3), operands, 2)
+    kept = total.flattened(*(1 if axis in axes else n for axis, n in enumerate(source.shape)))
+    reduce_into(steps, ufunc, source, total, kept.broadcast(source.shape))
 
 
 def _reduce(node: Node, steps: Steps) -> None:
@@ -76,7 +80,8 @@ def _extreme(node: Node, steps: Steps) -> None:
     rows = steps.contiguous(source.transposed([*range(axis), *range(axis + 1, rank), axis]))
     params = _sorting.extreme_params(source.dtype, node.op.ufunc is np.maximum, from_end)
     cost = tuning.ELEMENT_NS * source.size
-    steps.add(TaskDef(_FIND_EXTREMES, [rows.flattened(out.size, length)], [out], params, (), cost))
+    rows, out = rows.flattened(out.size, length), out.flattened(out.size)
+    steps.add_sliced(TaskDef(_FIND_EXTREMES, [rows], [out], params, (), cost), [0])
 
 
 def _running(node: Node, steps: Steps) -> None:
@@ -92,7 +97,7 @@ def _running(node: Node, steps: Steps) -> None:
             views = [
                 view.restrided(view.shape[: axis + 1], view.strides[: axis + 1]) for view in views
             ]
-        steps.run_loop(ufunc_loop(node.op.ufunc, (out.dtype,) * 3), views, 2)
+        steps.run_loop(ufunc_loop(node.op.ufunc, (out.dtype,) * 3), views, 2, is_running=True)
 
 
 def _sort_into(steps: Steps, name: str, source: View, out: View, stable: bool) -> None:
@@ -105,7 +110,7 @@ def _sort_into(steps: Steps, name: str, source: View, out: View, stable: bool) -
         steps.copy((source, out))
     kernel = Kernel(name, _sorting.KERNELS[name], can_fail=True)
     cost = tuning.NUMPY_ELEMENT_NS * out.size * shape[1].bit_length()
-    steps.add(TaskDef(kernel, inputs, [out.flattened(*shape)], address, (), cost))
+    steps.add_sliced(TaskDef(kernel, inputs, [out.flattened(*shape)], address, (), cost), [0])
 
 
 def _sort(node: Node, steps: Steps) -> None:

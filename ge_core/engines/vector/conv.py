@@ -6,12 +6,10 @@ the last axis are one contiguous run, and one convolution feeds the next with no
 
 from __future__ import annotations
 
-import math
-
 from ge_core.engines import tiers
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps, scalar
-from ge_core.engines.vector.gemm import multiply, packed_bytes
+from ge_core.engines.vector.gemm import multiply
 from ge_core.engines.vector.layout import padding_copies
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View
@@ -20,13 +18,6 @@ from ge_core.ops.product import Window, conv_window
 
 def _channels_last(node: Node) -> list[int]:
     return [0, *range(2, len(node.outputs[0].sizes)), 1]
-
-
-def _workspace_bytes(node: Node) -> int:
-    w = node.inputs[1].view
-    if w.storage.data is not None:
-        return 0
-    return packed_bytes(w.dtype, math.prod(w.shape[1:]), w.shape[0] // node.attrs["group"])
 
 
 def _live_taps(window: Window) -> range:
@@ -87,4 +78,4 @@ def _conv(node: Node, steps: Steps) -> None:
     multiply(node, steps, a, b, addend, by_group(out), batch_rank=1)
 
 
-RECIPES = {"Conv": Recipe(_conv, tiers.has_simd_dtype, _channels_last, _workspace_bytes)}
+RECIPES = {"Conv": Recipe(_conv, tiers.has_simd_dtype, _channels_last)}

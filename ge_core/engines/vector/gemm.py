@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,10 +12,14 @@ import numpy as np
 from ge_core import _simd, tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.slices import best_axis, spans
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.types import Array, DType
 from ge_core.graph.view import View, aligned_zeros, merge_axes
+
+# A slice has whole register tiles: so many rows, or so many panels of columns.
+_ROW_GRAIN, _PANEL_GRAIN = 6, 2
 
 
 def packed_bytes(dtype: DType, depth: int, columns: int) -> int:
@@ -76,7 +81,40 @@ def multiply(
         is_constant,
         segments,
     )
-    workspace = [] if is_constant else [View.allocate(np.dtype(np.uint8), (node.workspace_bytes,))]
     kernel = Kernel("gemm", tiers.active.address("gemm", out.dtype))
     cost = tuning.MULTIPLY_ADD_NS * out.size * depth
-    steps.add(TaskDef(kernel, [a, b, *addends], [out], params, workspace, cost))
+    task = TaskDef(kernel, [a, b, *addends], [out], params, (), cost)
+    slices = _slices(task, steps.slice_count(cost), batch_rank, depth)
+    steps.add_concurrent(slices if is_constant else map(_with_room_to_pack, slices))
+
+
+def _with_room_to_pack(task: TaskDef) -> TaskDef:
+    b = task.inputs[1]
+    room = View.allocate(np.dtype(np.uint8), (packed_bytes(b.dtype, *b.shape[-2:]),))
+    return task._replace(workspace=[room])
+
+
+def _slices(task: TaskDef, count: int, batch_rank: int, depth: int) -> Iterator[TaskDef]:
+    """By batch if that divides well. Otherwise by rows or columns, whichever are more, since every
+    slice reads the whole of the other factor."""
+    (a, b, *addends), (out,) = task.inputs, task.outputs
+    if count == 1:
+        yield task
+        return
+    last, panel = len(out.shape) - 1, tiers.active.panel_bytes // out.dtype.itemsize
+    grains = dict.fromkeys(range(last - 1), 1) | {last - 1: _ROW_GRAIN, last: _PANEL_GRAIN * panel}
+    order = [*range(last + 1)]
+    if math.prod(out.shape[batch_rank:last]) <= out.shape[last]:
+        order.insert(batch_rank, order.pop())
+    axis = best_axis({axis: out.shape[axis] // grains[axis] for axis in order}, count)
+    for start, length in spans(out.shape[axis], count, grains[axis]):
+        out_part, *addend_parts = (view.sliced(axis, start, length) for view in (out, *addends))
+        a_part = a if axis == last else a.sliced(axis, start, length)
+        if axis < last:
+            b_part = b.sliced(axis, start, length) if axis < batch_rank else b
+        elif b.storage.data is None:
+            b_part = b.sliced(batch_rank + 1, start, length)
+        else:
+            b_part = b.sliced(batch_rank, start * depth, length * depth)
+        inputs, cost = [a_part, b_part, *addend_parts], task.cost * length / out.shape[axis]
+        yield task._replace(inputs=inputs, outputs=[out_part], cost=cost)

@@ -10,7 +10,7 @@ from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.matrices import as_matrices, swapped
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps
-from ge_core.engines.vector.gemm import multiply, packed_bytes
+from ge_core.engines.vector.gemm import multiply
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View, merge_axes
 
@@ -46,23 +46,13 @@ def _tiny_operands(node: Node) -> list[View] | None:
     return views if len(views[0].shape) == 3 else None
 
 
-def _workspace_bytes(node: Node) -> int:
-    if (
-        len(node.inputs[1].sizes) > 1
-        and node.inputs[1].data is not None
-        and node.outputs[0].sizes[-1] > 1
-    ):
-        return 0  # constant weights, which the usual case spares working out
-    _, b, _ = _operands(node, node.outputs[0].view)
-    return 0 if b.storage.data is not None else packed_bytes(b.dtype, *b.shape[-2:])
-
-
 def _product(node: Node, steps: Steps) -> None:
     result = node.outputs[0].view
     if tiny := _tiny_operands(node):
         address = tiers.active.address(f"tiny_product {tiny[-1].shape[-1]}", result.dtype)
         cost = tuning.ELEMENT_NS * result.size * tiny[0].shape[-1]
-        return steps.add(TaskDef(Kernel("tiny_product", address), tiny[:-1], tiny[-1:], cost=cost))
+        task = TaskDef(Kernel("tiny_product", address), tiny[:-1], tiny[-1:], cost=cost)
+        return steps.add_sliced(task, [0])
     a, b, out = _operands(node, result)
     # Batch axes along which B stays the same are just more rows.
     rank = len(out.shape) - 2
@@ -74,6 +64,4 @@ def _product(node: Node, steps: Steps) -> None:
     return multiply(node, steps, a.transposed(order), b, addend, out.transposed(order), len(batch))
 
 
-RECIPES = dict.fromkeys(
-    ("MatMul", "Gemm"), Recipe(_product, tiers.has_simd_dtype, workspace_bytes=_workspace_bytes)
-)
+RECIPES = dict.fromkeys(("MatMul", "Gemm"), Recipe(_product, tiers.has_simd_dtype))

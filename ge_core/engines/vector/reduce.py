@@ -25,7 +25,7 @@ def _softmax(node: Node, steps: Steps) -> None:
     source = steps.contiguous(source.transposed(_rows_innermost(node)))
     source, out = (view.flattened(out.size // length, length) for view in (source, out))
     kernel = Kernel("softmax", tiers.active.address("softmax", out.dtype))
-    steps.add(TaskDef(kernel, [source], [out], cost=4 * tuning.ELEMENT_NS * out.size))
+    steps.add_sliced(TaskDef(kernel, [source], [out], cost=4 * tuning.ELEMENT_NS * out.size), [0])
 
 
 RECIPES = {"Softmax": Recipe(_softmax, tiers.has_simd_dtype, _rows_innermost)}

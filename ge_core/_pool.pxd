@@ -1,0 +1,62 @@
+# The process's one pool of workers. They take tasks from open jobs, and run errands.
+#
+# - One lock guards the pool and the queues of all its jobs. Nobody waits for the GIL while holding
+#   it, and no task runs under it.
+# - A job has an owner, who runs its tasks too. So it finishes with no worker at all, as after a
+#   fork or at exit, and a task may own a job of its own.
+# - A worker touches a job only under the lock, or while it runs one of its tasks. So once the
+#   owner has seen, under the lock, that none is running, it may close the job and free it.
+# - Whoever makes work or ends it calls `announce` before unlocking. A waiter reads the count of
+#   announcements under the lock, and again before it sleeps, so no wake-up is lost.
+
+from libc.stdint cimport int32_t, int64_t
+
+from ge_core._chain cimport RunInfo
+
+
+cdef extern from "platform.h" nogil:
+    int32_t atomic_read "ge_atomic_read"(const int32_t* word)
+    void atomic_write "ge_atomic_write"(int32_t* word, int32_t value)
+    int32_t atomic_swap "ge_atomic_swap"(int32_t* word, int32_t value)
+    int32_t atomic_add "ge_atomic_add"(int32_t* word, int32_t amount)  # gives the sum
+
+
+cdef enum:
+    NO_TASK = 0x7fffffff
+
+# Both functions are called, and return, with the lock.
+cdef struct Job:
+    int32_t (*take)(Job* job) noexcept nogil  # a ready task, or NO_TASK
+    # Runs it, and any that follow. `run` is the thread's own, and has let go of the GIL.
+    void (*work)(Job* job, int32_t task, RunInfo* run) noexcept nogil
+    int32_t seats  # how many more workers may join
+    Job* next
+
+# Any thread may set the flag. Loops that watch it, or one inside it, stop at their next trip.
+cdef struct Cancellation:
+    int32_t is_set
+    const Cancellation* outer
+
+
+cdef inline bint is_cancelled(const Cancellation* watched) noexcept nogil:
+    while watched != NULL and not atomic_read(&watched.is_set):
+        watched = watched.outer
+    return watched != NULL
+
+
+# What this thread watches, also in nested calls. NULL is nothing. `watch` gives the one before.
+cdef const Cancellation* watched() noexcept nogil
+cdef const Cancellation* watch(const Cancellation* cancellation) noexcept nogil
+
+cdef void lock() noexcept nogil
+cdef void unlock() noexcept nogil
+# These need the lock.
+cdef void open_job(Job* job) noexcept nogil
+cdef void close_job(Job* job) noexcept nogil
+cdef void announce(int32_t new_tasks) noexcept nogil
+# For an owner, without the GIL. False every tuning.POLL_MS, which `next_poll`, first 0, times.
+cdef bint await_news(int64_t* next_poll) noexcept nogil
+cdef void leave_gil(RunInfo* run) noexcept nogil
+
+# Starts workers until a call can have this many threads. Needs the GIL.
+cdef int provide(int threads) except -1

@@ -1,0 +1,225 @@
+"""The workers: how they start, find work, and sleep."""
+
+from ge_core._chain cimport hold_gil, release_gil, start_thread_info
+
+import collections
+import os
+import threading
+
+from ge_core import tuning
+
+
+cdef extern from "platform.h" nogil:
+    ctypedef struct ge_mutex:
+        pass
+    ctypedef struct ge_signal:
+        pass
+    void ge_init_mutex(ge_mutex* mutex)
+    void ge_lock(ge_mutex* mutex)
+    void ge_unlock(ge_mutex* mutex)
+    void ge_init_signal(ge_signal* signal)
+    void ge_sleep(ge_signal* signal, ge_mutex* mutex, int64_t nanoseconds)
+    void ge_wake_one(ge_signal* signal)
+    void ge_wake_all(ge_signal* signal)
+    void ge_spin_while_equal(const int32_t* word, int32_t value, int64_t nanoseconds)
+    int64_t ge_nanoseconds()
+    bint ge_is_exiting()
+
+
+cdef extern from * nogil:
+    """
+    static __thread const void* ge_watched;
+    static __thread int ge_is_worker;
+    """
+    const void* ge_watched
+    bint ge_is_worker
+
+
+cdef struct Pool:
+    ge_mutex mutex
+    ge_signal for_workers, for_owners
+    Job* jobs        # a list
+    int32_t news     # counts announcements; spinning threads read it without the lock
+    int32_t errands  # posted and not yet claimed
+    int32_t spinning_workers, sleeping_workers, sleeping_owners
+
+cdef Pool pool
+cdef int64_t SPIN_NS = tuning.SPIN_NS
+cdef int64_t POLL_NS = tuning.POLL_MS * 1_000_000
+cdef int64_t FOREVER = -1
+cdef int MOST_ERRANDS = tuning.MOST_ERRANDS
+
+# The GIL guards these.
+cdef int worker_count, most_helpers, open_errands
+cdef object errands
+
+
+def _start_empty():
+    """A child process has none of its parent's workers, and their lock may be held."""
+    global worker_count, open_errands, errands
+    ge_init_mutex(&pool.mutex)
+    ge_init_signal(&pool.for_workers)
+    ge_init_signal(&pool.for_owners)
+    pool.jobs = NULL
+    pool.errands = pool.spinning_workers = pool.sleeping_workers = pool.sleeping_owners = 0
+    worker_count = open_errands = 0
+    errands = collections.deque()
+
+
+_start_empty()
+os.register_at_fork(after_in_child=_start_empty)
+
+
+cdef const Cancellation* watched() noexcept nogil:
+    return <const Cancellation*>ge_watched
+
+
+cdef const Cancellation* watch(const Cancellation* cancellation) noexcept nogil:
+    global ge_watched
+    cdef const Cancellation* before = watched()
+    ge_watched = cancellation
+    return before
+
+
+cdef void lock() noexcept nogil:
+    ge_lock(&pool.mutex)
+
+
+cdef void unlock() noexcept nogil:
+    ge_unlock(&pool.mutex)
+
+
+cdef void open_job(Job* job) noexcept nogil:
+    job.next, pool.jobs = pool.jobs, job
+
+
+cdef void close_job(Job* job) noexcept nogil:
+    cdef Job** link = &pool.jobs
+    while link[0] != NULL and link[0] != job:
+        link = &link[0].next
+    if link[0] != NULL:  # a fork empties the list
+        link[0] = job.next
+
+
+cdef void announce(int32_t new_tasks) noexcept nogil:
+    atomic_add(&pool.news, 1)
+    for _ in range(min(new_tasks - pool.spinning_workers, pool.sleeping_workers)):
+        ge_wake_one(&pool.for_workers)
+    if pool.sleeping_owners:
+        ge_wake_all(&pool.for_owners)
+
+
+cdef bint spin_for_news(int64_t nanoseconds) noexcept nogil:
+    cdef int32_t seen = atomic_read(&pool.news)
+    unlock()
+    ge_spin_while_equal(&pool.news, seen, nanoseconds)
+    lock()
+    return atomic_read(&pool.news) != seen
+
+
+cdef bint await_news(int64_t* next_poll) noexcept nogil:
+    cdef int64_t now = ge_nanoseconds()
+    if not next_poll[0]:
+        next_poll[0] = now + POLL_NS
+    elif now >= next_poll[0]:
+        next_poll[0] = 0
+        return False
+    if not spin_for_news(SPIN_NS):
+        pool.sleeping_owners += 1
+        ge_sleep(&pool.for_owners, &pool.mutex, next_poll[0] - now)
+        pool.sleeping_owners -= 1
+    return True
+
+
+cdef void leave_gil(RunInfo* run) noexcept nogil:
+    if run.released_thread == NULL:
+        unlock()  # letting go may wait for the next thread to take it
+        release_gil(run)
+        lock()
+
+
+cdef bint help_a_job(RunInfo* run) noexcept nogil:
+    cdef Job* job = NULL if ge_is_exiting() else pool.jobs
+    cdef int32_t task
+    while job != NULL:
+        task = job.take(job) if job.seats else NO_TASK
+        if task != NO_TASK:
+            job.seats -= 1
+            job.work(job, task, run)
+            job.seats += 1
+            leave_gil(run)
+            return True
+        job = job.next
+    return False
+
+
+cdef void help_until_an_errand(RunInfo* run) noexcept nogil:
+    cdef int64_t busy_at = ge_nanoseconds(), left
+    cdef bint has_news
+    lock()
+    while not pool.errands:
+        if help_a_job(run):
+            busy_at = ge_nanoseconds()
+            continue
+        # News that brings it no work doesn't keep a worker awake.
+        left = busy_at + SPIN_NS - ge_nanoseconds()
+        pool.spinning_workers += 1
+        has_news = left > 0 and spin_for_news(left)
+        pool.spinning_workers -= 1
+        if not has_news:
+            pool.sleeping_workers += 1
+            ge_sleep(&pool.for_workers, &pool.mutex, FOREVER)
+            pool.sleeping_workers -= 1
+            busy_at = ge_nanoseconds()
+    pool.errands -= 1
+    unlock()
+
+
+def _serve():
+    """A worker's life. It keeps one thread state, in which kernels leave their exceptions."""
+    global open_errands, ge_is_worker
+    cdef RunInfo run
+    ge_is_worker = True
+    start_thread_info(&run, NULL)
+    while True:
+        release_gil(&run)
+        help_until_an_errand(&run)
+        hold_gil(&run)
+        errands.popleft()()
+        open_errands -= 1
+
+
+cdef int provide(int threads) except -1:
+    global worker_count, most_helpers
+    most_helpers = max(most_helpers, threads - 1)
+    while worker_count < most_helpers + min(open_errands, MOST_ERRANDS) and not ge_is_exiting():
+        worker_count += 1
+        try:
+            threading.Thread(target=_serve, name="ge_core worker", daemon=True).start()
+        except RuntimeError:  # the system has no more; owners do the work themselves
+            worker_count -= 1
+            break
+    return 0
+
+
+def is_worker():
+    return ge_is_worker
+
+
+def post(errand):
+    """Has a worker call `errand()`, which must not raise. False if there is no worker to do so."""
+    global open_errands
+    open_errands += 1
+    try:
+        provide(1)
+    finally:
+        open_errands -= 1
+    if not worker_count or ge_is_exiting():
+        return False
+    open_errands += 1
+    errands.append(errand)
+    lock()
+    pool.errands += 1
+    announce(pool.errands)
+    unlock()
+    return True

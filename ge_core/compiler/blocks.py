@@ -1,0 +1,151 @@
+"""Decides which tensors share a block: those that are bound so, and those that safely can.
+
+A step is a task, with the slices that may run beside it. Steps are numbered in firing order.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from ge_core import tuning
+from ge_core.engines.base import TaskDef
+from ge_core.graph.memory import UNBOUND, UNSET
+from ge_core.graph.view import Storage, View, aligned_size
+
+# Whether the first step has always ended when the second begins.
+Precedes = Callable[[int, int], bool]
+FOR_EVER = 1 << 62
+
+
+class Uses(NamedTuple):
+    tasks: dict[int, list[TaskDef]]  # of each step that touches the arena
+    steps: dict[Storage, list[int]]  # that touch it, in order; the first writes it
+
+
+class Block:
+    """Bytes that are taken from step `first` to step `last`."""
+
+    __slots__ = ("first", "last", "members", "nbytes", "offset", "users", "writers")
+
+    def __init__(self, members: dict[Storage, int], uses: Uses) -> None:
+        self.members = members  # each with its offset in the block
+        self.nbytes = max(aligned_size(s.nbytes) + offset for s, offset in members.items())
+        self.writers = [uses.steps[storage][0] for storage in members]
+        self.users = [step for storage in members for step in uses.steps[storage]]
+        self.first, self.last = min(self.writers), max(self.users)
+        self.offset = 0
+
+    def pass_to(self, heir: Block) -> None:
+        self.members.update(heir.members)
+        self.nbytes = max(self.nbytes, heir.nbytes)
+        self.users, self.last = heir.users, heir.last
+
+
+def find_uses(tasks: Iterable[tuple[int, TaskDef]], kept: Iterable[Storage]) -> Uses:
+    """`tasks` come with their steps. What is `kept` may be written before a run, and read after."""
+    uses = Uses(defaultdict(list), {s: [-1] for s in kept if s.nbytes and s.in_arena})
+    lasting = [*uses.steps.values()]
+    for step, task in tasks:
+        uses.tasks[step].append(task)
+        for view in (*task.inputs, *task.outputs, *task.workspace):
+            if type(view) is View and (storage := view.storage).nbytes and storage.in_arena:
+                steps = uses.steps.setdefault(storage, [step])
+                if steps[-1] != step:
+                    steps.append(step)
+    for steps in lasting:
+        steps.append(FOR_EVER)
+    return uses
+
+
+def bound_block(storages: Iterable[Storage], uses: Uses) -> Block:
+    """Each scope's tensors lie side by side, from the start. So does each tensor with no scope."""
+    ends: dict[int, int] = defaultdict(int)
+    members = {}
+    for storage in storages:
+        scope = storage._binding.opt.merge_scope
+        members[storage] = 0 if scope == UNSET else ends[scope]
+        ends[scope] += aligned_size(storage.nbytes)
+    return Block(members, uses)
+
+
+def runs_in_place(tasks: Sequence[TaskDef], source: Storage, target: Storage) -> bool:
+    """Whether the step writes each element of `target` just where it read it from `source`."""
+    for task in tasks:
+        if not task.in_place or (out := task.outputs[0]).storage is not target:
+            return False
+        for view in task.inputs:
+            if view.storage is source and (
+                (view.offset, view.shape, view.strides, view.dtype.itemsize)
+                != (out.offset, out.shape, out.strides, out.dtype.itemsize)
+            ):
+                return False
+    return True
+
+
+def _overwritable(storage: Storage, uses: Uses, precedes: Precedes | None) -> Storage | None:
+    """An input of its first step that dies there, and whose bytes it can take."""
+    step = uses.steps[storage][0]
+    tasks = uses.tasks.get(step)
+    for view in tasks[0].inputs if tasks and tasks[0].in_place else ():
+        source = view.storage
+        if (
+            source.nbytes == storage.nbytes
+            and source._binding is UNBOUND
+            and source is not storage
+            and (steps := uses.steps.get(source))
+            and steps[-1] == step
+            and runs_in_place(tasks or (), source, storage)
+            and (precedes is None or all(precedes(other, step) for other in steps[:-1]))
+        ):
+            return source
+    return None
+
+
+def form_blocks(
+    storages: Iterable[Storage], uses: Uses, in_place: bool, precedes: Precedes | None
+) -> list[Block]:
+    """In order of first use. `precedes` is None if the steps run in order."""
+    blocks: list[Block] = []
+    homes: dict[Storage, Block] = {}
+    containers: dict[str, list[Storage]] = defaultdict(list)
+    for storage in storages:
+        if storage._binding is not UNBOUND:
+            containers[storage._binding.container].append(storage)
+            continue
+        block = Block({storage: 0}, uses)
+        source = _overwritable(storage, uses, precedes) if in_place else None
+        if source is not None:
+            homes[source].pass_to(block)
+            block = homes[source]
+        else:
+            blocks.append(block)
+        homes[storage] = block
+    blocks += [bound_block(members, uses) for members in containers.values()]
+    blocks.sort(key=lambda block: block.first)
+    return blocks if precedes is None else _handed_down(blocks, precedes)
+
+
+def _handed_down(blocks: Sequence[Block], precedes: Precedes) -> list[Block]:
+    """With no fixed order, lifetimes say nothing. A block passes only to its users' descendants."""
+    by_last_use = sorted(blocks, key=lambda block: block.last, reverse=True)
+    dead: deque[Block] = deque()
+    homes: dict[Block, Block] = {}
+    for block in blocks:
+        while by_last_use[-1].last < block.first:
+            dead.appendleft(homes[by_last_use.pop()])
+        free = [
+            other
+            for other in islice(dead, tuning.REUSE_CANDIDATES)
+            if all(precedes(user, writer) for user in other.users for writer in block.writers)
+        ]
+        homes[block] = min(free, key=lambda other: abs(other.nbytes - block.nbytes), default=block)
+        if free:
+            dead.remove(homes[block])
+            homes[block].pass_to(block)
+    lasting = [*dict.fromkeys(homes.values())]
+    for block in lasting:
+        block.first, block.last = -1, FOR_EVER
+    return lasting

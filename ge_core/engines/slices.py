@@ -1,0 +1,42 @@
+"""Cuts a task into slices that may run at once, each with its part of every operand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ge_core.engines.base import TaskDef
+
+# Elements by which an innermost axis is cut, so that slices share no cache line and each element
+# has the place in its vector that it would have had.
+VECTOR_GRAIN = 64
+
+
+def spans(size: int, count: int, grain: int = 1) -> Iterator[tuple[int, int]]:
+    """The start and length of up to `count` parts. Only the last isn't a multiple of `grain`."""
+    grains = max(size // grain, 1)
+    count = min(count, grains)
+    starts = [grains * i // count * grain for i in range(count)]
+    return ((start, end - start) for start, end in zip(starts, [*starts[1:], size], strict=True))
+
+
+def best_axis(units: dict[int, int], count: int) -> int:
+    """The outermost that divides about evenly. `units` has how many parts each could give."""
+    even = (axis for axis, n in units.items() if n >= 4 * count or (n and n % count == 0))
+    return next(even, max(units, key=units.__getitem__))
+
+
+def cut(task: TaskDef, axes: Sequence[int], count: int) -> list[TaskDef]:
+    """Along one of `axes`, which all the operands have, and across which no result depends."""
+    if count < 2 or not axes:
+        return [task]
+    shape = task.outputs[0].shape
+    grains = {axis: VECTOR_GRAIN if axis == len(shape) - 1 else 1 for axis in axes}
+    axis = best_axis({axis: shape[axis] // grains[axis] for axis in axes}, count)
+    return [
+        task._replace(
+            inputs=[view.sliced(axis, start, length) for view in task.inputs],
+            outputs=[view.sliced(axis, start, length) for view in task.outputs],
+            cost=task.cost * length / shape[axis],
+        )
+        for start, length in spans(shape[axis], count, grains[axis])
+    ]
