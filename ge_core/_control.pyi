@@ -17,7 +17,6 @@ class Frame:
         has_condition: bool = ...,
         is_reversed: bool = ...,
         trips_per_poll: int = ...,
-        tile_axes: int = ...,
     ) -> Frame: ...
     @property
     def counts(self) -> tuple[int, int]: ...

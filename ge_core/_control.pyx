@@ -1,4 +1,4 @@
-"""The kernels of branches, loops and fused groups, which run the plans of nested subgraphs.
+"""The kernels of branches and loops, which run the plans of nested subgraphs.
 
 Each run of the outer plan has a Frame for each such node, with a run of every body. Bodies use the
 node's workspace as their arena, so a trip allocates nothing. ops/control.py lists the operands.
@@ -28,7 +28,6 @@ from ge_core._chain cimport (
     GE_MAX_RANK,
     GE_OK,
     Chain,
-    KernelContext,
     Operand,
     RunInfo,
     hold_gil,
@@ -37,8 +36,7 @@ from ge_core._chain cimport (
 )
 from ge_core._plan cimport Plan, Run
 from ge_core._pool cimport Cancellation, is_cancelled, watched
-from ge_core._sched cimport ExecutionData, bind
-from ge_core._strided cimport advance, start_walk
+from ge_core._sched cimport bind
 
 import copy
 import os
@@ -74,7 +72,7 @@ cdef struct Slot:
 cdef struct State:
     Body* bodies  # [body_count] owned
     Slot* slots   # [outputs of the node] owned
-    int body_count, carry_count, sequence_count, tile_axes, failed_body
+    int body_count, carry_count, sequence_count, failed_body
     bint has_condition, is_reversed
     int64_t trips_per_poll, activation_count, iteration_count
 
@@ -94,17 +92,27 @@ cdef inline char* workspace_of(KernelContext* context) noexcept nogil:
     return <char*>operands_of(context)[context.input_count + context.output_count].chain.data
 
 
-cdef inline int run_body(KernelContext* context, State* state, int index) noexcept nogil:
-    cdef ExecutionData* data = state.bodies[index].data
-    if not state.bodies[index].starts_with_gil:
+cdef inline ExecutionData* enter_body(KernelContext* context, int index) noexcept nogil:
+    cdef const Body* body = &(<Frame>context.user_data).state.bodies[index]
+    if not body.starts_with_gil:
         release_gil(context.run)
-    bind(data, workspace_of(context))
-    data.run.root, data.run.released_thread = context.run.root, context.run.released_thread
-    cdef int status = data.run_graph(data)
-    context.run.released_thread = data.run.released_thread
+    bind(body.data, workspace_of(context))
+    body.data.run.root = context.run.root
+    body.data.run.released_thread = context.run.released_thread
+    return body.data
+
+
+cdef inline int leave_body(KernelContext* context, int index, int status) noexcept nogil:
+    cdef State* state = &(<Frame>context.user_data).state
+    context.run.released_thread = state.bodies[index].data.run.released_thread
     if status != GE_OK:
         state.failed_body = index
     return status
+
+
+cdef inline int run_body(KernelContext* context, int index) noexcept nogil:
+    cdef ExecutionData* data = enter_body(context, index)
+    return leave_body(context, index, data.run_graph(data))
 
 
 cdef inline void clear_outputs(KernelContext* context, const Body* body) noexcept nogil:
@@ -143,7 +151,7 @@ cdef int switch(KernelContext* context) noexcept nogil:
         return GE_FAILED
     for i in range(1, context.input_count + context.output_count):
         body.data.externals[i - 1] = <char*>operands[i].chain.data
-    cdef int status = run_body(context, state, index)
+    cdef int status = run_body(context, index)
     if status == GE_OK:
         for i in range(context.output_count):
             if body.chains[i] != UNOWNED:
@@ -250,7 +258,7 @@ cdef inline int take_trip(
             if made[i] == given[i]:
                 made[i] = workspace_of(context) + slot.spare
             slot.latest.data = made[i]
-    status = run_body(context, state, 0)
+    status = run_body(context, 0)
     if status != GE_OK or not has_owned:
         return status
     return collect_owned(context, state, position, rows)
@@ -343,21 +351,7 @@ cdef int loop(KernelContext* context) noexcept nogil:
     return leave(context, status, was_released)
 
 
-cdef int tiles(KernelContext* context) noexcept nogil:
-    """Runs the body on each tile. The operands' first axes count tiles, and the rest lie in one."""
-    cdef State* state = &(<Frame>context.user_data).state
-    cdef const Operand* operands = operands_of(context)
-    cdef char** tile = state.bodies.data.externals
-    cdef int status, count = context.input_count + context.output_count
-    cdef int64_t index[GE_MAX_RANK]
-    start_walk(operands, count, 1, state.tile_axes, tile, index)
-    while True:
-        status = run_body(context, state, 0)
-        if status != GE_OK or not advance(operands, count, 1, state.tile_axes, tile, index):
-            return status
-
-
-KERNELS = {"switch": <uintptr_t>&switch, "loop": <uintptr_t>&loop, "tiles": <uintptr_t>&tiles}
+KERNELS = {"switch": <uintptr_t>&switch, "loop": <uintptr_t>&loop}
 
 
 @cython.final
@@ -373,7 +367,6 @@ cdef class Frame:
     def __cinit__(
         self, bodies, int output_count, slots=(), int carry_count=0, int sequence_count=0,
         bint has_condition=False, bint is_reversed=False, int64_t trips_per_poll=1,
-        int tile_axes=0,
     ):
         cdef int i, j
         cdef Body* body
@@ -383,7 +376,7 @@ cdef class Frame:
         self.state = State(
             <Body*>PyMem_RawCalloc(len(bodies), sizeof(Body) + output_count * sizeof(int)),
             <Slot*>PyMem_RawCalloc(output_count + 1, sizeof(Slot)),
-            len(bodies), carry_count, sequence_count, tile_axes, -1, has_condition, is_reversed,
+            len(bodies), carry_count, sequence_count, -1, has_condition, is_reversed,
             trips_per_poll, 0, 0,
         )
         if self.state.bodies == NULL or self.state.slots == NULL:

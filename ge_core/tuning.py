@@ -82,6 +82,11 @@ MOST_QUEUE_BLOCKS = 64
 # and the tiles leave the first cache (bench/test_fusion.py).
 TILE_BYTES = 4096
 
+# Bytes of operands above which a group fetches each next tile ahead, and its tiles' bytes then. Too
+# low, and cached data pays for the fetching or the dispatch; too high, and kernels wait for memory.
+STREAMED_BYTES = 16 << 20
+STREAMED_TILE_BYTES = 1536
+
 # Bytes of the widest tensor up to which a fused group is one tile. Too low, and planning grows for
 # no gain; too high, and the intermediates leave the second cache.
 UNTILED_BYTES = 64 << 10

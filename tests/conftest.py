@@ -45,5 +45,6 @@ def verified():
 def tiny_slices(monkeypatch):
     """Makes small tensors go through tiles and threads as large ones do."""
     limits = {"TILE_BYTES": 256, "UNTILED_BYTES": 256, "SLICE_NS": 100, "SHARED_NS": 200}
+    limits |= {"STREAMED_BYTES": 20_000, "STREAMED_TILE_BYTES": 128}
     for name, value in limits.items():
         monkeypatch.setattr(tuning, name, value)

@@ -69,6 +69,12 @@ static inline int ge_is_exiting(void) {
 #define ge_atomic_swap(word, value) __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL)
 #define ge_atomic_add(word, amount) __atomic_add_fetch(word, amount, __ATOMIC_ACQ_REL)
 
+/* The empty statement keeps GCC from dropping a loop that does nothing else. */
+static inline void ge_prefetch(const void* address) {
+  __builtin_prefetch(address);
+  __asm__ volatile("");
+}
+
 static inline void ge_pause(void) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge_core import _control, tuning
+from ge_core import _control, _tiles, tuning
 from ge_core._chain import MAX_RANK
 from ge_core._plan import Plan
 from ge_core.engines.base import Kernel, TaskDef
@@ -35,7 +35,6 @@ from ge_core.ops.reduce import numpy_reduction, reduced_axes
 # Plans a graph whose inputs, then outputs, lie as these views do.
 PlanTile = Callable[[Dag, Sequence[View]], Plan]
 
-_TILES = Kernel("tiles", _control.KERNELS["tiles"])
 _BYTE = np.dtype(np.uint8)
 
 
@@ -66,6 +65,11 @@ def _widest(node: Node) -> int:
 def is_tiled(node: Node) -> bool:
     shape = _shape(node)
     return math.prod(shape) * _widest(node) > tuning.UNTILED_BYTES and 2 * len(shape) <= MAX_RANK
+
+
+def _is_streamed(node: Node) -> bool:
+    """Whether its operands are too large to be in any cache."""
+    return sum(edge.nbytes for edge in (*node.inputs, *node.outputs)) > tuning.STREAMED_BYTES
 
 
 def _tile_shape(shape: Sizes, reduced: Sequence[int], room: int) -> list[int]:
@@ -129,17 +133,17 @@ def _tile_tasks(
 ) -> Iterator[TaskDef]:
     """Each operand comes with its steps. The first has the whole shape and a whole tile's."""
     (whole, tile), count = operands[0], len(node.inputs)
-    rank = len(tile)
+    rank, address = len(tile), _tiles.KERNELS["streamed_tiles" if _is_streamed(node) else "tiles"]
     for region in itertools.product(*map(_runs, whole.shape, tile)):
         views = [_tiled(*operand, region) for operand in operands]
         inside = [view.restrided(view.shape[rank:], view.strides[rank:]) for view in views]
         extents = tuple(run.extent for run in region)
         plan = node.kernel(_body(node, inside, extents, reduced), inside)
         task = TaskDef(
-            _TILES._replace(can_fail=plan.can_fail),
+            Kernel("tiles", address, plan.can_fail),
             views[:count],
             views[count:],
-            FrameMaker(_control.Frame, [plan], 0, tile_axes=rank),
+            FrameMaker(_control.Frame, [plan], 0),
             cost=plan.report.cost * math.prod(run.count for run in region),
             in_place=_can_overwrite_inputs(node) and not plan.can_fail,
         )
@@ -161,7 +165,8 @@ def _in_tiles(node: Node, steps: Steps) -> None:
     )
     total, shape = views[-1], views[-1].shape
     reduced = [axis for axis, stride in enumerate(total.strides) if not stride]
-    tile = _tile_shape(shape, reduced, tuning.TILE_BYTES // _widest(node))
+    tile_bytes = tuning.STREAMED_TILE_BYTES if _is_streamed(node) else tuning.TILE_BYTES
+    tile = _tile_shape(shape, reduced, tile_bytes // _widest(node))
     operands = [(view, tile) for view in views]
 
     # A reduction that spans tiles leaves a result for each, and those are reduced in their turn.
