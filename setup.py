@@ -17,6 +17,11 @@ SIMD_SOURCE = str(PACKAGE / "kernels" / "tier.cpp")
 # Contraction stays off so that a*b+c rounds twice, as in NumPy; kernels ask for FMA by name.
 COMMON_FLAGS = ["-g0", "-ffp-contract=off", "-fno-math-errno"]
 SIMD_FLAGS = ["-O2", "-std=c++17", "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden"]
+# Such as "thread", or "address,undefined". The Makefile's checks set it.
+SANITIZERS = os.environ.get("GE_CORE_SANITIZE")
+LINK_FLAGS = [f"-fsanitize={SANITIZERS}"] if SANITIZERS else []
+if SANITIZERS:
+    COMMON_FLAGS += [*LINK_FLAGS, "-g1"]
 TIER_FLAGS: dict[str, list[str]] = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
     TIER_FLAGS["avx2"] = ["-mavx2", "-mfma"]
@@ -67,6 +72,7 @@ def extension(source: Path) -> Extension:
             ("GE_X86_TIERS", str(int("avx2" in TIER_FLAGS))),
         ],
         extra_compile_args=["-O2", "-falign-loops=32", *COMMON_FLAGS],
+        extra_link_args=LINK_FLAGS,
     )
 
 

@@ -279,6 +279,8 @@ cdef object convert_plainly(argument, cnp.dtype dtype):
     if cnp.PyArray_CheckExact(argument):
         if not cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(argument), dtype.type_num):
             return None
-    elif type(argument) is not dtype.type:
+    elif type(argument) is not (<object>dtype).type and not (
+        type(argument) is float and dtype.type_num == cnp.NPY_FLOAT64
+    ):
         return None
     return cnp.PyArray_FROM_OTF(argument, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO)

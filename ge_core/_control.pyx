@@ -46,7 +46,8 @@ from ge_core import tuning
 
 
 cdef extern from "platform.h" nogil:
-    bint ge_is_exiting()
+    int64_t ge_atomic_read(const int64_t* word)
+    void ge_atomic_write(int64_t* word, int64_t value)
     int64_t ge_coarse_milliseconds()
     unsigned long PyThread_get_thread_ident()
     int PyErr_CheckSignals()
@@ -92,7 +93,7 @@ cdef inline char* workspace_of(KernelContext* context) noexcept nogil:
     return <char*>operands_of(context)[context.input_count + context.output_count].chain.data
 
 
-cdef inline ExecutionData* enter_body(KernelContext* context, int index) noexcept nogil:
+cdef ExecutionData* enter_body(KernelContext* context, int index) noexcept nogil:
     cdef const Body* body = &(<Frame>context.user_data).state.bodies[index]
     if not body.starts_with_gil:
         release_gil(context.run)
@@ -102,7 +103,7 @@ cdef inline ExecutionData* enter_body(KernelContext* context, int index) noexcep
     return body.data
 
 
-cdef inline int leave_body(KernelContext* context, int index, int status) noexcept nogil:
+cdef int leave_body(KernelContext* context, int index, int status) noexcept nogil:
     cdef State* state = &(<Frame>context.user_data).state
     context.run.released_thread = state.bodies[index].data.run.released_thread
     if status != GE_OK:
@@ -164,8 +165,6 @@ cdef int switch(KernelContext* context) noexcept nogil:
 cdef int poll(RunInfo* run) noexcept nogil:
     """Now and then, lets other threads and signal handlers run."""
     cdef int64_t now = ge_coarse_milliseconds()
-    if ge_is_exiting():
-        hold_gil(run)  # which ends any thread but the main one, before its memory goes
     if now < run.root.next_poll:
         return GE_OK
     if run.root.next_poll and PyThread_get_thread_ident() == main_thread:
@@ -311,7 +310,8 @@ cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcep
         status = take_trip(context, state, position, trip + 1 if state.has_condition else trips)
         if status != GE_OK:
             return status
-        state.iteration_count = trip = trip + 1
+        trip += 1
+        ge_atomic_write(&state.iteration_count, trip)
         if is_cancelled(cancellation):
             return GE_CANCELLED
         until_poll -= 1
@@ -329,8 +329,8 @@ cdef int loop(KernelContext* context) noexcept nogil:
     cdef int64_t trips = 0
     cdef Slot* slot
     cdef int i, status = count_trips(context, state, &trips)
-    state.activation_count += 1
-    state.iteration_count = 0
+    ge_atomic_write(&state.activation_count, state.activation_count + 1)
+    ge_atomic_write(&state.iteration_count, 0)
     for i in range(context.output_count):
         slot = &state.slots[i]
         if i < state.carry_count:
@@ -401,8 +401,9 @@ cdef class Frame:
 
     @property
     def counts(self):
-        """How often the loop was entered, and the trips that it has taken since."""
-        return self.state.activation_count, self.state.iteration_count
+        """How often the loop was entered, and the trips that it has taken since, even now."""
+        cdef const State* state = &self.state
+        return ge_atomic_read(&state.activation_count), ge_atomic_read(&state.iteration_count)
 
     def forget_counts(self):
         self.state.activation_count = self.state.iteration_count = 0

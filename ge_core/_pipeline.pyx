@@ -39,6 +39,7 @@ from ge_core._pool cimport (
 )
 from ge_core._sched cimport ExecutionData, run_between
 
+import atexit
 import collections
 import os
 import sys
@@ -198,7 +199,14 @@ def _end_parents_pipelines():
         pipeline.line.closed.is_set |= len(pipeline.items) > 0
 
 
+def _stop_pipelines():
+    cdef Pipeline pipeline
+    for pipeline in unreleased:
+        pipeline.stop()
+
+
 os.register_at_fork(after_in_child=_end_parents_pipelines)
+atexit.register(_stop_pipelines)  # so it comes before the pool's own wait
 
 
 @cython.final
@@ -273,7 +281,7 @@ cdef class Pipeline:
     def collect(self):
         """The plan and the outputs of the oldest item. After an error, it can only be closed."""
         if self.line.closed.is_set:
-            raise Cancelled("a map can't go on in a process that was forked while it ran")
+            raise Cancelled("a map can't go on after the process has forked or begun to exit")
         cdef Item item = self.items[0]
         cdef RunInfo run
         cdef bint is_finished = False
@@ -295,15 +303,19 @@ cdef class Pipeline:
             item.give_back()
         return item.plan, item.outputs
 
-    def close(self):
-        """Starts nothing more, stops loops, and waits a little for the kernels that are running."""
-        cdef int64_t next_poll = 0
-        # After a fork or at exit, no kernel is going to end.
-        cdef bint is_busy = not (atomic_swap(&self.line.closed.is_set, True) or sys.is_finalizing())
+    cdef bint stop(self) noexcept:
+        """Whether it had stopped already."""
         lock()
         self.line.first_failed = 0
         close_job(&self.line.job)
         unlock()
+        return atomic_swap(&self.line.closed.is_set, True)
+
+    def close(self):
+        """Starts nothing more, stops loops, and waits a little for the kernels that are running."""
+        cdef int64_t next_poll = 0
+        # After a fork or at exit, no kernel is going to end.
+        cdef bint is_busy = not (self.stop() or sys.is_finalizing())
         lingering.append(self)
         # Not for ever: the collector may have called this from one of those very kernels.
         deadline = time.monotonic() + tuning.CLOSE_WAIT_S

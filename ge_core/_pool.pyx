@@ -2,9 +2,11 @@
 
 from ge_core._chain cimport hold_gil, release_gil, start_thread_info
 
+import atexit
 import collections
 import os
 import threading
+import time
 
 from ge_core import tuning
 
@@ -44,6 +46,7 @@ cdef struct Pool:
     int32_t spinning_workers, sleeping_workers, sleeping_owners
 
 cdef Pool pool
+cdef Cancellation exiting  # which errands watch
 cdef int64_t SPIN_NS = tuning.SPIN_NS
 cdef int64_t POLL_NS = tuning.POLL_MS * 1_000_000
 cdef int64_t FOREVER = -1
@@ -180,6 +183,7 @@ def _serve():
     global open_errands, ge_is_worker
     cdef RunInfo run
     ge_is_worker = True
+    watch(&exiting)
     start_thread_info(&run, NULL)
     while True:
         release_gil(&run)
@@ -206,6 +210,25 @@ def is_worker():
     return ge_is_worker
 
 
+def must_stop():
+    """Whether this thread's errand should end, because the process is."""
+    return ge_is_worker and exiting.is_set
+
+
+@atexit.register
+def _stop_errands():
+    """Gives the workers a moment to leave native loops, before their thread states are freed."""
+    atomic_write(&exiting.is_set, True)
+    deadline = time.monotonic() + tuning.EXIT_WAIT_S
+    while time.monotonic() < deadline:
+        lock()
+        busy = worker_count - pool.spinning_workers - pool.sleeping_workers
+        unlock()
+        if not busy:
+            break
+        time.sleep(0.001)
+
+
 def post(errand):
     """Has a worker call `errand()`, which must not raise. False if there is no worker to do so."""
     global open_errands
@@ -214,7 +237,7 @@ def post(errand):
         provide(1)
     finally:
         open_errands -= 1
-    if not worker_count or ge_is_exiting():
+    if not worker_count or exiting.is_set:
         return False
     open_errands += 1
     errands.append(errand)

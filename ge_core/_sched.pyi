@@ -21,9 +21,6 @@ class Schedule(IntEnum):
 def firing_order(
     watcher_starts: NDArray[np.int32], watchers: NDArray[np.int32]
 ) -> NDArray[np.int32]: ...
-def longest_path(
-    watcher_starts: NDArray[np.int32], watchers: NDArray[np.int32], costs: NDArray[np.float64]
-) -> float: ...
 
 @final
 class Blueprint:

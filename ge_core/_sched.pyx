@@ -202,20 +202,6 @@ def firing_order(watcher_starts, watchers):
     return ready[:count]
 
 
-def longest_path(watcher_starts, watchers, costs):
-    """The float64 cost of the dearest chain, in a graph whose edges all lead to later nodes."""
-    began = np.zeros(len(costs))
-    cdef const int32_t* starts = <int32_t*>data_of(watcher_starts)
-    cdef const node_id* targets = <node_id*>data_of(watchers)
-    cdef const double* own = <double*>data_of(costs)
-    cdef double* earliest = <double*>data_of(began)
-    cdef Py_ssize_t node, edge
-    for node in range(len(costs)):
-        for edge in range(starts[node], starts[node + 1]):
-            earliest[targets[edge]] = max(earliest[targets[edge]], earliest[node] + own[node])
-    return (began + costs).max(initial=0)
-
-
 cdef inline void* carve(char** cursor, size_t size) noexcept:
     cdef char* start = cursor[0]
     cursor[0] += (size + 7) & ~<size_t>7

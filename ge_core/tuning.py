@@ -70,9 +70,10 @@ COARSE_TASK_NS = 500_000
 MOST_THREADS = 256
 MOST_ERRANDS = 64
 
-# How long closing a map waits for kernels that are still running. Too low, and they outlast it;
-# too high, and one that is stuck holds up the caller.
+# How long closing a map, and exit, wait for kernels that are still running. Too low, and they
+# outlast it; too high, and one that is stuck holds up the caller.
 CLOSE_WAIT_S = 1.0
+EXIT_WAIT_S = 0.05
 
 # The most blocks in a queue between stages. Too low, and a fast stage can't use a large
 # buffersize to run ahead; too high, and that buffersize takes memory.

@@ -9,7 +9,8 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/jit.md", "docs/control.md", "docs/kernels.md"]
+    "page",
+    ["README.md", *map("docs/{}.md".format, "guide jit control kernels memory threads".split())],
 )
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

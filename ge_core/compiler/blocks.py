@@ -90,7 +90,7 @@ def _overwritable(storage: Storage, uses: Uses, precedes: Precedes | None) -> St
     step = uses.steps[storage][0]
     tasks = uses.tasks.get(step)
     for view in tasks[0].inputs if tasks and tasks[0].in_place else ():
-        source = view.storage
+        source: Storage = view.storage
         if (
             source.nbytes == storage.nbytes
             and source._binding is UNBOUND

@@ -24,7 +24,7 @@ class _Group:
 
 def _is_elementwise(node: Node) -> bool:
     if node.op is CAST:
-        return node.inputs[0].dtype != node.outputs[0].dtype
+        return bool(node.inputs[0].dtype != node.outputs[0].dtype)
     # ONNX's integer Div and Pow can fail, and a failure has to come in its turn.
     may_fail = node.op.name in ("Div", "Pow") and node.outputs[0].dtype.kind != "f"
     return node.op.family == "elementwise" and not may_fail

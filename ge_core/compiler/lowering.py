@@ -55,7 +55,7 @@ def lower(
         node.may_alias = may_alias and (
             not own or (own.isdisjoint(node.outputs) and bound.keys().isdisjoint(node.inputs))
         )
-        asked = Mode.FFTS_PLUS if mode and node.op is FUSED else mode
+        asked = Mode.FFTS_PLUS if node.op is FUSED and mode else mode
         name, made = lower_node(node, context, asked, drafts)
         for task in made:
             tasks.append(task)

@@ -88,7 +88,8 @@ def plan_memory(dag: Dag, scheduled: Scheduled, in_place: bool, ring_blocks: int
     kept = (edge.view.storage for edge in dag.kept.values() if not edge.is_owned)
     uses = find_uses(((scheduled.steps[index], tasks[index]) for index in touching), kept)
     stage_of: dict[int, int] = defaultdict(int)
-    size, rings = 0, []
+    rings: list[Ring] = []
+    size = 0
     if ring_blocks:
         stage_of.update((scheduled.steps[index], scheduled.stage_of(index)) for index in touching)
         for members in _queues(uses, stage_of, ring_blocks):

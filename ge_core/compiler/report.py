@@ -46,8 +46,6 @@ class Report:
     ) -> None:
         self.nodes, self.engines, self.kernels = lowered.nodes, lowered.engines, kernels
         self.cost = sum(task.cost for task in lowered.tasks) + tuning.TASK_NS * len(kernels)
-        if any(kernel.name == "python" for kernel in kernels):
-            self.cost += tuning.POLL_NS  # it may take any time, so a loop looks up after each trip
         self.isa = isa
         self.kept = kept  # the user's edge -> the plan's, and its chain if that owns it
 

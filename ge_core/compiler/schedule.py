@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ge_core import tuning
-from ge_core._sched import Schedule, firing_order, longest_path
+from ge_core._links import find_links, longest_path
+from ge_core._sched import Schedule, firing_order
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import TaskDef
-from ge_core.graph.ir import Edge, Node
+from ge_core.graph.ir import Node
 
 Indices = NDArray[np.int32]
 
@@ -27,7 +28,6 @@ _SCHEDULES = {
     "priority": Schedule.PRIORITY,
     "parallel": Schedule.PARALLEL,
 }
-_CONTROL = 1 << 30  # sorts after the position of any output
 _is_concurrent = attrgetter("concurrent")
 
 
@@ -71,32 +71,6 @@ class Scheduled(NamedTuple):
         return lambda first, then: bool(words[then] >> (then - first - 1) & 1)
 
 
-def _links(nodes: Sequence[Node], owners: Sequence[Node]) -> tuple[Indices, Indices]:
-    """Step `sources[i]` runs before step `targets[i]`. `owners` has the node of each step.
-
-    The links of one source come in the order of its outputs, and those of `after` last.
-    """
-    links: list[int] = []  # source, output, target
-    made_by: dict[Edge, Sequence[tuple[int, int]]] = {}  # tasks, each with its output
-    task, count = 0, len(owners)
-    for node in nodes:
-        awaited = [link for edge in node.inputs for link in made_by.get(edge, ())]
-        if node.after:
-            awaited += [(t, _CONTROL) for edge in node.after for t, _ in made_by.get(edge, ())]
-        first = task
-        while task < count and owners[task] is node:
-            for link in awaited:
-                links += (*link, task)
-            awaited = [(task, 0)]
-            task += 1
-        for position, edge in enumerate(node.outputs):
-            # A node with no task passes on what it waits for.
-            made_by[edge] = ((task - 1, position),) if task > first else (*dict.fromkeys(awaited),)
-    sources, outputs, targets = np.array(links, np.int32).reshape(-1, 3).T
-    order = np.argsort(outputs, kind="stable")
-    return sources[order], targets[order]
-
-
 def _topology(sources: Indices, targets: Indices, count: int) -> Topology:
     starts = np.zeros(count + 1, np.int32)
     np.cumsum(np.bincount(sources, minlength=count), out=starts[1:])
@@ -136,17 +110,11 @@ def _between_tasks(sources: Indices, targets: Indices, widths: Indices) -> Topol
     return _topology(sources, targets.astype(np.int32), int(widths.sum()))
 
 
-def _is_worth_sharing(tasks: Sequence[TaskDef], topology: Topology) -> bool:
-    """Whether enough of the work might overlap. A user's kernel may take any time."""
-    unknown = tuning.SHARED_NS
-    costs = np.array([unknown if task.kernel.then_release else task.cost for task in tasks], float)
-    costs[np.isinf(costs)] = unknown
-    return bool(costs.sum() - longest_path(*topology, costs) >= tuning.SLICE_NS)
-
-
-def _may_be_worth_sharing(tasks: Sequence[TaskDef]) -> bool:
-    is_unknown = any(task.kernel.then_release for task in tasks)
-    return is_unknown or sum(task.cost for task in tasks) >= tuning.SHARED_NS
+def _costs(tasks: Sequence[TaskDef]) -> NDArray[np.float64]:
+    """A task that may take any time counts as one that is worth sharing."""
+    costs = np.fromiter(map(attrgetter("cost"), tasks), float, len(tasks))
+    costs[np.isinf(costs)] = tuning.SHARED_NS
+    return costs
 
 
 def _stages_of(nodes: Sequence[Node], stages: Mapping[int, int]) -> Indices:
@@ -163,7 +131,8 @@ def schedule(
 ) -> Scheduled:
     """`stages` numbers the groups of a pipeline, each of which runs in order."""
     kind, count = _SCHEDULES[scheduler], len(lowered.tasks)
-    if scheduler == "auto" and threads > 1 and _may_be_worth_sharing(lowered.tasks):
+    costs = _costs(lowered.tasks if scheduler == "auto" and threads > 1 else ())
+    if costs.sum() >= tuning.SHARED_NS:
         kind = Schedule.MEASURED
     leaders: Sequence[int] = range(count)
     steps, owners = leaders, lowered.nodes
@@ -177,7 +146,7 @@ def schedule(
     # Otherwise the order of writing stays, which keeps a value's uses close to it in the cache.
     is_reordered = by_priority or scheduler not in ("auto", "parallel")
     if is_reordered or kind != Schedule.SEQUENTIAL:
-        sources, targets = _links(nodes, owners)
+        sources, targets = find_links(nodes, owners)
     if is_reordered:
         topology = _topology(sources, targets, len(owners))
         order = _order_by_priority(topology, owners) if by_priority else firing_order(*topology)
@@ -190,6 +159,7 @@ def schedule(
         steps = np.repeat(np.arange(len(owners)), widths).tolist()
         columns: Any = lowered
         lowered = Lowered(*([*map(column.__getitem__, indices)] for column in columns))
+        costs = costs[indices] if kind == Schedule.MEASURED else costs
 
     if stages:
         starts = np.searchsorted(_stages_of(lowered.nodes, stages), range(len(stages) + 1)).tolist()
@@ -197,7 +167,7 @@ def schedule(
     if kind == Schedule.SEQUENTIAL:
         return Scheduled(lowered, kind, steps)
     topology = _between_tasks(sources, targets, widths)
-    if kind == Schedule.MEASURED and not _is_worth_sharing(lowered.tasks, topology):
-        return Scheduled(lowered, Schedule.SEQUENTIAL, steps)
+    if kind == Schedule.MEASURED and costs.sum() - longest_path(*topology, costs) < tuning.SLICE_NS:
+        return Scheduled(lowered, Schedule.SEQUENTIAL, steps)  # too little could overlap
     of_steps = topology if len(owners) == count else _topology(sources, targets, len(owners))
     return Scheduled(lowered, kind, steps, topology, of_steps)

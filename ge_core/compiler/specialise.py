@@ -81,7 +81,7 @@ def _add(
         _check_foreseen(node, original)
     folded = None if is_bound and node.op.from_type is None else _fold(node, evaluate)
     if folded is not None and (node.after or is_bound):
-        # Those that wait for it must still wait for what it does, and a bound value keeps its place.
+        # Those that wait for it must still wait for what it does. A bound value keeps its place.
         node.op, node.inputs, folded = IDENTITY, [dag.constant(folded[0])], None
     if folded is not None:
         return [*map(dag.constant, folded)]

@@ -12,7 +12,7 @@ from ge_core import tuning
 from ge_core._sched import ADDRESS, ALIGNMENT, ARENA, Schedule
 from ge_core.compiler.memory import Layout
 from ge_core.compiler.schedule import Indices, Scheduled
-from ge_core.engines.base import Kernel
+from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.control import FrameMaker
 from ge_core.engines.native.attributes import Record, encode, node_spans
 from ge_core.errors import GraphError
@@ -108,6 +108,10 @@ def _locate(
     return bases, offsets, releasable, [*constants, *objects.values()]
 
 
+def _is_python(task: TaskDef) -> bool:
+    return task.kernel.then_release is not None
+
+
 def _box_desc(descs: dict[tuple[Any, ...], int], edge: Any) -> int:
     first = descs.setdefault((edge.dtype, None, None), len(descs))
     descs.setdefault((edge.dtype, None, _LAST_USE), len(descs))
@@ -157,7 +161,7 @@ def tabulate(
             None if kernel.owner is None else _attributes(node)
             for kernel, node in zip(kernels, lowered.nodes, strict=True)
         ],
-        bytes([t.kernel.then_release is not None for t in lowered.tasks] if is_parallel else []),
+        bytes(map(_is_python, lowered.tasks)) if is_parallel else b"",
         np.array(counts, np.int32),
         operand_chains,
         operand_descs,

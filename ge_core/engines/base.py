@@ -49,7 +49,7 @@ class TaskDef(NamedTuple):
     outputs: Sequence[Any] = ()
     params: Any = None
     workspace: Sequence[View] = ()
-    cost: float = 0.0  # estimated nanoseconds
+    cost: float = 0.0  # estimated nanoseconds; infinite if it may take any time
     concurrent: bool = False
     in_place: bool = False  # whether its one output may lie exactly where an input does
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ge_core.engines.base import Kernel, Mode, OpsKernelBuilder, RunContext, TaskDef
+from ge_core.engines.base import BuiltInEngine, Kernel, Mode, OpsKernelBuilder, RunContext, TaskDef
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.engines.python import tensor_task
 from ge_core.engines.registry import engine_for
@@ -22,29 +23,29 @@ _BYTE = np.dtype(np.uint8)
 _NO_UPDATE = OpsKernelBuilder.update_task
 
 
-def _generated(node: Node, engine: OpsKernelBuilder, context: RunContext, mode: Mode) -> Any:
-    if mode and node.op.from_user:
-        try:
-            if tasks := engine.generate_task(node, context, mode):
-                return tasks
-        except NotImplementedError:
-            pass
-        mode = Mode.NORMAL
-    return engine.generate_task(node, context, mode)
+def _sliced(node: Node, engine: OpsKernelBuilder, context: RunContext, mode: Mode) -> Any:
+    """From a user's engine, which may know only the normal mode."""
+    with contextlib.suppress(NotImplementedError):
+        if tasks := engine.generate_task(node, context, mode):
+            return tasks
+    return engine.generate_task(node, context, Mode.NORMAL)
 
 
 def lower_node(
-    node: Node, context: RunContext, mode: Mode, drafts: dict[Node, Any] | None = None
+    node: Node, context: RunContext, mode: Mode, drafts: dict[Node, Any]
 ) -> tuple[str, Sequence[TaskDef]]:
     """Its engine's name, and its tasks. `drafts` collects those that their engine may update."""
     name, engine = engine_for(node)
     try:
         size_node(node, engine)
-        tasks = _generated(node, engine, context, mode)
+        if mode and BuiltInEngine not in type(engine).__mro__:
+            tasks = _sliced(node, engine, context, mode)
+        else:
+            tasks = engine.generate_task(node, context, mode)
         completed = complete_tasks(node, tasks, context)
     except GraphError as error:
         raise rejection(node, error) from error.__cause__
-    if drafts is not None and type(engine).update_task is not _NO_UPDATE and tasks:
+    if type(engine).update_task is not _NO_UPDATE and tasks:
         drafts[node] = tasks
     return name, completed
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from typing import Any
 
 from ge_core import _python
@@ -47,9 +48,8 @@ def tensor_task(
     outputs = [result for result in results_of(node) if not result.dtype.hasobject]
     types = [TensorDesc(result.dtype, result.shape) for result in outputs]  # type: ignore[arg-type]
     conform = partial(_conform, repr(node), types, several)
-    return TaskDef(
-        _FOR_TENSORS, inputs, outputs, (function, conform, None if several else types[0][0])
-    )
+    params = function, conform, None if several else types[0][0]
+    return TaskDef(_FOR_TENSORS, inputs, outputs, params, cost=inf)
 
 
 class PythonEngine(BuiltInEngine):
@@ -62,7 +62,7 @@ class PythonEngine(BuiltInEngine):
                 if not edge.dtype.hasobject:
                     break
             else:
-                fields = _FOR_OBJECT, node.inputs, node.outputs, node.kernel, (), 0.0, False, False
+                fields = _FOR_OBJECT, node.inputs, node.outputs, node.kernel, (), inf, False, False
                 return [tuple.__new__(TaskDef, fields)]  # twice as fast as TaskDef(*fields)
         steps = Steps(context)
         # Inputs past the arguments only lend their types to the outputs.
@@ -70,5 +70,5 @@ class PythonEngine(BuiltInEngine):
         if node.op.object_result is None:
             steps.add(tensor_task(node, node.kernel, inputs, node.attrs["several"]))
         else:
-            steps.add(TaskDef(_FOR_OBJECT, inputs, node.outputs, node.kernel))
+            steps.add(TaskDef(_FOR_OBJECT, inputs, node.outputs, node.kernel, cost=inf))
         return steps.tasks

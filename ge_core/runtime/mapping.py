@@ -18,22 +18,24 @@ def results(
     if threads == 1:
         buffersize = 1  # nothing could work on an item that was read ahead
     staged, stage_count = executor._pipelined(buffersize)
-    pipeline, late_error = Pipeline(stage_count, threads), None
+    pipeline = Pipeline(stage_count, threads)
+
+    def feed() -> None:
+        plan, inputs = staged._take(executor._as_arguments(next(items)), {})
+        pipeline.feed(plan, inputs, executor._observer(plan) if executor._subscribers else None)
+
+    ending: list[Exception] = []  # the items before it come first
     try:
         while True:
             try:
-                while len(pipeline) < buffersize and late_error is None:
-                    plan, inputs = staged._take(executor._as_arguments(next(items)), {})
-                    observer = executor._observer(plan) if executor._subscribers else None
-                    pipeline.feed(plan, inputs, observer)
+                while not ending and len(pipeline) < buffersize:
+                    feed()
             except Exception as error:
-                late_error = error  # the items before it come first
-            inputs = None
+                ending.append(error)
             if not pipeline:
                 break
             yield staged._results(*pipeline.collect())
-        if not isinstance(late_error, StopIteration):
-            raise late_error
+        if not isinstance(ending[0], StopIteration):
+            raise ending.pop()
     finally:
-        late_error = None
         pipeline.close()

@@ -79,6 +79,8 @@ def _next_in(line: _Line, owner: object) -> Submission | None:
 def _serve(line: _Line, owner: object) -> None:
     while (submission := _next_in(line, owner)) is not None:
         try:
+            if _pool.must_stop():
+                submission.cancel()
             submission._run()
         except BaseException as error:  # from a callback; the calls behind it must still run
             details = type(error), error, error.__traceback__, threading.current_thread()

@@ -93,7 +93,8 @@ class Value(Traced):
 
     @property
     def _binding(self) -> Binding:
-        return self.graph._dag.bound.get(self.graph._lift(self), UNBOUND)
+        graph: Graph = self.graph
+        return graph._dag.bound.get(graph._lift(self), UNBOUND)
 
     @_binding.setter
     def _binding(self, binding: Binding) -> None:

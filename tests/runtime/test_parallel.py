@@ -242,7 +242,8 @@ def test_an_object_lives_until_its_slowest_reader_ends(fails):
     exe = graph.compile(threads=2, scheduler="parallel")
     for _ in range(5):
         if fails:
-            pytest.raises(KeyError, exe)
+            with pytest.raises(KeyError):
+                exe()
             gc.collect()
         else:
             assert exe() == (Box, None)

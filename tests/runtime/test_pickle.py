@@ -137,8 +137,9 @@ def test_a_dask_cluster():
 
     if __name__ == "__main__":
         from dask.distributed import Client, LocalCluster
-        local = dict(host="127.0.0.1", dashboard_address=None, worker_dashboard_address="127.0.0.1:0")
-        http = dict(scheduler_kwargs=dict(dashboard_address="127.0.0.1:0"))
+        port = "127.0.0.1:0"
+        local = dict(host="127.0.0.1", dashboard_address=None, worker_dashboard_address=port)
+        http = dict(scheduler_kwargs=dict(dashboard_address=port))
         with LocalCluster(n_workers=2, threads_per_worker=1, **local, **http) as cluster:
             with Client(cluster) as client:
                 main()

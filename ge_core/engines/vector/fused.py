@@ -42,7 +42,7 @@ class _Run(NamedTuple):
     """Equal tiles, one after another along an axis."""
 
     first: int  # counted in whole tiles
-    count: int
+    tiles: int
     extent: int
 
 
@@ -73,7 +73,8 @@ def _is_streamed(node: Node) -> bool:
 
 
 def _tile_shape(shape: Sizes, reduced: Sequence[int], room: int) -> list[int]:
-    tile, folded = [], 1
+    tile: list[int] = []
+    folded = 1
     for axis, size in reversed([*enumerate(shape)]):
         limit = max(room, tuning.TILE_REDUCTION // folded) if axis in reduced else room
         # Nearly equal tiles, so that the odd ones at the end are worth their own pass.
@@ -100,7 +101,7 @@ def _tiled(view: View, steps: Sequence[int], region: Sequence[_Run]) -> View:
         for run, step, stride in zip(region, steps, view.strides, strict=True)
     ]
     shift = sum(run.first * stride for run, stride in zip(region, between, strict=True))
-    counts = [run.count for run in region]
+    counts = [run.tiles for run in region]
     return view.restrided([*counts, *inside], [*between, *view.strides], shift)
 
 
@@ -114,7 +115,7 @@ def _body(node: Node, views: Sequence[View], tile: Sizes, reduced: Sequence[int]
     for member in node.attrs["members"]:
         copy = member.rewired([*map(copies.get, member.inputs)], (), member.name)
         copy.outputs = [copies.setdefault(edge, Edge(edge.dtype, tile)) for edge in member.outputs]
-        if member is closing:
+        if closing is not None and member is closing:
             copy.op = numpy_reduction(member.op.ufunc)
             copy.inputs = [copy.inputs[0], dag.constant(np.array(reduced, INT64))]
         dag.nodes.append(copy)
@@ -144,7 +145,7 @@ def _tile_tasks(
             views[:count],
             views[count:],
             FrameMaker(_control.Frame, [plan], 0),
-            cost=plan.report.cost * math.prod(run.count for run in region),
+            cost=plan.report.cost * math.prod(run.tiles for run in region),
             in_place=_can_overwrite_inputs(node) and not plan.can_fail,
         )
         for piece in cut(task, range(rank), steps.slice_count(task.cost)):
