@@ -22,6 +22,7 @@ from ge_core._chain cimport (
     TensorDesc,
     operands_of,
 )
+from ge_core._loops cimport LoopParams
 from ge_core._movement cimport gather_rows, scatter_rows
 
 
@@ -29,15 +30,10 @@ cdef extern from "platform.h" nogil:
     bint ge_exception_pending()
 
 
-ctypedef void (*InnerLoop)(char**, const npy_intp*, const npy_intp*, void*) noexcept nogil
 ctypedef int64_t Shape[GE_MAX_RANK]
 
 cdef enum:
     _MAX_OPERANDS = 8
-
-cdef struct LoopParams:  # as _loops.loop_params makes them
-    InnerLoop loop
-    void* data
 
 cdef struct ReduceParams:
     LoopParams inner

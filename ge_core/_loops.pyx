@@ -26,10 +26,6 @@ cdef extern from "platform.h" nogil:
 
 
 cdef extern from "numpy/ufuncobject.h" nogil:
-    ctypedef void (*InnerLoop "PyUFuncGenericFunction")(
-        char** args, const npy_intp* counts, const npy_intp* steps, void* data
-    ) noexcept nogil
-
     ctypedef struct PyUFuncObject:
         int nargs
         int ntypes
@@ -41,10 +37,6 @@ cdef extern from "numpy/ufuncobject.h" nogil:
 cdef enum:
     MAX_OPERANDS = 64  # NumPy's own limit
     MAX_CORE_AXES = 8
-
-cdef struct LoopParams:
-    InnerLoop loop
-    void* data
 
 cdef struct CoreLoopParams:
     LoopParams inner

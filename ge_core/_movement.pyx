@@ -2,7 +2,8 @@
 
 from libc.stdint cimport int32_t, uintptr_t
 from libc.stdio cimport snprintf
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
+from numpy cimport npy_intp
 
 from ge_core._box cimport tensor_of
 from ge_core._chain cimport (
@@ -14,6 +15,7 @@ from ge_core._chain cimport (
     TensorDesc,
     operands_of,
 )
+from ge_core._loops cimport LoopParams
 from ge_core._strided cimport advance, start_walk
 
 
@@ -99,17 +101,23 @@ cdef int gather_rows(
 cdef int scatter_rows(
     KernelContext* context, char* target, int64_t length, int64_t inner, Tensor indices, Tensor rows
 ) noexcept nogil:
+    """user_data is NULL, or the loop that combines each row with what is there."""
+    cdef const LoopParams* combine = <LoopParams*>context.user_data
     cdef int64_t i, index, itemsize = rows.desc.itemsize
+    cdef npy_intp[3] steps = [itemsize, itemsize, itemsize]
+    cdef char* pointers[3]
     for i in range(indices.desc.size):
         index = (<int64_t*>indices.data)[i]
         if not -length <= index < length:
             return refuse_index(context, index, length)
         if index < 0:
             index += length
-        copy_row(
-            target + index * inner * itemsize, itemsize, rows.data + i * inner * itemsize, itemsize,
-            inner, itemsize,
-        )
+        pointers[0] = pointers[2] = target + index * inner * itemsize
+        pointers[1] = rows.data + i * inner * itemsize
+        if combine == NULL:
+            copy_row(pointers[0], itemsize, pointers[1], itemsize, inner, itemsize)
+        else:
+            combine.loop(pointers, <npy_intp*>&inner, steps, combine.data)
     return GE_OK
 
 
@@ -133,4 +141,24 @@ cdef int scatter(KernelContext* context) noexcept nogil:
     )
 
 
-KERNELS = {"copy": <uintptr_t>&copy, "gather": <uintptr_t>&gather, "scatter": <uintptr_t>&scatter}
+cdef int look_up(KernelContext* context) noexcept nogil:
+    """From [length, inner] and int64 indices. One out of range gives a row of zeros."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const char* table = <char*>operands[0].chain.data
+    cdef char* target = <char*>operands[2].chain.data
+    cdef int64_t index, row_bytes = operands[0].desc.strides[0]
+    for index in (<int64_t*>operands[1].chain.data)[:operands[1].desc.size]:
+        if 0 <= index < operands[0].desc.shape[0]:
+            memcpy(target, table + index * row_bytes, row_bytes)
+        else:
+            memset(target, 0, row_bytes)
+        target += row_bytes
+    return GE_OK
+
+
+KERNELS = {
+    "copy": <uintptr_t>&copy,
+    "gather": <uintptr_t>&gather,
+    "scatter": <uintptr_t>&scatter,
+    "look_up": <uintptr_t>&look_up,
+}

@@ -44,6 +44,7 @@ import collections
 import os
 import sys
 import time
+import weakref
 
 from ge_core import tuning
 from ge_core.errors import Cancelled
@@ -83,7 +84,7 @@ cdef class Item:
     cdef object observer, cause
 
     cdef void give_back(self) noexcept:
-        self.run.running = False
+        self.run.running = self.run.is_nested = False
         self.plan.give_back(self.run)
 
 
@@ -186,8 +187,7 @@ cdef bint is_at_work(const Line* line) noexcept nogil:
     return False
 
 
-# Workers reach a pipeline by its address, so the collector must leave it until it is released.
-cdef set unreleased = set()
+cdef object unreleased = weakref.WeakSet()
 # Closed pipelines that a kernel was still using. Each later one to close looks at them again.
 cdef list lingering = []
 
@@ -211,13 +211,15 @@ atexit.register(_stop_pipelines)  # so it comes before the pool's own wait
 
 @cython.final
 cdef class Pipeline:
-    """For one thread at a time, which must close it."""
+    """For one thread at a time, which closes it."""
 
     cdef Line line
     cdef object items  # in flight, oldest first
     cdef Item failed   # later stages still point at it
     cdef Arena spare
     cdef int64_t fed
+    cdef bint is_closed
+    cdef object __weakref__
 
     def __cinit__(self, int stage_count, int threads):
         self.items = collections.deque()
@@ -233,6 +235,9 @@ cdef class Pipeline:
         lock()
         open_job(&self.line.job)
         unlock()
+
+    def __del__(self):
+        self.close()  # if a worker is still in it, this keeps it alive
 
     def __dealloc__(self):
         PyMem_RawFree(self.line.stages)
@@ -262,7 +267,7 @@ cdef class Pipeline:
             observer.run_started()
         plan.point_rings(item.run, arena, self.fed)
         plan.point(item.run, arena, inputs, item.outputs)
-        item.run.running = True
+        item.run.running = item.run.is_nested = True  # so the collector leaves it open
         item.flight = Flight(
             self.fed, 0, GE_OK, item.run.data, plan.rings, plan.ring_count, <void*>item, NULL
         )
@@ -316,6 +321,9 @@ cdef class Pipeline:
         cdef int64_t next_poll = 0
         # After a fork or at exit, no kernel is going to end.
         cdef bint is_busy = not (self.stop() or sys.is_finalizing())
+        if self.is_closed:
+            return
+        self.is_closed = True
         lingering.append(self)
         # Not for ever: the collector may have called this from one of those very kernels.
         deadline = time.monotonic() + tuning.CLOSE_WAIT_S

@@ -43,6 +43,7 @@ cdef struct Pool:
     Job* jobs        # a list
     int32_t news     # counts announcements; spinning threads read it without the lock
     int32_t errands  # posted and not yet claimed
+    int32_t helpers, most_helpers  # workers in jobs; the others are left for errands
     int32_t spinning_workers, sleeping_workers, sleeping_owners
 
 cdef Pool pool
@@ -53,7 +54,7 @@ cdef int64_t FOREVER = -1
 cdef int MOST_ERRANDS = tuning.MOST_ERRANDS
 
 # The GIL guards these.
-cdef int worker_count, most_helpers, open_errands
+cdef int worker_count, open_errands
 cdef object errands
 
 
@@ -64,6 +65,7 @@ def _start_empty():
     ge_init_signal(&pool.for_workers)
     ge_init_signal(&pool.for_owners)
     pool.jobs = NULL
+    pool.helpers = 0
     pool.errands = pool.spinning_workers = pool.sleeping_workers = pool.sleeping_owners = 0
     worker_count = open_errands = 0
     errands = collections.deque()
@@ -142,14 +144,14 @@ cdef void leave_gil(RunInfo* run) noexcept nogil:
 
 
 cdef bint help_a_job(RunInfo* run) noexcept nogil:
-    cdef Job* job = NULL if ge_is_exiting() else pool.jobs
+    cdef Job* job = NULL if ge_is_exiting() or pool.helpers >= pool.most_helpers else pool.jobs
     cdef int32_t task
     while job != NULL:
         task = job.take(job) if job.seats else NO_TASK
         if task != NO_TASK:
-            job.seats -= 1
+            job.seats, pool.helpers = job.seats - 1, pool.helpers + 1
             job.work(job, task, run)
-            job.seats += 1
+            job.seats, pool.helpers = job.seats + 1, pool.helpers - 1
             leave_gil(run)
             return True
         job = job.next
@@ -175,6 +177,8 @@ cdef void help_until_an_errand(RunInfo* run) noexcept nogil:
             pool.sleeping_workers -= 1
             busy_at = ge_nanoseconds()
     pool.errands -= 1
+    if pool.jobs != NULL:
+        announce(1)  # in case this worker was woken for one of those
     unlock()
 
 
@@ -194,9 +198,14 @@ def _serve():
 
 
 cdef int provide(int threads) except -1:
-    global worker_count, most_helpers
-    most_helpers = max(most_helpers, threads - 1)
-    while worker_count < most_helpers + min(open_errands, MOST_ERRANDS) and not ge_is_exiting():
+    global worker_count
+    if threads - 1 > pool.most_helpers:
+        lock()
+        pool.most_helpers = threads - 1
+        unlock()
+    while worker_count < pool.most_helpers + min(open_errands, MOST_ERRANDS):
+        if ge_is_exiting():
+            break
         worker_count += 1
         try:
             threading.Thread(target=_serve, name="ge_core worker", daemon=True).start()
@@ -210,6 +219,15 @@ def is_worker():
     return ge_is_worker
 
 
+def call_apart(function):
+    """Out of reach of whatever may cancel the work that this thread is in."""
+    cdef const Cancellation* before = watch(&exiting if ge_is_worker else NULL)
+    try:
+        function()
+    finally:
+        watch(before)
+
+
 def must_stop():
     """Whether this thread's errand should end, because the process is."""
     return ge_is_worker and exiting.is_set
@@ -217,9 +235,9 @@ def must_stop():
 
 @atexit.register
 def _stop_errands():
-    """Gives the workers a moment to leave native loops, before their thread states are freed."""
+    """Lets the workers leave their kernels, before thread states and libraries such as BLAS go."""
     atomic_write(&exiting.is_set, True)
-    deadline = time.monotonic() + tuning.EXIT_WAIT_S
+    deadline = time.monotonic() + tuning.CLOSE_WAIT_S
     while time.monotonic() < deadline:
         lock()
         busy = worker_count - pool.spinning_workers - pool.sleeping_workers

@@ -7,7 +7,7 @@ cdef extern from "platform.h":
     enum:
         GE_MAX_TIERS, GE_TINY
         GE_BOOL, GE_OBJECT
-        GE_IDENTITY, GE_RELU, GE_SIGMOID, GE_TANH
+        GE_IDENTITY, GE_RELU, GE_HARD_SWISH, GE_SIGMOID, GE_TANH, GE_GELU, GE_GELU_TANH
 
     ctypedef struct ge_tier_entry:
         const char* name
@@ -33,7 +33,10 @@ cdef extern from "platform.h":
 
 
 TINY = GE_TINY
-ACTIVATIONS = {None: GE_IDENTITY, "relu": GE_RELU, "sigmoid": GE_SIGMOID, "tanh": GE_TANH}
+ACTIVATIONS = {
+    None: GE_IDENTITY, "relu": GE_RELU, "hard_swish": GE_HARD_SWISH, "sigmoid": GE_SIGMOID,
+    "tanh": GE_TANH, "gelu": GE_GELU, "gelu_tanh": GE_GELU_TANH,
+}
 
 
 def usable_tiers():

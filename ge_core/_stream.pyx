@@ -4,6 +4,8 @@ from cpython.exc cimport PyErr_CheckSignals
 
 from ge_core._call cimport Dispatcher
 
+import os
+
 from ge_core.errors import StateError
 
 
@@ -19,6 +21,15 @@ cdef extern from "Python.h" nogil:
 
 
 cdef dict NO_KEYWORDS = {}
+cdef long forks = 0
+
+
+def _count_fork():
+    global forks
+    forks += 1
+
+
+os.register_at_fork(after_in_child=_count_fork)
 
 
 cdef class StateHolder:
@@ -26,6 +37,7 @@ cdef class StateHolder:
 
     cdef PyThread_type_lock lock  # owned
     cdef unsigned long holder     # the thread that has it, or 0
+    cdef long forks_seen          # when it was last taken
     cdef readonly object _state
     cdef public Dispatcher _step  # (state, x) -> (state, y)
 
@@ -40,8 +52,13 @@ cdef class StateHolder:
 
     cdef int take_turn(self) except -1:
         cdef unsigned long thread = PyThread_get_thread_ident()
-        if self.holder == thread:
+        if self.holder == thread and self.forks_seen == forks:
             raise StateError("a Stream can't be called or set from inside its own step")
+        if self.forks_seen != forks:
+            # A thread of the parent may have it. The state only changes whole, so it is still good.
+            self.forks_seen = forks
+            PyThread_acquire_lock_timed(self.lock, 0, False)
+            PyThread_release_lock(self.lock)
         cdef int outcome = PyThread_acquire_lock_timed(self.lock, 0, False)
         while outcome != PY_LOCK_ACQUIRED:
             PyErr_CheckSignals()

@@ -19,6 +19,10 @@ class GraphValueError(GraphError, ValueError):
     """An axis or shape is already wrong while tracing. NumPy raises ValueError for it."""
 
 
+class Unsupported(GraphError):
+    """A valid use of an operator that no native kernel covers."""
+
+
 class ForeignValueError(GraphError):
     """Values of two graphs met."""
 

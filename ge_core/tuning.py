@@ -10,6 +10,7 @@ TASK_NS = 4.0
 ELEMENT_NS = 0.25
 NUMPY_ELEMENT_NS = 2.0
 MULTIPLY_ADD_NS = 0.03
+TREE_NS = 20.0
 
 # Bytes of plans that one Executor keeps. Too low, and changing shapes are planned again and
 # again; too high, and shapes that never return hold memory.
@@ -26,6 +27,15 @@ SMALL_CONSTANT_BYTES = 256
 # Bytes by which folding a node may grow the constants. Too low, and masks and tables are rebuilt
 # at every call; too high, and a small model can fill memory while it is planned.
 FOLD_GROWTH_BYTES = 16 << 20
+
+# The bytes and the estimated time that all the folding for one plan may take. Too low, and a large
+# model transforms its weights at every call; too high, and a small one can stall its loading.
+FOLD_TOTAL_BYTES = 512 << 20
+FOLD_TOTAL_NS = 1_000_000_000
+
+# The longest innermost axis that a reduction moves outwards. Too low, and its loop is called for
+# every few elements (pooling); too high, and it strides through memory.
+SHORT_REDUCTION = 8
 
 # The most Dask tasks that run ahead of their turn so that a result can be released. Too low, and
 # reductions that share chunks hold them all (bench/test_dask.py); too high, and ordering slows
@@ -73,7 +83,6 @@ MOST_ERRANDS = 64
 # How long closing a map, and exit, wait for kernels that are still running. Too low, and they
 # outlast it; too high, and one that is stuck holds up the caller.
 CLOSE_WAIT_S = 1.0
-EXIT_WAIT_S = 0.05
 
 # The most blocks in a queue between stages. Too low, and a fast stage can't use a large
 # buffersize to run ahead; too high, and that buffersize takes memory.

@@ -124,6 +124,42 @@ def digits_classifier(kind):
     return rows, to_onnx(classifier, rows[:1]).SerializeToString()
 
 
+def _by_row(rows, model):
+    return model, [{"X": rows[i : i + 1]} for i in range(0, len(rows), 9)]
+
+
+def _tokens(count):
+    ids = np.random.default_rng(0).integers(1000, 30_000, (1, count))
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
+    return minilm(), [feeds]
+
+
+def _source_file():
+    return magika(), [{"bytes": np.fromfile(wave.__file__, np.uint8, 2048)[None].astype(np.int32)}]
+
+
+def _image():
+    return text_direction(), [{"x": np.random.default_rng(0).uniform(-1, 1, (1, 3, 48, 192)).astype("f")}]
+
+
+def _speech():
+    state, rate = np.zeros((2, 1, 128), np.float32), np.array(16000)
+    return silero("silero_vad"), [{"input": x, "state": state, "sr": rate} for x in speech_frames()[::9]]
+
+
+# Each gives a model and a list of feeds for it.
+EXPORTED = {
+    "Digits MLP": lambda: _by_row(*digits_mlp()[::2]),
+    "Logistic pipeline": lambda: _by_row(*digits_classifier("logistic")),
+    "Forest of 100 trees": lambda: _by_row(*digits_classifier("forest")),
+    "Silero VAD": _speech,
+    "Text direction": _image,
+    "Magika": _source_file,
+    "MiniLM, 16 tokens": partial(_tokens, 16),
+    "MiniLM, 128 tokens": partial(_tokens, 128),
+}
+
+
 def _session(kind, model, threads=1):
     """With every optimisation on."""
     options = onnxruntime.SessionOptions()

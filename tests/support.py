@@ -51,6 +51,15 @@ def assert_same(got, expected, tolerance=0):
         np.testing.assert_array_equal(got, expected, strict=True)
 
 
+def assert_same_outputs(got, expected, tolerance=1e-4):
+    """Of two sessions: arrays of numbers or strings, and ZipMap's lists of dicts."""
+    for ours, theirs in zip(got, expected, strict=True):
+        if isinstance(theirs, list):
+            assert [[*row] for row in ours] == [[*row] for row in theirs]
+            ours, theirs = (np.array([[*row.values()] for row in side]) for side in (ours, theirs))
+        assert_same(ours, theirs, tolerance * (theirs.dtype.kind == "f"))
+
+
 def peak_bytes(call, count=2000):
     """The most that Python and NumPy held at once during the calls, above what they held before."""
     repeats = itertools.repeat(None, count)

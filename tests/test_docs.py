@@ -10,7 +10,10 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *map("docs/{}.md".format, "guide jit control kernels memory threads".split())],
+    [
+        "README.md",
+        *map("docs/{}.md".format, ["guide", "jit", "control", "kernels", "memory", "threads"]),
+    ],
 )
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

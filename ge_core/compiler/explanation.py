@@ -69,7 +69,7 @@ def _tasks(plan: Plan) -> Iterator[Task]:
         grouped.setdefault(node, (engine, []))[1].append(kernel.name)
     for node, (engine, kernels) in grouped.items():
         members = node.attrs["members"] if node.op is FUSED else [node]
-        names = tuple(name for member in members for name in _parts(member))
+        names = tuple(dict.fromkeys(name for member in members for name in _parts(member)))
         yield Task(
             node.name,
             node.op.name,

@@ -93,7 +93,7 @@ def fuse_groups(dag: Dag, fixed: Set[Node], plan_tile: PlanTile) -> None:
         made = dict.fromkeys(edge for node in members for edge in node.outputs)
         outputs = [edge for edge in made if readers[edge] > inside[edge]]
         fused = members[-1].helper(FUSED, [edge for edge in inside if edge not in made], outputs)
-        fused.name = "+".join(member.name for member in members)
+        fused.name = "+".join(dict.fromkeys(member.name for member in members))
         fused.attrs, fused.kernel = {"members": members}, plan_tile
         for position in group.positions:
             nodes[position] = None

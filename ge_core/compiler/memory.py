@@ -38,9 +38,10 @@ def _check_overwritten_inputs(dag: Dag, uses: Uses) -> None:
     """A node may write the block that it reads only if it works in place."""
     makers = {edge: node for node in dag.nodes for edge in node.outputs if edge in dag.bound}
     for edge, node in makers.items():
-        new, target = dag.bound[edge], edge.view.storage
+        target = edge.view.storage
+        new = target._binding  # which a pipeline may have changed
         for read in filter(makers.__contains__, node.inputs):
-            old, source = dag.bound[read], read.view.storage
+            old, source = read.view.storage._binding, read.view.storage
             if old.container != new.container or old.lies_beside(new):
                 continue
             if source not in uses.steps or target not in uses.steps:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import tuning
+from ge_core import _simd, tuning
 from ge_core.compiler.fusion import fuse_groups
+from ge_core.compiler.patterns import replace_patterns
+from ge_core.compiler.weights import fold_into_weights
 from ge_core.engines.tiers import has_simd_dtype
 from ge_core.engines.vector.elementwise import ACTIVATIONS
 from ge_core.engines.vector.fused import PlanTile
@@ -19,12 +21,18 @@ from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.product import CONV, GEMM, MATMUL
 
 
+def prepare(dag: Dag) -> None:
+    """What can be done once for all shapes."""
+    fold_into_weights(dag, _fixed_nodes(dag))
+
+
 def optimise(dag: Dag, plan_tile: PlanTile) -> None:
     if all(node.op.has_effects for node in dag.nodes):
         return
+    fixed = _fixed_nodes(dag)
+    replace_patterns(dag, fixed)
     square_powers(dag)
     drop_dead_nodes(dag)
-    fixed = _fixed_nodes(dag)
     merge_twins(dag, fixed)
     fuse_epilogues(dag, fixed)
     fuse_groups(dag, fixed, plan_tile)
@@ -57,7 +65,8 @@ def merge_twins(dag: Dag, fixed: Set[Node]) -> None:
             node.inputs = [*map(replaced.get, node.inputs, node.inputs)]
             node.after = [*map(replaced.get, node.after, node.after)]
         first = node
-        if not (node.op.from_user or node.op.family == "control" or node.after or node in fixed):
+        is_opaque = node.op.from_user or node.op.has_effects or node.op.family == "control"
+        if not (is_opaque or node.after or node in fixed):
             # A repr tells 0.0 from -0.0, but abridges an array.
             attrs = [id(x) if type(x) is np.ndarray else repr(x) for x in node.attrs.values()]
             operands = map(_operand_key, node.inputs)
@@ -114,14 +123,11 @@ def _absorb(product: Node, node: Node, position: int) -> bool:
         product.attrs = {**product.attrs, "beta": 1.0}
     elif ufunc is np.maximum and len(others) == 1 and _is_plus_zero(others[0]):
         product.attrs = {**product.attrs, "activation": "relu"}
-    elif node.op.name in ACTIVATIONS and not node.op.follows_numpy:
+    elif ACTIVATIONS.get(node.op.name, "") in _simd.ACTIVATIONS and not node.op.follows_numpy:
         product.attrs = {**product.attrs, "activation": ACTIVATIONS[node.op.name]}
     else:
         return False
-    product.outputs = node.outputs
-    parts = (*product.attrs.get("parts", [product.name]), node.name)
-    product.attrs = {**product.attrs, "parts": parts}
-    product.name += "+" + node.name
+    product.absorb(node)
     return True
 
 

@@ -16,12 +16,12 @@ from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turn
 from ge_core.compiler.gil import place_releases
 from ge_core.compiler.lowering import lower
 from ge_core.compiler.memory import plan_memory
-from ge_core.compiler.optimise import drop_dead_nodes, optimise
+from ge_core.compiler.optimise import drop_dead_nodes, optimise, prepare
 from ge_core.compiler.options import Options
 from ge_core.compiler.report import Report
 from ge_core.compiler.schedule import Scheduled, schedule
 from ge_core.compiler.segments import SegmentPlans, box_carried_values, box_results, cut_segments
-from ge_core.compiler.specialise import Evaluator, specialise
+from ge_core.compiler.specialise import Evaluator, Folder, specialise
 from ge_core.compiler.tables import Tables, tabulate
 from ge_core.engines import tiers
 from ge_core.engines.base import DerivedStorage, Mode, RunContext
@@ -64,7 +64,9 @@ class Planner:
         if dag.bound:
             check_ends(dag)
         with collector_paused():
-            self.dag = specialise(dag, [*dag.inputs.values()], evaluate)
+            self.dag = specialise(dag, [*dag.inputs.values()], Folder(evaluate))
+            if options.optimize:
+                prepare(self.dag)
         if self.dag.bound:  # what is wrong for every shape is said now
             trial = self.dag.copy()
             if options.optimize:
@@ -87,7 +89,7 @@ class Planner:
     def _plan_for(
         self, dag: Dag, given: Sequence[Edge], pipelined: Pipelined | None = None
     ) -> Plan:
-        return self._plan(specialise(dag, given, self._evaluate), pipelined)
+        return self._plan(specialise(dag, given, Folder(self._evaluate)), pipelined)
 
     def _segment_plans(self) -> SegmentPlans:
         cache = self.context.cache

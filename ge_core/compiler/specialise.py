@@ -6,17 +6,39 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ge_core import tuning
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, GraphValueError
 from ge_core.graph.ir import Dag, Edge, Node, output_shapes, rejection
 from ge_core.graph.types import INT64, Array, format_shape, is_static, shapes_agree, widest
+from ge_core.ops.composite import expansion
 from ge_core.ops.control import SWITCH, loop_results, settled
 from ge_core.ops.layout import IDENTITY
 
-# Runs a node whose inputs are all constant. None leaves it for run time.
-Evaluator = Callable[[Node], Sequence[Array] | None]
+# Runs a node whose inputs are all constant, unless that would take over so many nanoseconds. Gives
+# its outputs and its estimated time, or None to leave it for run time.
+Evaluator = Callable[[Node, float], tuple[Sequence[Array], float] | None]
 
 
-def specialise(source: Dag, given: Sequence[Edge], evaluate: Evaluator) -> Dag:
+class Folder:
+    """Folds nodes until it has spent its budgets, which a small model could otherwise exceed."""
+
+    def __init__(self, evaluate: Evaluator) -> None:
+        self._evaluate = evaluate
+        self._bytes_left, self._ns_left = tuning.FOLD_TOTAL_BYTES, float(tuning.FOLD_TOTAL_NS)
+
+    def __call__(self, node: Node, given_bytes: int) -> Sequence[Array] | None:
+        made = sum(edge.nbytes for edge in node.outputs)
+        # Shape arithmetic always folds.
+        room = max(self._bytes_left, tuning.SMALL_CONSTANT_BYTES)
+        if made > min(given_bytes + tuning.FOLD_GROWTH_BYTES, room):
+            return None
+        outcome = self._evaluate(node, max(self._ns_left, tuning.SLICE_NS))
+        if outcome is None:
+            return None
+        self._bytes_left, self._ns_left = self._bytes_left - made, self._ns_left - outcome[1]
+        return outcome[0]
+
+
+def specialise(source: Dag, given: Sequence[Edge], evaluate: Folder) -> Dag:
     """`given` has each input's shape, which may be open. One that is a constant stops being one.
 
     The result shares with `source` what no plan changes: constants, the edges of objects, and
@@ -36,7 +58,7 @@ def specialise(source: Dag, given: Sequence[Edge], evaluate: Evaluator) -> Dag:
 
 
 def _copy_nodes(
-    source: Dag, dag: Dag, copies: dict[Any, Any], evaluate: Evaluator, owner: Node | None = None
+    source: Dag, dag: Dag, copies: dict[Any, Any], evaluate: Folder, owner: Node | None = None
 ) -> None:
     """`owner` is the branching node in whose place `source` is being put."""
     unchanged, kept = copies.keys().isdisjoint, {*source.kept.values()}
@@ -62,6 +84,12 @@ def _copy_nodes(
             inside: dict[Any, Any] = dict(zip(body.inputs.values(), inputs[1:], strict=True))
             _copy_nodes(body, dag, inside, evaluate, node)
             outputs: Sequence[Edge] = [inside.get(edge, edge) for _, edge in body.outputs]
+        elif node.op.expand is not None and (body := _expanded(node)):
+            inside = {}
+            _copy_nodes(body, dag, inside, evaluate, node)
+            outputs = [inside.get(edge, edge) for _, edge in body.outputs]
+            if must_stay:
+                outputs = [_own_copy(dag, node, edge) for edge in outputs]
         else:
             outputs = _add(dag, node, original, evaluate, is_bound)
         copies.update(zip(original.outputs, outputs, strict=True))
@@ -69,9 +97,7 @@ def _copy_nodes(
             dag.bound |= {copies[e]: source.bound[e] for e in original.outputs if e in source.bound}
 
 
-def _add(
-    dag: Dag, node: Node, original: Node, evaluate: Evaluator, is_bound: bool
-) -> Sequence[Edge]:
+def _add(dag: Dag, node: Node, original: Node, evaluate: Folder, is_bound: bool) -> Sequence[Edge]:
     dtypes = [edge.dtype for edge in original.outputs]
     if node.op.family == "control":
         (_specialise_branches if node.op is SWITCH else _specialise_loop)(node, evaluate)
@@ -89,6 +115,35 @@ def _add(
     return node.outputs
 
 
+def _expanded(node: Node) -> Dag | None:
+    try:
+        body = expansion(node)
+    except GraphError as error:
+        raise rejection(node, error, GraphValueError) from error.__cause__
+    if body is not None:
+        made = {edge for inner in body.nodes for edge in inner.outputs}
+        if node.after:
+            body.outputs = [
+                ("", edge if edge in made else _own_copy(body, node, edge))
+                for _, edge in body.outputs
+            ]
+        for inner in body.nodes:
+            inner.priority, inner.source = node.priority, node.source
+            # What reads only constants must still fold.
+            is_first = any(
+                edge in node.inputs and edge.data is None for edge in filter(None, inner.inputs)
+            )
+            if is_first or any(edge in inner.outputs for _, edge in body.outputs):
+                inner.after = node.after
+    return body
+
+
+def _own_copy(dag: Dag, owner: Node, edge: Edge) -> Edge:
+    """A definition may give a constant, or an input as it came."""
+    dag.nodes.append(owner.helper(IDENTITY, [edge], [Edge(edge.dtype, edge.shape)]))
+    return dag.nodes[-1].outputs[0]
+
+
 def _chosen(node: Node) -> Dag | None:
     """The branch that a constant selects."""
     selector, bodies = node.inputs[0].data, node.attrs["bodies"]
@@ -101,7 +156,7 @@ def _chosen(node: Node) -> Dag | None:
     return body
 
 
-def _specialised_body(body: Dag, given: Sequence[Edge], evaluate: Evaluator) -> Dag:
+def _specialised_body(body: Dag, given: Sequence[Edge], evaluate: Folder) -> Dag:
     """One that doesn't fit these shapes only fails if it runs."""
     failed = Dag()
     failed.outputs, failed.failure = body.outputs, body.failure
@@ -113,14 +168,14 @@ def _specialised_body(body: Dag, given: Sequence[Edge], evaluate: Evaluator) -> 
     return failed
 
 
-def _specialise_branches(node: Node, evaluate: Evaluator) -> None:
+def _specialise_branches(node: Node, evaluate: Folder) -> None:
     (selector, *operands), chosen = node.inputs, _chosen(node)
     bodies = node.attrs["bodies"] if chosen is None else [chosen]
     node.attrs = {"bodies": [_specialised_body(body, operands, evaluate) for body in bodies]}
     node.inputs = [selector, *(edge for edge in operands if edge.data is None)]
 
 
-def _specialise_loop(node: Node, evaluate: Evaluator) -> None:
+def _specialise_loop(node: Node, evaluate: Folder) -> None:
     """Opens the sizes of carried values until the body keeps to them."""
     first_row = 2 + node.attrs["carried"]
     end = first_row + node.attrs["sequences"]
@@ -150,7 +205,7 @@ def _check_foreseen(node: Node, original: Node) -> None:
             )
 
 
-def _fold(node: Node, evaluate: Evaluator) -> Sequence[Array] | None:
+def _fold(node: Node, evaluate: Folder) -> Sequence[Array] | None:
     if node.op.from_type is not None:
         data = node.op.from_type(node.inputs[0], node.attrs)
         return None if data is None else [data]
@@ -164,5 +219,4 @@ def _fold(node: Node, evaluate: Evaluator) -> Sequence[Array] | None:
             given += edge.data.nbytes
     if not all(is_static(edge.shape) for edge in node.outputs):
         return None
-    made = sum(edge.nbytes for edge in node.outputs)
-    return evaluate(node) if made <= given + tuning.FOLD_GROWTH_BYTES else None
+    return evaluate(node, given)

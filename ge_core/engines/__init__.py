@@ -2,6 +2,7 @@
 
 from ge_core.engines.control import ControlEngine
 from ge_core.engines.dynamic import DynamicEngine
+from ge_core.engines.labels import LabelsEngine
 from ge_core.engines.native import NativeEngine
 from ge_core.engines.numpy import NumpyEngine
 from ge_core.engines.python import PythonEngine
@@ -11,6 +12,7 @@ from ge_core.engines.vector import VectorEngine
 register_engine("control", ControlEngine())
 register_engine("dynamic", DynamicEngine())
 register_engine("segment", PythonEngine())
+register_engine("labels", LabelsEngine())
 register_engine("native", NativeEngine())
 register_engine("numpy", NumpyEngine())
 register_engine("python", PythonEngine())

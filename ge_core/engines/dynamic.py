@@ -85,7 +85,7 @@ _CALLS: dict[str, Callable[[Node], Call]] = {
     "mean": _reduce,
     "Gather": lambda node: ("gather", _integers(node.attrs["axis"]), None),
     "Concat": lambda node: ("concatenate", _integers(node.attrs["axis"]), None),
-    "put": lambda node: ("put", None, None),
+    "put": lambda node: None if node.attrs.get("combine") else ("put", None, None),
     "flatnonzero": lambda node: ("nonzero", 0, None),
     "NonZero": lambda node: ("nonzero", 1, None),
     "Shape": _shape,

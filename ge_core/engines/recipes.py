@@ -58,7 +58,7 @@ class RecipeEngine(BuiltInEngine):
 def axes_like_inputs(node: Node, shape: Sizes | None = None) -> list[int] | None:
     """Keeps an elementwise result in the layout of its input, so that both are read in order."""
     shape = node.outputs[0].sizes if shape is None else shape
-    for edge in node.inputs:
+    for edge in filter(None, node.inputs):
         view = edge.view
         if view.shape == shape and all(
             step or size == 1 for size, step in zip(view.shape, view.strides, strict=True)

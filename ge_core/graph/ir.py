@@ -164,6 +164,12 @@ class Node:
         node.op, node.attrs, node.kernel, node.outputs = op, {}, None, outputs
         return node
 
+    def absorb(self, reader: Node) -> None:
+        """Takes the outputs of a node whose work it now does too. attrs["parts"] names them all."""
+        parts = (*self.attrs.get("parts", [self.name]), reader.name)
+        self.attrs, self.outputs = {**self.attrs, "parts": parts}, reader.outputs
+        self.name = "+".join(dict.fromkeys(parts))
+
     def label_of(self, output: Edge) -> str:
         position = f"output {self.outputs.index(output)}" if len(self.outputs) > 1 else "the result"
         return f"{position} of {self}"
@@ -218,7 +224,7 @@ class Dag:
             try:
                 dtypes = op.dtypes(node.inputs, node.attrs)
             except GraphError as error:
-                raise rejection(node, error) from error.__cause__
+                raise rejection(node, error, type(error)) from error.__cause__
             node.outputs = list(map(Edge, dtypes, output_shapes(node, dtypes)))
         self.nodes.append(node)
         return node

@@ -12,7 +12,8 @@ import operator
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -92,6 +93,15 @@ def _received(mem: MemAttr, que: QueAttr, buf: BufAttr, opt: OptAttr) -> Binding
         while next(counter) < taken:
             pass
     return Binding(mem, que, buf, opt)
+
+
+def renumbered(bindings: Iterable[Binding]) -> Iterator[Binding]:
+    """The same sharing among themselves, and none with any other tensor."""
+    containers = defaultdict(_container_ids.__next__, {UNSET: UNSET})
+    scopes = defaultdict(_scope_ids.__next__, {UNSET: UNSET})
+    for mem, que, buf, opt in bindings:
+        que, buf = que._replace(id=containers[que.id]), BufAttr(containers[buf.id])
+        yield Binding(mem, que, buf, OptAttr(scopes[opt.merge_scope]))
 
 
 def _rebind(tensors: Sequence[Any], change: Callable[[Binding], Binding]) -> None:

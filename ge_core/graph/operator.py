@@ -45,6 +45,9 @@ class Operator:
     views: Callable[[Node, View], list[View] | None] | None = None
     # The result when it follows from the input's type alone.
     from_type: Callable[[Edge, Attrs], Array | None] | None = None
+    # Adds the nodes that stand for it with an ops.composite.Builder, and gives their results. None
+    # leaves it as it is.
+    expand: Callable[[Any, Node], Sequence[Edge] | None] | None = None
     # attribute -> the opset from which it is the input of that name
     became_inputs: Mapping[str, int] = field(default_factory=dict)
     # Rewrites the attributes of an older opset.

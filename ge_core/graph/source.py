@@ -42,6 +42,15 @@ def current_source() -> Source | None:
     return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno)
 
 
+def current_depth() -> int:
+    """The `stacklevel` at which the caller's warning names the user's line."""
+    frame: FrameType | None = sys._getframe(1)
+    depth = 1
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
 def located(error: GraphError, source: Source | None) -> GraphError:
     """Adds the line to the error's message, unless it has one."""
     if source is not None and "\n  at " not in str(error):

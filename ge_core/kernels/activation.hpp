@@ -1,10 +1,11 @@
 // The exponential of non-positive numbers, and the activations built on it.
 //
 // Error: under 4 units in the last place, except that a result below twice the smallest normal
-// number may come out as zero. NaN gives NaN.
+// number may come out as zero. NaN gives NaN. erf, in float, is within 8 units.
 #pragma once
 
 #include "simd.hpp"
+#include "tier.h"
 
 namespace {
 
@@ -100,6 +101,80 @@ GE_INLINE Vec<T> hyperbolic_tangent(Vec<T> x) {
   const SplitExp<T, -2, false> e(magnitude<T>(x));
   const Vec<T> below_one = mul_add(-e.scale, e.excess, 1 - e.scale);
   return Vec<T>(Bits<T>(below_one / e.plus(1)) | sign_bits<T>(x));
+}
+
+template <class T, class... Rest>
+GE_INLINE Vec<T> polynomial(Vec<T> x, T constant, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(constant);
+  } else {
+    return mul_add(polynomial<T>(x, rest...), x, splat(constant));
+  }
+}
+
+// erfc in float, for size >= 0: within 1e-7, or 4e-4 of itself if that is less, and 0 beyond 4. The
+// polynomial is fitted to its logarithm.
+GE_INLINE Floats upper_tail(Floats size) {
+  const Floats log = size * polynomial<float>(size, 1.12838329f, 0.636547508f, 0.103184908f,
+                                              -0.02021434f, 0.00129885218f, 0.000550212216f,
+                                              -0.000157952918f, 1.32000454e-05f);
+  return size > 4 ? Floats{} : SplitExp<float, -1, false>(log).value();
+}
+
+template <class T>
+GE_INLINE Vec<T> error_function(Vec<T> x) {
+  if constexpr (sizeof(T) == 8) {
+    for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = __builtin_erf(x[lane]);
+    return x;
+  } else {
+    const Vec<T> size = magnitude<T>(x);
+    const Vec<T> near_zero = size * polynomial<T>(x * x, 1.12837917f, -0.376126271f, 0.112836002f,
+                                                  -0.0268544464f, 0.0051895384f, -0.000802086566f,
+                                                  7.88919409e-05f);
+    return Vec<T>(Bits<T>(size < 1 ? near_zero : 1 - upper_tail(size)) | sign_bits<T>(x));
+  }
+}
+
+// By erfc, since 1 + erf loses the negative tail.
+template <class T>
+GE_INLINE Vec<T> gelu(Vec<T> x) {
+  Vec<T> tail = magnitude<T>(x) * T(0.7071067811865476);
+  if constexpr (sizeof(T) == 8) {
+    for (int lane = 0; lane < kLanes<T>; ++lane) tail[lane] = __builtin_erfc(tail[lane]);
+  } else {
+    tail = upper_tail(tail);
+  }
+  return x * T(0.5) * (x < 0 ? tail : 2 - tail);
+}
+
+// (1 + tanh y) / 2 is the sigmoid of 2y.
+template <class T>
+GE_INLINE Vec<T> gelu_tanh(Vec<T> x) {
+  constexpr double twice = 1.5957691216057308;
+  return x * sigmoid<T>(x * polynomial<T>(x * x, twice, T(twice * 0.044715)));
+}
+
+template <class T>
+GE_INLINE Vec<T> hard_swish(Vec<T> x) {
+  Vec<T> gate = mul_add(x, splat(T(1) / 6), splat(T(0.5)));
+  gate = gate > 0 ? gate : Vec<T>{};
+  return x * (gate < 1 ? gate : splat(T(1)));
+}
+
+template <class T>
+__attribute__((noinline)) Vec<T> costly_activation(int kind, Vec<T> x) {
+  if (kind == GE_SIGMOID) return sigmoid<T>(x);
+  if (kind == GE_TANH) return hyperbolic_tangent<T>(x);
+  return kind == GE_GELU ? gelu<T>(x) : gelu_tanh<T>(x);
+}
+
+// Calls `use` with the function of this kind, so that a loop in it has no test inside.
+template <class T, class Use>
+GE_INLINE void with_activation(int kind, Use use) {
+  if (kind == GE_IDENTITY) return use([](Vec<T> x) { return x; });
+  if (kind == GE_RELU) return use([](Vec<T> x) { return relu<T>(x); });
+  if (kind == GE_HARD_SWISH) return use([](Vec<T> x) { return hard_swish<T>(x); });
+  use([=](Vec<T> x) { return costly_activation<T>(kind, x); });
 }
 
 }  // namespace

@@ -28,6 +28,10 @@ GE_FUNCTOR(Sqrt, false, (V x), square_root(x));
 GE_FUNCTOR(Relu, false, (V x), relu<T>(x));
 GE_FUNCTOR(Sigmoid, true, (V x), sigmoid<T>(x));
 GE_FUNCTOR(Tanh, true, (V x), hyperbolic_tangent<T>(x));
+GE_FUNCTOR(Erf, true, (V x), error_function<T>(x));
+GE_FUNCTOR(Gelu, true, (V x), gelu<T>(x));
+GE_FUNCTOR(GeluTanh, true, (V x), gelu_tanh<T>(x));
+GE_FUNCTOR(HardSwish, false, (V x), hard_swish<T>(x));
 
 // Fills `out` with at(i), for count >= kLanes. The last vector overlaps the one before it, and is
 // computed first in case the output is also an input.

@@ -43,7 +43,7 @@ struct Product {
   int activation;
   bool has_addend;
   bool addend_is_scalar;  // one value for a whole row
-  bool simple_finish;     // at most an unscaled addend and a ReLU
+  bool simple_finish;     // at most an unscaled addend and a ReLU or a hard swish
 };
 
 template <class T>
@@ -58,9 +58,7 @@ __attribute__((noinline)) void finish_tile(const Product<T>& p, const Row* rows,
         const T* addend = reinterpret_cast<const T*>(rows[r].addend);
         value += (p.addend_is_scalar ? splat(*addend) : load_first(addend + column, used)) * p.beta;
       }
-      if (p.activation == GE_RELU) value = relu<T>(value);
-      if (p.activation == GE_SIGMOID) value = sigmoid<T>(value);
-      if (p.activation == GE_TANH) value = hyperbolic_tangent<T>(value);
+      with_activation<T>(p.activation, [&](auto activate) { value = activate(value); });
       T* out = reinterpret_cast<T*>(rows[r].out) + column;
       used == kLanes<T> ? store(out, value) : store_first(out, value, used);
     }
@@ -110,18 +108,22 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
   }
 
   if (p.simple_finish && first_column + Vectors * kLanes<T> <= p.columns) {
-    const bool has_addend = p.has_addend, rectify = p.activation == GE_RELU;
-    GE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const Row row = rows[r];
+    const bool has_addend = p.has_addend;
+    const auto finish = [&](auto activate) __attribute__((always_inline)) {
       GE_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        const int64_t column = first_column + v * kLanes<T>;
-        Vec<T> value = sums[r][v];
-        if (has_addend) value += load(reinterpret_cast<const T*>(row.addend) + column);
-        store(reinterpret_cast<T*>(row.out) + column, rectify ? relu<T>(value) : value);
+      for (int r = 0; r < Rows; ++r) {
+        const Row row = rows[r];
+        GE_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+          const int64_t column = first_column + v * kLanes<T>;
+          Vec<T> value = sums[r][v];
+          if (has_addend) value += load(reinterpret_cast<const T*>(row.addend) + column);
+          store(reinterpret_cast<T*>(row.out) + column, activate(value));
+        }
       }
-    }
+    };
+    if (p.activation == GE_HARD_SWISH) return finish([](Vec<T> x) { return hard_swish<T>(x); });
+    finish([rectify = p.activation == GE_RELU](Vec<T> x) { return rectify ? relu<T>(x) : x; });
     return;
   }
   // A copy, because taking the address of `sums` would keep it out of registers.

@@ -5,9 +5,11 @@
 #include "tier.h"
 
 #include "cast.hpp"
+#include "depthwise.hpp"
 #include "elementwise.hpp"
 #include "gemm.hpp"
 #include "softmax.hpp"
+#include "standardise.hpp"
 #include "tiny_product.hpp"
 
 namespace {
@@ -39,6 +41,12 @@ const ge_tier_entry kEntries[] = {
     GE_UNARY("relu", Relu),
     GE_UNARY("sigmoid", Sigmoid),
     GE_UNARY("tanh", Tanh),
+    GE_UNARY("erf", Erf),
+    GE_UNARY("gelu", Gelu),
+    GE_UNARY("gelu_tanh", GeluTanh),
+    GE_UNARY("hard_swish", HardSwish),
+    GE_ENTRY("standardise", standardise),
+    GE_ENTRY("depthwise", depthwise),
     GE_ENTRY("softmax", softmax),
     GE_ENTRY("gemm", gemm),
     GE_TINY_PRODUCT(1),

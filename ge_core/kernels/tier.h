@@ -24,7 +24,7 @@ typedef struct ge_tier {
   const ge_loop* const* casts; /* [from - GE_BOOL][to - GE_BOOL] */
 } ge_tier;
 
-typedef enum ge_activation { GE_IDENTITY, GE_RELU, GE_SIGMOID, GE_TANH } ge_activation;
+typedef enum ge_activation { GE_IDENTITY, GE_RELU, GE_HARD_SWISH, GE_SIGMOID, GE_TANH, GE_GELU, GE_GELU_TANH } ge_activation;
 
 /* out = activation(alpha * a b + beta * addend). Followed in memory by segment_count byte
  * offsets (int64_t): a row of `a` is that many runs of elements, one at each offset. */
@@ -36,5 +36,11 @@ typedef struct ge_gemm_params {
   int32_t b_is_packed;
   int32_t segment_count;
 } ge_gemm_params;
+
+/* Each pair is for rows, then columns. `before` is the padding, and may be negative. */
+typedef struct ge_depthwise_params {
+  int64_t strides[2], dilations[2], before[2];
+  int64_t activation;
+} ge_depthwise_params;
 
 #endif

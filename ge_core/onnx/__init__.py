@@ -1,6 +1,15 @@
 """The ONNX front end. The `onnx` package is imported only when a model is loaded."""
 
+import importlib
+from types import ModuleType
+
 from ge_core.onnx.load import load_onnx
 from ge_core.onnx.session import InferenceSession
 
-__all__ = ["InferenceSession", "load_onnx"]
+__all__ = ["InferenceSession", "backend", "load_onnx"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "backend":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("ge_core.onnx.backend")

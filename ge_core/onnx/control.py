@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge, Node
+from ge_core.graph.ir import Edge
 from ge_core.graph.types import INT64
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
 from ge_core.ops.layout import MOVE_AXIS
 
 if TYPE_CHECKING:
-    from ge_core.onnx.importer import Scope
+    from ge_core.onnx.scope import Scope
 
 Expansion = Callable[["Scope", str, list[Any], dict[str, Any]], Sequence[Edge]]
 
@@ -41,10 +41,14 @@ def add_loop(
     """`read(body, position, carried values and rows)` gives the body's condition and results."""
     if None in carried or None in sequences:
         raise GraphError("one of its inputs is missing")
+    if any(edge.dtype.hasobject for edge in (*sequences, *filter(None, bounds))):
+        raise GraphError("its trip count, its condition and what it scans must be tensors")
     body, position = scope.nested(), Edge(INT64, ())
-    inside = [Edge(edge.dtype, None) for edge in (*carried, *sequences)]
+    inside = [*map(scope.importer.unshaped, (*carried, *sequences))]
     body.dag.inputs = {str(i): edge for i, edge in enumerate([position, *inside])}
     body.dag.outputs = [("", edge) for edge in read(body, position, inside)]
+    if any(edge.dtype.hasobject for _, edge in body.dag.outputs[1 + len(carried) :]):
+        raise GraphError("what it stacks must be tensors of numbers")
     limit, condition = bounds[0] or scope.constant(NO_LIMIT), bounds[1] or scope.constant(True)
     node = loop_node(limit, condition, carried, sequences, body.dag, body.captures, name, reverse)
     return scope.dag.add(node).outputs
@@ -64,7 +68,7 @@ def _loop(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> 
 
 def _scan(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
     count = attrs.pop("num_scan_inputs", 0)
-    if scope.opset < 9 or not 0 < count <= len(inputs) or None in inputs:
+    if scope.opsets[""] < 9 or not 0 < count <= len(inputs) or None in inputs:
         raise GraphError("it needs opset 9 or later, and num_scan_inputs of its inputs")
 
     def arranged(side: str, edges: Sequence[Edge]) -> list[Edge]:
@@ -76,15 +80,12 @@ def _scan(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> 
             if axis and side == "input":
                 edge = move(edge, axis, back=False)
             if is_backward:
-                edge = scope.op("Slice", edge, [-1], [-NO_LIMIT], [0], [-1])
+                edge = scope.Slice(edge, [-1], [-NO_LIMIT], [0], [-1])
             results.append(move(edge, axis, back=True) if axis and side == "output" else edge)
         return results
 
-    def move(edge: Edge, axis: int, back: bool) -> Edge:
-        attributes = {"axis": operator.index(axis), "back": back}
-        return scope.dag.add(
-            Node(MOVE_AXIS, [edge], attributes, scope.dag.name_for(MOVE_AXIS))
-        ).outputs[0]
+    def move(edge: Edge, axis: int, back: bool) -> Any:
+        return scope.emit(MOVE_AXIS, edge, axis=operator.index(axis), back=back)
 
     def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
         return [body.constant(True), *body.read_body(attrs.pop("body", None), values)]

@@ -2,162 +2,326 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Container, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
-from ge_core.errors import GraphError
-from ge_core.graph.ir import Dag, Edge
-from ge_core.graph.types import Shape, check_limits, frozen_array
-from ge_core.onnx import control, recurrent
-from ge_core.onnx.protos import parse, read_array, read_attribute, read_shape
+from ge_core.engines.native.kernel import NativeKernel
+from ge_core.errors import GraphError, Unsupported
+from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
+from ge_core.graph.source import current_depth
+from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
+from ge_core.onnx import control, fallback, functions, ml, recurrent
+from ge_core.onnx.labels import MOVERS, Labels
+from ge_core.onnx.protos import (
+    bodies_of,
+    domain_of,
+    edge_of_type,
+    read_array,
+    read_attribute,
+    read_opsets,
+    read_sparse,
+)
+from ge_core.onnx.scope import Scope
 from ge_core.ops import registry
-from ge_core.ops.rules import element_type
 
-if TYPE_CHECKING:
-    from ge_core.onnx.load import Model
-
-_ML_OPERATORS = {"ArrayFeatureExtractor"}
+ML = "ai.onnx.ml"
 # Operators that become several nodes, or nested graphs.
-EXPANSIONS = control.EXPANSIONS | recurrent.EXPANSIONS
+EXPANSIONS = control.EXPANSIONS | recurrent.EXPANSIONS | ml.EXPANSIONS
+_ML_OPERATORS = {"ArrayFeatureExtractor", *ml.EXPANSIONS}
+_CONSTANT_DTYPES: dict[str, Any] = {"value": None, "sparse_value": None} | {
+    f"value_{kind}{plural}": dtype
+    for kind, dtype in [("float", np.float32), ("int", np.int64), ("string", object)]
+    for plural in ("", "s")
+}
 
 
-class Scope:
-    """The names of one graph. A nested one sees those around it, and captures what it uses."""
+class _Missing(Exception):
+    """A node has no kernel, so nothing after it can be read."""
 
-    def __init__(self, opset: int, parent: Scope | None = None) -> None:
-        self.dag, self.opset, self._parent = Dag(), opset, parent
-        self.captures: dict[Edge, Edge] = {}
-        self._edges: dict[str, Edge] = {}
 
-    def define(self, name: str, edge: Edge) -> None:
-        if self._edges.setdefault(name, edge) is not edge:
-            raise GraphError(f"the model defines {name!r} twice")
+class Importer:
+    """For each node it tries the user's kernel, the model's function, our own operator, the spec's
+    function, and last onnx.reference."""
 
-    def find(self, name: str, reader: str) -> Edge:
-        if name in self._edges:
-            return self._edges[name]
-        if self._parent is None:
-            raise GraphError(f"{reader} reads {name!r}, which nothing defines")
-        return self.capture(self._parent.find(name, reader))
+    def __init__(self, model: ModelProto, kernels: Mapping[str, Any]) -> None:
+        self.labels = Labels()
+        self.by_reference: set[str] = set()
+        self._kernels = kernels
+        self._functions = {functions.key_of(function): function for function in model.functions}
+        self._types: dict[Edge, TypeProto] = {}  # of objects, where that is known
+        self._nodes_left = functions.MAX_NODES
+        if self._functions:
+            functions.check_size(model.graph.node, self._functions)
 
-    def capture(self, outer: Edge) -> Edge:
-        """With no shape, since a body is only checked against the shapes on which it may run."""
-        if outer.data is not None:
-            return outer
-        return self.captures.setdefault(outer, Edge(outer.dtype, None))
+    def type_of(self, edge: Edge | None) -> TypeProto:
+        if edge is None or edge.dtype.hasobject:
+            return self._types.get(edge, TypeProto()) if edge else TypeProto()
+        return helper.make_tensor_type_proto(
+            helper.np_dtype_to_tensor_dtype(edge.dtype), edge.shape
+        )
 
-    def nested(self) -> Scope:
-        return Scope(self.opset, self)
+    def note_type(self, edge: Edge, kind: TypeProto) -> Edge:
+        if edge.dtype.hasobject:
+            self._types[edge] = kind
+        return edge
 
-    def constant(self, value: Any, dtype: Any = None) -> Edge:
-        return self.dag.constant(frozen_array(value, dtype))
+    def unshaped(self, edge: Edge) -> Edge:
+        """Another edge that may hold the same, in any shape."""
+        if edge.dtype.hasobject:
+            return self.note_type(Edge(OBJECT, ()), self.type_of(edge))
+        return Edge(edge.dtype, None)
 
-    def op(self, op_type: str, *inputs: Any, **attrs: Any) -> Any:
-        """Adds an operator of the newest opset. A list is a constant."""
-        edges = [self.constant(x) if isinstance(x, list | int) else x for x in inputs]
-        outputs = registry.add_operation(
-            self.dag, registry.find_operator(op_type), edges, attrs
-        ).outputs
-        return outputs[0] if len(outputs) == 1 else outputs
+    def _constant(self, scope: Scope, data: Array) -> Edge:
+        if is_tensor_dtype(data.dtype):
+            return scope.dag.constant(data) if not data.flags.writeable else scope.constant(data)
+        if data.dtype.hasobject:
+            return self.labels.coded(scope, data)
+        kind = helper.make_tensor_type_proto(
+            helper.np_dtype_to_tensor_dtype(data.dtype), data.shape
+        )
+        return self.note_type(ObjectConstant(data), kind)
 
-    def read_body(self, graph: Any, inputs: Sequence[Edge]) -> list[Edge]:
+    def read_graph(self, scope: Scope, graph: GraphProto) -> list[Edge]:
+        """Its inputs are already defined. Gives its outputs."""
+        given = {*scope.edges}
+        constants = [(tensor.name, read_array, tensor) for tensor in graph.initializer]
+        constants += [
+            (tensor.values.name, read_sparse, tensor) for tensor in graph.sparse_initializer
+        ]
+        for name, read, tensor in constants:
+            if name not in given:
+                scope.define(name, self._constant(scope, read(tensor)))
+        infos = (*graph.value_info, *graph.output)
+        scope.declared = {info.name: info.type for info in infos if info.type.WhichOneof("value")}
+        self._read_nodes(scope, graph.node)
+        outputs = (scope.find(info.name, "the graph's output") for info in graph.output)
+        return [self._as_text(scope, edge) for edge in outputs]
+
+    def read_body(self, scope: Scope, graph: Any, inputs: Sequence[Edge]) -> list[Edge]:
         if not isinstance(graph, GraphProto) or len(graph.input) != len(inputs):
             raise GraphError(f"it needs a graph with {len(inputs)} inputs")
         for info, edge in zip(graph.input, inputs, strict=True):
-            self.define(info.name, edge)
-        for tensor in graph.initializer:
-            self._edges.setdefault(tensor.name, self.dag.constant(read_array(tensor)))
-        return self.read_nodes(graph)
-
-    def read_nodes(self, graph: GraphProto) -> list[Edge]:
-        """Returns the graph's outputs."""
-        for node in _in_dependency_order(graph):
-            label = f"node {node.name or node.op_type!r}"
-            outputs = self._add_node(node, [self.find(x, label) if x else None for x in node.input])
-            if any(node.output[len(outputs) :]):
-                raise GraphError(
-                    f"{label} lists {len(node.output)} outputs, but has {len(outputs)}"
-                )
-            for name, edge in zip(node.output, outputs, strict=False):
-                if name:
-                    self.define(name, edge)
-        return [self.find(info.name, "the graph's output") for info in graph.output]
-
-    def _add_node(self, node: NodeProto, inputs: list[Edge | None]) -> Sequence[Edge]:
-        attrs = {attribute.name: read_attribute(attribute) for attribute in node.attribute}
-        name = str(node.name)
-        if node.op_type == "Constant":
-            if len(attrs) != 1 or not attrs.keys() <= _CONSTANT_DTYPES.keys():
-                raise GraphError(f"Constant {name!r} needs one of {', '.join(_CONSTANT_DTYPES)}")
-            ((kind, value),) = attrs.items()
-            return [self.constant(value, _CONSTANT_DTYPES[kind])]
-        if node.op_type in EXPANSIONS:
-            name = name or f"{node.op_type}#{len(self.dag.nodes)}"
-            try:
-                outputs = EXPANSIONS[node.op_type](self, name, inputs, attrs)
-                if attrs:
-                    raise GraphError(f"its attribute {min(attrs)!r} is not supported")
-            except (GraphError, TypeError, ValueError) as error:
-                raise GraphError(f"node {name!r} ({node.op_type}): {error}") from None
-            return outputs
-        op = registry.find_operator(node.op_type)
-        if op.name == "Split":
-            attrs["num_outputs"] = len(node.output)
-        return registry.add_operation(self.dag, op, inputs, attrs, self.opset, name).outputs
-
-
-def import_model(source: Model) -> tuple[Dag, list[Shape | None]]:
-    """The graph, and the shapes that the model declares for its outputs."""
-    model = parse(source)
-    graph, scope = model.graph, Scope(_default_opset(model))
-    _refuse_unsupported(graph)
-    for tensor in graph.initializer:
-        scope.define(tensor.name, scope.dag.constant(read_array(tensor)))
-    initialised = {tensor.name for tensor in graph.initializer}
-    for info in graph.input:
-        if info.name not in initialised:
-            scope.dag.inputs[info.name] = edge = _input(info)
             scope.define(info.name, edge)
-    names = [info.name for info in graph.output]
-    scope.dag.outputs = [*zip(names, scope.read_nodes(graph), strict=True)]
-    return scope.dag, [read_shape(info) for info in graph.output]
+        return self.read_graph(scope, graph)
+
+    def _as_text(self, scope: Scope, edge: Edge) -> Edge:
+        text = self.labels.decoded(scope, edge)
+        if text is not edge:
+            self.note_type(text, helper.make_tensor_type_proto(TensorProto.STRING, edge.shape))
+        return text
+
+    def _read_nodes(self, scope: Scope, nodes: Sequence[NodeProto]) -> None:
+        self._nodes_left -= len(nodes)
+        if self._nodes_left < 0 or scope.depth > functions.MAX_DEPTH:
+            limits = f"{functions.MAX_NODES} nodes, or {functions.MAX_DEPTH} levels"
+            raise GraphError(f"the model has more than the limit of {limits}")
+        for node in _in_dependency_order(nodes, scope.edges):
+            label, names = f"node {node.name or node.op_type!r}", [*node.output]
+            inputs = [scope.find(x, label) if x else None for x in node.input]
+            outputs = self._add_node(scope, _with_arguments(node, scope.arguments), inputs)
+            if any(names[len(outputs) :]):
+                raise GraphError(f"{label} lists {len(names)} outputs, but has {len(outputs)}")
+            for name, edge in zip(names, outputs, strict=False):
+                if name and edge is not None:
+                    scope.define(name, edge)
+
+    def _add_node(self, scope: Scope, node: NodeProto, inputs: list[Any]) -> Sequence[Edge | None]:
+        domain, kind = domain_of(node), node.op_type
+        title = f"{domain}.{kind}" if domain else str(kind)
+        name = str(node.name) or f"{kind}#{len(scope.dag.nodes)}"
+        if self._functions and title not in self._kernels:
+            if (function := self._functions.get(functions.key_of(node))) is not None:
+                return self._inline(scope, node, inputs, function)
+        if (table := self.labels.tables.get(inputs[0]) if inputs else None) is not None:
+            if kind == "Cast" and [a.i for a in node.attribute] == [TensorProto.STRING]:
+                return inputs
+            if kind in MOVERS and title not in self._kernels:
+                (moved,) = self._add_native(scope, node, name, inputs)
+                self.labels.tables[moved] = table
+                return [moved]
+        if self.labels.tables:
+            inputs = [edge and self._as_text(scope, edge) for edge in inputs]
+        if title in self._kernels:
+            return self._add_users(scope, node, name, inputs, self._kernels[title])
+        count = len(scope.dag.nodes)
+        try:
+            return self._add_native(scope, node, name, inputs)
+        except Unsupported:
+            del scope.dag.nodes[count:]
+
+        opset = scope.opsets.get(domain, 0)
+        schema = functions.schema_of(node, opset)
+        if schema is None or (bodies_of(node) and not schema.has_context_dependent_function):
+            raise _Missing(title)
+        if not any(edge is not None and edge.dtype.hasobject for edge in inputs) or bodies_of(node):
+            try:
+                function = functions.definition(node, schema, opset, [*map(self.type_of, inputs)])
+            except (ValueError, RuntimeError, IndexError) as error:
+                raise GraphError(f"node {name!r} ({kind}): {error}") from None
+            if function is not None:
+                return self._inline(scope, node, inputs, function)
+        try:
+            outputs = fallback.by_reference(scope, node, name, inputs, schema)
+        except GraphError as error:
+            raise GraphError(f"node {name!r} ({kind}): {error}") from None
+        if outputs is None:
+            raise _Missing(title)
+        self.by_reference.add(title)
+        return outputs
+
+    def _add_users(
+        self, scope: Scope, node: NodeProto, name: str, inputs: list[Any], kernel: Any
+    ) -> Sequence[Edge]:
+        if not isinstance(kernel, NativeKernel):
+            return fallback.by_user(scope, node, name, inputs, kernel)
+        attrs = {attribute.name: read_attribute(attribute) for attribute in node.attribute}
+        return scope.dag.add(Node(kernel._op, inputs, attrs, name, kernel=kernel)).outputs
+
+    def _add_native(
+        self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
+    ) -> Sequence[Edge]:
+        domain, kind = domain_of(node), node.op_type
+        if not is_native(node, scope.opsets):
+            raise Unsupported
+        if kind == "Identity" and len(inputs) == 1 and inputs[0] and inputs[0].dtype.hasobject:
+            return inputs
+        if kind not in control.EXPANSIONS and any(x and x.dtype.hasobject for x in inputs):
+            raise Unsupported
+        attrs = {attribute.name: read_attribute(attribute) for attribute in node.attribute}
+        op = registry.OPERATORS.get(f"{domain}.{kind}") or registry.OPERATORS.get(kind)
+        if op is not None:
+            if "num_outputs" in (op.attributes or ()) and not op.from_user:
+                used = (position for position, output in enumerate(node.output, 1) if output)
+                attrs["num_outputs"] = len(node.output) if kind == "Split" else max(used, default=1)
+            opset = max(scope.opsets.get("", 0), registry.OLDEST_OPSET)
+            return registry.add_operation(scope.dag, op, inputs, attrs, opset, name).outputs
+        try:
+            if kind == "Constant":
+                return [self._constant(scope, _constant_value(attrs))]
+            outputs = EXPANSIONS[kind](scope, name, inputs, attrs)
+            if attrs:
+                raise GraphError(f"its attribute {min(attrs)!r} is not supported")
+        except Unsupported:
+            raise
+        except (GraphError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise GraphError(f"node {name!r} ({kind}): {error}") from None
+        return outputs
+
+    def _inline(
+        self, outer: Scope, node: NodeProto, inputs: list[Any], function: FunctionProto
+    ) -> Sequence[Edge | None]:
+        if len(inputs) > len(function.input):
+            raise GraphError(
+                f"{node.op_type} takes {len(function.input)} inputs, not {len(inputs)}"
+            )
+        scope = Scope(self, {**outer.opsets, **read_opsets(function)}, outer.dag)
+        scope.depth = outer.depth + 1
+        scope.arguments = {a.name: a for a in (*function.attribute_proto, *node.attribute)}
+        absent = {*function.input[len(inputs) :]}
+        for name, edge in zip(function.input, inputs, strict=False):
+            absent.add(name) if edge is None else scope.define(name, edge)
+        self._read_nodes(scope, [_without(inner, absent) for inner in function.node])
+        wanted = zip(function.output, node.output, strict=False)
+        return [scope.find(name, node.op_type) if used else None for name, used in wanted]
+
+    def unknown_operators(self, model: ModelProto) -> set[str]:
+        """Those of which not even the spec has heard."""
+        unknown, opsets = set(), read_opsets(model)
+        nodes = [
+            *model.graph.node,
+            *(node for function in model.functions for node in function.node),
+        ]
+        for node in nodes:
+            nodes += (inner for body in bodies_of(node) for inner in body.node)
+            domain = domain_of(node)
+            title = f"{domain}.{node.op_type}" if domain else str(node.op_type)
+            if not (
+                title in self._kernels
+                or functions.key_of(node) in self._functions
+                or is_native(node, opsets)
+                or functions.schema_of(node, opsets.get(domain, 0))
+            ):
+                unknown.add(title)
+        return unknown
 
 
-def _bodies(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+def is_native(node: NodeProto, opsets: Mapping[str, int]) -> bool:
+    domain, kind = domain_of(node), node.op_type
+    if domain != (ML if kind in _ML_OPERATORS else ""):
+        return f"{domain}.{kind}" in registry.OPERATORS
+    opset = opsets.get("", 0)
+    if opset < registry.OLDEST_OPSET and not domain:
+        old, known = (functions.schema_of(node, n) for n in (opset, registry.OLDEST_OPSET))
+        if not old or not known or old.since_version != known.since_version:
+            return False
+    return kind == "Constant" or kind in EXPANSIONS or kind in registry.OPERATORS
 
 
-def _refuse_unsupported(outermost: GraphProto) -> None:
-    unsupported, graphs = set(), [outermost]
-    for graph in graphs:
-        if graph.sparse_initializer:
-            raise GraphError("sparse initializers are not supported")
-        for node in graph.node:
-            graphs += _bodies(node)
-            domain, kind = "" if node.domain == "ai.onnx" else node.domain, node.op_type
-            known = kind == "Constant" or kind in EXPANSIONS or kind in registry.OPERATORS
-            if not known or domain != ("ai.onnx.ml" if kind in _ML_OPERATORS else ""):
-                unsupported.add(f"{domain}.{kind}" if domain else str(kind))
-    if unsupported:
-        raise GraphError(f"the model uses unsupported operators: {', '.join(sorted(unsupported))}")
+def _constant_value(attrs: Mapping[str, Any]) -> Array:
+    if len(attrs) != 1 or not attrs.keys() <= _CONSTANT_DTYPES.keys():
+        raise GraphError(f"it needs one of {', '.join(_CONSTANT_DTYPES)}")
+    ((kind, value),) = attrs.items()
+    if kind.startswith("value_string"):
+        value = value.decode() if kind == "value_string" else [text.decode() for text in value]
+    data: Array = np.asarray(value, _CONSTANT_DTYPES[kind])
+    if kind.endswith("value") and data is not value:
+        raise GraphError("its value must be a tensor")
+    return data
+
+
+def _with_arguments(node: NodeProto, arguments: Mapping[str, Any]) -> NodeProto:
+    """With each attribute that refers to one of its function's replaced by that."""
+    if not node.attribute or not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    bound = NodeProto()
+    bound.CopyFrom(node)
+    del bound.attribute[:]
+    for attribute in node.attribute:
+        source = arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        if source is not None:
+            bound.attribute.append(source)
+            bound.attribute[-1].name = attribute.name
+    return bound
+
+
+def _without(node: NodeProto, absent: set[str]) -> NodeProto:
+    if absent.isdisjoint(node.input):
+        return node
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = ["" if name in absent else name for name in node.input]
+    return copy
 
 
 def _names_read(node: NodeProto) -> set[str]:
     names = {*node.input}
-    for body in _bodies(node):
+    for body in bodies_of(node):
         used = {info.name for info in body.output}.union(*map(_names_read, body.node))
         own = {item.name for item in (*body.input, *body.initializer)}
         names |= used - own.union(*(inner.output for inner in body.node))
     return names
 
 
-def _in_dependency_order(graph: GraphProto) -> Iterator[NodeProto]:
-    """The spec asks for sorted nodes, but graph-editing tools don't always leave them so."""
-    nodes = list(graph.node)
+def _in_dependency_order(
+    nodes: Sequence[NodeProto], defined: Container[str]
+) -> Iterator[NodeProto]:
+    """The spec asks for sorted nodes, but graph-editing tools don't always leave them so.
+
+    `defined` grows as the nodes are read. Sorting starts only if one reads what isn't there yet.
+    """
+    for position, node in enumerate(nodes):
+        if not all(name in defined or not name for name in _names_read(node)):
+            yield from _sorted([*nodes[position:]])
+            return
+        yield node
+
+
+def _sorted(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
     producers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
     awaited = [sorted(producers[x] for x in _names_read(node) if x in producers) for node in nodes]
     if all(earlier < i for i, sources in enumerate(awaited) for earlier in sources):
@@ -169,30 +333,38 @@ def _in_dependency_order(graph: GraphProto) -> Iterator[NodeProto]:
         raise GraphError(f"the model has a cycle: {names}") from None
 
 
-def _default_opset(model: ModelProto) -> int:
+def import_model(
+    model: ModelProto,
+    may_fall_back: bool,
+    kernels: Mapping[str, Any],
+    overridden: Container[str] = (),
+) -> Dag:
+    """An initializer that the model lists as an input is one only if it is `overridden`."""
     if not model.opset_import:
         raise GraphError("the model names no opset, so it is incomplete or cut short")
-    versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    opset: int = max(versions, default=registry.DEFAULT_OPSET)
-    registry.check_opset(opset)
-    return opset
-
-
-def _input(info: ValueInfoProto) -> Edge:
+    graph, opsets, importer = model.graph, read_opsets(model), Importer(model, kernels)
+    if not 0 < opsets.setdefault("", registry.DEFAULT_OPSET) <= registry.NEWEST_OPSET:
+        registry.check_opset(opsets[""])
+    scope = Scope(importer, opsets)
+    initialised = {tensor.name for tensor in graph.initializer}
+    for info in graph.input:
+        if info.name not in initialised or info.name in overridden:
+            try:
+                edge = importer.note_type(edge_of_type(info.type, is_required=True), info.type)
+            except GraphError as error:
+                raise GraphError(f"input {info.name!r}: {error}") from None
+            scope.dag.inputs[info.name] = edge
+            scope.define(info.name, edge)
+    lacking = set[str]() if may_fall_back else importer.by_reference
     try:
-        if not info.type.HasField("tensor_type"):
-            raise GraphError("only tensors are supported")
-        edge = Edge(element_type(info.type.tensor_type.elem_type), read_shape(info))
-        check_limits(edge.dtype, edge.shape or ())
-    except GraphError as error:
-        raise GraphError(f"input {info.name!r}: {error}") from None
-    return edge
-
-
-_CONSTANT_DTYPES = {
-    "value": None,
-    "value_float": np.dtype(np.float32),
-    "value_floats": np.dtype(np.float32),
-    "value_int": np.dtype(np.int64),
-    "value_ints": np.dtype(np.int64),
-}
+        outputs = importer.read_graph(scope, graph)
+    except _Missing as missing:
+        lacking = lacking | {str(missing)} | importer.unknown_operators(model)
+    if lacking:
+        raise GraphError(f"the model uses unsupported operators: {', '.join(sorted(lacking))}")
+    if importer.by_reference:
+        listed = ", ".join(sorted(importer.by_reference))
+        message = f"these operators run slowly, through onnx.reference: {listed}"
+        warnings.warn(message, UserWarning, stacklevel=current_depth())
+    scope.dag.outputs = [*zip((info.name for info in graph.output), outputs, strict=True)]
+    return scope.dag

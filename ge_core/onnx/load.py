@@ -3,25 +3,64 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container, Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from ge_core.compiler.options import Options
+from ge_core.compiler.planner import collector_paused
+from ge_core.engines.native.kernel import NativeKernel
 from ge_core.runtime.executor import Executor
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    Model = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+    Model = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | ModelProto
+
+
+def read_model(source: Model) -> ModelProto:
+    if find_spec("onnx") is None:
+        raise ImportError("loading a model needs the onnx package: pip install onnx")
+    from ge_core.onnx.protos import parse
+
+    return parse(source)
+
+
+@collector_paused()
+def compile_model(
+    model: ModelProto,
+    options: Options,
+    fallback: bool,
+    kernels: Mapping[str, Any] | None,
+    overridden: Container[str] = (),
+) -> Executor:
+    from ge_core.onnx.importer import import_model
+    from ge_core.onnx.protos import read_shape
+
+    for title, kernel in (kernels or {}).items():
+        if not (isinstance(title, str) and (callable(kernel) or isinstance(kernel, NativeKernel))):
+            raise TypeError(
+                f"kernels maps names to functions or NativeKernels, not {title!r} to {kernel!r}"
+            )
+    dag = import_model(model, fallback, kernels or {}, overridden)
+    return Executor(dag, options, [read_shape(info.type) for info in model.graph.output])
 
 
 def load_onnx(
-    model: Model, *, threads: int | None = 1, scheduler: str = "auto", optimize: bool = True
+    model: Model,
+    *,
+    threads: int | None = 1,
+    scheduler: str = "auto",
+    optimize: bool = True,
+    fallback: bool = True,
+    kernels: Mapping[str, Any] | None = None,
 ) -> Executor:
-    """An Executor of an ONNX model, given as a path, as bytes or as a ModelProto."""
-    if find_spec("onnx") is None:
-        raise ImportError("loading a model needs the onnx package: pip install onnx")
-    from ge_core.onnx.importer import import_model
+    """An Executor of an ONNX model, given as a path, bytes, a binary file or a ModelProto.
 
-    dag, outputs = import_model(model)
-    return Executor(dag, Options(threads, scheduler, optimize), outputs)
+    An operator with no native kernel runs through onnx.reference, with a warning, or without
+    `fallback` is a GraphError. `kernels` maps "domain.Operator" to a NativeKernel, or to a function
+    of the inputs and, by name, the attributes.
+    """
+    return compile_model(
+        read_model(model), Options(threads, scheduler, optimize), fallback, kernels
+    )

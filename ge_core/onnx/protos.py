@@ -2,20 +2,44 @@
 
 from __future__ import annotations
 
+import io
+import math
 import os
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import AttributeProto, ModelProto, TensorProto, ValueInfoProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+)
 
-from ge_core.errors import GraphError
-from ge_core.graph.types import Array, Dim, Shape, check_limits, frozen_array
+from ge_core.errors import GraphError, Unsupported
+from ge_core.graph.ir import Edge
+from ge_core.graph.types import (
+    INT64,
+    OBJECT,
+    Array,
+    Dim,
+    Shape,
+    check_limits,
+    frozen_array,
+    is_tensor_dtype,
+)
 from ge_core.ops.rules import element_type
 
 if TYPE_CHECKING:
     from ge_core.onnx.load import Model
 
+# A sparse tensor is made dense.
+MAX_SPARSE_BYTES = 1 << 28
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -27,8 +51,13 @@ def parse(source: Model) -> ModelProto:
     elif isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
             content, folder, what = file.read(), os.path.dirname(source), repr(os.fspath(source))
+    elif isinstance(source, io.BufferedIOBase | io.RawIOBase):
+        path = getattr(source, "name", None)
+        content, what = source.read(), "the file"
+        folder = os.path.dirname(path) if isinstance(path, str) else None
     else:
-        raise TypeError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
+        got = type(source).__name__
+        raise TypeError(f"a model is a path, bytes, a binary file or a ModelProto, not {got}")
     if content.startswith(_LFS_POINTER):
         raise GraphError(f"{what} is a Git LFS pointer, not the model: run `git lfs pull`")
     try:
@@ -46,31 +75,94 @@ def parse(source: Model) -> ModelProto:
 
 
 def read_array(tensor: TensorProto) -> Array:
+    """Read-only, if its dtype is one of ours. Strings are objects."""
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             raise GraphError("its data is in another file, so load the model by its path")
         if any(size < 0 for size in tensor.dims):
             raise GraphError(f"shape {list(tensor.dims)} has a negative size")
-        check_limits(element_type(tensor.data_type), tuple(tensor.dims))
-        return frozen_array(onnx.numpy_helper.to_array(tensor))
-    except (GraphError, ValueError) as error:
-        raise GraphError(f"tensor {tensor.name!r}: {error}") from None
+        check_limits(np.dtype(np.uint8), tuple(tensor.dims))
+        data: Array = onnx.numpy_helper.to_array(tensor)
+    except (GraphError, ValueError, TypeError, KeyError) as error:
+        raise GraphError(f"tensor {tensor.name!r} can't be read: {error}") from None
+    if not is_tensor_dtype(data.dtype):
+        return data
+    # A bool that is neither 0 nor 1 would be both true and not true.
+    return frozen_array(data.view(np.uint8) != 0 if data.dtype.kind == "b" else data)
 
 
-def read_shape(info: ValueInfoProto) -> Shape | None:
-    if not info.type.tensor_type.HasField("shape"):
+def read_sparse(tensor: SparseTensorProto) -> Array:
+    values, indices, shape = read_array(tensor.values), read_array(tensor.indices), (*tensor.dims,)
+    try:
+        if math.prod(shape) * values.itemsize > MAX_SPARSE_BYTES:
+            raise ValueError(f"it is above the limit of {MAX_SPARSE_BYTES} bytes")
+        dense = np.zeros(shape, values.dtype)
+        positions = indices if indices.ndim == 1 else np.ravel_multi_index((*indices.T,), shape)
+        dense.reshape(-1)[positions.astype(INT64)] = values
+    except (ValueError, TypeError, IndexError) as error:
+        raise GraphError(f"sparse tensor {tensor.values.name!r}: {error}") from None
+    return dense
+
+
+def read_shape(kind: TypeProto) -> Shape | None:
+    if not kind.tensor_type.HasField("shape"):
         return None
     dims: list[Dim] = []
-    for dim in info.type.tensor_type.shape.dim:
+    for dim in kind.tensor_type.shape.dim:
         is_fixed = dim.HasField("dim_value") and dim.dim_value >= 0
         dims.append(dim.dim_value if is_fixed else str(dim.dim_param) or None)
     return tuple(dims)
 
 
+def edge_of_type(kind: TypeProto, is_required: bool = False) -> Edge:
+    """What isn't a tensor of one of our dtypes is a Python object."""
+    if not kind.WhichOneof("value") and is_required:
+        raise GraphError("it has no type")
+    if not kind.HasField("tensor_type") or not (kind.tensor_type.elem_type or is_required):
+        return Edge(OBJECT, ())
+    try:
+        edge = Edge(element_type(kind.tensor_type.elem_type), read_shape(kind))
+    except Unsupported:
+        return Edge(OBJECT, ())
+    check_limits(edge.dtype, edge.shape or ())
+    return edge
+
+
+def type_name(kind: TypeProto) -> str:
+    """As onnxruntime spells it."""
+
+    def element(code: int) -> str:
+        is_known = code in TensorProto.DataType.values()
+        return str(TensorProto.DataType.Name(code)).lower() if is_known else "undefined"
+
+    if kind.HasField("sequence_type"):
+        return f"seq({type_name(kind.sequence_type.elem_type)})"
+    if kind.HasField("optional_type"):
+        return f"optional({type_name(kind.optional_type.elem_type)})"
+    if kind.HasField("map_type"):
+        return f"map({element(kind.map_type.key_type)},{type_name(kind.map_type.value_type)})"
+    return f"tensor({element(kind.tensor_type.elem_type)})"
+
+
 def read_attribute(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.TENSOR:
         return read_array(attribute.t)
+    if attribute.type == AttributeProto.SPARSE_TENSOR:
+        return read_sparse(attribute.sparse_tensor)
     try:
         return onnx.helper.get_attribute_value(attribute)
     except ValueError as error:
         raise GraphError(f"attribute {attribute.name!r}: {error}") from None
+
+
+def domain_of(item: Any) -> str:
+    return "" if item.domain == "ai.onnx" else str(item.domain)
+
+
+def read_opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    entries = sorted((domain_of(entry), entry.version) for entry in owner.opset_import)
+    return dict(entries)  # the highest, if a domain is there twice
+
+
+def bodies_of(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]

@@ -1,81 +1,180 @@
-"""LSTM, as one product for all the inputs and then a loop over time."""
+"""RNN, GRU and LSTM, each as one product for all the inputs and then a loop over time."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
+from ge_core.graph.types import INT64
 from ge_core.onnx.control import Expansion, add_loop
 
 if TYPE_CHECKING:
-    from ge_core.onnx.importer import Scope
+    from ge_core.onnx.scope import Scope
+
+Activation = Callable[["Scope", Edge], Any]
 
 _DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
-_ACTIVATIONS = [b"Sigmoid", b"Tanh", b"Tanh"]
+# Each with the defaults of the alpha and beta that it takes.
+_ACTIVATIONS: dict[str, tuple[float, ...]] = {
+    "Relu": (), "Tanh": (), "Sigmoid": (), "Softsign": (), "Softplus": (), "LeakyRelu": (0.01,),
+    "ThresholdedRelu": (1.0,), "Elu": (1.0,), "HardSigmoid": (0.2, 0.5), "Affine": (1.0, 0.0),
+    "ScaledTanh": (1.0, 1.0),
+}  # fmt: skip
+_SPELLINGS = {name.lower().encode(): name for name in _ACTIVATIONS}
+
+
+class _Cell(NamedTuple):
+    """One direction's parts, as the loop's body knows them."""
+
+    recurrence: Edge  # R, transposed
+    extra: Edge | None  # a GRU's recurrent bias, or an LSTM's peepholes
+    activations: Sequence[Activation]
+    is_variant: bool  # linear_before_reset, or input_forget
+
+
+def _activate(name: str, numbers: Sequence[float], clip: float | None, b: Scope, x: Edge) -> Any:
+    x = x if clip is None else b.Clip(x, -clip, clip)
+    if name == "Affine":
+        return b.Add(b.Mul(x, numbers[0]), numbers[1])
+    if name == "ScaledTanh":
+        return b.Mul(b.Tanh(b.Mul(x, numbers[1])), numbers[0])
+    return getattr(b, name)(x, **dict(zip(("alpha", "beta"), numbers, strict=False)))
+
+
+def _activations(attrs: dict[str, Any], defaults: list[str], count: int) -> Iterator[Activation]:
+    """`count` for each direction. An LSTM's third isn't clipped."""
+    names = [_SPELLINGS.get(name.lower()) for name in attrs.pop("activations", [])] or defaults
+    if None in names or len(names) < len(defaults):
+        raise GraphError(f"it needs {len(defaults)} activations, among {', '.join(_ACTIVATIONS)}")
+    given = [iter(attrs.pop(f"activation_{which}", [])) for which in ("alpha", "beta")]
+    clip = attrs.pop("clip", None)
+    for position, name in enumerate(map(str, names)):
+        numbers = [*map(next, given, _ACTIVATIONS[name])]
+        yield partial(_activate, name, numbers, None if position % count == 2 else clip)
+
+
+def _rnn(b: Scope, cell: _Cell, row: Edge, h: Edge) -> list[Edge]:
+    return [cell.activations[0](b, b.Add(b.MatMul(h, cell.recurrence), row))]
+
+
+def _gru(b: Scope, cell: _Cell, row: Edge, h: Edge) -> list[Edge]:
+    (gate, squash), thirds = cell.activations, partial(b.Split, axis=-1, num_outputs=3)
+    given = thirds(row)
+
+    def recurrent(state: Edge, weights: Edge, bias: Edge | None) -> Any:
+        return b.MatMul(state, weights) if bias is None else b.Add(b.MatMul(state, weights), bias)
+
+    if cell.is_variant:
+        fed = thirds(recurrent(h, cell.recurrence, cell.extra))
+    else:
+        weights, biases = (
+            thirds(cell.recurrence),
+            [None] * 3 if cell.extra is None else thirds(cell.extra),
+        )
+        fed = [recurrent(h, weights[i], biases[i]) for i in range(2)]
+    keep, reset = (gate(b, b.Add(fed[i], given[i])) for i in range(2))
+    past = (
+        b.Mul(reset, fed[2])
+        if cell.is_variant
+        else recurrent(b.Mul(reset, h), weights[2], biases[2])
+    )
+    new = squash(b, b.Add(past, given[2]))
+    return [b.Add(b.Mul(b.Sub(1, keep), new), b.Mul(keep, h))]
+
+
+def _lstm(b: Scope, cell: _Cell, row: Edge, h: Edge, c: Edge) -> list[Edge]:
+    gate, squash_input, squash_output = cell.activations
+    totals = b.Split(b.Add(b.MatMul(h, cell.recurrence), row), axis=-1, num_outputs=4)
+    peepholes = cell.extra and b.Split(cell.extra, num_outputs=3)
+
+    def opening(index: int, memory: Edge) -> Any:
+        total = totals[index]
+        return gate(b, b.Add(total, b.Mul(peepholes[index], memory)) if peepholes else total)
+
+    take = opening(0, c)
+    keep = b.Sub(1, take) if cell.is_variant else opening(2, c)
+    c = b.Add(b.Mul(keep, c), b.Mul(take, squash_input(b, totals[3])))
+    return [b.Mul(opening(1, c), squash_output(b, c)), c]
+
+
+Step = Callable[..., list[Edge]]
+_DEFAULTS: dict[Step, list[str]] = {
+    _rnn: ["Tanh"],
+    _gru: ["Sigmoid", "Tanh"],
+    _lstm: ["Sigmoid", "Tanh", "Tanh"],
+}
 
 
 def _one_direction(
-    scope: Scope, name: str, x: Edge, parts: Sequence[Any], reverse: bool
+    scope: Scope, name: str, step: Step, cell: _Cell, rows: Edge, state: list[Edge], **how: Any
 ) -> Sequence[Edge]:
-    """`parts` are this direction's W, R, B, first h and c, and P. Gives the last h and c, and Y."""
-    w, r, bias, h, c, peepholes = parts
-    gates = scope.op("MatMul", x, scope.op("Transpose", w))
-    if bias is not None:
-        gates = scope.op("Add", gates, scope.op("Add", *scope.op("Split", bias, num_outputs=2)))
-    if h is None or c is None:
-        shape = [scope.op("Shape", edge, start=1, end=2) for edge in (x, r)]
-        zeros = scope.op(
-            "ConstantOfShape", scope.op("Concat", *shape, axis=0), value=np.zeros((), x.dtype)
-        )
-        h, c = h or zeros, c or zeros
+    """The last state, then every h. Past its length, a sequence keeps its state and gives zeros."""
 
     def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
-        (h, c, row), op = values, body.op
-        total = op("Add", op("MatMul", h, op("Transpose", body.capture(r))), row)
-        take, give, keep, new = op("Split", total, axis=-1, num_outputs=4)
-        peeks = None if peepholes is None else op("Split", body.capture(peepholes), num_outputs=3)
+        *old, row = values
+        inner = cell._replace(
+            recurrence=body.capture(cell.recurrence), extra=cell.extra and body.capture(cell.extra)
+        )
+        new = step(body, inner, row, *old)
+        if how["lengths"] is None:
+            return [body.constant(True), *new, new[0]]
+        is_live = body.Less(position, body.capture(how["lengths"]))
+        kept = map(partial(body.Where, is_live), new, old)
+        return [body.constant(True), *kept, body.Where(is_live, new[0], 0)]
 
-        def gate(value: Edge, index: int, cell: Edge) -> Any:
-            return op(
-                "Sigmoid",
-                value if peeks is None else op("Add", value, op("Mul", peeks[index], cell)),
-            )
-
-        c = op("Add", op("Mul", gate(keep, 2, c), c), op("Mul", gate(take, 0, c), op("Tanh", new)))
-        h = op("Mul", gate(give, 1, c), op("Tanh", c))
-        return [body.constant(True), h, c, h]
-
-    return add_loop(scope, name, [h, c], [gates], read, reverse=reverse)
+    return add_loop(scope, name, state, [rows], read, reverse=how["reverse"])
 
 
-def _lstm(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
+def _recurrent(
+    step: Step, scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
+) -> Sequence[Edge]:
     x, w, r, bias, lengths, h, c, peepholes = inputs + [None] * (8 - len(inputs))
     directions = _DIRECTIONS.get(attrs.pop("direction", b"forward"))
-    if directions is None or None in (x, w, r) or lengths is not None:
-        raise GraphError("it needs X, W, R and a known direction, and takes no sequence_lens")
+    if directions is None or None in (x, w, r) or len(inputs) > (8 if step is _lstm else 6):
+        raise GraphError("it needs X, W, R and a known direction")
     attrs.pop("hidden_size", None)  # R's shape says the same
-    for key, default in [
-        ("activations", _ACTIVATIONS * len(directions)),
-        ("input_forget", 0),
-        ("layout", 0),
-    ]:
-        if attrs.get(key) == default:
-            del attrs[key]
+    is_variant = attrs.pop("input_forget" if step is _lstm else "linear_before_reset", 0)
+    count, batch_first = len(_DEFAULTS[step]), attrs.pop("layout", 0)
+    activations = [*_activations(attrs, _DEFAULTS[step] * len(directions), count)]
+    if batch_first:
+        x, h, c = (edge and scope.Transpose(edge, perm=[1, 0, 2]) for edge in (x, h, c))
+    lengths = lengths and scope.Unsqueeze(scope.cast(lengths, INT64), [1])
+    shape = scope.Concat(scope.Shape(x, start=1, end=2), scope.Shape(r, start=2), axis=0)
+
     results = []
     for index, reverse in enumerate(directions):
-        parts = [edge and scope.op("Gather", edge, index) for edge in (w, r, bias, h, c, peepholes)]
-        results.append(_one_direction(scope, name, x, parts, reverse))
+        own = [edge and scope.Gather(edge, index) for edge in (w, r, bias, peepholes, h, c)]
+        rows, extra = scope.MatMul(x, scope.Transpose(own[0])), own[3]
+        if bias is not None:
+            first, second = scope.Split(own[2], num_outputs=2)
+            rows = scope.Add(rows, first if step is _gru else scope.Add(first, second))
+            extra = second if step is _gru else extra
+        state = [
+            edge or scope.ConstantOfShape(shape, value=np.zeros((), x.dtype))
+            for edge in own[4 : 6 if step is _lstm else 5]
+        ]
+        cell = _Cell(
+            scope.Transpose(own[1]), extra, activations[index * count :][:count], is_variant
+        )
+        results.append(
+            _one_direction(scope, name, step, cell, rows, state, lengths=lengths, reverse=reverse)
+        )
 
     def stacked(edges: Sequence[Edge], axis: int) -> Any:
-        parts = [scope.op("Unsqueeze", edge, [axis]) for edge in edges]
-        return parts[0] if len(parts) == 1 else scope.op("Concat", *parts, axis=axis)
+        parts = [scope.Unsqueeze(edge, [axis]) for edge in edges]
+        return parts[0] if len(parts) == 1 else scope.Concat(*parts, axis=axis)
 
-    last_h, last_c, ys = zip(*results, strict=True)
-    return [stacked(ys, 1), stacked(last_h, 0), stacked(last_c, 0)]
+    *last, ys = zip(*results, strict=True)
+    y = scope.Transpose(stacked(ys, 1), perm=[2, 0, 1, 3]) if batch_first else stacked(ys, 1)
+    return [y, *(stacked(edges, int(bool(batch_first))) for edges in last)]
 
 
-EXPANSIONS: dict[str, Expansion] = {"LSTM": _lstm}
+EXPANSIONS: dict[str, Expansion] = {
+    name: partial(_recurrent, step)
+    for name, step in [("RNN", _rnn), ("GRU", _gru), ("LSTM", _lstm)]
+}

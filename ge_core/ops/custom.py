@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ge_core.errors import GraphError
@@ -113,12 +114,14 @@ def _call(name: str, engine: str, types: Callable[[Inputs], Any], **options: Any
 
 
 PYTHON_CALL = _call("call", "python", lambda _: [], takes_objects=True, object_result=OBJECT)
+# One of ours, so that whatever it raises becomes a KernelError.
+REFERENCE_CALL = replace(PYTHON_CALL, name="reference", from_user=False)
 
 
-def python_tensor_call(likes: Sequence[tuple[DType, Shape] | int]) -> Operator:
+def python_tensor_call(likes: Sequence[tuple[DType, Shape | None] | int]) -> Operator:
     """Each output has a given type, or that of the input at a given position."""
 
-    def types(inputs: Inputs) -> Types:
+    def types(inputs: Inputs) -> Sequence[tuple[DType, Shape | None]]:
         return [(inputs[x].dtype, inputs[x].shape) if isinstance(x, int) else x for x in likes]
 
     made_by = python_tensor_call, (likes,)

@@ -14,6 +14,7 @@ from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
 from ge_core.graph.types import BOOL, DType, Shape, tensor_dtype
 from ge_core.graph.view import View
 from ge_core.ops import rules
+from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, REAL, all_alike
 
 _ENGINES = ("vector", "numpy")
@@ -26,7 +27,10 @@ def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 def _elementwise(
     name: str, inputs: tuple[str, ...], ufunc: np.ufunc | None, dtypes: DTypeRule
 ) -> Operator:
-    return Operator(name, inputs, dtypes, _shapes, _ENGINES, family="elementwise", ufunc=ufunc)
+    # What has no ufunc is the vector engine's alone, and that has no float16.
+    expand = in_float32 if ufunc is None and name != "Relu" else None
+    options: dict[str, Any] = {"family": "elementwise", "ufunc": ufunc, "expand": expand}
+    return Operator(name, inputs, dtypes, _shapes, _ENGINES, **options)
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: tuple[Any, ...], **options: Any) -> list[DType]:
@@ -119,12 +123,16 @@ _UNARY: dict[str, tuple[np.ufunc | None, str]] = {
     "Asinh": (np.arcsinh, FLOAT),
     "Atan": (np.arctan, FLOAT),
     "Atanh": (np.arctanh, FLOAT),
+    "BitwiseNot": (np.invert, "iu"),
     "Ceil": (np.ceil, FLOAT),
     "Cos": (np.cos, FLOAT),
     "Cosh": (np.cosh, FLOAT),
+    "Erf": (None, FLOAT),
     "Exp": (np.exp, FLOAT),
+    "Expm1": (np.expm1, FLOAT),
     "Floor": (np.floor, FLOAT),
     "Log": (np.log, FLOAT),
+    "Log1p": (np.log1p, FLOAT),
     "Neg": (np.negative, "if"),
     "Not": (np.logical_not, "b"),
     "Reciprocal": (np.reciprocal, FLOAT),
@@ -147,6 +155,9 @@ _BINARY: dict[str, tuple[np.ufunc, DTypeRule]] = {
     "And": (np.logical_and, all_alike("b")),
     "Or": (np.logical_or, all_alike("b")),
     "Xor": (np.logical_xor, all_alike("b")),
+    "BitwiseAnd": (np.bitwise_and, all_alike("iu")),
+    "BitwiseOr": (np.bitwise_or, all_alike("iu")),
+    "BitwiseXor": (np.bitwise_xor, all_alike("iu")),
     "Equal": (np.equal, all_alike("biuf", BOOL)),
     "Less": (np.less, all_alike(REAL, BOOL)),
     "LessOrEqual": (np.less_equal, all_alike(REAL, BOOL)),
@@ -155,8 +166,14 @@ _BINARY: dict[str, tuple[np.ufunc, DTypeRule]] = {
 }
 _VARIADIC: dict[str, np.ufunc] = {"Max": np.maximum, "Min": np.minimum, "Sum": np.add}
 
+GELU, GELU_TANH, HARD_SWISH = (
+    _elementwise(name, ("X",), None, all_alike(FLOAT))
+    for name in ("gelu", "gelu_tanh", "HardSwish")
+)
+
 OPERATORS = [
     CAST,
+    HARD_SWISH,
     _elementwise("Where", ("condition", "X", "Y"), _ufuncs.where, _where_dtypes),
     _elementwise("IsNaN", ("X",), np.isnan, all_alike(FLOAT, BOOL)),
     *(_elementwise(name, ("X",), f, all_alike(kinds)) for name, (f, kinds) in _UNARY.items()),

@@ -176,6 +176,15 @@ GATHER = Operator(
 )
 TAKE = replace(GATHER, name="take", family="Gather", can_raise=lambda node: True)
 
+# The rows of a matrix, for indices whose last axis has one element. One out of range gives zeros.
+LOOK_UP = Operator(
+    "look_up",
+    ("table", "indices"),
+    _gather_dtypes,
+    lambda inputs, attrs: [(*inputs[1].dims[:-1], inputs[0].dims[1])],
+    ("vector",),
+)
+
 # The flat positions of the true elements.
 POSITIONS = Operator("flatnonzero", ("a",), rules.all_alike("b", INT64), lambda *_: [(None,)], ())
 

@@ -84,7 +84,7 @@ UPDATE = Operator(
     _updated_shape,
     ("vector",),
 )
-# A tensor with the rows at the int64 indices replaced.
+# A tensor with the rows at the int64 indices replaced, or combined by the ufunc attrs["combine"].
 PUT = Operator(
     "put",
     ("whole", "indices", "rows"),

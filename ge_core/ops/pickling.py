@@ -3,20 +3,38 @@
 from __future__ import annotations
 
 import copyreg
+import importlib
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from ge_core import _ufuncs
 from ge_core.graph.operator import Operator
-from ge_core.ops import control, custom, elementwise, indexing, layout, memory, reduce, registry
+from ge_core.ops import registry
+
+_HOMES = [
+    f"ge_core.ops.{name}"
+    for name in [
+        "control",
+        "custom",
+        "elementwise",
+        "indexing",
+        "labels",
+        "layout",
+        "memory",
+        "reduce",
+        "selection",
+        "trees",
+        "windows",
+    ]
+]
 
 
 @cache
 def _constants() -> dict[str, Operator]:
     return {
         name: value
-        for module in (control, custom, elementwise, indexing, layout, memory, reduce)
+        for module in map(importlib.import_module, _HOMES)
         for name, value in vars(module).items()
         if type(value) is Operator
     }
@@ -31,7 +49,7 @@ def _of_own_ufunc(make: Callable[..., Operator], name: str, position: int) -> Op
 
 
 def _reduce(op: Operator) -> tuple[Any, ...]:
-    if op.ufunc in (own := _ufuncs.MADE.get(op.name, [])) and op.made_by is not None:
+    if op.made_by is not None and op.ufunc in (own := _ufuncs.MADE.get(op.name, [])):
         return _of_own_ufunc, (op.made_by[0], op.name, own.index(op.ufunc))
     if op.made_by is not None:
         return op.made_by

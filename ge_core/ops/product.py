@@ -1,7 +1,6 @@
 """Matrix products and convolution.
 
 The optimiser may give any of them an "activation" attribute, and MatMul an addend as third input.
-"parts" then names the nodes that became this one.
 """
 
 from __future__ import annotations
@@ -10,9 +9,14 @@ from typing import NamedTuple
 
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs, Operator
-from ge_core.graph.types import Dim, Shape, format_shape
+from ge_core.graph.types import Dim, Shape, format_shape, known_size
 from ge_core.ops import rules
+from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, equal_dims
+
+# Strides, dilations, pads and windows, so that no byte offset overflows; and the taps of a filter,
+# which are tabulated when planning.
+MAX_STEP = MAX_TAPS = 1 << 20
 
 
 def _matmul(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -43,21 +47,23 @@ class Window(NamedTuple):
     stride: int
     dilation: int
     before: int  # padding
+    after: int
     positions: int  # of the output
 
 
-def _per_axis(attrs: Attrs, name: str, count: int, least: int) -> tuple[int, ...]:
+def per_axis(attrs: Attrs, name: str, count: int, least: int) -> tuple[int, ...]:
     values: tuple[int, ...] = attrs[name] or (least,) * count
-    if len(values) != count or min(values) < least:
-        raise GraphError(f"{name} must be {count} numbers from {least} up, not {list(values)}")
+    if len(values) != count or min(values) < least or max(values) > MAX_STEP:
+        span = f"from {least} up to {MAX_STEP}"
+        raise GraphError(f"{name} must be {count} numbers {span}, not {list(values)}")
     return values
 
 
 def conv_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
     """`rank` and `axis` count spatial axes only."""
-    stride = _per_axis(attrs, "strides", rank, 1)[axis]
-    dilation = _per_axis(attrs, "dilations", rank, 1)[axis]
-    before, after = _per_axis(attrs, "pads", 2 * rank, 0)[axis::rank]
+    stride = per_axis(attrs, "strides", rank, 1)[axis]
+    dilation = per_axis(attrs, "dilations", rank, 1)[axis]
+    before, after = per_axis(attrs, "pads", 2 * rank, 0)[axis::rank]
     reach = (taps - 1) * dilation + 1
     if attrs["auto_pad"] == "VALID":
         before = after = 0
@@ -65,13 +71,17 @@ def conv_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Win
         total = max((-(-size // stride) - 1) * stride + reach - size, 0)
         before = total // 2 if attrs["auto_pad"] == "SAME_UPPER" else total - total // 2
         after = total - before
-    if taps < 1 or size + before + after < reach:
+    room = size + before + after - reach
+    positions = room // stride + 1
+    # Rounding up adds a window, unless that would start beyond the input.
+    if attrs.get("ceil_mode") and room % stride and positions * stride < before + size:
+        positions += attrs["auto_pad"] == "NOTSET"
+    if taps < 1 or positions < 1:
         raise GraphError(
             f"a kernel that spans {reach} doesn't fit axis {axis + 2}, "
             f"whose size with padding is {size + before + after}"
         )
-    positions = (size + before + after - reach) // stride + 1
-    return Window(size, taps, stride, dilation, before, positions)
+    return Window(size, taps, stride, dilation, before, after, positions)
 
 
 def _conv(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -89,6 +99,8 @@ def _conv(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     declared = attrs["kernel_shape"] or w[2:]
     if len(declared) != len(w) - 2:
         raise GraphError(f"kernel_shape {list(declared)} doesn't have {len(w) - 2} axes")
+    if (known_size(w[2:]) or 0) > MAX_TAPS:
+        raise GraphError(f"a filter has more than the limit of {MAX_TAPS} taps")
     positions: list[Dim] = []
     for axis, size in enumerate(x[2:]):
         taps = equal_dims(w[2 + axis], declared[axis], "W and kernel_shape")
@@ -112,21 +124,20 @@ GEMM = Operator(
         "transA": (rules.flag, False),
         "transB": (rules.flag, False),
     },
+    expand=in_float32,
 )
+SLIDING = {
+    "auto_pad": (rules.one_of("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"), "NOTSET"),
+    **dict.fromkeys(["dilations", "kernel_shape", "pads", "strides"], (rules.integers, None)),
+}
 CONV = Operator(
     "Conv",
     ("X", "W", "B?"),
     rules.all_alike(FLOAT),
     _conv,
     ("vector",),
-    attributes={
-        "auto_pad": (rules.one_of("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"), "NOTSET"),
-        "dilations": (rules.integers, None),
-        "group": (rules.integer, 1),
-        "kernel_shape": (rules.integers, None),
-        "pads": (rules.integers, None),
-        "strides": (rules.integers, None),
-    },
+    attributes={**SLIDING, "group": (rules.integer, 1)},
+    expand=in_float32,
 )
 
 OPERATORS = [MATMUL, GEMM, CONV]

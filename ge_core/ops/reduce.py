@@ -15,6 +15,7 @@ from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import INT64, Shape
 from ge_core.graph.view import View
 from ge_core.ops import rules
+from ge_core.ops.composite import in_float32
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.layout import reshaped_views
 from ge_core.ops.rules import ANY, FLOAT, REAL, normalise_axes, normalise_axis
@@ -54,7 +55,7 @@ def _reduce_views(node: Node, source: View) -> list[View] | None:
     return reshaped_views(node, source)
 
 
-_REDUCE_ATTRIBUTES = {"keepdims": (rules.flag, True), "noop_with_empty_axes": (rules.flag, False)}
+REDUCE_ATTRIBUTES = {"keepdims": (rules.flag, True), "noop_with_empty_axes": (rules.flag, False)}
 
 
 def _reduction(name: str, ufunc: np.ufunc, kinds: str, axes_since: int = 18) -> Operator:
@@ -64,7 +65,7 @@ def _reduction(name: str, ufunc: np.ufunc, kinds: str, axes_since: int = 18) -> 
         rules.like_first(kinds),
         _reduce,
         ("numpy",),
-        attributes=_REDUCE_ATTRIBUTES,
+        attributes=REDUCE_ATTRIBUTES,
         family="mean" if name == "ReduceMean" else "reduce",
         ufunc=ufunc,
         views=_reduce_views,
@@ -158,6 +159,9 @@ def accumulation(ufunc: np.ufunc) -> Operator:
 SORT = Operator("sort", ("a",), rules.like_first(), rules.same_shape, ("numpy",))
 ARGSORT = replace(SORT, name="argsort", dtypes=rules.all_alike(ANY, INT64))
 
+# Each row less its mean, over the root of its variance plus attrs["epsilon"].
+STANDARDISE = Operator("standardise", ("a",), rules.like_first(), rules.same_shape, ("vector",))
+
 OPERATORS = [
     _reduction("ReduceSum", np.add, REAL, axes_since=13),
     _reduction("ReduceProd", np.multiply, REAL),
@@ -179,7 +183,7 @@ OPERATORS = [
         },
         became_inputs={"k": 10},
     ),
-    Operator(
+    SOFTMAX := Operator(
         "Softmax",
         ("input",),
         rules.like_first(FLOAT),
@@ -187,5 +191,6 @@ OPERATORS = [
         ("vector",),
         attributes={"axis": (rules.integer, -1), "to_last_axis": (rules.flag, False)},
         upgrade=_upgrade_softmax,
+        expand=in_float32,
     ),
 ]

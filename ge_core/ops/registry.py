@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.conversion import Mismatch, to_array
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.op_desc import is_variadic, port_name, snapshot
 from ge_core.graph.operator import REQUIRED, Operator
-from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, frozen_array
+from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType, frozen_array
 
 DEFAULT_OPSET = 23
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -20,10 +20,25 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29
 OPERATORS: dict[str, Operator] = {}
 
 # The values of inputs of these names decide the outputs' shapes.
-SHAPE_PORTS = frozenset({"shape", "axes", "starts", "ends", "steps", "pads", "split", "k"})
+_INTEGER_PORTS = [
+    "shape",
+    "axes",
+    "starts",
+    "ends",
+    "steps",
+    "pads",
+    "split",
+    "k",
+    "repeats",
+    "axis",
+    "depth",
+    "sizes",
+]
+SHAPE_PORTS = frozenset({*_INTEGER_PORTS, "scales", "roi", "start", "limit", "delta"})
 # Inputs of these names have a dtype of their own, whatever that of the data.
-_OTHER_PORTS: dict[str, DType] = {"condition": BOOL, "indices": INT64}
-_OTHER_PORTS |= dict.fromkeys(SHAPE_PORTS, INT64)
+_OTHER_PORTS: dict[str, DType] = {"condition": BOOL, "training_mode": BOOL}
+_OTHER_PORTS |= dict.fromkeys([*_INTEGER_PORTS, "indices", "diagonal"], INT64)
+_OTHER_PORTS |= dict.fromkeys(["scales", "roi"], FLOAT32)
 _LITERALS = (bool, int, float, complex, list, tuple, range)
 _TYPED = (Edge, np.ndarray, np.generic)
 
@@ -100,7 +115,7 @@ def add_operation(
         operands, given = _complete_inputs(op, operands), _complete_attributes(op, given)
     except GraphError as error:
         label = f"node {name!r} ({op.name})" if name else op.name
-        raise GraphError(f"{label}: {error}") from None
+        raise type(error)(f"{label}: {error}") from None
     return dag.add(Node(op, operands, given, name or dag.name_for(op), after, priority))
 
 
@@ -131,8 +146,9 @@ def _complete_attributes(op: Operator, given: dict[str, Any]) -> dict[str, Any]:
         value = given.pop(name)
         try:
             attrs[name] = convert(value)
-        except (TypeError, ValueError, OverflowError, GraphError) as error:
-            raise GraphError(f"attribute {name!r} can't be {value!r}: {error}") from None
+        except (TypeError, ValueError, OverflowError, AttributeError, GraphError) as error:
+            kind = Unsupported if isinstance(error, Unsupported) else GraphError
+            raise kind(f"attribute {name!r} can't be {value!r}: {error}") from None
     for name in given:
         if name in op.became_inputs:
             raise GraphError(f"{name!r} is an input from opset {op.became_inputs[name]} on")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.operator import Attrs, DTypeRule, Inputs
 from ge_core.graph.types import Dim, DType, Shape, format_shape, tensor_dtype
 
@@ -52,12 +52,21 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     return convert
 
 
+def only(supported: int) -> Callable[[Any], int]:
+    def convert(value: Any) -> int:
+        if operator.index(value) != supported:
+            raise Unsupported(f"only {supported} is supported")
+        return supported
+
+    return convert
+
+
 def element_type(value: Any) -> DType:
     """A dtype from ONNX's number for it, or from anything that NumPy takes for one."""
     if not isinstance(value, int | np.integer):
         return tensor_dtype(value)
     if int(value) not in _ONNX_DTYPES:
-        raise GraphError(
+        raise (Unsupported if 0 < value < 64 else GraphError)(
             f"ONNX element type {value} is not supported: tensors are bool, integer, "
             "float16, float32, float64 or complex"
         )

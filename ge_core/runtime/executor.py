@@ -36,8 +36,8 @@ def _better_known(inferred: Shape | None, declared: Shape | None) -> Shape | Non
     return tuple(b if a is None else a for a, b in zip(inferred, declared, strict=True))
 
 
-def _unpickled(stamp: None, *parts: Any) -> Executor:
-    return Executor(*parts)
+def _blank(stamp: None) -> Executor:
+    return Executor.__new__(Executor)
 
 
 class Executor(Dispatcher):
@@ -107,7 +107,11 @@ class Executor(Dispatcher):
         return mapping.results(self, iter(items), buffersize)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (Stamp(), self._source, self._options, self._declared_shapes)
+        # As state, since a kernel may refer back to this Executor.
+        return _blank, (Stamp(),), (self._source, self._options, self._declared_shapes)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Executor.__init__(self, *state)
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.types import Array, DType, Sizes, describe, frozen_array
 from ge_core.graph.view import Storage, View
 from ge_core.ops import registry
+from ge_core.ops.composite import expansion
 from ge_core.runtime.kernel_context import KernelContext, KernelRunContextBuilder
 
 
@@ -35,10 +37,10 @@ def _launch(
         raise kernel_failure(node, status, message, cause)
 
 
-def run_node(node: Node) -> list[Array]:
-    """The outputs of a node whose inputs are all constant, as new contiguous arrays."""
+def run_node(node: Node, most_ns: float = math.inf) -> tuple[list[Array], float]:
+    """Of a node whose inputs are all constant: new contiguous outputs, and its estimated time."""
     if node.op.from_type is not None:
-        return [np.array(node.op.from_type(node.inputs[0], node.attrs))]
+        return [np.array(node.op.from_type(node.inputs[0], node.attrs))], 0
     buffers: dict[Storage, Array] = {}
 
     def array_of(view: View | ObjectConstant) -> Any:
@@ -57,6 +59,9 @@ def run_node(node: Node) -> list[Array]:
         tasks = complete_tasks(node, engine.gen_single_op_run_task(node), RunContext())
     except GraphError as error:
         raise rejection(node, error) from error.__cause__
+    cost = sum(task.cost for task in tasks if task.cost < math.inf)
+    if cost > most_ns:
+        raise TimeoutError
     desc = OpDesc(node.name, node.type, node.attrs)
     if node.op.from_user:
         desc.input_spans = node_spans(node)
@@ -66,15 +71,15 @@ def run_node(node: Node) -> list[Array]:
         with KernelRunContextBuilder().inputs(inputs).outputs(outputs).build(desc) as holder:
             operands = inputs + outputs + workspace
             _launch(holder.kernel_context, node, task.kernel, task.params, operands)
-    return [np.array(array_of(edge.view), order="C") for edge in node.outputs]
+    return [np.array(array_of(edge.view), order="C") for edge in node.outputs], cost
 
 
-def fold(node: Node) -> list[Array] | None:
+def fold(node: Node, most_ns: float) -> tuple[list[Array], float] | None:
     try:
         # On a copy, which keeps what the engine records, in case the node has to stay.
         trial = node.rewired(node.inputs, (), node.name)
         trial.outputs = [Edge(edge.dtype, edge.shape) for edge in node.outputs]
-        return run_node(trial)
+        return run_node(trial, most_ns)
     except Exception:
         # The node stays in the graph. If it is really needed, it fails there in the usual way.
         return None
@@ -85,9 +90,10 @@ def _evaluate(op: Operator, inputs: Sequence[Any], attrs: Attrs, name: str) -> l
     given = registry.typed_literals(op, inputs)
     edges = [None if item is None else dag.constant(frozen_array(item)) for item in given]
     node = registry.add_operation(dag, op, edges, attrs, name=name)
-    if not any(edge.is_owned for edge in node.outputs):
-        return run_node(node)
-    # Only a graph has chains that can own a result. The Executor folds through this module.
+    if not any(edge.is_owned for edge in node.outputs) and expansion(node) is None:
+        return run_node(node)[0]
+    # Only a graph has several nodes, or chains that can own a result.
+    # The Executor folds through this module.
     from ge_core.runtime.executor import Executor
 
     dag.outputs = [("", edge) for edge in node.outputs]

@@ -14,11 +14,11 @@ from ge_core import _pool
 
 
 class Submission(Future[Any]):
-    """A worker that waits for one that nobody has begun runs it, or it might wait for itself."""
+    """If a kernel waits for one that could be queued behind that very kernel, it runs it."""
 
-    def __init__(self, call: Callable[[], Any]) -> None:
+    def __init__(self, call: Callable[[], Any], line: _Line) -> None:
         super().__init__()
-        self._unclaimed = [call]
+        self._unclaimed, self._line = [call], line
 
     def _run(self) -> None:
         try:
@@ -34,23 +34,27 @@ class Submission(Future[Any]):
             else:
                 self.set_result(result)
 
-    def _help(self) -> None:
-        if _pool.is_worker():
-            self._run()
+    def _help(self, timeout: float | None) -> None:
+        # With several threads, any worker may be running a kernel for one of the servers.
+        may_be_helper = self._line.threads > 1 and timeout is None and _pool.is_worker()
+        if may_be_helper or threading.get_ident() in self._line.serving:
+            _pool.call_apart(self._run)
 
     def result(self, timeout: float | None = None) -> Any:
-        self._help()
+        self._help(timeout)
         return super().result(timeout)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._help()
+        self._help(timeout)
         return super().exception(timeout)
 
 
 class _Line:
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
         self.waiting: deque[Submission] = deque()
-        self.servers = 0
+        self.servers = 0  # posted, whether or not they have begun
+        self.serving: set[int] = set()  # the threads of those that have
 
 
 _lines: dict[object, _Line] = {}  # of the Executors that have calls under way
@@ -71,12 +75,14 @@ def _next_in(line: _Line, owner: object) -> Submission | None:
         if line.waiting:
             return line.waiting.popleft()
         line.servers -= 1
+        line.serving.discard(threading.get_ident())
         if not line.servers:
             _lines.pop(owner, None)
         return None
 
 
 def _serve(line: _Line, owner: object) -> None:
+    line.serving.add(threading.get_ident())
     while (submission := _next_in(line, owner)) is not None:
         try:
             if _pool.must_stop():
@@ -88,10 +94,9 @@ def _serve(line: _Line, owner: object) -> None:
 
 
 def submit(owner: object, threads: int, call: Callable[[], Any]) -> Future[Any]:
-    submission = Submission(call)
     with _changing:
-        line = _lines.setdefault(owner, _Line())
-        line.waiting.append(submission)
+        line = _lines.get(owner) or _lines.setdefault(owner, _Line(threads))
+        line.waiting.append(submission := Submission(call, line))
         needs_server = line.servers < threads
         line.servers += needs_server
     if needs_server and not _pool.post(partial(_serve, line, owner)):

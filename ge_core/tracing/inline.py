@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ge_core.graph.ir import Dag, Edge, ObjectConstant
+from ge_core.graph.memory import renumbered
 from ge_core.graph.types import TensorInfo, describe, is_static
 from ge_core.ops.layout import REQUIRE_SHAPE
 from ge_core.runtime import arguments
@@ -57,7 +58,9 @@ def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[
         added = target.add(node.rewired(inputs, after, f"{node.name}#{len(target.nodes)}"))
         added.origin, added.group = None, graph._group
         copies.update(zip(node.outputs, added.outputs, strict=True))
-    target.bound.update((copies[edge], binding) for edge, binding in dag.bound.items())
+    target.bound.update(
+        zip(map(copies.__getitem__, dag.bound), renumbered(dag.bound.values()), strict=True)
+    )
     edges = (copy_of(edge) for _, edge in dag.outputs)
     outputs = tuple(
         edge.value if type(edge) is ObjectConstant else graph._value(edge) for edge in edges

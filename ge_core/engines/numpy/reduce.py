@@ -15,7 +15,7 @@ from ge_core.engines.steps import Steps, scalar
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.types import FLOAT32, DType
-from ge_core.graph.view import View, iteration_space, merge_axes
+from ge_core.graph.view import View, iteration_space, memory_order, merge_axes
 from ge_core.ops.reduce import reduced_axes
 
 _FIND_EXTREMES = Kernel("find_extremes", _sorting.KERNELS["find_extremes"])
@@ -39,14 +39,29 @@ def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretc
     steps.copy((scalar(identity_of(ufunc, total.dtype), total.dtype), total))
     if source.size:
         operands = iteration_space([stretched, source, stretched], source)
+        *outer, inner = operands[0].shape
+        if outer and not operands[0].strides[-1] and inner <= tuning.SHORT_REDUCTION < outer[-1]:
+            order = [*range(len(outer) - 1), len(outer), len(outer) - 1]
+            operands = [view.transposed(order) for view in operands]
         steps.run_loop(ufunc_loop(ufunc, (total.dtype,) * 3), operands, 2)
 
 
 def _combine(node: Node, steps: Steps, source: View, total: View) -> None:
     ufunc, axes = node.op.ufunc, reduced_axes(node.inputs, node.attrs)
     assert ufunc is not None
-    kept = total.flattened(*(1 if axis in axes else n for axis, n in enumerate(source.shape)))
+    kept = total
+    for axis in () if node.attrs["keepdims"] else sorted(axes):
+        kept = kept.with_unit_axis(axis)
     reduce_into(steps, ufunc, source, total, kept.broadcast(source.shape))
+
+
+def _axes_like_source(node: Node) -> list[int] | None:
+    """So that an image with its channels innermost is pooled into another."""
+    source, axes = node.inputs[0].view, reduced_axes(node.inputs, node.attrs)
+    kept = [axis for axis in range(len(source.shape)) if node.attrs["keepdims"] or axis not in axes]
+    if source.is_contiguous or 0 in source.strides:
+        return None
+    return [kept.index(axis) for axis in memory_order(source) if axis in kept]
 
 
 def _reduce(node: Node, steps: Steps) -> None:
@@ -139,8 +154,8 @@ def _top(node: Node, steps: Steps) -> None:
 
 
 RECIPES = {
-    "reduce": Recipe(_reduce),
-    "mean": Recipe(_mean),
+    "reduce": Recipe(_reduce, axes=_axes_like_source),
+    "mean": Recipe(_mean, axes=_axes_like_source),
     "extreme": Recipe(_extreme),
     "accumulate": Recipe(_running),
     "TopK": Recipe(_top),

@@ -8,13 +8,22 @@ from typing import ClassVar
 from ge_core.engines.base import TaskDef
 from ge_core.engines.recipes import Recipe, RecipeEngine
 from ge_core.engines.steps import COPY
-from ge_core.engines.vector import conv, elementwise, fused, indexing, layout, product, reduce
+from ge_core.engines.vector import (
+    conv,
+    elementwise,
+    fused,
+    indexing,
+    layout,
+    product,
+    reduce,
+    trees,
+)
 
 
 class VectorEngine(RecipeEngine):
     recipes: ClassVar[Mapping[str, Recipe]] = {
         name: recipe
-        for family in (conv, elementwise, fused, indexing, layout, product, reduce)
+        for family in (conv, elementwise, fused, indexing, layout, product, reduce, trees)
         for name, recipe in family.RECIPES.items()
     }
 

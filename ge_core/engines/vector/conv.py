@@ -6,8 +6,15 @@ the last axis are one contiguous run, and one convolution feeds the next with no
 
 from __future__ import annotations
 
+import struct
+
+import numpy as np
+
+from ge_core import _simd, tuning
 from ge_core.engines import tiers
+from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.recipes import Recipe
+from ge_core.engines.slices import best_axis, spans
 from ge_core.engines.steps import Steps, scalar
 from ge_core.engines.vector.gemm import multiply
 from ge_core.engines.vector.layout import padding_copies
@@ -28,11 +35,47 @@ def _live_taps(window: Window) -> range:
     return range(first, last + 1) or range(1)
 
 
+def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
+    """A product would fill one lane. This kernel has a channel in each, and needs no padding."""
+    x, w, bias, out = (edge and edge.view for edge in (*node.inputs, *node.outputs))
+    if len(windows) == 1:
+        x, w, out = (view.with_unit_axis(2) for view in (x, w, out))
+        windows = [Window(1, 1, 1, 1, 0, 0, 1), *windows]
+    x, out, w = x.transposed([0, 2, 3, 1]), out.transposed([0, 2, 3, 1]), w.transposed([2, 3, 0])
+    if x.strides[3] != x.dtype.itemsize:
+        x = steps.contiguous(x)
+    is_constant = w.storage.data is not None
+    w = (
+        steps.context.derive(w, "taps", np.ascontiguousarray)
+        if is_constant
+        else steps.contiguous(w)
+    )
+    bias = steps.contiguous(bias or scalar(0, x.dtype).broadcast(out.shape[3:]))
+
+    kernel = Kernel("depthwise", tiers.active.address("depthwise", out.dtype))
+    cost = 2 * tuning.MULTIPLY_ADD_NS * out.size * w.shape[0] * w.shape[1]
+    (rows, columns), count = windows, steps.slice_count(cost)
+    axis = best_axis({axis: out.shape[axis] for axis in range(3)}, count)
+
+    def part(start: int, length: int) -> TaskDef:
+        before = [w.before - start * w.stride * (axis == i) for i, w in enumerate(windows, 1)]
+        steps_and_gaps = rows.stride, columns.stride, rows.dilation, columns.dilation
+        activation = _simd.ACTIVATIONS[node.attrs.get("activation")]
+        params = struct.pack("7q", *steps_and_gaps, *before, activation)
+        inputs = [x if axis else x.sliced(0, start, length), w, bias]
+        outputs = [out.sliced(axis, start, length)]
+        return TaskDef(kernel, inputs, outputs, params, (), cost * length / out.shape[axis])
+
+    steps.add_concurrent(part(*span) for span in spans(out.shape[axis], count))
+
+
 def _conv(node: Node, steps: Steps) -> None:
     x, w, out = node.inputs[0].view, node.inputs[1].view, node.outputs[0].view
     rank, groups = len(x.shape) - 2, node.attrs["group"]
     spatial = range(2, 2 + rank)
     windows = [conv_window(node.attrs, rank, i - 2, x.shape[i], w.shape[i]) for i in spatial]
+    if w.shape[:2] == (groups, 1) and groups > 1 and rank <= 2:
+        return _depthwise(node, steps, windows)
 
     widths = [(0, 0), (0, 0)]
     for axis, window in zip(spatial, windows, strict=True):
@@ -75,7 +118,7 @@ def _conv(node: Node, steps: Steps) -> None:
     if node.inputs[2] is not None:
         bias = node.inputs[2].view
         addend = by_group(bias.restrided(out.shape, (0, bias.strides[0], *[0] * rank)))
-    multiply(node, steps, a, b, addend, by_group(out), batch_rank=1)
+    return multiply(node, steps, a, b, addend, by_group(out), batch_rank=1)
 
 
 RECIPES = {"Conv": Recipe(_conv, tiers.has_simd_dtype, _channels_last)}

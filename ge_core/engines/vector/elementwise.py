@@ -16,7 +16,15 @@ from ge_core.graph.types import DType
 
 _EXACT = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.square, np.sqrt}
 # np.tanh isn't here: NumPy code gets NumPy's bits.
-ACTIVATIONS = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh"}
+ACTIVATIONS = {
+    "Relu": "relu",
+    "Sigmoid": "sigmoid",
+    "Tanh": "tanh",
+    "Erf": "erf",
+    "HardSwish": "hard_swish",
+    "gelu": "gelu",
+    "gelu_tanh": "gelu_tanh",
+}
 
 
 def _loop_name(op: Operator) -> str | None:

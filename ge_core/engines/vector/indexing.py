@@ -6,12 +6,15 @@ import math
 
 from ge_core import _movement, tuning
 from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.numpy.loops import ufunc_loop
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
+from ge_core.graph.types import INT64
 
 _GATHER = Kernel("gather", _movement.KERNELS["gather"], can_fail=True)
 _SCATTER = Kernel("scatter", _movement.KERNELS["scatter"], can_fail=True)
+_LOOK_UP = Kernel("look_up", _movement.KERNELS["look_up"])
 
 
 def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
@@ -27,10 +30,19 @@ def _put(node: Node, steps: Steps) -> None:
     out, operands = node.outputs[0].view, [steps.contiguous(edge.view) for edge in node.inputs[1:]]
     steps.copy((node.inputs[0].view, out))
     rows = out.flattened(out.shape[0], math.prod(out.shape[1:]))
-    steps.add(TaskDef(_SCATTER, operands, [rows], cost=tuning.ELEMENT_NS * operands[1].size))
+    ufunc = node.attrs.get("combine")
+    params = ufunc and ufunc_loop(ufunc, (out.dtype,) * 3).params
+    steps.add(TaskDef(_SCATTER, operands, [rows], params, (), tuning.ELEMENT_NS * operands[1].size))
+
+
+def _look_up(node: Node, steps: Steps) -> None:
+    table, out = node.inputs[0].view, node.outputs[0].view
+    indices = steps.contiguous(steps.converted(node.inputs[1].view, INT64))
+    steps.add(TaskDef(_LOOK_UP, [table, indices], [out], cost=tuning.ELEMENT_NS * out.size))
 
 
 RECIPES = {
+    "look_up": Recipe(_look_up),
     "put": Recipe(_put),
     "Gather": Recipe(lambda node, steps: _take(node, steps, node.attrs["axis"], True)),
     "ArrayFeatureExtractor": Recipe(lambda node, steps: _take(node, steps, -1, False)),

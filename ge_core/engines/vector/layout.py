@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ge_core.engines.recipes import Recipe
+from ge_core.engines.recipes import Recipe, axes_like_inputs
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View
@@ -105,6 +105,6 @@ RECIPES = {
     "update": Recipe(_update),
     "view": Recipe(_copy_views),
     "Concat": Recipe(_concat),
-    "Pad": Recipe(_pad),
+    "Pad": Recipe(_pad, axes=lambda node: axes_like_inputs(node, node.inputs[0].sizes)),
     "ConstantOfShape": Recipe(_fill),
 }

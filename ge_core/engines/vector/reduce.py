@@ -1,8 +1,9 @@
-"""Softmax."""
+"""Kernels over rows: Softmax, and the core of the normalisations."""
 
 from __future__ import annotations
 
 import math
+import struct
 
 from ge_core import tuning
 from ge_core.engines import tiers
@@ -28,4 +29,15 @@ def _softmax(node: Node, steps: Steps) -> None:
     steps.add_sliced(TaskDef(kernel, [source], [out], cost=4 * tuning.ELEMENT_NS * out.size), [0])
 
 
-RECIPES = {"Softmax": Recipe(_softmax, tiers.has_simd_dtype, _rows_innermost)}
+def _standardise(node: Node, steps: Steps) -> None:
+    views = steps.contiguous(node.inputs[0].view), node.outputs[0].view
+    source, out = (view.flattened(view.size // view.shape[-1], view.shape[-1]) for view in views)
+    kernel = Kernel("standardise", tiers.active.address("standardise", out.dtype))
+    params, cost = struct.pack("d", node.attrs["epsilon"]), 2 * tuning.ELEMENT_NS * out.size
+    steps.add_sliced(TaskDef(kernel, [source], [out], params, (), cost, in_place=True), [0])
+
+
+RECIPES = {
+    "Softmax": Recipe(_softmax, tiers.has_simd_dtype, _rows_innermost),
+    "standardise": Recipe(_standardise),
+}

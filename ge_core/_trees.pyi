@@ -1,0 +1,2 @@
+GROUP: int
+KERNELS: dict[str, int]

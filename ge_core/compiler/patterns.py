@@ -1,0 +1,150 @@
+"""Finds the formulas that exporters spell out, and puts one node where each ends.
+
+A pattern is a name, which stands for any edge; a number, for a constant of that one value; or
+(operator, *operands). ("*", c, *factors) is c times the factors, in any order and grouping. Only
+ONNX's operators match, since NumPy code keeps NumPy's bits. What is left unread is dropped later.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence, Set
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from ge_core.engines.tiers import has_simd_dtype
+from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.operator import Operator
+from ge_core.ops.elementwise import GELU, GELU_TANH, HARD_SWISH
+from ge_core.ops.indexing import LOOK_UP
+from ge_core.ops.reduce import STANDARDISE, reduced_axes
+
+Found = dict[str, Edge]
+
+_COMMUTATIVE = ("Add", "Max", "Min", "Equal")
+_PRODUCT_DEPTH = 3
+_CUBIC = "Add", "x", ("*", 0.044715, "x", "x", "x")
+_ACTIVATIONS: list[tuple[Any, Operator]] = [
+    (("*", 0.5, "x", ("Add", 1, ("Erf", ("*", 0.5**0.5, "x")))), GELU),
+    (("*", 0.5, "x", ("Add", 1, ("Tanh", ("*", (2 / math.pi) ** 0.5, _CUBIC)))), GELU_TANH),
+    (("*", 1 / 6, "x", ("Min", 6, ("Max", 0, ("Add", "x", 3)))), HARD_SWISH),
+    (("*", 1, "x", ("Min", 1, ("Max", 0, ("Add", ("*", 1 / 6, "x"), 0.5)))), HARD_SWISH),
+]
+_CENTRED = "Sub", "x", ("ReduceMean", "x")
+_VARIANCE = "ReduceMean", ("*", 1, _CENTRED, _CENTRED)
+_STANDARDISED = "Div", _CENTRED, ("Sqrt", ("Add", _VARIANCE, "epsilon"))
+_ONE_HOT_PRODUCT = "MatMul", ("Cast", ("Equal", "indices", "count")), "table"
+
+
+def _number(edge: Edge) -> Any:
+    return edge.data.item() if edge.data is not None and edge.data.size == 1 else None
+
+
+def _is_near(value: float | None, wanted: float) -> bool:
+    return value is not None and abs(value - wanted) <= 2e-7 * abs(wanted)
+
+
+class _Matcher:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._makers = {node.outputs[0]: node for node in nodes}
+
+    def _factors(self, edge: Edge, depth: int) -> Iterator[tuple[float, list[Edge]]]:
+        """Each way to read it as a constant times some edges."""
+        if (value := _number(edge)) is not None:
+            yield value, []
+            return
+        yield 1, [edge]
+        node = self._makers.get(edge)
+        if node is None or not depth or node.op.name not in ("Mul", "Div", "Pow"):
+            return
+        (left, right), kind = node.inputs, node.op.name
+        if kind == "Pow" and _number(right) in (2, 3):
+            yield 1, [left] * int(_number(right))
+        for scale, edges in self._factors(left, depth - 1) if kind != "Pow" else ():
+            if kind == "Mul":
+                yield from (
+                    (scale * c, edges + more) for c, more in self._factors(right, depth - 1)
+                )
+            elif divisor := _number(right):
+                yield scale / divisor, edges
+
+    def _all(self, patterns: Sequence[Any], edges: Sequence[Edge], found: Found) -> Iterator[Found]:
+        if not patterns:
+            yield found
+            return
+        for more in self.match(patterns[0], edges[0], found):
+            yield from self._all(patterns[1:], edges[1:], more)
+
+    def match(self, pattern: Any, edge: Edge, found: Found) -> Iterator[Found]:
+        if type(pattern) is str:
+            if found.get(pattern, edge) is edge:
+                yield {**found, pattern: edge}
+        elif type(pattern) is not tuple:
+            if _is_near(_number(edge), pattern):
+                yield found
+        elif pattern[0] == "*":
+            for scale, edges in self._factors(edge, _PRODUCT_DEPTH):
+                if len(edges) == len(pattern) - 2 and _is_near(scale, pattern[1]):
+                    for order in dict.fromkeys(permutations(edges)):
+                        yield from self._all(pattern[2:], order, found)
+        elif (node := self._makers.get(edge)) is not None and node.op.name == pattern[0]:
+            edges = [*node.inputs]
+            if pattern[0] == "ReduceMean":
+                edges = edges[:1] if _is_over_rows(node) else []
+            if len(edges) == len(pattern) - 1:
+                for order in permutations(edges) if pattern[0] in _COMMUTATIVE else [edges]:
+                    yield from self._all(pattern[1:], order, found)
+
+
+def _is_over_rows(node: Node) -> bool:
+    last = len(node.inputs[0].sizes) - 1
+    return bool(node.attrs["keepdims"]) and reduced_axes(node.inputs, node.attrs) == [last]
+
+
+def _as_activation(node: Node, find: Callable[[Any], Iterator[Found]]) -> None:
+    for pattern, op in _ACTIVATIONS:
+        for found in find(pattern):
+            if found["x"].shape == node.outputs[0].shape:
+                node.op, node.inputs = op, [found["x"]]
+                return
+    for found in find(_STANDARDISED):
+        epsilon = _number(found["epsilon"])
+        if epsilon is not None and found["x"].shape == node.outputs[0].shape:
+            node.op, node.inputs, node.attrs = STANDARDISE, [found["x"]], {"epsilon": epsilon}
+            return
+
+
+def _as_look_up(node: Node, find: Callable[[Any], Iterator[Found]]) -> None:
+    """A one-hot row times a table is a row of the table."""
+    for found in find(_ONE_HOT_PRODUCT):
+        indices, count, table = found["indices"], found["count"].data, found["table"]
+        if (
+            count is not None
+            and table.data is not None
+            and indices.dtype in (np.int32, np.int64)
+            and indices.shape == (*node.outputs[0].sizes[:-1], 1)
+            and table.data.ndim == 2
+            and count.shape[-1:] == table.data.shape[:1]
+            and np.array_equal(count.ravel(), np.arange(len(table.data)))
+            and np.isfinite(table.data).all()
+        ):
+            node.op, node.inputs = LOOK_UP, [table, indices]
+            return
+
+
+def replace_patterns(dag: Dag, fixed: Set[Node]) -> None:
+    if not any(node.op.name in ("Erf", "Tanh", "Min", "Sqrt", "Equal") for node in dag.nodes):
+        return
+    nodes = [
+        node
+        for node in dag.nodes
+        if not (node.op.follows_numpy or node.op.from_user or node.after or node in fixed)
+        and not any(edge is not None and edge.is_owned for edge in (*node.inputs, *node.outputs))
+    ]
+    matcher = _Matcher(nodes)
+    for node in nodes:
+        if node.op.name in ("Mul", "Div", "MatMul") and has_simd_dtype(node):
+            rewrite = _as_look_up if node.op.name == "MatMul" else _as_activation
+            rewrite(node, lambda pattern, end=node.outputs[0]: matcher.match(pattern, end, {}))  # type: ignore[misc]

@@ -1,0 +1,31 @@
+"""Tree ensembles."""
+
+from __future__ import annotations
+
+from ge_core import _trees, tuning
+from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.recipes import Recipe
+from ge_core.engines.slices import spans
+from ge_core.engines.steps import Steps
+from ge_core.graph.ir import Node
+
+_SUM_TREES = Kernel("sum_trees", _trees.KERNELS["sum_trees"])
+
+
+def _sum_trees(node: Node, steps: Steps) -> None:
+    rows, *tables = (steps.contiguous(edge.view) for edge in node.inputs)
+    out, trees = node.outputs[0].view, node.attrs["trees"]
+    count, row_ns = out.shape[0], tuning.TREE_NS * trees
+    steps.add_concurrent(
+        TaskDef(
+            _SUM_TREES,
+            [rows.sliced(0, start, length), *tables],
+            [out.sliced(0, start, length)],
+            trees,
+            cost=row_ns * length,
+        )
+        for start, length in spans(count, steps.slice_count(row_ns * count))
+    )
+
+
+RECIPES = {"sum_trees": Recipe(_sum_trees)}

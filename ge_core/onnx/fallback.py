@@ -1,0 +1,140 @@
+"""Nodes that run as Python kernels: by a user's function, or else by onnx.reference."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TypeProto, helper
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge, Node, ObjectConstant
+from ge_core.graph.types import DType
+from ge_core.onnx.protos import edge_of_type, read_attribute
+from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL, REFERENCE_CALL, python_tensor_call
+
+if TYPE_CHECKING:
+    from ge_core.onnx.scope import Scope
+
+# Constant inputs up to this size may decide shapes.
+_SHAPE_ELEMENTS = 64
+
+
+class Reference:
+    """Calls onnx.reference for one node, whose inputs and outputs are named by position."""
+
+    def __init__(self, node: NodeProto, opsets: Mapping[str, int], dtypes: Sequence[DType]) -> None:
+        self._node, self._opsets, self._dtypes = node, dict(opsets), dtypes
+        self._turn = threading.RLock()  # its operators keep state while they run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reference, (self._node, self._opsets, self._dtypes)
+
+    @cached_property
+    def evaluator(self) -> Any:
+        from onnx.reference import ReferenceEvaluator
+
+        node = self._node
+        ends = (
+            [helper.make_empty_tensor_value_info(x) for x in side if x]
+            for side in (node.input, node.output)
+        )
+        return ReferenceEvaluator(helper.make_graph([node], "node", *ends), self._opsets)
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        if self._node.op_type == "Optional":  # it would wrap the value, where we have it or None
+            return [inputs[0] if inputs else None]
+        feeds = {name: x for name, x in zip(self._node.input, inputs, strict=True) if name}
+        with self._turn, np.errstate(all="ignore"):
+            results = iter(self.evaluator.run(None, feeds))
+        outputs = [next(results) if name else None for name in self._node.output]
+        # It may compute in a wider dtype than the spec gives.
+        return [
+            x if dtype.hasobject or x is None else np.asarray(x).astype(dtype, casting="same_kind")
+            for x, dtype in zip(outputs, self._dtypes, strict=True)
+        ]
+
+
+def _call_user(
+    function: Callable[..., Any], attrs: Mapping[str, Any], count: int, *inputs: Any
+) -> Any:
+    results = function(*inputs, **attrs)
+    return [results] if count == 1 else results
+
+
+def _add_call(
+    scope: Scope, call: Node, inputs: Sequence[Edge | None], types: Sequence[TypeProto]
+) -> list[Edge]:
+    """The call gives a list. A further node for each output takes its item."""
+    call.inputs = [edge or ObjectConstant(None) for edge in inputs]
+    results, outputs = scope.dag.add(call).outputs, []
+    for position, kind in enumerate(types):
+        like = edge_of_type(kind)
+        node = Node(
+            PYTHON_CALL, results, NO_ATTRS, call.name, (), None, operator.itemgetter(position)
+        )
+        if not like.dtype.hasobject:
+            node.op, node.attrs = python_tensor_call([(like.dtype, like.shape)]), {"several": False}
+        outputs += scope.dag.add(node).outputs
+        scope.importer.note_type(outputs[-1], kind)
+    return outputs
+
+
+def by_user(
+    scope: Scope, node: NodeProto, name: str, inputs: Sequence[Edge | None], function: Any
+) -> list[Edge]:
+    """An output that the model doesn't declare has the first input's dtype, and any shape."""
+    attrs = {attribute.name: read_attribute(attribute) for attribute in node.attribute}
+    attrs = {key: x.decode() if isinstance(x, bytes) else x for key, x in attrs.items()}
+    like_first = scope.importer.type_of(
+        inputs[0] and scope.importer.unshaped(inputs[0]) if inputs else None
+    )
+    types = [scope.declared.get(output, like_first) for output in node.output]
+    kernel = partial(_call_user, function, attrs, len(types))
+    return _add_call(scope, Node(PYTHON_CALL, (), NO_ATTRS, name, (), None, kernel), inputs, types)
+
+
+def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge | None]) -> Any:
+    named = {name: edge for name, edge in zip(node.input, inputs, strict=True) if edge is not None}
+    small = {
+        name: onnx.numpy_helper.from_array(edge.data)
+        for name, edge in named.items()
+        if edge.data is not None and edge.data.size <= _SHAPE_ELEMENTS
+    }
+    types = {name: scope.importer.type_of(edge) for name, edge in named.items()}
+    opsets = [helper.make_opsetid(*entry) for entry in scope.opsets.items()]
+    if not all(kind.WhichOneof("value") for kind in types.values()):
+        return {}
+    try:
+        return onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, opsets)
+    except Exception as error:
+        raise GraphError(str(error)) from None
+
+
+def by_reference(
+    scope: Scope, given: NodeProto, name: str, inputs: Sequence[Edge | None], schema: Any
+) -> list[Edge] | None:
+    """None if onnx.reference lacks the operator."""
+    node = NodeProto()
+    node.CopyFrom(given)
+    node.domain = schema.domain
+    for side, prefix in ((node.input, "input"), (node.output, "output")):
+        side[:] = [old and f"{prefix} {position}" for position, old in enumerate(side)]
+    inferred = _inferred(scope, node, schema, inputs)
+    types = [inferred.get(output, TypeProto()) for output in node.output]
+    for kind, output in zip(types, given.output, strict=True):
+        if not kind.WhichOneof("value") and output in scope.declared:
+            kind.CopyFrom(scope.declared[output])
+    kernel = Reference(node, scope.opsets, [edge_of_type(kind).dtype for kind in types])
+    try:
+        _ = kernel.evaluator
+    except Exception:
+        return None
+    return _add_call(
+        scope, Node(REFERENCE_CALL, (), NO_ATTRS, name, (), None, kernel), inputs, types
+    )

@@ -1,0 +1,125 @@
+"""Operators that are defined by others. Specialising puts the definition in the node's place.
+
+A definition is `function(builder, *inputs, **attributes)`. If it needs a size or a value that isn't
+known yet, it is tried again for each plan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.operator import Attrs, DTypeRule, Inputs, NotKnownYet, Operator, ShapeRule
+from ge_core.graph.types import FLOAT32, INT64, DType, Shape, Sizes, frozen_array, is_static
+from ge_core.ops import registry, rules
+
+
+class Builder:
+    """`builder.Add(x, 1)` adds an operator of the default opset, and gives its edge or edges."""
+
+    def __init__(self, dag: Dag, name: str = "") -> None:
+        self.dag, self._name = dag, name
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return partial(self._operation, registry.find_operator(op_type))
+
+    def _operation(self, op: Operator, /, *inputs: Any, **attrs: Any) -> Any:
+        given = registry.typed_literals(op, inputs)
+        edges = [x if x is None or isinstance(x, Edge) else self.constant(x) for x in given]
+        opset = max(op.since, registry.DEFAULT_OPSET)
+        return _unpacked(registry.add_operation(self.dag, op, edges, attrs, opset, self._name))
+
+    def emit(self, op: Operator, /, *inputs: Edge | None, **attrs: Any) -> Any:
+        """Adds one of our own operators, with its operands as they are."""
+        return _unpacked(self.dag.add(Node(op, inputs, attrs, self._name or self.dag.name_for(op))))
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Edge:
+        return self.dag.constant(frozen_array(value, dtype))
+
+    def cast(self, x: Edge, dtype: DType) -> Any:
+        return x if x.dtype == dtype else self.Cast(x, to=dtype)
+
+    def reshape(self, x: Edge, *shape: int) -> Any:
+        return self.Reshape(x, shape, allowzero=True)
+
+    def along(self, vector: Edge, axis: int, rank: int) -> Any:
+        """The vector, with unit axes that make it broadcast along that axis."""
+        return self.Reshape(vector, [-1, *[1] * (rank - axis - 1)])
+
+    def count(self, length: int) -> Any:
+        """0, 1, 2 and so on. As nodes, so that the limits on folding and on sizes apply."""
+        ones = self.ConstantOfShape([length], value=np.ones((), INT64))
+        return self.Sub(self.CumSum(ones, 0), 1)
+
+
+def _unpacked(node: Node) -> Any:
+    return node.outputs[0] if len(node.outputs) == 1 else node.outputs
+
+
+def sizes(edge: Edge) -> Sizes:
+    if not is_static(edge.shape):
+        raise NotKnownYet
+    return edge.sizes
+
+
+def values(edge: Edge) -> list[Any]:
+    if edge.data is None:
+        raise NotKnownYet
+    return list(edge.data.ravel().tolist())
+
+
+def expansion(node: Node) -> Dag | None:
+    """The nodes that stand for this one, which read its inputs. None if it stays for now."""
+    if node.op.expand is None:
+        return None
+    dag = Dag()
+    try:
+        outputs = node.op.expand(Builder(dag, node.name), node)
+    except NotKnownYet:
+        return None
+    dag.outputs = [("", edge) for edge in outputs or ()]
+    return dag if outputs else None
+
+
+def composite(
+    name: str,
+    inputs: str,
+    define: Callable[..., Any],
+    dtypes: DTypeRule | None = None,
+    attributes: Mapping[str, tuple[Callable[[Any], Any], Any]] | None = None,
+    shapes: ShapeRule | None = None,
+    **options: Any,
+) -> Operator:
+    """By default it takes floats, and its shapes are found by trying the definition."""
+
+    def apply(builder: Builder, operands: Inputs, attrs: Attrs) -> Sequence[Edge]:
+        made = define(builder, *operands, **attrs)
+        return [made] if isinstance(made, Edge) else made
+
+    def tried_shapes(operands: Inputs, attrs: Attrs) -> list[Shape | None]:
+        return [edge.shape for edge in apply(Builder(Dag(), name), operands, attrs)]
+
+    return Operator(
+        name,
+        tuple(inputs.split()),
+        dtypes or rules.like_first(rules.FLOAT),
+        shapes or tried_shapes,
+        (),
+        attributes or {},
+        expand=lambda builder, node: apply(builder, node.inputs, node.attrs),
+        **options,
+    )
+
+
+def in_float32(builder: Builder, node: Node) -> Sequence[Edge] | None:
+    """The `expand` of an operator that has no float16 kernel."""
+    if (dtype := node.inputs[0].dtype) != np.float16:
+        return None
+    wide = [edge and builder.cast(edge, FLOAT32) for edge in node.inputs]
+    return [builder.cast(builder.emit(node.op, *wide, **node.attrs), dtype)]

@@ -1,0 +1,119 @@
+"""Einsum, as one matrix product for each operand after the first."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge
+from ge_core.graph.operator import REQUIRED
+from ge_core.graph.view import contiguous_strides
+from ge_core.ops import rules
+from ge_core.ops.composite import Builder, composite, sizes
+from ge_core.ops.elementwise import ufunc_operator
+from ge_core.ops.memory import WINDOW, Place
+from ge_core.ops.reduce import numpy_reduction
+
+Label = str | int  # the axes of "..." count back from -1
+
+_SUBSCRIPT = r"[A-Za-z]*(\.\.\.[A-Za-z]*)?"
+_EQUATION = re.compile(rf"{_SUBSCRIPT}(,{_SUBSCRIPT})*(->{_SUBSCRIPT})?")
+
+
+class _Term(NamedTuple):
+    edge: Edge
+    labels: list[Label]
+
+    def arranged(self, b: Builder, labels: list[Label]) -> Any:
+        return b.Transpose(self.edge, perm=[*map(self.labels.index, labels)])
+
+    def keeping(self, b: Builder, needed: Container[Label]) -> _Term:
+        axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
+        if not axes:
+            return self
+        flags = {"keepdims": False, "noop_with_empty_axes": True}
+        total = b.emit(numpy_reduction(np.add), self.edge, b.constant(axes), **flags)
+        return _Term(total, [label for label in self.labels if label in needed])
+
+
+def _equation(value: Any) -> str:
+    text: str = (value.decode() if isinstance(value, bytes) else value).replace(" ", "")
+    if not _EQUATION.fullmatch(text):
+        raise ValueError("it isn't a list of subscripts")
+    return text
+
+
+def _labels(subscript: str, rank: int) -> list[Label]:
+    before, dots, after = subscript.partition("...")
+    labels: list[Label] = [*before, *range(len(before + after) - rank if dots else 0, 0), *after]
+    if len(labels) != rank:
+        raise GraphError(f"subscript {subscript!r} doesn't fit an operand of rank {rank}")
+    return labels
+
+
+def _term(b: Builder, edge: Edge, labels: list[Label], lengths: dict[Label, int]) -> _Term:
+    """With each label once, and without unit axes, which broadcast."""
+    shape, steps = sizes(edge), dict[Label, int]()
+    for label, size, step in zip(labels, shape, contiguous_strides(shape, 1), strict=True):
+        known = shape[labels.index(label)] if size == 1 else lengths.setdefault(label, size)
+        if size != known or size != shape[labels.index(label)]:
+            raise GraphError(f"the axes of subscript {label!r} differ in size")
+        if size != 1:
+            steps[label] = steps.get(label, 0) + step
+    kept = tuple(map(lengths.__getitem__, steps))
+    if len({*labels}) == len(labels):
+        return _Term(b.reshape(edge, *kept), [*steps])
+    return _Term(b.emit(WINDOW, edge, place=Place(0, kept, (*steps.values(),))), [*steps])
+
+
+def _contract(
+    b: Builder, x: _Term, y: _Term, needed: set[Label], lengths: dict[Label, int]
+) -> _Term:
+    x, y = x.keeping(b, needed | {*y.labels}), y.keeping(b, needed | {*x.labels})
+    batch = [label for label in x.labels if label in y.labels and label in needed]
+    summed = [label for label in x.labels if label not in needed]
+    rows = [label for label in x.labels if label not in y.labels]
+    columns = [label for label in y.labels if label not in x.labels]
+
+    def matrices(term: _Term, first: list[Label], second: list[Label]) -> Any:
+        shape = [math.prod(map(lengths.__getitem__, group)) for group in (batch, first, second)]
+        return b.reshape(term.arranged(b, batch + first + second), *shape)
+
+    factors = matrices(x, rows, summed), matrices(y, summed, columns)
+    product = b.MatMul(*factors) if summed else b.emit(ufunc_operator(np.multiply), *factors)
+    labels = batch + rows + columns
+    return _Term(b.reshape(product, *map(lengths.__getitem__, labels)), labels)
+
+
+def _einsum(b: Builder, *operands: Edge, equation: str) -> Any:
+    given, arrow, wanted = equation.partition("->")
+    if len(subscripts := given.split(",")) != len(operands):
+        raise GraphError(f"its equation has {len(subscripts)} operands")
+    labels = [
+        _labels(text, len(edge.dims)) for text, edge in zip(subscripts, operands, strict=True)
+    ]
+    if not arrow:
+        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    present = {label for own in labels for label in own}
+    spread = sum(type(label) is int for label in present) if "..." in wanted else 0
+    output = _labels(wanted, len(wanted.replace(".", "")) + spread)
+    if len({*output}) < len(output) or not present.issuperset(output):
+        raise GraphError("its output repeats a subscript, or has one that no operand has")
+    lengths: dict[Label, int] = {}
+    result, *others = (_term(b, *pair, lengths) for pair in zip(operands, labels, strict=True))
+    while others:
+        term = others.pop(0)
+        result = _contract(b, result, term, set(output).union(*(t.labels for t in others)), lengths)
+    edge = result.keeping(b, output).arranged(b, [label for label in output if label in lengths])
+    return b.reshape(edge, *(lengths.get(label, 1) for label in output))
+
+
+EINSUM = composite(
+    "Einsum", "Inputs+", _einsum, rules.all_alike(rules.ANY), {"equation": (_equation, REQUIRED)}
+)
+OPERATORS = [EINSUM]

@@ -1,0 +1,136 @@
+"""Elementwise operators that are short formulas of others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge
+from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
+from ge_core.graph.types import BOOL, DType, known_size
+from ge_core.ops import rules
+from ge_core.ops.composite import Builder, composite
+from ge_core.ops.elementwise import GELU, GELU_TANH, ufunc_operator
+from ge_core.ops.rules import FLOAT, REAL, all_alike
+
+
+def _activation(
+    name: str, define: Callable[..., Any], since: int = 1, **defaults: float
+) -> Operator:
+    attributes = {key: (rules.real, value) for key, value in defaults.items()}
+    return composite(name, "X", define, None, attributes, rules.same_shape, since=since)
+
+
+def _clip(b: Builder, x: Edge, low: Edge | None, high: Edge | None) -> Any:
+    for bound, apply in ((low, b.Max), (high, b.Min)):
+        if bound is not None:
+            if bound.shape is not None and known_size(bound.shape) not in (1, None):
+                raise GraphError("a bound must have one element")
+            # Before opset 11 the bounds were attributes, with no dtype of their own.
+            x = apply(x, b.cast(b.reshape(bound), x.dtype))
+    return x
+
+
+def _elu(b: Builder, x: Edge, alpha: float) -> Any:
+    return b.Where(b.Less(x, 0), b.Mul(b.Expm1(x), alpha), x)
+
+
+def _leaky(b: Builder, x: Edge, slope: Edge | float) -> Any:
+    return b.Where(b.Less(x, 0), b.Mul(x, slope), x)
+
+
+def _softplus(b: Builder, x: Edge) -> Any:
+    return b.Add(b.Relu(x), b.Log1p(b.Exp(b.Neg(b.Abs(x)))))
+
+
+def _is_infinite(b: Builder, x: Edge, detect_negative: bool, detect_positive: bool) -> Any:
+    if detect_negative and detect_positive:
+        return b.Equal(b.Abs(x), math.inf)
+    return b.Equal(x, -math.inf if detect_negative else math.inf if detect_positive else math.nan)
+
+
+def _second_dtype(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    return [inputs[1].dtype]
+
+
+OPERATORS = [
+    _activation("Elu", _elu, alpha=1.0),
+    _activation(
+        "Celu", lambda b, x, alpha: b.Mul(_elu(b, b.Div(x, alpha), 1), alpha), 12, alpha=1.0
+    ),
+    _activation(
+        "Selu",
+        lambda b, x, alpha, gamma: b.Mul(_elu(b, x, alpha), gamma),
+        alpha=1.67326319217681884765625,
+        gamma=1.05070102214813232421875,
+    ),
+    _activation("LeakyRelu", lambda b, x, alpha: _leaky(b, x, alpha), alpha=0.01),
+    _activation(
+        "HardSigmoid",
+        lambda b, x, alpha, beta: b.Clip(b.Add(b.Mul(x, alpha), beta), 0, 1),
+        alpha=0.2,
+        beta=0.5,
+    ),
+    _activation(
+        "ThresholdedRelu", lambda b, x, alpha: b.Where(b.Greater(x, alpha), x, 0), 10, alpha=1.0
+    ),
+    _activation("Softplus", _softplus),
+    _activation("Softsign", lambda b, x: b.Div(x, b.Add(b.Abs(x), 1))),
+    composite("PRelu", "X slope", _leaky, all_alike(REAL)),
+    composite(
+        "Gelu",
+        "X",
+        lambda b, x, approximate: b.emit(GELU if approximate == "none" else GELU_TANH, x),
+        attributes={"approximate": (rules.one_of("none", "tanh"), "none")},
+        since=20,
+    ),
+    composite(
+        "Clip",
+        "input min? max?",
+        _clip,
+        rules.like_first(REAL),
+        became_inputs={"min": 11, "max": 11},
+    ),
+    composite("Mean", "data+", lambda b, *xs: b.Div(b.Sum(*xs), len(xs)), all_alike(FLOAT)),
+    composite(
+        "CastLike",
+        "input target_type",
+        lambda b, x, like, **_: b.cast(x, like.dtype),
+        _second_dtype,
+        {
+            "saturate": (rules.flag, True),
+            "round_mode": (rules.one_of("up", "down", "nearest"), "up"),
+        },
+        rules.same_shape,
+    ),
+    composite(
+        "Mod",
+        "A B",
+        lambda b, x, y, fmod: b.emit(ufunc_operator(np.fmod if fmod else np.remainder), x, y),
+        all_alike(REAL),
+        {"fmod": (rules.flag, False)},
+        since=10,
+    ),
+    composite(
+        "BitShift",
+        "X Y",
+        lambda b, x, y, direction: b.emit(
+            ufunc_operator(np.left_shift if direction == "LEFT" else np.right_shift), x, y
+        ),
+        all_alike("iu"),
+        {"direction": (rules.one_of("LEFT", "RIGHT"), REQUIRED)},
+        since=11,
+    ),
+    composite(
+        "IsInf",
+        "X",
+        _is_infinite,
+        all_alike(FLOAT, BOOL),
+        {"detect_negative": (rules.flag, True), "detect_positive": (rules.flag, True)},
+        since=10,
+    ),
+]

@@ -1,0 +1,175 @@
+"""Resize, one axis at a time: a gather of each output's taps, and their weighted sum."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge
+from ge_core.graph.operator import Attrs
+from ge_core.graph.types import FLOAT32, INT64, Array
+from ge_core.ops import rules
+from ge_core.ops.composite import Builder, composite, sizes, values
+
+# The taps of one axis are tabulated when planning.
+MAX_TAPS = 1 << 24
+
+
+class _Axis(NamedTuple):
+    size: int
+    new_size: int
+    scale: float
+    start: float  # of the region of interest, as fractions
+    end: float
+
+
+def _sources(axis: _Axis, mode: str) -> Array:
+    """Where in the input each output lies."""
+    at, (size, count, scale, start, end) = np.arange(axis.new_size, dtype=float), axis
+    if mode == "asymmetric":
+        return at / scale
+    if mode == "align_corners":
+        return at * (size - 1) / (count - 1) if count > 1 else at * 0
+    if mode == "tf_crop_and_resize":
+        if count == 1:
+            return at * 0 + (start + end) * (size - 1) / 2
+        return at * (end - start) * (size - 1) / (count - 1) + start * (size - 1)
+    if mode == "pytorch_half_pixel" and count == 1:
+        return at * 0
+    centres = (at + 0.5) / scale
+    if mode == "half_pixel_symmetric":
+        centres += size / 2 * (1 - count / (size * scale))
+    return centres if mode == "tf_half_pixel_for_nn" else centres - 0.5
+
+
+_ROUNDINGS = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _taps(axis: _Axis, sources: Array, attrs: Attrs) -> tuple[Array, Array]:
+    """For each output, the positions that it reads, which may lie outside, and their weights."""
+    shrink = min(axis.scale, 1) if attrs["antialias"] else 1
+    radius = math.ceil((1 if attrs["mode"] == "linear" else 2) / shrink)
+    if 2 * radius * len(sources) > MAX_TAPS:
+        raise GraphError(f"an axis would have more than the limit of {MAX_TAPS} taps")
+    positions = np.floor(sources)[:, None] + np.arange(1 - radius, radius + 1)
+    distance = np.abs(positions - sources[:, None]) * shrink
+    if attrs["mode"] == "linear":
+        weights = np.maximum(1 - distance, 0)
+    else:
+        weights = _cubic(distance, attrs["cubic_coeff_a"])
+    if attrs["exclude_outside"]:
+        weights *= (positions >= 0) & (positions < axis.size)
+    totals = weights.sum(1, keepdims=True)
+    return positions, weights / np.where(totals, totals, 1)
+
+
+def _resize_axis(b: Builder, x: Edge, index: int, axis: _Axis, attrs: Attrs) -> Any:
+    mode, rank = attrs["coordinate_transformation_mode"], len(x.dims)
+    sources = np.clip(_sources(axis, mode), -(2.0**40), 2.0**40)
+
+    def gathered(positions: Array) -> Any:
+        return b.Gather(x, np.clip(positions, 0, axis.size - 1).astype(INT64), axis=index)
+
+    if attrs["mode"] != "nearest":
+        positions, weights = _taps(axis, sources, attrs)
+        weights = weights.T.reshape(*weights.T.shape, *[1] * (rank - index - 1))
+        weighted = b.Mul(gathered(positions.T), weights.astype(x.dtype))
+        y = b.ReduceSum(weighted, [index], keepdims=False)
+    elif attrs["nearest_mode"] == "simple":
+        y = gathered(np.ceil(sources) if axis.scale < 1 else np.floor(sources))
+    else:
+        y = gathered(_ROUNDINGS[attrs["nearest_mode"]](sources))
+    if mode != "tf_crop_and_resize":
+        return y
+    is_outside = b.along(b.constant((sources < 0) | (sources > axis.size - 1)), index, rank)
+    return b.Where(is_outside, b.cast(b.constant(attrs["extrapolation_value"]), x.dtype), y)
+
+
+def _axes(x: Edge, given: list[list[Any]], attrs: Attrs) -> dict[int, _Axis]:
+    (region, scales, targets), shape = given, sizes(x)
+    indices = rules.normalise_axes(attrs["axes"] or range(len(shape)), len(shape))
+    count, old = len(indices), [shape[index] for index in indices]
+    if attrs["coordinate_transformation_mode"] != "tf_crop_and_resize":
+        region = [0] * count + [1] * count
+    if sorted([len(scales), len(targets)]) != [0, count] or len(region) != 2 * count:
+        raise GraphError(f"it needs {count} scales or {count} sizes, and for a crop, their roi")
+    if not all(0 < n <= MAX_TAPS for n in scales + targets) or not all(map(math.isfinite, region)):
+        raise GraphError(f"scales and sizes must be above 0 and at most {MAX_TAPS}, and roi finite")
+    if scales:
+        targets = [
+            int(np.float32(size) * np.float32(s)) for size, s in zip(old, scales, strict=True)
+        ]
+    elif 0 in old:
+        raise GraphError("an empty axis can't be stretched")
+    else:
+        scales = [target / size for target, size in zip(targets, old, strict=True)]
+        if attrs["keep_aspect_ratio_policy"] != "stretch":
+            scale = (min if attrs["keep_aspect_ratio_policy"] == "not_larger" else max)(scales)
+            scales, targets = [scale] * count, [int(scale * size + 0.5) for size in old]
+    if max(targets) > MAX_TAPS:
+        raise GraphError(f"an axis would be longer than the limit of {MAX_TAPS}")
+    columns = map(_Axis, old, map(int, targets), scales, region[:count], region[count:])
+    return dict(zip(indices, columns, strict=True))
+
+
+def _resize(b: Builder, x: Edge, *others: Edge | None, **attrs: Any) -> Any:
+    if attrs["nearest_mode"] == "simple":  # from before opset 11, when scales came second
+        others = None, others[0], None
+    given = [[] if edge is None or edge.shape == (0,) else values(edge) for edge in others]
+    y = x if attrs["mode"] == "nearest" else b.cast(x, np.promote_types(x.dtype, FLOAT32))
+    for index, axis in reversed(_axes(x, given, attrs).items()):
+        if axis != (axis.size, axis.size, 1, 0, 1):
+            y = _resize_axis(b, y, index, axis, attrs)
+    return b.cast(b.Round(y) if y.dtype != x.dtype and x.dtype.kind != "f" else y, x.dtype)
+
+
+def _upgrade(opset: int, attrs: dict[str, Any]) -> None:
+    if opset < 11:
+        attrs.update(coordinate_transformation_mode="asymmetric", nearest_mode="simple")
+
+
+_TRANSFORMATIONS = (
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+    "tf_half_pixel_for_nn", "tf_crop_and_resize",
+)  # fmt: skip
+_ATTRIBUTES = {
+    "antialias": (rules.flag, False),
+    "axes": (rules.integers, None),
+    "coordinate_transformation_mode": (rules.one_of(*_TRANSFORMATIONS), "half_pixel"),
+    "cubic_coeff_a": (rules.real, -0.75),
+    "exclude_outside": (rules.flag, False),
+    "extrapolation_value": (rules.real, 0.0),
+    "keep_aspect_ratio_policy": (rules.one_of("stretch", "not_larger", "not_smaller"), "stretch"),
+    "mode": (rules.one_of("nearest", "linear", "cubic"), "nearest"),
+    "nearest_mode": (rules.one_of(*_ROUNDINGS, "simple"), "round_prefer_floor"),
+}
+_ANY_DTYPE = rules.like_first("biuf")
+
+OPERATORS = [
+    composite(
+        "Resize", "X roi? scales? sizes?", _resize, _ANY_DTYPE, _ATTRIBUTES, upgrade=_upgrade
+    ),
+    composite(
+        "Upsample",
+        "X scales",
+        _resize,
+        _ANY_DTYPE,
+        _ATTRIBUTES,
+        upgrade=lambda _, attrs: _upgrade(10, attrs),
+        became_inputs={"scales": 9},
+    ),
+]

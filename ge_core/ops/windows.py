@@ -1,0 +1,178 @@
+"""Pooling, and the transposed convolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError, Unsupported
+from ge_core.graph.ir import Edge, Node
+from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
+from ge_core.graph.types import DType, Shape
+from ge_core.graph.view import View
+from ge_core.ops import rules
+from ge_core.ops.composite import Builder, composite, sizes
+from ge_core.ops.layout import view_operator
+from ge_core.ops.product import CONV, SLIDING, Window, conv_window, per_axis
+
+
+def _slid_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    shape, axis, window = inputs[0].dims, attrs["axis"], attrs["window"]
+    return [(*shape[:axis], window.positions, *shape[axis + 1 :], window.taps)]
+
+
+def _slid_views(node: Node, source: View) -> list[View]:
+    axis, window, strides = node.attrs["axis"], node.attrs["window"], [*source.strides]
+    # An axis with one element is never stepped along, and its step might not fit in 64 bits.
+    strides.append(strides[axis] * (window.dilation if window.taps > 1 else 1))
+    strides[axis] *= window.stride if window.positions > 1 else 1
+    return [source.restrided(node.outputs[0].sizes, strides)]
+
+
+# Along attrs["axis"], the positions of attrs["window"], and in a new last axis its taps. The input
+# is already padded.
+SLIDE = view_operator("slide", ("a",), _slid_shape, _slid_views)
+
+
+def _spatial(x: Edge) -> range:
+    if len(x.dims) < 3:
+        raise GraphError("X must have a batch axis, a channel axis and at least one more")
+    return range(2, len(x.dims))
+
+
+def _windows(x: Edge, attrs: Attrs) -> dict[int, Window]:
+    axes, shape = _spatial(x), sizes(x)
+    taps = per_axis(attrs, "kernel_shape", len(axes), 1)
+    return {i: conv_window(attrs, len(axes), i - 2, shape[i], taps[i - 2]) for i in axes}
+
+
+def _pooled(b: Builder, x: Edge, windows: dict[int, Window], reduce: Any, padding: Any) -> Any:
+    """One axis at a time, which takes fewer steps than whole windows would."""
+    for axis, window in windows.items():
+        reach = (window.positions - 1) * window.stride + (window.taps - 1) * window.dilation + 1
+        after = max(reach - window.before - window.size, 0)
+        if window.before or after:
+            x = b.Pad(x, [window.before, after], padding, [axis])
+        x = reduce(b.emit(SLIDE, x, axis=axis, window=window), [-1], keepdims=False)
+    return x
+
+
+def _max_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
+    lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
+    return _pooled(b, x, _windows(x, attrs), b.ReduceMax, lowest)
+
+
+def _average_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
+    windows, counts = _windows(x, attrs), []
+    for axis, window in windows.items():
+        if attrs["count_include_pad"]:  # but not what ceil_mode adds beyond it
+            window = window._replace(size=window.before + window.size + window.after, before=0)
+        ones = b.ConstantOfShape([window.size], value=np.ones((), x.dtype))
+        counts.append(b.along(_pooled(b, ones, {0: window}, b.ReduceSum, 0), axis, len(x.dims)))
+    divisor = counts[0]
+    for count in counts[1:]:
+        divisor = b.Mul(divisor, count)
+    return b.Div(_pooled(b, x, windows, b.ReduceSum, 0), divisor)
+
+
+def _average_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    # Whether taps beyond the padding count isn't specified. Exporters' frameworks say no, but have
+    # no dilation, and with it ONNX's reference says yes.
+    if attrs["ceil_mode"] and attrs["count_include_pad"] and max(attrs["dilations"] or [1]) > 1:
+        raise Unsupported("dilations can't go with both ceil_mode and count_include_pad")
+    return [rules.check_kind(inputs[0].dtype, rules.FLOAT)]
+
+
+def _lp(b: Builder, x: Edge, p: int, total: Callable[[Edge], Any]) -> Any:
+    if p < 1:
+        raise GraphError(f"p must be positive, not {p}")
+    return b.Pow(total(b.Pow(b.Abs(x), p)), 1 / p)
+
+
+def _lp_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
+    return _lp(b, x, attrs["p"], lambda y: _pooled(b, y, _windows(x, attrs), b.ReduceSum, 0))
+
+
+def _transposed_pads(attrs: Attrs, full: Sequence[int], plain: Sequence[int]) -> Sequence[int]:
+    """What is cropped from the `full` result. `plain` are the sizes that SAME asks for."""
+    rank, wanted = len(full), attrs["output_shape"]
+    if wanted is None and not attrs["auto_pad"].startswith("SAME"):
+        return (
+            [0] * 2 * rank if attrs["auto_pad"] == "VALID" else per_axis(attrs, "pads", 2 * rank, 0)
+        )
+    if len(wanted := (wanted or plain)[-rank:]) != rank:
+        raise GraphError(f"output_shape must have {rank} sizes")
+    totals = [a - b for a, b in zip(full, wanted, strict=True)]
+    is_upper = attrs["auto_pad"] == "SAME_UPPER"
+    before = [max(n // 2 if is_upper else n - n // 2, 0) for n in totals]
+    return [*before, *(n - first for n, first in zip(totals, before, strict=True))]
+
+
+def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: Any) -> Any:
+    """A convolution, with the filters reversed, of the input spread out with zeros."""
+    axes, groups = [*_spatial(x)], attrs["group"]
+    if len(sizes(w)) != len(sizes(x)) or groups < 1 or w.sizes[0] % groups:
+        raise GraphError("X and W must have one rank, and W's channels must divide into groups")
+    rank, (channels, filters, *taps) = len(axes), w.sizes
+    strides, dilations = (per_axis(attrs, name, rank, 1) for name in ("strides", "dilations"))
+    extras = per_axis(attrs, "output_padding", rank, 0)
+    plain = [x.sizes[axis] * stride for axis, stride in zip(axes, strides, strict=True)]
+    reaches = [(n - 1) * dilation for n, dilation in zip(taps, dilations, strict=True)]
+    full = [plain[i] - strides[i] + extras[i] + reaches[i] + 1 for i in range(rank)]
+    pads = _transposed_pads(attrs, full, plain)
+
+    if max(strides) > 1:
+        gaps = [axis + i + 1 for i, axis in enumerate(axes)]
+        spread = b.Pad(b.Unsqueeze(x, gaps), [0] * rank + [n - 1 for n in strides], 0, gaps)
+        x = b.reshape(spread, *x.sizes[:2], *plain)
+    before = [reaches[i] - pads[i] for i in range(rank)]
+    after = [reaches[i] - pads[rank + i] + extras[i] - strides[i] + 1 for i in range(rank)]
+    if min(before + after) < 0:
+        x = b.Pad(x, [min(n, 0) for n in before + after], 0, axes)
+    w = b.Slice(w, [-1] * rank, [-(1 << 63)] * rank, axes, [-1] * rank)
+    w = b.reshape(w, groups, channels // groups, filters, *taps)
+    w = b.Transpose(w, perm=[0, 2, 1, *range(3, 3 + rank)])
+    w = b.reshape(w, groups * filters, channels // groups, *taps)
+    padding = [max(n, 0) for n in before + after]
+    return b.Conv(x, w, bias, group=groups, dilations=dilations, pads=padding)
+
+
+def _pool(name: str, define: Callable[..., Any], dtypes: DTypeRule | None, **own: Any) -> Operator:
+    common = {"ceil_mode": (rules.flag, False), "kernel_shape": (rules.integers, REQUIRED)}
+    return composite(name, "X", define, dtypes, {**SLIDING, **common, **own})
+
+
+_P = {"p": (rules.integer, 2)}
+
+OPERATORS = [
+    _pool(
+        "MaxPool",
+        _max_pool,
+        rules.like_first(rules.REAL),
+        storage_order=(rules.flag, False),
+        num_outputs=(rules.only(1), 1),
+    ),
+    _pool("AveragePool", _average_pool, _average_dtypes, count_include_pad=(rules.flag, False)),
+    _pool("LpPool", _lp_pool, None, **_P),
+    composite("GlobalAveragePool", "X", lambda b, x: b.ReduceMean(x, _spatial(x))),
+    composite("GlobalMaxPool", "X", lambda b, x: b.ReduceMax(x, _spatial(x))),
+    composite(
+        "GlobalLpPool",
+        "X",
+        lambda b, x, p: _lp(b, x, p, lambda y: b.ReduceSum(y, _spatial(x))),
+        attributes=_P,
+    ),
+    composite(
+        "ConvTranspose",
+        "X W B?",
+        _conv_transpose,
+        CONV.dtypes,
+        {
+            **(CONV.attributes or {}),
+            **dict.fromkeys(["output_padding", "output_shape"], (rules.integers, None)),
+        },
+    ),
+]
