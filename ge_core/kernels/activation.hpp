@@ -103,12 +103,16 @@ GE_INLINE Vec<T> hyperbolic_tangent(Vec<T> x) {
   return Vec<T>(Bits<T>(below_one / e.plus(1)) | sign_bits<T>(x));
 }
 
+// From the constant term up. Taking the terms in pairs halves the latency of Horner's rule.
 template <class T, class... Rest>
-GE_INLINE Vec<T> polynomial(Vec<T> x, T constant, Rest... rest) {
+GE_INLINE Vec<T> polynomial(Vec<T> x, T constant, T linear, Rest... rest) {
+  const Vec<T> pair = mul_add(x, splat(linear), splat(constant));
   if constexpr (sizeof...(rest) == 0) {
-    return splat(constant);
+    return pair;
+  } else if constexpr (sizeof...(rest) == 1) {
+    return mul_add(splat(T(rest))..., x * x, pair);
   } else {
-    return mul_add(polynomial<T>(x, rest...), x, splat(constant));
+    return mul_add(polynomial<T>(x, rest...), x * x, pair);
   }
 }
 
@@ -161,20 +165,26 @@ GE_INLINE Vec<T> hard_swish(Vec<T> x) {
   return x * (gate < 1 ? gate : splat(T(1)));
 }
 
+// In place. It is one loop for each kind, so that the vectors' long chains overlap.
 template <class T>
-__attribute__((noinline)) Vec<T> costly_activation(int kind, Vec<T> x) {
-  if (kind == GE_SIGMOID) return sigmoid<T>(x);
-  if (kind == GE_TANH) return hyperbolic_tangent<T>(x);
-  return kind == GE_GELU ? gelu<T>(x) : gelu_tanh<T>(x);
+__attribute__((noinline)) void activate_all(int kind, Vec<T>* values, int count) {
+  const auto apply = [=](auto function) __attribute__((always_inline)) {
+    for (int i = 0; i < count; ++i) values[i] = function(values[i]);
+  };
+  if (kind == GE_RELU) apply([](Vec<T> x) { return relu<T>(x); });
+  if (kind == GE_HARD_SWISH) apply([](Vec<T> x) { return hard_swish<T>(x); });
+  if (kind == GE_SIGMOID) apply([](Vec<T> x) { return sigmoid<T>(x); });
+  if (kind == GE_TANH) apply([](Vec<T> x) { return hyperbolic_tangent<T>(x); });
+  if (kind == GE_GELU) apply([](Vec<T> x) { return gelu<T>(x); });
+  if (kind == GE_GELU_TANH) apply([](Vec<T> x) { return gelu_tanh<T>(x); });
 }
 
-// Calls `use` with the function of this kind, so that a loop in it has no test inside.
+// For the kinds up to GE_HARD_SWISH, which are cheap enough to do in registers: calls `use` with
+// the function, so that a loop in it has little to test.
 template <class T, class Use>
-GE_INLINE void with_activation(int kind, Use use) {
-  if (kind == GE_IDENTITY) return use([](Vec<T> x) { return x; });
-  if (kind == GE_RELU) return use([](Vec<T> x) { return relu<T>(x); });
+GE_INLINE void with_cheap_activation(int kind, Use use) {
   if (kind == GE_HARD_SWISH) return use([](Vec<T> x) { return hard_swish<T>(x); });
-  use([=](Vec<T> x) { return costly_activation<T>(kind, x); });
+  use([rectify = kind == GE_RELU](Vec<T> x) { return rectify ? relu<T>(x) : x; });
 }
 
 }  // namespace

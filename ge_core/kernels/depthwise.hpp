@@ -41,7 +41,7 @@ GE_INLINE void filter_pixels(const FilterRows<T>& f, const T* x, const T* w, int
   }
   const Vec<T> bias = read(f.bias);
   const int64_t out_pixel = f.out_pixel;
-  with_activation<T>(f.activation, [&](auto activate) __attribute__((always_inline)) {
+  with_cheap_activation<T>(f.activation, [&](auto activate) __attribute__((always_inline)) {
     GE_UNROLL
     for (int p = 0; p < Pixels; ++p) {
       const Vec<T> value = activate(sums[p] + bias);

@@ -46,10 +46,13 @@ void multiply_block(const Product<T>& p, const Row* rows, int row_count, Panels<
     const int64_t left = (end - column + kLanes<T> - 1) / kLanes<T>;
     const int vectors = left == 1 ? 1 : smaller<int64_t>(left & ~int64_t(1), widest_tile(height));
     const Row* tile_rows = rows;
+    b.ahead = reinterpret_cast<const char*>(b.data + vectors / kPanelVectors * b.panel_step);
+    b.ahead_step = (vectors * kVectorBytes + tiles - 1) / tiles;
     for (int tile = 0; tile < tiles; ++tile) {
       const int tile_height = tile < full_tiles ? height : height - 1;
       kTiles<T>[tile_height - 1][vectors / 2](p, tile_rows, b, column);
       tile_rows += tile_height;
+      b.ahead += b.ahead_step * p.segment_count * p.segment_length;
     }
     column += vectors * kLanes<T>;
     b.data += vectors / kPanelVectors * b.panel_step;

@@ -31,6 +31,10 @@ template <class T>
 struct Panels {
   const T* data;
   int64_t depth_step, panel_step;
+  // What a tall tile asks for at each step of depth: its share of the next panels. The first tile
+  // on a panel would otherwise wait for memory, while the others leave it idle.
+  const char* ahead = nullptr;
+  int64_t ahead_step = 0;
 };
 
 template <class T>
@@ -48,21 +52,27 @@ struct Product {
 
 template <class T>
 __attribute__((noinline)) void finish_tile(const Product<T>& p, const Row* rows, int row_count,
-                                           int64_t first_column, const Vec<T>* sums, int vectors) {
-  for (int r = 0; r < row_count; ++r) {
+                                           int64_t first_column, Vec<T>* sums, int vectors) {
+  const auto each = [&](auto visit) {
     for (int v = 0; v < vectors; ++v) {
       const int64_t column = first_column + v * kLanes<T>;
       const int used = smaller<int64_t>(p.columns - column, kLanes<T>);
-      Vec<T> value = sums[r * vectors + v] * p.alpha;
-      if (p.has_addend) {
-        const T* addend = reinterpret_cast<const T*>(rows[r].addend);
-        value += (p.addend_is_scalar ? splat(*addend) : load_first(addend + column, used)) * p.beta;
-      }
-      with_activation<T>(p.activation, [&](auto activate) { value = activate(value); });
-      T* out = reinterpret_cast<T*>(rows[r].out) + column;
-      used == kLanes<T> ? store(out, value) : store_first(out, value, used);
+      for (int r = 0; r < row_count; ++r) visit(rows[r], sums[r * vectors + v], column, used);
     }
-  }
+  };
+  each([&, alpha = p.alpha, beta = p.beta](const Row& row, Vec<T>& sum, int64_t column, int used) {
+    sum *= alpha;
+    if (!p.has_addend) return;
+    const T* addend = reinterpret_cast<const T*>(row.addend);
+    sum += beta * (p.addend_is_scalar  ? splat(*addend)
+                   : used == kLanes<T> ? load(addend + column)
+                                       : load_first(addend + column, used));
+  });
+  if (p.activation != GE_IDENTITY) activate_all<T>(p.activation, sums, row_count * vectors);
+  each([](const Row& row, Vec<T>& sum, int64_t column, int used) {
+    T* out = reinterpret_cast<T*>(row.out) + column;
+    used == kLanes<T> ? store(out, sum) : store_first(out, sum, used);
+  });
 }
 
 // `b.data` points at the panel of `first_column`.
@@ -80,6 +90,8 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
   }
 
   const T* b_row = b.data;
+  const char* ahead = b.ahead;
+  const int64_t ahead_step = b.ahead_step;
   const int64_t depth_step = b.depth_step, panel_step = b.panel_step, a_step = p.a_step;
   for (int64_t segment = 0; segment < p.segment_count; ++segment) {
     int64_t offset = p.segments[segment];
@@ -102,6 +114,8 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
           sum = mul_add(held[i], passing, sum);
         }
       }
+      if constexpr (Rows > 3) __builtin_prefetch(ahead, 0, 2);
+      ahead += ahead_step;
       offset += a_step;
       b_row += depth_step;
     }
@@ -109,7 +123,7 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
 
   if (p.simple_finish && first_column + Vectors * kLanes<T> <= p.columns) {
     const bool has_addend = p.has_addend;
-    const auto finish = [&](auto activate) __attribute__((always_inline)) {
+    with_cheap_activation<T>(p.activation, [&](auto activate) __attribute__((always_inline)) {
       GE_UNROLL
       for (int r = 0; r < Rows; ++r) {
         const Row row = rows[r];
@@ -121,9 +135,7 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
           store(reinterpret_cast<T*>(row.out) + column, activate(value));
         }
       }
-    };
-    if (p.activation == GE_HARD_SWISH) return finish([](Vec<T> x) { return hard_swish<T>(x); });
-    finish([rectify = p.activation == GE_RELU](Vec<T> x) { return rectify ? relu<T>(x) : x; });
+    });
     return;
   }
   // A copy, because taking the address of `sums` would keep it out of registers.

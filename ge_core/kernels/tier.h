@@ -40,7 +40,7 @@ typedef struct ge_gemm_params {
 /* Each pair is for rows, then columns. `before` is the padding, and may be negative. */
 typedef struct ge_depthwise_params {
   int64_t strides[2], dilations[2], before[2];
-  int64_t activation;
+  int64_t activation; /* GE_HARD_SWISH at most */
 } ge_depthwise_params;
 
 #endif

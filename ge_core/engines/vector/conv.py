@@ -16,6 +16,7 @@ from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.slices import best_axis, spans
 from ge_core.engines.steps import Steps, scalar
+from ge_core.engines.vector.elementwise import named_loop
 from ge_core.engines.vector.gemm import multiply
 from ge_core.engines.vector.layout import padding_copies
 from ge_core.graph.ir import Node
@@ -57,16 +58,20 @@ def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
     (rows, columns), count = windows, steps.slice_count(cost)
     axis = best_axis({axis: out.shape[axis] for axis in range(3)}, count)
 
+    activation = node.attrs.get("activation")
+    is_costly = activation not in (None, "relu", "hard_swish")
+
     def part(start: int, length: int) -> TaskDef:
         before = [w.before - start * w.stride * (axis == i) for i, w in enumerate(windows, 1)]
         steps_and_gaps = rows.stride, columns.stride, rows.dilation, columns.dilation
-        activation = _simd.ACTIVATIONS[node.attrs.get("activation")]
-        params = struct.pack("7q", *steps_and_gaps, *before, activation)
+        params = struct.pack("7q", *steps_and_gaps, *before, _simd.ACTIVATIONS[None if is_costly else activation])
         inputs = [x if axis else x.sliced(0, start, length), w, bias]
         outputs = [out.sliced(axis, start, length)]
         return TaskDef(kernel, inputs, outputs, params, (), cost * length / out.shape[axis])
 
     steps.add_concurrent(part(*span) for span in spans(out.shape[axis], count))
+    if is_costly:
+        steps.map(named_loop(activation, out.dtype, tiers.active.name), [out], [out])
 
 
 def _conv(node: Node, steps: Steps) -> None:

@@ -44,7 +44,7 @@ def _supports(node: Node) -> bool:
 
 
 @cache
-def _loop(name: str, dtype: DType, isa: str) -> Loop:
+def named_loop(name: str, dtype: DType, isa: str) -> Loop:
     tier = tiers.USABLE[isa]
     flat_kernels = {}
     for function, *_ in tier.functions:
@@ -58,12 +58,12 @@ def _loop(name: str, dtype: DType, isa: str) -> Loop:
 
 def vector_loop(node: Node) -> Loop | None:
     dtype = node.outputs[0].dtype
-    return _loop(_loop_name(node.op), dtype, tiers.active.name) if _supports(node) else None
+    return named_loop(_loop_name(node.op), dtype, tiers.active.name) if _supports(node) else None
 
 
 def _elementwise(node: Node, steps: Steps) -> None:
     out = node.outputs[0].view
-    loop = _loop(_loop_name(node.op), out.dtype, tiers.active.name)
+    loop = named_loop(_loop_name(node.op), out.dtype, tiers.active.name)
     steps.map(loop, [edge.view for edge in node.inputs], [out])
 
 
