@@ -62,7 +62,11 @@ def test_load_and_first_run(record):
         outputs = (session := make(model)).run(None, feeds)
         return time.perf_counter() - start, outputs, session
 
-    sides = [(assets.our_session, small), (assets.onnxruntime_session, small), (assets.our_session, large)]
+    sides = [
+        (assets.our_session, small),
+        (assets.onnxruntime_session, small),
+        (assets.our_session, large),
+    ]
     assert_same_outputs(measure(*sides[0])[1], measure(*sides[1])[1])
     rounds = [[measure(*side)[0] for side in sides] for _ in range(3)]
     ours, peer, tenfold = map(statistics.median, zip(*rounds, strict=True))

@@ -143,6 +143,12 @@ def _filter(size, threads):
     return lambda: [*map(ge.jit(test_loops.positive_total, threads=threads), inputs)]
 
 
+def _exported(name, threads):
+    model, feeds = assets.EXPORTED[name]()
+    session = assets.our_session(model, threads)
+    return lambda: [session.run(None, feed) for feed in feeds]
+
+
 def _cold_batches(threads):
     return lambda: test_loops.batches_from_cold(lambda model: assets.our_session(model, threads))
 
@@ -169,6 +175,7 @@ WORKLOADS = {
     ),
     "ONNX Loop": _model(test_loops.loop_of_one_add, test_loops.STEPS, sample(16)),
     **{f"Filter of {n}": functools.partial(_filter, n) for n in (1000, 10_000)},
+    **{f"{name}, exported": functools.partial(_exported, name) for name in assets.EXPORTED},
     "Polynomial": _jitted(lambda: programs.polynomial, programs.polynomial_arguments),
     **{f"DAG, {shape}": functools.partial(_dag, shape) for shape in dags.SHAPES},
     "Python chain": lambda threads: functools.partial(test_scheduling.python_chain(threads)[0], 0),

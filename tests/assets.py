@@ -139,12 +139,16 @@ def _source_file():
 
 
 def _image():
-    return text_direction(), [{"x": np.random.default_rng(0).uniform(-1, 1, (1, 3, 48, 192)).astype("f")}]
+    return text_direction(), [
+        {"x": np.random.default_rng(0).uniform(-1, 1, (1, 3, 48, 192)).astype("f")}
+    ]
 
 
 def _speech():
     state, rate = np.zeros((2, 1, 128), np.float32), np.array(16000)
-    return silero("silero_vad"), [{"input": x, "state": state, "sr": rate} for x in speech_frames()[::9]]
+    return silero("silero_vad"), [
+        {"input": x, "state": state, "sr": rate} for x in speech_frames()[::9]
+    ]
 
 
 # Each gives a model and a list of feeds for it.

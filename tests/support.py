@@ -42,7 +42,9 @@ def compile_function(function, *examples, **options):
 
 
 def assert_same(got, expected, tolerance=0):
-    if isinstance(expected, tuple | list):
+    if isinstance(expected, dict):
+        assert got == expected
+    elif isinstance(expected, tuple | list):
         for got_item, expected_item in zip(got, expected, strict=True):
             assert_same(got_item, expected_item, tolerance)
     elif tolerance:

@@ -12,7 +12,9 @@ ROOT = Path(__file__).parent.parent
     "page",
     [
         "README.md",
-        *map("docs/{}.md".format, ["guide", "jit", "control", "kernels", "memory", "threads"]),
+        *map(
+            "docs/{}.md".format, ["guide", "jit", "control", "kernels", "memory", "onnx", "threads"]
+        ),
     ],
 )
 def test_the_examples_run(page):

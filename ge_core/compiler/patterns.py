@@ -94,7 +94,7 @@ class _Matcher:
             if pattern[0] == "ReduceMean":
                 edges = edges[:1] if _is_over_rows(node) else []
             if len(edges) == len(pattern) - 1:
-                for order in permutations(edges) if pattern[0] in _COMMUTATIVE else [edges]:
+                for order in permutations(edges) if pattern[0] in _COMMUTATIVE else [(*edges,)]:
                     yield from self._all(pattern[1:], order, found)
 
 

@@ -119,9 +119,9 @@ GE_INLINE Vec<T> polynomial(Vec<T> x, T constant, T linear, Rest... rest) {
 // erfc in float, for size >= 0: within 1e-7, or 4e-4 of itself if that is less, and 0 beyond 4. The
 // polynomial is fitted to its logarithm.
 GE_INLINE Floats upper_tail(Floats size) {
-  const Floats log = size * polynomial<float>(size, 1.12838329f, 0.636547508f, 0.103184908f,
-                                              -0.02021434f, 0.00129885218f, 0.000550212216f,
-                                              -0.000157952918f, 1.32000454e-05f);
+  const Floats log =
+      size * polynomial<float>(size, 1.12838329f, 0.636547508f, 0.103184908f, -0.02021434f,
+                               0.00129885218f, 0.000550212216f, -0.000157952918f, 1.32000454e-05f);
   return size > 4 ? Floats{} : SplitExp<float, -1, false>(log).value();
 }
 
@@ -132,9 +132,9 @@ GE_INLINE Vec<T> error_function(Vec<T> x) {
     return x;
   } else {
     const Vec<T> size = magnitude<T>(x);
-    const Vec<T> near_zero = size * polynomial<T>(x * x, 1.12837917f, -0.376126271f, 0.112836002f,
-                                                  -0.0268544464f, 0.0051895384f, -0.000802086566f,
-                                                  7.88919409e-05f);
+    const Vec<T> near_zero =
+        size * polynomial<T>(x * x, 1.12837917f, -0.376126271f, 0.112836002f, -0.0268544464f,
+                             0.0051895384f, -0.000802086566f, 7.88919409e-05f);
     return Vec<T>(Bits<T>(size < 1 ? near_zero : 1 - upper_tail(size)) | sign_bits<T>(x));
   }
 }

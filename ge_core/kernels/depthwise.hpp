@@ -36,7 +36,8 @@ GE_INLINE void filter_pixels(const FilterRows<T>& f, const T* x, const T* w, int
     for (int64_t left = taps; left > 0; --left, under += x_tap, tap += channels) {
       const Vec<T> weight = read(tap);
       GE_UNROLL
-      for (int p = 0; p < Pixels; ++p) sums[p] = mul_add(read(under + p * x_pixel), weight, sums[p]);
+      for (int p = 0; p < Pixels; ++p)
+        sums[p] = mul_add(read(under + p * x_pixel), weight, sums[p]);
     }
   }
   const Vec<T> bias = read(f.bias);
@@ -45,7 +46,8 @@ GE_INLINE void filter_pixels(const FilterRows<T>& f, const T* x, const T* w, int
     GE_UNROLL
     for (int p = 0; p < Pixels; ++p) {
       const Vec<T> value = activate(sums[p] + bias);
-      Whole ? store(out + p * out_pixel + channel, value) : store_first(out + p * out_pixel, value, used);
+      Whole ? store(out + p * out_pixel + channel, value)
+            : store_first(out + p * out_pixel, value, used);
     }
   });
 }
@@ -63,7 +65,8 @@ __attribute__((noinline)) void filter_channels(const FilterRows<T>& f, const T* 
 struct Taps {
   int64_t first, end;
 
-  GE_INLINE Taps(int64_t origin, int64_t dilation, int64_t count, int64_t size) : first(0), end(count) {
+  GE_INLINE Taps(int64_t origin, int64_t dilation, int64_t count, int64_t size)
+      : first(0), end(count) {
     while (first < end && origin + first * dilation < 0) ++first;
     while (first < end && origin + (end - 1) * dilation >= size) --end;
   }

@@ -104,7 +104,8 @@ int gemm(ge_context* context) {
   p.activation = params.activation;
   p.has_addend = has_addend;
   p.addend_is_scalar = has_addend && addend.desc->strides[last] == 0;
-  p.simple_finish = p.alpha == 1 && p.beta == 1 && !p.addend_is_scalar && p.activation <= GE_HARD_SWISH;
+  p.simple_finish =
+      p.alpha == 1 && p.beta == 1 && !p.addend_is_scalar && p.activation <= GE_HARD_SWISH;
   const int64_t panel_size = p.segment_count * p.segment_length * kPanelColumns<T>;
 
   // With few rows, packing costs as much as the product: read whole panels of `b` where they lie.

@@ -24,7 +24,15 @@ typedef struct ge_tier {
   const ge_loop* const* casts; /* [from - GE_BOOL][to - GE_BOOL] */
 } ge_tier;
 
-typedef enum ge_activation { GE_IDENTITY, GE_RELU, GE_HARD_SWISH, GE_SIGMOID, GE_TANH, GE_GELU, GE_GELU_TANH } ge_activation;
+typedef enum ge_activation {
+  GE_IDENTITY,
+  GE_RELU,
+  GE_HARD_SWISH,
+  GE_SIGMOID,
+  GE_TANH,
+  GE_GELU,
+  GE_GELU_TANH
+} ge_activation;
 
 /* out = activation(alpha * a b + beta * addend). Followed in memory by segment_count byte
  * offsets (int64_t): a row of `a` is that many runs of elements, one at each offset. */

@@ -40,11 +40,11 @@ class Reference:
         from onnx.reference import ReferenceEvaluator
 
         node = self._node
-        ends = (
+        given, made = (
             [helper.make_empty_tensor_value_info(x) for x in side if x]
             for side in (node.input, node.output)
         )
-        return ReferenceEvaluator(helper.make_graph([node], "node", *ends), self._opsets)
+        return ReferenceEvaluator(helper.make_graph([node], "node", given, made), self._opsets)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if self._node.op_type == "Optional":  # it would wrap the value, where we have it or None
@@ -72,7 +72,7 @@ def _add_call(
 ) -> list[Edge]:
     """The call gives a list. A further node for each output takes its item."""
     call.inputs = [edge or ObjectConstant(None) for edge in inputs]
-    results, outputs = scope.dag.add(call).outputs, []
+    results, outputs = scope.dag.add(call).outputs, list[Edge]()
     for position, kind in enumerate(types):
         like = edge_of_type(kind)
         node = Node(

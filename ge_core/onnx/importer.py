@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Container, Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
 from ge_core.onnx import control, fallback, functions, ml, recurrent
 from ge_core.onnx.labels import MOVERS, Labels
+from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
     bodies_of,
     domain_of,
@@ -120,10 +120,10 @@ class Importer:
         if self._nodes_left < 0 or scope.depth > functions.MAX_DEPTH:
             limits = f"{functions.MAX_NODES} nodes, or {functions.MAX_DEPTH} levels"
             raise GraphError(f"the model has more than the limit of {limits}")
-        for node in _in_dependency_order(nodes, scope.edges):
+        for node in in_dependency_order(nodes, scope.edges):
             label, names = f"node {node.name or node.op_type!r}", [*node.output]
             inputs = [scope.find(x, label) if x else None for x in node.input]
-            outputs = self._add_node(scope, _with_arguments(node, scope.arguments), inputs)
+            outputs = self._add_node(scope, with_arguments(node, scope.arguments), inputs)
             if any(names[len(outputs) :]):
                 raise GraphError(f"{label} lists {len(names)} outputs, but has {len(outputs)}")
             for name, edge in zip(names, outputs, strict=False):
@@ -134,9 +134,9 @@ class Importer:
         domain, kind = domain_of(node), node.op_type
         title = f"{domain}.{kind}" if domain else str(kind)
         name = str(node.name) or f"{kind}#{len(scope.dag.nodes)}"
-        if self._functions and title not in self._kernels:
-            if (function := self._functions.get(functions.key_of(node))) is not None:
-                return self._inline(scope, node, inputs, function)
+        function = self._functions.get(functions.key_of(node)) if self._functions else None
+        if function is not None and title not in self._kernels:
+            return self._inline(scope, node, inputs, function)
         if (table := self.labels.tables.get(inputs[0]) if inputs else None) is not None:
             if kind == "Cast" and [a.i for a in node.attribute] == [TensorProto.STRING]:
                 return inputs
@@ -225,7 +225,7 @@ class Importer:
         absent = {*function.input[len(inputs) :]}
         for name, edge in zip(function.input, inputs, strict=False):
             absent.add(name) if edge is None else scope.define(name, edge)
-        self._read_nodes(scope, [_without(inner, absent) for inner in function.node])
+        self._read_nodes(scope, [without_inputs(inner, absent) for inner in function.node])
         wanted = zip(function.output, node.output, strict=False)
         return [scope.find(name, node.op_type) if used else None for name, used in wanted]
 
@@ -272,65 +272,6 @@ def _constant_value(attrs: Mapping[str, Any]) -> Array:
     if kind.endswith("value") and data is not value:
         raise GraphError("its value must be a tensor")
     return data
-
-
-def _with_arguments(node: NodeProto, arguments: Mapping[str, Any]) -> NodeProto:
-    """With each attribute that refers to one of its function's replaced by that."""
-    if not node.attribute or not any(attribute.ref_attr_name for attribute in node.attribute):
-        return node
-    bound = NodeProto()
-    bound.CopyFrom(node)
-    del bound.attribute[:]
-    for attribute in node.attribute:
-        source = arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-        if source is not None:
-            bound.attribute.append(source)
-            bound.attribute[-1].name = attribute.name
-    return bound
-
-
-def _without(node: NodeProto, absent: set[str]) -> NodeProto:
-    if absent.isdisjoint(node.input):
-        return node
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    copy.input[:] = ["" if name in absent else name for name in node.input]
-    return copy
-
-
-def _names_read(node: NodeProto) -> set[str]:
-    names = {*node.input}
-    for body in bodies_of(node):
-        used = {info.name for info in body.output}.union(*map(_names_read, body.node))
-        own = {item.name for item in (*body.input, *body.initializer)}
-        names |= used - own.union(*(inner.output for inner in body.node))
-    return names
-
-
-def _in_dependency_order(
-    nodes: Sequence[NodeProto], defined: Container[str]
-) -> Iterator[NodeProto]:
-    """The spec asks for sorted nodes, but graph-editing tools don't always leave them so.
-
-    `defined` grows as the nodes are read. Sorting starts only if one reads what isn't there yet.
-    """
-    for position, node in enumerate(nodes):
-        if not all(name in defined or not name for name in _names_read(node)):
-            yield from _sorted([*nodes[position:]])
-            return
-        yield node
-
-
-def _sorted(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
-    producers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
-    awaited = [sorted(producers[x] for x in _names_read(node) if x in producers) for node in nodes]
-    if all(earlier < i for i, sources in enumerate(awaited) for earlier in sources):
-        return iter(nodes)
-    try:
-        return map(nodes.__getitem__, [*TopologicalSorter(dict(enumerate(awaited))).static_order()])
-    except CycleError as error:
-        names = " -> ".join(repr(nodes[i].name or nodes[i].op_type) for i in error.args[1])
-        raise GraphError(f"the model has a cycle: {names}") from None
 
 
 def import_model(

@@ -119,7 +119,7 @@ class _NodeFinder:
     def _keys(tree_ids: Array, node_ids: Array) -> Array:
         if len(tree_ids) != len(node_ids) or ((tree_ids | node_ids) >> 31).any():
             raise GraphError("its ids must come in pairs, and be from 0 to 2^31 - 1")
-        return tree_ids << 32 | node_ids
+        return np.asarray(tree_ids << 32 | node_ids)
 
     def __call__(self, tree_ids: Array, node_ids: Array) -> Array:
         keys = self._keys(tree_ids, node_ids)
@@ -194,7 +194,7 @@ def _tree_classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
         scores = _with_base(scope, _forest(scope, x, attrs, "class", len(labels))[0], base)
     else:
         # The one score is for the second class: a probability, or else a margin.
-        weights = attrs.get("class_weights_as_tensor", attrs.get("class_weights", []))
+        weights: Any = attrs.get("class_weights_as_tensor", attrs.get("class_weights", []))
         whole = int(transform == b"NONE" and np.min(weights, initial=0) >= 0)
         attrs["class_ids"] = [0] * len(attrs["class_ids"])
         score = _with_base(scope, _forest(scope, x, attrs, "class", 1)[0], base[-1:])

@@ -175,6 +175,7 @@ def _recurrent(
 
 
 EXPANSIONS: dict[str, Expansion] = {
-    name: partial(_recurrent, step)
-    for name, step in [("RNN", _rnn), ("GRU", _gru), ("LSTM", _lstm)]
+    "RNN": partial(_recurrent, _rnn),
+    "GRU": partial(_recurrent, _gru),
+    "LSTM": partial(_recurrent, _lstm),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class _Axis(NamedTuple):
     end: float
 
 
-def _sources(axis: _Axis, mode: str) -> Array:
+def _sources(axis: _Axis, mode: str) -> Any:
     """Where in the input each output lies."""
     at, (size, count, scale, start, end) = np.arange(axis.new_size, dtype=float), axis
     if mode == "asymmetric":
@@ -45,7 +46,7 @@ def _sources(axis: _Axis, mode: str) -> Array:
     return centres if mode == "tf_half_pixel_for_nn" else centres - 0.5
 
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,

@@ -110,9 +110,8 @@ def _layer_norm(b: Builder, x: Edge, scale: Edge, bias: Edge | None, **attrs: An
 
 
 def _layer_norm_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
-    return [rules.common_dtype(inputs, FLOAT)] + [attrs["stash_type"]] * 2 * (
-        attrs["num_outputs"] > 1
-    )
+    extras = 2 if attrs["num_outputs"] > 1 else 0
+    return [rules.common_dtype(inputs, FLOAT), *[attrs["stash_type"]] * extras]
 
 
 def _rms_norm(

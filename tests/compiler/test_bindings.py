@@ -221,5 +221,6 @@ def test_bindings_hold_under_jit_in_loops_and_when_inlined():
     assert_same(ge.jit(lambda x: ge.scan(step, x, length=2)[0])(X), ((X + 1) * 2 - 1 + 1) * 2 - 1)
     inner = compile_function(lambda x: step(x, None)[0], X)
     outer = compile_function(lambda x: inner(x) + inner(-x), X)
+    assert len({place for place, _ in places(outer, X).values() if "TBuf" in place}) == 2
     assert sum(place.startswith("TBuf") for place, _ in places(outer, X).values()) == 4
     assert_same(outer(X), inner(X) + inner(-X))

@@ -14,7 +14,19 @@ from ge_core.onnx.protos import bodies_of, domain_of
 
 PLAIN_TYPES = {
     getattr(TensorProto, name)
-    for name in "FLOAT DOUBLE BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
+    for name in [
+        "FLOAT",
+        "DOUBLE",
+        "BOOL",
+        "INT8",
+        "INT16",
+        "INT32",
+        "INT64",
+        "UINT8",
+        "UINT16",
+        "UINT32",
+        "UINT64",
+    ]
 }
 
 
@@ -65,7 +77,9 @@ def _check(got, expected, case):
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(got, expected)
     else:
-        np.testing.assert_allclose(got.astype(complex), expected.astype(complex), case.rtol, case.atol)
+        np.testing.assert_allclose(
+            got.astype(complex), expected.astype(complex), case.rtol, case.atol
+        )
 
 
 def outcome(case, **options):

@@ -117,7 +117,7 @@ def test_lstm(direction, inputs):
         (make_node("Loop", ["x", "", "x"], ["y"], body=onnx_graph([], "i c v", "c v")), "int64"),
         (make_node("Loop", ["", "", "x"], ["y"], body=onnx_graph([], "i c v", "c y")), "cycle"),
         (make_node("Scan", ["x"], ["y"], body=onnx_graph([], "v", "v")), "num_scan_inputs"),
-        (make_node("LSTM", [*"xxx"], ["y"], clip=1.0), "'clip' is not supported"),
+        (make_node("LSTM", [*"xxx"], ["y"], clamp=1.0), "'clamp' is not supported"),
     ],
 )
 def test_malformed_nodes(node, cause):

@@ -7,7 +7,9 @@ import pytest
 from onnx.helper import make_node
 
 import ge_core as ge
+from ge_core import tuning
 from ge_core.onnx import InferenceSession
+from tests import assets
 from tests.support import assert_same, onnx_model, sample
 
 X, W = sample((2, 3)), sample((3, 300))
@@ -127,3 +129,55 @@ def test_session_takes_onnxruntimes_other_arguments():
     session = InferenceSession(two_outputs(), None, ["CPUExecutionProvider"], [{}])
     with pytest.raises(ge.InputError, match="feeds map names"):
         session.run(None, [1.0], None)
+
+
+def test_an_open_file_finds_its_external_data(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(two_outputs(), path, save_as_external_data=True, location="weights.bin")
+    with path.open("rb") as file:
+        assert_same(InferenceSession(file).run(["y"], {"x": X}), [X @ W], 1e-6)
+
+
+@pytest.mark.parametrize("form", ["relative", "absolute", "link"])
+def test_external_data_outside_the_folder_is_refused(tmp_path, form):
+    (folder := tmp_path / "model").mkdir()
+    (outside := tmp_path / "weights.bin").write_bytes(W.tobytes())
+    (folder / "link").symlink_to(outside)
+    model = two_outputs()
+    location = {"relative": "../weights.bin", "absolute": str(outside), "link": "link"}[form]
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], location)
+    model.graph.initializer[0].ClearField("raw_data")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(ge.GraphError, match="external data"):
+        ge.load_onnx(folder / "model.onnx")
+
+
+def test_session_describes_the_model_as_onnxruntime_does():
+    model = two_outputs()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, W.shape))
+    onnx.helper.set_model_props(model, {"clé": "värde"})
+    model.model_version = 3
+    content = model.SerializeToString()
+    ours, peer = assets.our_session(content, 3), assets.onnxruntime_session(content)
+    for side in ("get_inputs", "get_outputs", "get_overridable_initializers"):
+        assert getattr(ours, side)() == [(x.name, x.type, x.shape) for x in getattr(peer, side)()]
+    for field, value in ours.get_modelmeta()._asdict().items():
+        assert value == getattr(peer.get_modelmeta(), field)
+    assert ours.get_providers() == peer.get_providers() and ours._executor._context.threads == 3
+    for feeds in ({"x": X, "w": 2 * W}, {"x": X}):
+        assert_same(ours.run(None, feeds), peer.run(None, feeds), 1e-6)
+
+
+def test_folding_stops_at_its_budgets(monkeypatch):
+    def folded_products(**limits):
+        for name, value in limits.items():
+            monkeypatch.setattr(tuning, name, value)
+        nodes = [make_node("MatMul", [f"v{i}", "v0"], [f"v{i + 1}"]) for i in range(20)]
+        exe = ge.load_onnx(onnx_model(nodes, {}, {"v20": None}, {"v0": np.eye(128, dtype="f")}))
+        assert_same(exe(), np.eye(128, dtype="f"))
+        return 20 - [task.op for task in exe.explain().tasks].count("MatMul")
+
+    # A model with fixed shapes is specialised twice.
+    assert folded_products() == 20
+    assert folded_products(FOLD_TOTAL_BYTES=3 * 128 * 128 * 4) == 6
+    assert folded_products(FOLD_TOTAL_NS=1) == 0

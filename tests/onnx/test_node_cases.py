@@ -1,51 +1,69 @@
-"""ONNX's own node tests, for every case within the operators and dtypes that we support."""
+"""ONNX's own node tests, against strict lists of the cases that aren't native."""
 
-import warnings
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from onnx import TensorProto, numpy_helper
-from onnx.backend.test.loader import load_model_tests
+from onnx import helper
 
-import ge_core as ge
+import ge_core.onnx
+from ge_core.engines import tiers
 from ge_core.ops import BUILT_IN
-from ge_core.ops.registry import OLDEST_OPSET
-from tests.support import DTYPES
+from tests.onnx.conformance import cases, is_plain, operators, outcome
 
-OPERATORS = {op.name for op in BUILT_IN}
-
-
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
-
-
-def in_scope(case):
-    inputs, outputs = case.data_sets[0]
-    return (
-        all(
-            node.op_type in {*OPERATORS, "Constant", "If", "Loop", "Scan"}
-            for node in case.model.graph.node
-        )
-        and all(o.domain or o.version >= OLDEST_OPSET for o in case.model.opset_import)
-        and all(getattr(as_array(x), "dtype", "O") in DTYPES for x in [*inputs, *outputs])
-        and "_expanded" not in case.name
-        and not case.name.startswith(("test_scan_sum", "test_loop13", "test_loop16"))
-    )
+RANDOM = {"Bernoulli", "RandomUniformLike"}
+WRONG = {
+    # Their own graphs take the logarithm of a sum that has rounded to 1.
+    *(
+        f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}"
+        for dtype in ("float16", "float32", "float64")
+        for axis in (0, 1, -1)
+        for version in ("", "_ver18")
+    ),
+    # In float16, two units in the last place.
+    "test_attention_4d_causal_fp16",
+    "test_attention_4d_causal_fp16_expanded",
+}
+REFUSED = {"test_scan_sum"}  # in opset 8
+CASES = {name: case for name, case in cases().items() if not RANDOM & operators(case)}
 
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    CASES = [case for case in load_model_tests(kind="node") if case.model and in_scope(case)]
+@pytest.fixture(scope="module")
+def outcomes():
+    return {name: outcome(case) for name, case in CASES.items()}
 
 
-def test_every_operator_has_a_case():
-    tested = {node.op_type for case in CASES for node in case.model.graph.node}
-    assert OPERATORS - tested == {"Not"}  # its cases are in opset 1
+def named(outcomes, *results):
+    return {name for name, (result, _) in outcomes.items() if result in results}
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_node_case(isa, case):
-    inputs, outputs = case.data_sets[0]
-    results = ge.load_onnx(case.model)(*map(as_array, inputs))
-    for got, expected in zip(results if len(outputs) > 1 else [results], outputs, strict=True):
-        np.testing.assert_allclose(got, as_array(expected), case.rtol, case.atol, strict=True)
+def test_only_the_listed_cases_fail(outcomes):
+    images = {name for name in CASES if "image_decoder" in name and not find_spec("PIL")}
+    assert named(outcomes, "wrong") == WRONG
+    assert named(outcomes, "refused") == REFUSED | images
+
+
+def test_the_counts_of_plain_cases(outcomes):
+    plain = {name for name, case in CASES.items() if is_plain(case)}
+    assert len(plain & named(outcomes, "native")) >= 1650
+    assert len(plain & named(outcomes, "native", "fallback")) >= 1800
+
+
+def test_every_operator_has_a_native_case(outcomes):
+    tested = set().union(*(operators(CASES[name]) for name in named(outcomes, "native")))
+    assert tested >= {op.name for op in BUILT_IN}
+
+
+@pytest.mark.parametrize("tier", [*tiers.USABLE][:-1])
+def test_the_slower_tiers_pass_the_same_cases(outcomes, monkeypatch, tier):
+    monkeypatch.setattr(tiers, "active", tiers.USABLE[tier])
+    failures = {name: outcome(CASES[name])[1] for name in named(outcomes, "native")}
+    assert not {name: error for name, error in failures.items() if error}
+
+
+def test_the_backend_interface():
+    backend, x = ge_core.onnx.backend, np.float32([-1, 2])
+    assert backend.supports_device("CPU") and not backend.supports_device("CUDA:0")
+    assert backend.run_node(helper.make_node("Relu", ["x"], ["y"]), [x])["y"].tolist() == [0, 2]
+    with pytest.raises(ValueError, match="CUDA"):
+        backend.prepare(CASES["test_relu"].model, "CUDA")

@@ -3,8 +3,8 @@ import pytest
 
 import ge_core as ge
 from ge_core.onnx import InferenceSession
-from tests import assets
-from tests.support import assert_same, sample
+from tests import assets, verifier
+from tests.support import assert_same, assert_same_outputs, sample
 
 
 @pytest.fixture(scope="module")
@@ -39,3 +39,14 @@ def test_digits_mlp_gives_the_labels_of_scikit_learn(isa):
     assert_same(probabilities, classifier.predict_proba(rows), 1e-5)
     assert_same(np.concatenate([exe(row[None])[0] for row in rows]), labels)
     assert [output.shape for output in exe(rows[:0])] == [(0,), (0, 10)]
+
+
+@pytest.mark.parametrize("name", assets.EXPORTED)
+def test_exported_models_run_natively_in_a_tight_arena(isa, name):
+    model, feeds = assets.EXPORTED[name]()
+    ours, peer = InferenceSession(model, fallback=False), assets.onnxruntime_session(model)
+    assert verifier.arena_over_peak(lambda: ours.run(None, feeds[0])) <= 1.1
+    assert not {"python", "segment"} & {t.engine for t in ours._executor.explain(**feeds[0]).tasks}
+    for feed in feeds:
+        assert_same_outputs(ours.run(None, feed), peer.run(None, feed))
+    assert_same_outputs(assets.our_session(model, 2).run(None, feed), ours.run(None, feed), 0)

@@ -200,3 +200,29 @@ def test_an_endless_iterable_takes_constant_memory(threads):
         graph.output(x + 1)
     results = graph.compile(threads=threads).map(itertools.repeat(sample(256)))
     assert peak_bytes(lambda: next(results), 5000) < 20_000
+
+
+def test_an_iterator_in_a_cycle_with_its_kernel_is_collected():
+    class Owner:
+        def __init__(self):
+            self.results = staged(self.kernel, same, threads=2).map(range(100))
+            next(self.results)
+
+        def kernel(self, job):
+            return job
+
+    owners = weakref.WeakSet(Owner() for _ in range(10))
+    deadline = time.monotonic() + PATIENCE
+    while owners:
+        gc.collect()
+        assert time.monotonic() < deadline
+
+
+def test_a_buffer_may_hold_what_crosses_stages():
+    graph = ge.Graph()
+    a = graph.input("x", np.float32, (4,)) + 1
+    ge.MemUtils.create_tbuf_config(ge.Position.VEC_CALC).bind_tensors(a, b := a * 2)
+    with graph.group(1):
+        graph.output(b - 1)
+    exe, items = graph.compile(threads=2), [sample(4, seed=i) for i in range(9)]
+    assert_same([*exe.map(items)], [*map(exe, items)])

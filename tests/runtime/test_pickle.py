@@ -144,3 +144,30 @@ def test_a_dask_cluster():
             with Client(cluster) as client:
                 main()
     """)
+
+
+class Owner:
+    def __init__(self):
+        self.exe = compile_function(lambda x: ge.call(self.kernel, x), X)
+
+    def kernel(self, x):
+        return x.sum()
+
+
+def test_a_kernel_may_refer_back_to_its_executor():
+    assert sent(Owner().exe)(X) == sent(Owner()).exe(X) == X.sum()
+
+
+def test_a_child_can_use_a_stream_that_was_busy_when_it_forked():
+    run_script("""
+        inside, go = threading.Event(), threading.Event()
+        wait = lambda x: x and (inside.set(), go.wait())
+        stream = ge.Stream(lambda n, x: (n + 1, ge.call(wait, x)), 0)
+        threading.Thread(target=stream, args=[1]).start()
+        inside.wait()
+        if not os.fork():
+            stream(0)
+            os._exit(stream.state - 1)
+        go.set()
+        assert os.wait()[1] == 0
+    """)

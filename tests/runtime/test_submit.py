@@ -3,6 +3,7 @@ import sys
 import threading
 
 import numpy as np
+import pytest
 
 import ge_core as ge
 from tests.support import PATIENCE, assert_same, compile_function, sample
@@ -88,3 +89,18 @@ def test_a_callback_that_exits_does_not_end_its_worker(monkeypatch):
     first.add_done_callback(sys.exit)
     go.set()
     assert second.result(PATIENCE)
+
+
+def test_a_kernel_that_waits_for_another_executor_leaves_its_calls_alone():
+    go, seen = threading.Event(), []
+    other = calling(lambda job: go.wait(PATIENCE) and seen.append(job))
+
+    def wait_for_the_last(_):
+        futures = [other.submit(job) for job in range(3)]
+        with pytest.raises(TimeoutError):
+            futures[-1].result(0.01)
+        go.set()
+        futures[-1].result()
+
+    calling(wait_for_the_last).submit(None).result(PATIENCE)
+    assert seen == [0, 1, 2]

@@ -38,7 +38,8 @@ def _live_taps(window: Window) -> range:
 
 def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
     """A product would fill one lane. This kernel has a channel in each, and needs no padding."""
-    x, w, bias, out = (edge and edge.view for edge in (*node.inputs, *node.outputs))
+    x, w, bias = (edge and edge.view for edge in node.inputs)
+    out = node.outputs[0].view
     if len(windows) == 1:
         x, w, out = (view.with_unit_axis(2) for view in (x, w, out))
         windows = [Window(1, 1, 1, 1, 0, 0, 1), *windows]
@@ -64,7 +65,9 @@ def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
     def part(start: int, length: int) -> TaskDef:
         before = [w.before - start * w.stride * (axis == i) for i, w in enumerate(windows, 1)]
         steps_and_gaps = rows.stride, columns.stride, rows.dilation, columns.dilation
-        params = struct.pack("7q", *steps_and_gaps, *before, _simd.ACTIVATIONS[None if is_costly else activation])
+        params = struct.pack(
+            "7q", *steps_and_gaps, *before, _simd.ACTIVATIONS[None if is_costly else activation]
+        )
         inputs = [x if axis else x.sliced(0, start, length), w, bias]
         outputs = [out.sliced(axis, start, length)]
         return TaskDef(kernel, inputs, outputs, params, (), cost * length / out.shape[axis])

@@ -116,7 +116,10 @@ def _body(node: Node, views: Sequence[View], tile: Sizes, reduced: Sequence[int]
         copy = member.rewired([*map(copies.get, member.inputs)], (), member.name)
         copy.outputs = [copies.setdefault(edge, Edge(edge.dtype, tile)) for edge in member.outputs]
         if closing is not None and member is closing:
-            copy.op, copy.attrs = numpy_reduction(member.op.ufunc), {**member.attrs, "keepdims": True}
+            copy.op, copy.attrs = (
+                numpy_reduction(member.op.ufunc),
+                {**member.attrs, "keepdims": True},
+            )
             copy.inputs = [copy.inputs[0], dag.constant(np.array(reduced, INT64))]
         dag.nodes.append(copy)
     return dag

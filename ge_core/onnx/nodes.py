@@ -1,0 +1,69 @@
+"""Puts NodeProtos in order, and fits those of a function to one of its uses."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from onnx import NodeProto
+
+from ge_core.errors import GraphError
+from ge_core.onnx.protos import bodies_of
+
+
+def with_arguments(node: NodeProto, arguments: Mapping[str, Any]) -> NodeProto:
+    """With each attribute that refers to one of its function's replaced by that."""
+    if not node.attribute or not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    bound = NodeProto()
+    bound.CopyFrom(node)
+    del bound.attribute[:]
+    for attribute in node.attribute:
+        source = arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        if source is not None:
+            bound.attribute.append(source)
+            bound.attribute[-1].name = attribute.name
+    return bound
+
+
+def without_inputs(node: NodeProto, absent: set[str]) -> NodeProto:
+    if absent.isdisjoint(node.input):
+        return node
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = ["" if name in absent else name for name in node.input]
+    return copy
+
+
+def _names_read(node: NodeProto) -> set[str]:
+    names = {*node.input}
+    for body in bodies_of(node):
+        used = {info.name for info in body.output}.union(*map(_names_read, body.node))
+        own = {item.name for item in (*body.input, *body.initializer)}
+        names |= used - own.union(*(inner.output for inner in body.node))
+    return names
+
+
+def in_dependency_order(nodes: Sequence[NodeProto], defined: Container[str]) -> Iterator[NodeProto]:
+    """The spec asks for sorted nodes, but graph-editing tools don't always leave them so.
+
+    `defined` grows as the nodes are read. Sorting starts only if one reads what isn't there yet.
+    """
+    for position, node in enumerate(nodes):
+        if not all(name in defined or not name for name in _names_read(node)):
+            yield from _sorted([*nodes[position:]])
+            return
+        yield node
+
+
+def _sorted(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    producers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    awaited = [sorted(producers[x] for x in _names_read(node) if x in producers) for node in nodes]
+    if all(earlier < i for i, sources in enumerate(awaited) for earlier in sources):
+        return iter(nodes)
+    try:
+        return map(nodes.__getitem__, [*TopologicalSorter(dict(enumerate(awaited))).static_order()])
+    except CycleError as error:
+        names = " -> ".join(repr(nodes[i].name or nodes[i].op_type) for i in error.args[1])
+        raise GraphError(f"the model has a cycle: {names}") from None
