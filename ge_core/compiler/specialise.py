@@ -24,6 +24,7 @@ class Folder:
     def __init__(self, evaluate: Evaluator) -> None:
         self._evaluate = evaluate
         self._bytes_left, self._ns_left = tuning.FOLD_TOTAL_BYTES, float(tuning.FOLD_TOTAL_NS)
+        self._table_bytes = 0
 
     def __call__(self, node: Node, given_bytes: int) -> Sequence[Array] | None:
         made = sum(edge.nbytes for edge in node.outputs)
@@ -37,8 +38,15 @@ class Folder:
         self._bytes_left, self._ns_left = self._bytes_left - made, self._ns_left - outcome[1]
         return outcome[0]
 
+    def charge(self, node: Node, definition: Dag) -> None:
+        """For the tables in a composite node's definition, which can't be left for run time."""
+        read = {edge for inner in definition.nodes for edge in inner.inputs}.difference(node.inputs)
+        self._table_bytes += sum(edge.nbytes for edge in read if edge and edge.data is not None)
+        if self._table_bytes > tuning.FOLD_TOTAL_BYTES:
+            raise rejection(node, f"tables need over the limit of {tuning.FOLD_TOTAL_BYTES} bytes")
 
-def specialise(source: Dag, given: Sequence[Edge], evaluate: Folder) -> Dag:
+
+def specialise(source: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
     """`given` has each input's shape, which may be open. One that is a constant stops being one.
 
     The result shares with `source` what no plan changes: constants, the edges of objects, and
@@ -51,16 +59,16 @@ def specialise(source: Dag, given: Sequence[Edge], evaluate: Folder) -> Dag:
             copies[edge] = like if like.data is not None else Edge(edge.dtype, like.shape)
         if like.data is None:
             dag.inputs[name] = copies.get(edge, edge)
-    _copy_nodes(source, dag, copies, evaluate)
+    _copy_nodes(source, dag, copies, folder)
     dag.outputs = [(name, copies.get(edge, edge)) for name, edge in source.outputs]
     dag.kept = {key: copies.get(edge, edge) for key, edge in source.kept.items()}
     return dag
 
 
 def _copy_nodes(
-    source: Dag, dag: Dag, copies: dict[Any, Any], evaluate: Folder, owner: Node | None = None
+    source: Dag, dag: Dag, copies: dict[Any, Any], folder: Folder, owner: Node | None = None
 ) -> None:
-    """`owner` is the branching node in whose place `source` is being put."""
+    """`owner` is the branching or composite node in whose place `source` is being put."""
     unchanged, kept = copies.keys().isdisjoint, {*source.kept.values()}
     for original in source.nodes:
         gives_object = original.op.object_result is not None and owner is None
@@ -82,30 +90,31 @@ def _copy_nodes(
         must_stay = is_bound or not kept.isdisjoint(original.outputs)
         if node.op is SWITCH and (body := _chosen(node)) and not must_stay:
             inside: dict[Any, Any] = dict(zip(body.inputs.values(), inputs[1:], strict=True))
-            _copy_nodes(body, dag, inside, evaluate, node)
+            _copy_nodes(body, dag, inside, folder, node)
             outputs: Sequence[Edge] = [inside.get(edge, edge) for _, edge in body.outputs]
         elif node.op.expand is not None and (body := _expanded(node)):
+            folder.charge(node, body)
             inside = {}
-            _copy_nodes(body, dag, inside, evaluate, node)
+            _copy_nodes(body, dag, inside, folder, node)
             outputs = [inside.get(edge, edge) for _, edge in body.outputs]
             if must_stay:
                 outputs = [_own_copy(dag, node, edge) for edge in outputs]
         else:
-            outputs = _add(dag, node, original, evaluate, is_bound)
+            outputs = _add(dag, node, original, folder, is_bound)
         copies.update(zip(original.outputs, outputs, strict=True))
         if is_bound:
             dag.bound |= {copies[e]: source.bound[e] for e in original.outputs if e in source.bound}
 
 
-def _add(dag: Dag, node: Node, original: Node, evaluate: Folder, is_bound: bool) -> Sequence[Edge]:
+def _add(dag: Dag, node: Node, original: Node, folder: Folder, is_bound: bool) -> Sequence[Edge]:
     dtypes = [edge.dtype for edge in original.outputs]
     if node.op.family == "control":
-        (_specialise_branches if node.op is SWITCH else _specialise_loop)(node, evaluate)
+        (_specialise_branches if node.op is SWITCH else _specialise_loop)(node, folder)
     shapes = [()] if node.op.object_result is not None else output_shapes(node, dtypes)
     node.outputs = [*map(Edge, dtypes, shapes)]
     if node.op.from_user:
         _check_foreseen(node, original)
-    folded = None if is_bound and node.op.from_type is None else _fold(node, evaluate)
+    folded = None if is_bound and node.op.from_type is None else _fold(node, folder)
     if folded is not None and (node.after or is_bound):
         # Those that wait for it must still wait for what it does. A bound value keeps its place.
         node.op, node.inputs, folded = IDENTITY, [dag.constant(folded[0])], None
@@ -120,22 +129,20 @@ def _expanded(node: Node) -> Dag | None:
         body = expansion(node)
     except GraphError as error:
         raise rejection(node, error, GraphValueError) from error.__cause__
-    if body is not None:
-        made = {edge for inner in body.nodes for edge in inner.outputs}
-        if node.after:
-            body.outputs = [
-                ("", edge if edge in made else _own_copy(body, node, edge))
-                for _, edge in body.outputs
-            ]
-        for inner in body.nodes:
-            inner.priority, inner.source = node.priority, node.source
-            # What reads only constants must still fold.
-            is_first = any(
-                edge in node.inputs and edge.data is None for edge in filter(None, inner.inputs)
-            )
-            if is_first or any(edge in inner.outputs for _, edge in body.outputs):
-                inner.after = node.after
+    if body is not None and node.after:
+        _make_wait(body, node)
+    for inner in body.nodes if body else ():
+        inner.priority, inner.source = node.priority, node.source
     return body
+
+
+def _make_wait(body: Dag, node: Node) -> None:
+    """Its first and last nodes wait for what `node` does. What reads only constants still folds."""
+    body.outputs = [("", _own_copy(body, node, edge)) for _, edge in body.outputs]
+    given = {edge for edge in node.inputs if edge is not None and edge.data is None}
+    for inner in body.nodes:
+        if not (given.isdisjoint(inner.inputs) and {*body.results()}.isdisjoint(inner.outputs)):
+            inner.after = node.after
 
 
 def _own_copy(dag: Dag, owner: Node, edge: Edge) -> Edge:
@@ -156,26 +163,26 @@ def _chosen(node: Node) -> Dag | None:
     return body
 
 
-def _specialised_body(body: Dag, given: Sequence[Edge], evaluate: Folder) -> Dag:
+def _specialised_body(body: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
     """One that doesn't fit these shapes only fails if it runs."""
     failed = Dag()
     failed.outputs, failed.failure = body.outputs, body.failure
     if body.failure is None:
         try:
-            return specialise(body, given, evaluate)
+            return specialise(body, given, folder)
         except GraphError as error:
             failed.failure = error.with_traceback(None)
     return failed
 
 
-def _specialise_branches(node: Node, evaluate: Folder) -> None:
+def _specialise_branches(node: Node, folder: Folder) -> None:
     (selector, *operands), chosen = node.inputs, _chosen(node)
     bodies = node.attrs["bodies"] if chosen is None else [chosen]
-    node.attrs = {"bodies": [_specialised_body(body, operands, evaluate) for body in bodies]}
+    node.attrs = {"bodies": [_specialised_body(body, operands, folder) for body in bodies]}
     node.inputs = [selector, *(edge for edge in operands if edge.data is None)]
 
 
-def _specialise_loop(node: Node, evaluate: Folder) -> None:
+def _specialise_loop(node: Node, folder: Folder) -> None:
     """Opens the sizes of carried values until the body keeps to them."""
     first_row = 2 + node.attrs["carried"]
     end = first_row + node.attrs["sequences"]
@@ -183,7 +190,7 @@ def _specialise_loop(node: Node, evaluate: Folder) -> None:
     rows = [Edge(edge.dtype, edge.shape and edge.shape[1:]) for edge in node.inputs[first_row:end]]
     while True:
         given = [Edge(INT64, ()), *carried, *rows, *node.inputs[end:]]
-        body = _specialised_body(node.attrs["bodies"][0], given, evaluate)
+        body = _specialised_body(node.attrs["bodies"][0], given, folder)
         attrs = {**node.attrs, "bodies": [body]}
         results = loop_results(attrs)
         shapes = [widest(a.shape, b.shape) for a, b in zip(carried, results, strict=False)]
@@ -205,7 +212,7 @@ def _check_foreseen(node: Node, original: Node) -> None:
             )
 
 
-def _fold(node: Node, evaluate: Folder) -> Sequence[Array] | None:
+def _fold(node: Node, folder: Folder) -> Sequence[Array] | None:
     if node.op.from_type is not None:
         data = node.op.from_type(node.inputs[0], node.attrs)
         return None if data is None else [data]
@@ -219,4 +226,4 @@ def _fold(node: Node, evaluate: Folder) -> Sequence[Array] | None:
             given += edge.data.nbytes
     if not all(is_static(edge.shape) for edge in node.outputs):
         return None
-    return evaluate(node, given)
+    return folder(node, given)

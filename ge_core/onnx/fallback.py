@@ -52,12 +52,23 @@ class Reference:
         feeds = {name: x for name, x in zip(self._node.input, inputs, strict=True) if name}
         with self._turn, np.errstate(all="ignore"):
             results = iter(self.evaluator.run(None, feeds))
+            self._advance_seed()
         outputs = [next(results) if name else None for name in self._node.output]
-        # It may compute in a wider dtype than the spec gives.
-        return [
-            x if dtype.hasobject or x is None else np.asarray(x).astype(dtype, casting="same_kind")
-            for x, dtype in zip(outputs, self._dtypes, strict=True)
-        ]
+        return [*map(_conformed, outputs, self._dtypes)]
+
+    def _advance_seed(self) -> None:
+        """It would start from the same seed at every call."""
+        for seed in (attribute for attribute in self._node.attribute if attribute.name == "seed"):
+            seed.i, seed.f = (seed.i + 1, 0) if seed.type == seed.INT else (0, seed.f % 2**23 + 1)
+            del self.evaluator
+
+
+def _conformed(value: Any, dtype: DType) -> Any:
+    """onnx.reference may give a wider dtype than the spec does, and strings of fixed width."""
+    if not dtype.hasobject and value is not None:
+        return np.asarray(value).astype(dtype, casting="same_kind")
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind == "U"
+    return value.astype(object) if is_text else value
 
 
 def _call_user(
@@ -85,12 +96,18 @@ def _add_call(
     return outputs
 
 
+def _as_text(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_as_text, value)]
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
 def by_user(
     scope: Scope, node: NodeProto, name: str, inputs: Sequence[Edge | None], function: Any
 ) -> list[Edge]:
     """An output that the model doesn't declare has the first input's dtype, and any shape."""
     attrs = {attribute.name: read_attribute(attribute) for attribute in node.attribute}
-    attrs = {key: x.decode() if isinstance(x, bytes) else x for key, x in attrs.items()}
+    attrs = {key: _as_text(value) for key, value in attrs.items()}
     like_first = scope.importer.type_of(
         inputs[0] and scope.importer.unshaped(inputs[0]) if inputs else None
     )
@@ -116,6 +133,16 @@ def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge 
         raise GraphError(str(error)) from None
 
 
+def _numbered_labels(node: NodeProto) -> list[str]:
+    """Gives a classifier numbers for its strings, which onnx.reference mishandles."""
+    for attribute in node.attribute if node.op_type.endswith("Classifier") else ():
+        if attribute.name == "classlabels_strings" and (labels := _as_text([*attribute.strings])):
+            name = "classlabels_int64s" if node.op_type.startswith("Tree") else "classlabels_ints"
+            attribute.CopyFrom(helper.make_attribute(name, [*range(len(labels))]))
+            return list(labels)
+    return []
+
+
 def by_reference(
     scope: Scope, given: NodeProto, name: str, inputs: Sequence[Edge | None], schema: Any
 ) -> list[Edge] | None:
@@ -125,6 +152,7 @@ def by_reference(
     node.domain = schema.domain
     for side, prefix in ((node.input, "input"), (node.output, "output")):
         side[:] = [old and f"{prefix} {position}" for position, old in enumerate(side)]
+    labels = _numbered_labels(node)
     inferred = _inferred(scope, node, schema, inputs)
     types = [inferred.get(output, TypeProto()) for output in node.output]
     for kind, output in zip(types, given.output, strict=True):
@@ -135,6 +163,8 @@ def by_reference(
         _ = kernel.evaluator
     except Exception:
         return None
-    return _add_call(
-        scope, Node(REFERENCE_CALL, (), NO_ATTRS, name, (), None, kernel), inputs, types
-    )
+    call = Node(REFERENCE_CALL, (), NO_ATTRS, name, (), None, kernel)
+    outputs = _add_call(scope, call, inputs, types)
+    if labels and outputs:
+        scope.importer.labels.tables[outputs[0]] = np.array(labels, object)
+    return outputs

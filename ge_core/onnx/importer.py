@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
 from ge_core.onnx import control, fallback, functions, ml, recurrent
-from ge_core.onnx.labels import MOVERS, Labels
+from ge_core.onnx.labels import MOVERS, Labels, as_strings
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
     bodies_of,
@@ -28,8 +29,8 @@ from ge_core.onnx.protos import (
 )
 from ge_core.onnx.scope import Scope
 from ge_core.ops import registry
+from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
 
-ML = "ai.onnx.ml"
 # Operators that become several nodes, or nested graphs.
 EXPANSIONS = control.EXPANSIONS | recurrent.EXPANSIONS | ml.EXPANSIONS
 _ML_OPERATORS = {"ArrayFeatureExtractor", *ml.EXPANSIONS}
@@ -131,8 +132,7 @@ class Importer:
                     scope.define(name, edge)
 
     def _add_node(self, scope: Scope, node: NodeProto, inputs: list[Any]) -> Sequence[Edge | None]:
-        domain, kind = domain_of(node), node.op_type
-        title = f"{domain}.{kind}" if domain else str(kind)
+        kind, title = node.op_type, _title(node)
         name = str(node.name) or f"{kind}#{len(scope.dag.nodes)}"
         function = self._functions.get(functions.key_of(node)) if self._functions else None
         if function is not None and title not in self._kernels:
@@ -153,8 +153,12 @@ class Importer:
             return self._add_native(scope, node, name, inputs)
         except Unsupported:
             del scope.dag.nodes[count:]
+        return self._add_by_spec(scope, node, name, inputs)
 
-        opset = scope.opsets.get(domain, 0)
+    def _add_by_spec(
+        self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
+    ) -> Sequence[Edge | None]:
+        kind, title, opset = node.op_type, _title(node), scope.opsets.get(domain_of(node), 0)
         schema = functions.schema_of(node, opset)
         if schema is None or (bodies_of(node) and not schema.has_context_dependent_function):
             raise _Missing(title)
@@ -186,7 +190,7 @@ class Importer:
         self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
     ) -> Sequence[Edge]:
         domain, kind = domain_of(node), node.op_type
-        if not is_native(node, scope.opsets):
+        if not _is_native(node, scope.opsets):
             raise Unsupported
         if kind == "Identity" and len(inputs) == 1 and inputs[0] and inputs[0].dtype.hasobject:
             return inputs
@@ -224,7 +228,10 @@ class Importer:
         scope.arguments = {a.name: a for a in (*function.attribute_proto, *node.attribute)}
         absent = {*function.input[len(inputs) :]}
         for name, edge in zip(function.input, inputs, strict=False):
-            absent.add(name) if edge is None else scope.define(name, edge)
+            if edge is None:
+                absent.add(name)
+            else:
+                scope.define(name, edge)
         self._read_nodes(scope, [without_inputs(inner, absent) for inner in function.node])
         wanted = zip(function.output, node.output, strict=False)
         return [scope.find(name, node.op_type) if used else None for name, used in wanted]
@@ -238,21 +245,24 @@ class Importer:
         ]
         for node in nodes:
             nodes += (inner for body in bodies_of(node) for inner in body.node)
-            domain = domain_of(node)
-            title = f"{domain}.{node.op_type}" if domain else str(node.op_type)
+            title = _title(node)
             if not (
                 title in self._kernels
                 or functions.key_of(node) in self._functions
-                or is_native(node, opsets)
-                or functions.schema_of(node, opsets.get(domain, 0))
+                or _is_native(node, opsets)
+                or functions.schema_of(node, opsets.get(domain_of(node), 0))
             ):
                 unknown.add(title)
         return unknown
 
 
-def is_native(node: NodeProto, opsets: Mapping[str, int]) -> bool:
+def _title(node: NodeProto) -> str:
+    return f"{domain}.{node.op_type}" if (domain := domain_of(node)) else str(node.op_type)
+
+
+def _is_native(node: NodeProto, opsets: Mapping[str, int]) -> bool:
     domain, kind = domain_of(node), node.op_type
-    if domain != (ML if kind in _ML_OPERATORS else ""):
+    if domain != ("ai.onnx.ml" if kind in _ML_OPERATORS else ""):
         return f"{domain}.{kind}" in registry.OPERATORS
     opset = opsets.get("", 0)
     if opset < registry.OLDEST_OPSET and not domain:
@@ -295,6 +305,11 @@ def import_model(
             except GraphError as error:
                 raise GraphError(f"input {info.name!r}: {error}") from None
             scope.dag.inputs[info.name] = edge
+            if info.type.tensor_type.elem_type == TensorProto.STRING:
+                check = Node(
+                    PYTHON_CALL, [edge], NO_ATTRS, info.name, kernel=partial(as_strings, info.name)
+                )
+                edge = importer.note_type(scope.dag.add(check).outputs[0], info.type)
             scope.define(info.name, edge)
     lacking = set[str]() if may_fall_back else importer.by_reference
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -170,6 +171,8 @@ def _forest(scope: Scope, x: Edge, attrs: Attrs, prefix: str, targets: int) -> t
 
 
 def _with_base(scope: Scope, totals: Edge, base: Array) -> Any:
+    if len(base) not in (0, 1, totals.dims[-1] if totals.shape else len(base)):
+        raise GraphError(f"it has {len(base)} base values, not one for each target")
     return scope.cast(scope.Add(totals, base) if len(base) else totals, FLOAT32)
 
 
@@ -177,7 +180,7 @@ def _tree_regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) ->
     aggregate = attrs.pop("aggregate_function", b"SUM")
     if aggregate not in (b"SUM", b"AVERAGE"):
         raise Unsupported(f"aggregate_function {aggregate!r} is not supported")
-    x, targets = _rows(scope, inputs, FLOAT64), attrs.pop("n_targets", 1)
+    x, targets = _rows(scope, inputs, FLOAT64), operator.index(attrs.pop("n_targets", 1))
     totals, count = _forest(scope, x, attrs, "target", targets)
     totals = scope.Div(totals, count) if aggregate == b"AVERAGE" else totals
     scores = _with_base(scope, totals, _numbers(attrs, "base_values", FLOAT64))

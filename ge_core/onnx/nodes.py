@@ -28,11 +28,14 @@ def with_arguments(node: NodeProto, arguments: Mapping[str, Any]) -> NodeProto:
 
 
 def without_inputs(node: NodeProto, absent: set[str]) -> NodeProto:
-    if absent.isdisjoint(node.input):
+    if not absent or absent.isdisjoint(_names_read(node)):
         return node
     copy = NodeProto()
     copy.CopyFrom(node)
-    copy.input[:] = ["" if name in absent else name for name in node.input]
+    pending = [copy]
+    for inner in pending:
+        inner.input[:] = ["" if name in absent else name for name in inner.input]
+        pending += (nested for body in bodies_of(inner) for nested in body.node)
     return copy
 
 

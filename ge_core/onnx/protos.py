@@ -69,7 +69,7 @@ def parse(source: Model) -> ModelProto:
     if folder is not None:
         try:
             onnx.load_external_data_for_model(model, folder)
-        except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        except (onnx.checker.ValidationError, OSError, ValueError, RuntimeError) as error:
             raise GraphError(f"can't read the external data of {what}: {error}") from None
     return model
 

@@ -111,7 +111,14 @@ _DEFAULTS: dict[Step, list[str]] = {
 
 
 def _one_direction(
-    scope: Scope, name: str, step: Step, cell: _Cell, rows: Edge, state: list[Edge], **how: Any
+    scope: Scope,
+    name: str,
+    step: Step,
+    cell: _Cell,
+    rows: Edge,
+    state: list[Edge],
+    lengths: Edge | None,
+    reverse: bool,
 ) -> Sequence[Edge]:
     """The last state, then every h. Past its length, a sequence keeps its state and gives zeros."""
 
@@ -121,13 +128,13 @@ def _one_direction(
             recurrence=body.capture(cell.recurrence), extra=cell.extra and body.capture(cell.extra)
         )
         new = step(body, inner, row, *old)
-        if how["lengths"] is None:
+        if lengths is None:
             return [body.constant(True), *new, new[0]]
-        is_live = body.Less(position, body.capture(how["lengths"]))
+        is_live = body.Less(position, body.capture(lengths))
         kept = map(partial(body.Where, is_live), new, old)
         return [body.constant(True), *kept, body.Where(is_live, new[0], 0)]
 
-    return add_loop(scope, name, state, [rows], read, reverse=how["reverse"])
+    return add_loop(scope, name, state, [rows], read, reverse=reverse)
 
 
 def _recurrent(
@@ -161,15 +168,17 @@ def _recurrent(
         cell = _Cell(
             scope.Transpose(own[1]), extra, activations[index * count :][:count], is_variant
         )
-        results.append(
-            _one_direction(scope, name, step, cell, rows, state, lengths=lengths, reverse=reverse)
-        )
+        results.append(_one_direction(scope, name, step, cell, rows, state, lengths, reverse))
 
     def stacked(edges: Sequence[Edge], axis: int) -> Any:
         parts = [scope.Unsqueeze(edge, [axis]) for edge in edges]
         return parts[0] if len(parts) == 1 else scope.Concat(*parts, axis=axis)
 
     *last, ys = zip(*results, strict=True)
+    if lengths is not None:  # an empty sequence has no last state
+        last = [
+            tuple(scope.Where(scope.Greater(lengths, 0), x, 0) for x in edges) for edges in last
+        ]
     y = scope.Transpose(stacked(ys, 1), perm=[2, 0, 1, 3]) if batch_first else stacked(ys, 1)
     return [y, *(stacked(edges, int(bool(batch_first))) for edges in last)]
 

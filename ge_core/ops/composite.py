@@ -94,22 +94,35 @@ def composite(
     dtypes: DTypeRule | None = None,
     attributes: Mapping[str, tuple[Callable[[Any], Any], Any]] | None = None,
     shapes: ShapeRule | None = None,
+    kept_axes: int | None = None,
     **options: Any,
 ) -> Operator:
-    """By default it takes floats, and its shapes are found by trying the definition."""
+    """By default it takes floats, and its shapes are found by trying the definition.
+
+    Until that works, `kept_axes` says that the result has the first input's rank, and so many of
+    its first sizes. Nodes after it can then be prepared once for all shapes.
+    """
 
     def apply(builder: Builder, operands: Inputs, attrs: Attrs) -> Sequence[Edge]:
         made = define(builder, *operands, **attrs)
         return [made] if isinstance(made, Edge) else made
 
-    def tried_shapes(operands: Inputs, attrs: Attrs) -> list[Shape | None]:
-        return [edge.shape for edge in apply(Builder(Dag(), name), operands, attrs)]
+    def find_shapes(operands: Inputs, attrs: Attrs) -> Sequence[Shape | None]:
+        try:
+            if shapes is not None:
+                return shapes(operands, attrs)
+            return [edge.shape for edge in apply(Builder(Dag(), name), operands, attrs)]
+        except NotKnownYet:
+            if kept_axes is None:
+                raise
+            shape = tuple(n if i < kept_axes else None for i, n in enumerate(operands[0].dims))
+            return [shape] * attrs.get("num_outputs", 1)
 
     return Operator(
         name,
         tuple(inputs.split()),
         dtypes or rules.like_first(rules.FLOAT),
-        shapes or tried_shapes,
+        find_shapes,
         (),
         attributes or {},
         expand=lambda builder, node: apply(builder, node.inputs, node.attrs),

@@ -50,6 +50,12 @@ class Window(NamedTuple):
     after: int
     positions: int  # of the output
 
+    @property
+    def overhang(self) -> int:
+        """How far the last window reaches beyond the padding. Negative if it stops short."""
+        reach = (self.positions - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        return reach - self.before - self.size - self.after
+
 
 def per_axis(attrs: Attrs, name: str, count: int, least: int) -> tuple[int, ...]:
     values: tuple[int, ...] = attrs[name] or (least,) * count
@@ -85,7 +91,8 @@ def conv_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Win
 
 
 def _conv(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-    x, w, groups = inputs[0].dims, inputs[1].dims, attrs["group"]
+    w, groups = inputs[1].dims, attrs["group"]
+    x = (None,) * len(w) if inputs[0].shape is None else inputs[0].shape
     if len(x) < 3 or len(w) != len(x):
         raise GraphError("X and W must have one rank, of at least 3")
     if groups < 1 or (isinstance(w[0], int) and w[0] % groups):

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
-from ge_core.graph.operator import Attrs
-from ge_core.graph.types import FLOAT32, INT64, Array
+from ge_core.graph.operator import Attrs, Inputs
+from ge_core.graph.types import FLOAT32, FLOAT64, INT64, Array, DType, Shape
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes, values
 
 # The taps of one axis are tabulated when planning.
-MAX_TAPS = 1 << 24
+MAX_TAPS = 1 << 21
 
 
 class _Axis(NamedTuple):
@@ -27,9 +28,9 @@ class _Axis(NamedTuple):
     end: float
 
 
-def _sources(axis: _Axis, mode: str) -> Any:
+def _sources(axis: _Axis, mode: str, dtype: DType) -> Any:
     """Where in the input each output lies."""
-    at, (size, count, scale, start, end) = np.arange(axis.new_size, dtype=float), axis
+    at, (size, count, scale, start, end) = np.arange(axis.new_size, dtype=dtype), axis
     if mode == "asymmetric":
         return at / scale
     if mode == "align_corners":
@@ -64,7 +65,7 @@ def _taps(axis: _Axis, sources: Array, attrs: Attrs) -> tuple[Array, Array]:
     """For each output, the positions that it reads, which may lie outside, and their weights."""
     shrink = min(axis.scale, 1) if attrs["antialias"] else 1
     radius = math.ceil((1 if attrs["mode"] == "linear" else 2) / shrink)
-    if 2 * radius * len(sources) > MAX_TAPS:
+    if 2 * radius * max(len(sources), 1) > MAX_TAPS:
         raise GraphError(f"an axis would have more than the limit of {MAX_TAPS} taps")
     positions = np.floor(sources)[:, None] + np.arange(1 - radius, radius + 1)
     distance = np.abs(positions - sources[:, None]) * shrink
@@ -80,7 +81,10 @@ def _taps(axis: _Axis, sources: Array, attrs: Attrs) -> tuple[Array, Array]:
 
 def _resize_axis(b: Builder, x: Edge, index: int, axis: _Axis, attrs: Attrs) -> Any:
     mode, rank = attrs["coordinate_transformation_mode"], len(x.dims)
-    sources = np.clip(_sources(axis, mode), -(2.0**40), 2.0**40)
+    # A scale is a float32, so only in float32 does 1 / 0.2 round down to 5.
+    with np.errstate(all="ignore"):
+        sources = _sources(axis, mode, FLOAT32 if attrs["mode"] == "nearest" else FLOAT64)
+    sources = np.clip(np.nan_to_num(sources), -(2.0**40), 2.0**40)
 
     def gathered(positions: Array) -> Any:
         return b.Gather(x, np.clip(positions, 0, axis.size - 1).astype(INT64), axis=index)
@@ -100,42 +104,57 @@ def _resize_axis(b: Builder, x: Edge, index: int, axis: _Axis, attrs: Attrs) -> 
     return b.Where(is_outside, b.cast(b.constant(attrs["extrapolation_value"]), x.dtype), y)
 
 
-def _axes(x: Edge, given: list[list[Any]], attrs: Attrs) -> dict[int, _Axis]:
-    (region, scales, targets), shape = given, sizes(x)
+def _axes(x: Edge, others: Sequence[Edge | None], attrs: Attrs) -> dict[int, _Axis]:
+    """Those that change."""
+    if attrs["nearest_mode"] == "simple":  # from before opset 11, when scales came second
+        others = None, others[0], None
+    region, scales, targets = ([] if e is None or e.shape == (0,) else values(e) for e in others)
+    shape = sizes(x)
     indices = rules.normalise_axes(attrs["axes"] or range(len(shape)), len(shape))
     count, old = len(indices), [shape[index] for index in indices]
     if attrs["coordinate_transformation_mode"] != "tf_crop_and_resize":
         region = [0] * count + [1] * count
-    if sorted([len(scales), len(targets)]) != [0, count] or len(region) != 2 * count:
+    if not count or sorted([len(scales), len(targets)]) != [0, count] or len(region) != 2 * count:
         raise GraphError(f"it needs {count} scales or {count} sizes, and for a crop, their roi")
-    if not all(0 < n <= MAX_TAPS for n in scales + targets) or not all(map(math.isfinite, region)):
-        raise GraphError(f"scales and sizes must be above 0 and at most {MAX_TAPS}, and roi finite")
+    is_empty = [size == 0 for size in old]
+    if not all(
+        0 < n <= MAX_TAPS or (empty and not n)
+        for n, empty in zip(scales + targets, is_empty, strict=True)
+    ):
+        raise GraphError(f"scales and sizes must be above 0 and at most {MAX_TAPS}")
+    if not all(map(math.isfinite, region)):
+        raise GraphError("roi must be finite")
     if scales:
         targets = [
             int(np.float32(size) * np.float32(s)) for size, s in zip(old, scales, strict=True)
         ]
-    elif 0 in old:
+    elif any(compress(targets, is_empty)):
         raise GraphError("an empty axis can't be stretched")
     else:
-        scales = [target / size for target, size in zip(targets, old, strict=True)]
+        scales = [target / size if size else 1 for target, size in zip(targets, old, strict=True)]
         if attrs["keep_aspect_ratio_policy"] != "stretch":
             scale = (min if attrs["keep_aspect_ratio_policy"] == "not_larger" else max)(scales)
             scales, targets = [scale] * count, [int(scale * size + 0.5) for size in old]
     if max(targets) > MAX_TAPS:
         raise GraphError(f"an axis would be longer than the limit of {MAX_TAPS}")
     columns = map(_Axis, old, map(int, targets), scales, region[:count], region[count:])
-    return dict(zip(indices, columns, strict=True))
+    pairs = zip(indices, columns, strict=True)
+    return {index: axis for index, axis in pairs if axis != (axis.size, axis.size, 1, 0, 1)}
+
+
+def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    """Without making the tables."""
+    axes = _axes(inputs[0], inputs[1:], attrs)
+    return [tuple(axes[i].new_size if i in axes else n for i, n in enumerate(inputs[0].dims))]
 
 
 def _resize(b: Builder, x: Edge, *others: Edge | None, **attrs: Any) -> Any:
-    if attrs["nearest_mode"] == "simple":  # from before opset 11, when scales came second
-        others = None, others[0], None
-    given = [[] if edge is None or edge.shape == (0,) else values(edge) for edge in others]
     y = x if attrs["mode"] == "nearest" else b.cast(x, np.promote_types(x.dtype, FLOAT32))
-    for index, axis in reversed(_axes(x, given, attrs).items()):
-        if axis != (axis.size, axis.size, 1, 0, 1):
-            y = _resize_axis(b, y, index, axis, attrs)
-    return b.cast(b.Round(y) if y.dtype != x.dtype and x.dtype.kind != "f" else y, x.dtype)
+    for index, axis in reversed(_axes(x, others, attrs).items()):
+        y = _resize_axis(b, y, index, axis, attrs)
+    if y.dtype != x.dtype and x.dtype.kind in "iu":  # a cubic overshoots
+        y = b.Clip(b.Round(y), float(np.iinfo(x.dtype).min), float(np.iinfo(x.dtype).max))
+    return b.cast(y, x.dtype)
 
 
 def _upgrade(opset: int, attrs: dict[str, Any]) -> None:
@@ -162,7 +181,14 @@ _ANY_DTYPE = rules.like_first("biuf")
 
 OPERATORS = [
     composite(
-        "Resize", "X roi? scales? sizes?", _resize, _ANY_DTYPE, _ATTRIBUTES, upgrade=_upgrade
+        "Resize",
+        "X roi? scales? sizes?",
+        _resize,
+        _ANY_DTYPE,
+        _ATTRIBUTES,
+        _shapes,
+        kept_axes=0,
+        upgrade=_upgrade,
     ),
     composite(
         "Upsample",
@@ -170,6 +196,8 @@ OPERATORS = [
         _resize,
         _ANY_DTYPE,
         _ATTRIBUTES,
+        _shapes,
+        kept_axes=0,
         upgrade=lambda _, attrs: _upgrade(10, attrs),
         became_inputs={"scales": 9},
     ),

@@ -165,6 +165,7 @@ def _block_operator(name: str, to_space: bool) -> Operator:
         lambda b, x, blocksize, mode: _blocks(b, x, blocksize, mode, to_space),
         like_first(),
         {"blocksize": (rules.integer, REQUIRED), "mode": (rules.one_of("DCR", "CRD"), "DCR")},
+        kept_axes=1,
     )
 
 

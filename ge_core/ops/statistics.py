@@ -200,7 +200,9 @@ OPERATORS = [
             "training_mode": (rules.only(0), 0),
         },
     ),
-    composite("InstanceNormalization", "input scale B", _group_norm, attributes=_EPSILON),
+    composite(
+        "InstanceNormalization", "input scale B", _group_norm, attributes=_EPSILON, kept_axes=2
+    ),
     composite(
         "GroupNormalization",
         "X scale bias",
@@ -210,6 +212,7 @@ OPERATORS = [
             "num_groups": (rules.integer, REQUIRED),
             "by_group": (rules.flag, False),
         },
+        kept_axes=2,
         upgrade=_upgrade_group_norm,
         since=18,
     ),

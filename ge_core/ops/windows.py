@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ge_core.errors import GraphError, Unsupported
+from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge, Node
 from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
-from ge_core.graph.types import DType, Shape
+from ge_core.graph.types import FLOAT32, INT64, DType, Shape, Sizes
 from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.layout import view_operator
 from ge_core.ops.product import CONV, SLIDING, Window, conv_window, per_axis
+
+_NOWHERE = (1 << 63) - 1  # the index of padding
 
 
 def _slid_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -49,51 +52,73 @@ def _windows(x: Edge, attrs: Attrs) -> dict[int, Window]:
     return {i: conv_window(attrs, len(axes), i - 2, shape[i], taps[i - 2]) for i in axes}
 
 
-def _pooled(b: Builder, x: Edge, windows: dict[int, Window], reduce: Any, padding: Any) -> Any:
+def _slid(b: Builder, x: Edge, axis: int, window: Window, padding: float) -> Any:
+    after = max(window.overhang + window.after, 0)
+    if window.before or after:
+        x = b.Pad(x, [window.before, after], padding, [axis])
+    return b.emit(SLIDE, x, axis=axis, window=window)
+
+
+def _summed(b: Builder, x: Edge, windows: dict[int, Window]) -> Any:
     """One axis at a time, which takes fewer steps than whole windows would."""
     for axis, window in windows.items():
-        reach = (window.positions - 1) * window.stride + (window.taps - 1) * window.dilation + 1
-        after = max(reach - window.before - window.size, 0)
-        if window.before or after:
-            x = b.Pad(x, [window.before, after], padding, [axis])
-        x = reduce(b.emit(SLIDE, x, axis=axis, window=window), [-1], keepdims=False)
+        x = b.ReduceSum(_slid(b, x, axis, window, 0), [-1], keepdims=False)
     return x
+
+
+def _positions(b: Builder, shape: Sizes, by_column: bool) -> Any:
+    count = b.count(math.prod(shape))
+    if not by_column:
+        return b.reshape(count, *shape)
+    order = [0, 1, *range(len(shape) - 1, 1, -1)]
+    return b.Transpose(b.reshape(count, *map(shape.__getitem__, order)), perm=order)
 
 
 def _max_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
     lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
-    return _pooled(b, x, _windows(x, attrs), b.ReduceMax, lowest)
+    indices = _positions(b, sizes(x), attrs["storage_order"]) if attrs["num_outputs"] > 1 else None
+    # From the last axis, so that among equals the first in row order wins.
+    for axis, window in reversed(_windows(x, attrs).items()):
+        taps = _slid(b, x, axis, window, lowest)
+        x = b.ReduceMax(taps, [-1], keepdims=False)
+        if indices is not None:
+            places = _slid(b, indices, axis, window, _NOWHERE)
+            is_best = b.Equal(taps, b.Unsqueeze(x, [-1]))
+            indices = b.ReduceMin(b.Where(is_best, places, _NOWHERE), [-1], keepdims=False)
+    return x if indices is None else [x, indices]
+
+
+def _max_pool_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    return [rules.check_kind(inputs[0].dtype, rules.REAL), INT64][: max(attrs["num_outputs"], 1)]
+
+
+def _widened(b: Builder, x: Edge) -> Any:
+    return b.cast(x, np.promote_types(x.dtype, FLOAT32))
 
 
 def _average_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
-    windows, counts = _windows(x, attrs), []
+    windows, wide, counts = _windows(x, attrs), _widened(b, x), []
     for axis, window in windows.items():
-        if attrs["count_include_pad"]:  # but not what ceil_mode adds beyond it
-            window = window._replace(size=window.before + window.size + window.after, before=0)
-        ones = b.ConstantOfShape([window.size], value=np.ones((), x.dtype))
-        counts.append(b.along(_pooled(b, ones, {0: window}, b.ReduceSum, 0), axis, len(x.dims)))
-    divisor = counts[0]
-    for count in counts[1:]:
-        divisor = b.Mul(divisor, count)
-    return b.Div(_pooled(b, x, windows, b.ReduceSum, 0), divisor)
-
-
-def _average_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
-    # Whether taps beyond the padding count isn't specified. Exporters' frameworks say no, but have
-    # no dilation, and with it ONNX's reference says yes.
-    if attrs["ceil_mode"] and attrs["count_include_pad"] and max(attrs["dilations"] or [1]) > 1:
-        raise Unsupported("dilations can't go with both ceil_mode and count_include_pad")
-    return [rules.check_kind(inputs[0].dtype, rules.FLOAT)]
+        if attrs["count_include_pad"]:
+            # Taps that ceil_mode adds beyond the padding don't count in the exporters' frameworks,
+            # which have no dilation. With it, the spec's tests and other runtimes disagree.
+            if window.dilation > 1 and window.overhang > 0:
+                raise GraphError("the count of a dilated window beyond the padding is undefined")
+            padded = window.before + window.size + window.after
+            window = window._replace(size=padded, before=0, after=0)
+        ones = b.ConstantOfShape([window.size], value=np.ones((), wide.dtype))
+        counts.append(b.along(_summed(b, ones, {0: window}), axis, len(x.dims)))
+    return b.cast(b.Div(_summed(b, wide, windows), reduce(b.Mul, counts)), x.dtype)
 
 
 def _lp(b: Builder, x: Edge, p: int, total: Callable[[Edge], Any]) -> Any:
     if p < 1:
         raise GraphError(f"p must be positive, not {p}")
-    return b.Pow(total(b.Pow(b.Abs(x), p)), 1 / p)
+    return b.cast(b.Pow(total(b.Pow(b.Abs(_widened(b, x)), p)), 1 / p), x.dtype)
 
 
 def _lp_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
-    return _lp(b, x, attrs["p"], lambda y: _pooled(b, y, _windows(x, attrs), b.ReduceSum, 0))
+    return _lp(b, x, attrs["p"], lambda y: _summed(b, y, _windows(x, attrs)))
 
 
 def _transposed_pads(attrs: Attrs, full: Sequence[int], plain: Sequence[int]) -> Sequence[int]:
@@ -117,6 +142,8 @@ def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: An
     if len(sizes(w)) != len(sizes(x)) or groups < 1 or w.sizes[0] % groups:
         raise GraphError("X and W must have one rank, and W's channels must divide into groups")
     rank, (channels, filters, *taps) = len(axes), w.sizes
+    if [*(attrs["kernel_shape"] or taps)] != taps:
+        raise GraphError("W and kernel_shape differ")
     strides, dilations = (per_axis(attrs, name, rank, 1) for name in ("strides", "dilations"))
     extras = per_axis(attrs, "output_padding", rank, 0)
     plain = [x.sizes[axis] * stride for axis, stride in zip(axes, strides, strict=True)]
@@ -142,7 +169,7 @@ def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: An
 
 def _pool(name: str, define: Callable[..., Any], dtypes: DTypeRule | None, **own: Any) -> Operator:
     common = {"ceil_mode": (rules.flag, False), "kernel_shape": (rules.integers, REQUIRED)}
-    return composite(name, "X", define, dtypes, {**SLIDING, **common, **own})
+    return composite(name, "X", define, dtypes, {**SLIDING, **common, **own}, kept_axes=2)
 
 
 _P = {"p": (rules.integer, 2)}
@@ -151,11 +178,11 @@ OPERATORS = [
     _pool(
         "MaxPool",
         _max_pool,
-        rules.like_first(rules.REAL),
+        _max_pool_dtypes,
         storage_order=(rules.flag, False),
-        num_outputs=(rules.only(1), 1),
+        num_outputs=(rules.integer, 1),
     ),
-    _pool("AveragePool", _average_pool, _average_dtypes, count_include_pad=(rules.flag, False)),
+    _pool("AveragePool", _average_pool, None, count_include_pad=(rules.flag, False)),
     _pool("LpPool", _lp_pool, None, **_P),
     composite("GlobalAveragePool", "X", lambda b, x: b.ReduceMean(x, _spatial(x))),
     composite("GlobalMaxPool", "X", lambda b, x: b.ReduceMax(x, _spatial(x))),
@@ -174,5 +201,6 @@ OPERATORS = [
             **(CONV.attributes or {}),
             **dict.fromkeys(["output_padding", "output_shape"], (rules.integers, None)),
         },
+        kept_axes=1,
     ),
 ]

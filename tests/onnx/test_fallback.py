@@ -97,3 +97,30 @@ def test_functions_that_expand_without_end_are_refused(last, message):
     functions = [function(f"F{i}", twice(f"F{i + 1}" if i < 40 else last)) for i in range(41)]
     with pytest.raises(ge.GraphError, match=message):
         ge.load_onnx(model_of([make_node("F0", ["x"], ["y"], domain="my")], functions=functions))
+
+
+def test_an_omitted_input_is_absent_inside_a_functions_branches_too():
+    branch = onnx_graph([make_node("Clip", ["a", "low"], ["r"])], "", "r")
+    node = make_node("If", ["c"], ["b"], then_branch=branch, else_branch=branch)
+    call = make_node("F", ["x", "c"], ["y"], domain="my")
+    exe = ge.load_onnx(model_of([call], "x c:BOOL", functions=[function("F", [node], "a c low")]))
+    assert_same(exe(X, True), X)
+
+
+def test_a_seeded_random_operator_goes_on_where_it_was():
+    model = model_of([make_node("RandomUniformLike", ["x"], ["y"], seed=1.0)])
+    with pytest.warns(UserWarning):
+        first, second = ge.load_onnx(model), ge.load_onnx(model)
+    assert_same(found := [first(X), first(X)], [second(X), second(X)])
+    assert (found[0] != found[1]).any()
+
+
+def test_strings_come_and_go_as_object_arrays():
+    with pytest.warns(UserWarning):
+        exe = ge.load_onnx(
+            model_of([make_node("Concat", ["x", "x"], ["y"], axis=0)], "x:STRING", "y:STRING")
+        )
+    for given in (["é"], np.array(["é"]), np.array(["é"], object)):
+        assert_same(exe(given), np.array(["é", "é"], object))
+    with pytest.raises(ge.InputError, match="must be strings"):
+        exe([3])

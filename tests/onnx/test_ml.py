@@ -62,6 +62,13 @@ def test_classifiers(kind, labels):
     assert found.tolist() == classifier.predict(ROWS).tolist()
 
 
+@pytest.mark.parametrize("labels", LABELS)
+def test_a_support_vector_machine_falls_back(labels):
+    with pytest.warns(UserWarning, match="SVMClassifier"):
+        session = InferenceSession(exported(classifier := svm.SVC(), LABELS[labels]))
+    assert session.run(None, {"X": ROWS})[0].tolist() == classifier.predict(ROWS).tolist()
+
+
 @pytest.mark.parametrize(
     ("regressor", "columns"),
     [
@@ -120,6 +127,8 @@ def test_each_test_of_a_fork(mode, tracks_true, threshold):
         ({"nodes_values": [1.0]}, "differ in length"),
         ({"nodes_modes": ["FORK"] * 3}, "modes"),
         ({"target_ids": [0, 1]}, "one of 1 targets"),
+        ({"n_targets": 1.5}, "integer"),
+        ({"base_values": [1.0] * 3}, "3 base values"),
         ({"n_targets": 1 << 50}, "above the limit"),
     ],
 )

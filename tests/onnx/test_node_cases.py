@@ -24,7 +24,10 @@ WRONG = {
     "test_attention_4d_causal_fp16",
     "test_attention_4d_causal_fp16_expanded",
 }
-REFUSED = {"test_scan_sum"}  # in opset 8
+REFUSED = {
+    "test_scan_sum",  # in opset 8
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # undefined
+}
 CASES = {name: case for name, case in cases().items() if not RANDOM & operators(case)}
 
 

@@ -7,6 +7,7 @@ import pytest
 from onnx.helper import make_node
 
 import ge_core as ge
+from ge_core import tuning
 from tests import assets
 from tests.support import assert_same, onnx_model, sample
 
@@ -18,6 +19,8 @@ def check(nodes, x, constants=None, opset=21, tolerance=2e-5):
     """From "x" to the last node's outputs. Gives the operators of the plan."""
     outputs = dict.fromkeys(nodes[-1].output)
     model = onnx_model(nodes, {"x": ["n", *x.shape[1:]]}, outputs, constants, opset)
+    for output in model.graph.output:
+        output.ClearField("type")
     expected = assets.onnxruntime_session(model.SerializeToString()).run(None, {"x": x})
     sessions = [ge.load_onnx(model, fallback=False, **how) for how in ({}, {"optimize": False})]
     sessions.append(ge.load_onnx(model, threads=3, scheduler="parallel"))
@@ -72,7 +75,9 @@ def test_pooling(op, seed):
     attrs = sliding(rng, rank) | {"ceil_mode": rng.randint(0, 1)}
     if op == "AveragePool":
         attrs["count_include_pad"] = rng.randint(0, 1)
-    check([make_node(op, ["x"], ["y"], **attrs)], sample((2, 3, *rng.sample(range(4, 12), rank))))
+    outputs = ["y", "indices"][: 1 + (op == "MaxPool" and seed % 2)]
+    x = sample((2, 3, *rng.sample(range(4, 12), rank))).round()  # with ties
+    check([make_node(op, ["x"], outputs, **attrs)], x)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -100,7 +105,7 @@ def test_recurrent_layers(op, gates, seed):
     count, attrs = 1 + (direction == "bidirectional"), {"direction": direction, "hidden_size": 5}
     shapes = {"w": (gates * 5, 4), "r": (gates * 5, 5), "b": (gates * 10,), "h": (3, 5)}
     constants = {name: sample((count, *shape)) / 2 for name, shape in shapes.items()}
-    constants["n"] = np.int32([6, 2, 4])
+    constants["n"] = np.int32([6, 0, 4])
     if op != "RNN":
         attrs["linear_before_reset" if op == "GRU" else "input_forget"] = rng.randint(0, 1)
     if seed % 2:
@@ -195,3 +200,37 @@ def test_a_composite_operator_keeps_its_order_and_can_be_watched():
     assert log == ["first", "second"]
     run.init(), run.set_input(0, [0]), run.run()
     assert_same(run.get_output("soft"), np.log(np.float32([2])), 1e-6)
+
+
+def test_weights_fold_once_even_after_a_pool_of_open_size():
+    graph, ones = ge.Graph(), np.ones(4, np.float32)
+    x = graph.op("MaxPool", graph.input("x", np.float32, (None, 4, None)), kernel_shape=[2])
+    graph.output(
+        graph.op("BatchNormalization", graph.op("Conv", x, sample((4, 4, 1))), *[ones] * 4)
+    )
+    assert graph.compile().explain(sample((1, 4, 9))).tasks[1].fused == (
+        "Conv#1",
+        "BatchNormalization#2",
+    )
+
+
+@pytest.mark.parametrize("scale", [0.1, 0.2, 0.4, 0.6, 0.8, 1.1, 1.2, 1.6])
+def test_nearest_rounds_as_a_float32_scale_means_it(scale):
+    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    node = make_node("Resize", ["x", "", "s"], ["y"], **how)
+    check([node], sample((1, 1, 1, 60)), {"s": np.float32([1, 1, 1, scale])})
+
+
+def test_narrow_dtypes_do_not_overflow_on_the_way():
+    image = np.full((1, 1, 8, 8), 2000, np.float16)
+    assert ge.run_op("AveragePool", image, kernel_shape=[8, 8]).item() == 2000
+    peak = ge.run_op("Resize", np.uint8([0, 255, 255, 0]), None, [2.0], mode="cubic")
+    assert peak[[0, 3, 4, 7]].tolist() == [0, 255, 255, 0]
+
+
+def test_the_tables_of_resize_are_bounded(monkeypatch):
+    with pytest.raises(ge.GraphError, match="limit"):
+        ge.run_op("Resize", sample(4), None, [1e-30], mode="linear", antialias=1)
+    monkeypatch.setattr(tuning, "FOLD_TOTAL_BYTES", 10_000)
+    with pytest.raises(ge.GraphError, match="tables need over the limit"):
+        ge.run_op("Resize", sample(4), None, None, [1000], mode="cubic")

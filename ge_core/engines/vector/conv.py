@@ -36,44 +36,44 @@ def _live_taps(window: Window) -> range:
     return range(first, last + 1) or range(1)
 
 
-def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
-    """A product would fill one lane. This kernel has a channel in each, and needs no padding."""
+def _as_images(node: Node, steps: Steps) -> list[View]:
+    """The operands of kernels/depthwise.hpp. One spatial axis is a single row."""
     x, w, bias = (edge and edge.view for edge in node.inputs)
     out = node.outputs[0].view
-    if len(windows) == 1:
+    if len(x.shape) == 3:
         x, w, out = (view.with_unit_axis(2) for view in (x, w, out))
-        windows = [Window(1, 1, 1, 1, 0, 0, 1), *windows]
     x, out, w = x.transposed([0, 2, 3, 1]), out.transposed([0, 2, 3, 1]), w.transposed([2, 3, 0])
-    if x.strides[3] != x.dtype.itemsize:
-        x = steps.contiguous(x)
-    is_constant = w.storage.data is not None
-    w = (
-        steps.context.derive(w, "taps", np.ascontiguousarray)
-        if is_constant
-        else steps.contiguous(w)
-    )
-    bias = steps.contiguous(bias or scalar(0, x.dtype).broadcast(out.shape[3:]))
+    if w.storage.data is not None:
+        w = steps.context.derive(w, "taps", np.ascontiguousarray)
+    return [
+        x if x.strides[3] == x.dtype.itemsize else steps.contiguous(x),
+        steps.contiguous(w),
+        steps.contiguous(bias or scalar(0, x.dtype).broadcast(out.shape[3:])),
+        out,
+    ]
 
+
+def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
+    """A product would fill one lane. This kernel has a channel in each, and needs no padding."""
+    x, w, bias, out = _as_images(node, steps)
+    rows, columns = [Window(1, 1, 1, 1, 0, 0, 1), *windows][-2:]
     kernel = Kernel("depthwise", tiers.active.address("depthwise", out.dtype))
     cost = 2 * tuning.MULTIPLY_ADD_NS * out.size * w.shape[0] * w.shape[1]
-    (rows, columns), count = windows, steps.slice_count(cost)
+    count, activation = steps.slice_count(cost), node.attrs.get("activation")
     axis = best_axis({axis: out.shape[axis] for axis in range(3)}, count)
-
-    activation = node.attrs.get("activation")
-    is_costly = activation not in (None, "relu", "hard_swish")
+    inside = activation if activation in ("relu", "hard_swish") else None
 
     def part(start: int, length: int) -> TaskDef:
-        before = [w.before - start * w.stride * (axis == i) for i, w in enumerate(windows, 1)]
-        steps_and_gaps = rows.stride, columns.stride, rows.dilation, columns.dilation
-        params = struct.pack(
-            "7q", *steps_and_gaps, *before, _simd.ACTIVATIONS[None if is_costly else activation]
-        )
+        top = rows.before - start * rows.stride * (axis == 1)
+        left = columns.before - start * columns.stride * (axis == 2)
+        geometry = rows.stride, columns.stride, rows.dilation, columns.dilation, top, left
+        params = struct.pack("7q", *geometry, _simd.ACTIVATIONS[inside])
         inputs = [x if axis else x.sliced(0, start, length), w, bias]
         outputs = [out.sliced(axis, start, length)]
         return TaskDef(kernel, inputs, outputs, params, (), cost * length / out.shape[axis])
 
     steps.add_concurrent(part(*span) for span in spans(out.shape[axis], count))
-    if is_costly:
+    if activation != inside:
         steps.map(named_loop(activation, out.dtype, tiers.active.name), [out], [out])
 
 
