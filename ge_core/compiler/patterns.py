@@ -8,7 +8,7 @@ ONNX's operators match, since NumPy code keeps NumPy's bits. What is left unread
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from itertools import permutations
 from typing import Any
 
@@ -49,6 +49,7 @@ def _is_near(value: float | None, wanted: float) -> bool:
 class _Matcher:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._makers = {node.outputs[0]: node for node in nodes}
+        self._products: dict[Edge, list[tuple[float, list[Edge]]]] = {}
 
     def _factors(self, edge: Edge, depth: int) -> Iterator[tuple[float, list[Edge]]]:
         """Each way to read it as a constant times some edges."""
@@ -85,7 +86,9 @@ class _Matcher:
             if _is_near(_number(edge), pattern):
                 yield found
         elif pattern[0] == "*":
-            for scale, edges in self._factors(edge, _PRODUCT_DEPTH):
+            if edge not in self._products:
+                self._products[edge] = [*self._factors(edge, _PRODUCT_DEPTH)]
+            for scale, edges in self._products[edge]:
                 if len(edges) == len(pattern) - 2 and _is_near(scale, pattern[1]):
                     for order in dict.fromkeys(permutations(edges)):
                         yield from self._all(pattern[2:], order, found)
@@ -103,22 +106,22 @@ def _is_over_rows(node: Node) -> bool:
     return bool(node.attrs["keepdims"]) and reduced_axes(node.inputs, node.attrs) == [last]
 
 
-def _as_activation(node: Node, find: Callable[[Any], Iterator[Found]]) -> None:
+def _as_activation(node: Node, matcher: _Matcher) -> None:
     for pattern, op in _ACTIVATIONS:
-        for found in find(pattern):
+        for found in matcher.match(pattern, node.outputs[0], {}):
             if found["x"].shape == node.outputs[0].shape:
                 node.op, node.inputs = op, [found["x"]]
                 return
-    for found in find(_STANDARDISED):
+    for found in matcher.match(_STANDARDISED, node.outputs[0], {}):
         epsilon = _number(found["epsilon"])
         if epsilon is not None and found["x"].shape == node.outputs[0].shape:
             node.op, node.inputs, node.attrs = STANDARDISE, [found["x"]], {"epsilon": epsilon}
             return
 
 
-def _as_look_up(node: Node, find: Callable[[Any], Iterator[Found]]) -> None:
+def _as_look_up(node: Node, matcher: _Matcher) -> None:
     """A one-hot row times a table is a row of the table."""
-    for found in find(_ONE_HOT_PRODUCT):
+    for found in matcher.match(_ONE_HOT_PRODUCT, node.outputs[0], {}):
         indices, count, table = found["indices"], found["count"].data, found["table"]
         if (
             count is not None
@@ -147,4 +150,4 @@ def replace_patterns(dag: Dag, fixed: Set[Node]) -> None:
     for node in nodes:
         if node.op.name in ("Mul", "Div", "MatMul") and has_simd_dtype(node):
             rewrite = _as_look_up if node.op.name == "MatMul" else _as_activation
-            rewrite(node, lambda pattern, end=node.outputs[0]: matcher.match(pattern, end, {}))  # type: ignore[misc]
+            rewrite(node, matcher)

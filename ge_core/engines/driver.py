@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.engines.base import BuiltInEngine, Kernel, Mode, OpsKernelBuilder, RunContext, TaskDef
+from ge_core.engines.base import Kernel, Mode, OpsKernelBuilder, RunContext, TaskDef
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.engines.python import tensor_task
 from ge_core.engines.registry import engine_for
@@ -38,7 +38,7 @@ def lower_node(
     name, engine = engine_for(node)
     try:
         size_node(node, engine)
-        if mode and BuiltInEngine not in type(engine).__mro__:
+        if mode and node.kernel is None and node.op.from_user:
             tasks = _sliced(node, engine, context, mode)
         else:
             tasks = engine.generate_task(node, context, mode)
