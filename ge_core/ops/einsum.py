@@ -48,6 +48,14 @@ def _equation(value: Any) -> str:
     return text
 
 
+def equation_sides(equation: str) -> tuple[str, str]:
+    """The operands' subscripts, and the output's, written or implied. It has no spaces."""
+    given, arrow, wanted = equation.partition("->")
+    if not arrow:
+        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    return given, wanted
+
+
 def _labels(subscript: str, rank: int) -> list[Label]:
     before, dots, after = subscript.partition("...")
     labels: list[Label] = [*before, *range(len(before + after) - rank if dots else 0, 0), *after]
@@ -91,14 +99,12 @@ def _contract(
 
 
 def _einsum(b: Builder, *operands: Edge, equation: str) -> Any:
-    given, arrow, wanted = equation.partition("->")
+    given, wanted = equation_sides(equation)
     if len(subscripts := given.split(",")) != len(operands):
         raise GraphError(f"its equation has {len(subscripts)} operands")
     labels = [
         _labels(text, len(edge.dims)) for text, edge in zip(subscripts, operands, strict=True)
     ]
-    if not arrow:
-        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
     present = {label for own in labels for label in own}
     spread = sum(type(label) is int for label in present) if "..." in wanted else 0
     output = _labels(wanted, len(wanted.replace(".", "")) + spread)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.ops.einsum import EINSUM
+from ge_core.ops.einsum import EINSUM, equation_sides
 from ge_core.tracing.dispatch import Gives, new_tensor, traces
 from ge_core.tracing.functions.operands import cast, emit, graph_of, tensor
 from ge_core.tracing.functions.views import unsure_view
@@ -22,9 +22,7 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     # Not unit axes, for which optimize= takes another route and gives another type.
     examples = [np.ones((2,) * array.ndim, array.dtype) for array in arrays]
     model = np.einsum(subscripts, *examples, dtype=dtype, optimize=optimize)
-    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
-    if not arrow:
-        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    given, wanted = equation_sides(subscripts.replace(" ", ""))
     operands = tuple(cast(array, model.dtype) for array in arrays)
     array = emit(EINSUM, operands, equation=f"{given}->{wanted}")
     fresh = new_tensor(graph_of(operands), array, isinstance(model, np.generic), False)
