@@ -80,7 +80,7 @@ def _scan(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> 
             if axis and side == "input":
                 edge = move(edge, axis, back=False)
             if is_backward:
-                edge = scope.Slice(edge, [-1], [-NO_LIMIT], [0], [-1])
+                edge = scope.flipped(edge, 0)
             results.append(move(edge, axis, back=True) if axis and side == "output" else edge)
         return results
 

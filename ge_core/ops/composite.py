@@ -45,6 +45,13 @@ class Builder:
     def cast(self, x: Edge, dtype: DType) -> Any:
         return x if x.dtype == dtype else self.Cast(x, to=dtype)
 
+    def widened(self, x: Edge, least: DType = FLOAT32) -> Any:
+        return self.cast(x, np.promote_types(x.dtype, least))
+
+    def flipped(self, x: Edge, *axes: int) -> Any:
+        last, beyond_first = [-1] * len(axes), [-(1 << 63)] * len(axes)
+        return self.Slice(x, last, beyond_first, axes, [-1] * len(axes))
+
     def reshape(self, x: Edge, *shape: int) -> Any:
         return self.Reshape(x, shape, allowzero=True)
 

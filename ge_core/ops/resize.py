@@ -149,7 +149,7 @@ def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 
 def _resize(b: Builder, x: Edge, *others: Edge | None, **attrs: Any) -> Any:
-    y = x if attrs["mode"] == "nearest" else b.cast(x, np.promote_types(x.dtype, FLOAT32))
+    y = x if attrs["mode"] == "nearest" else b.widened(x)
     for index, axis in reversed(_axes(x, others, attrs).items()):
         y = _resize_axis(b, y, index, axis, attrs)
     if y.dtype != x.dtype and x.dtype.kind in "iu":  # a cubic overshoots

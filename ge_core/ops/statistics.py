@@ -14,22 +14,16 @@ from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
 from ge_core.graph.types import FLOAT32, FLOAT64, DType
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
-from ge_core.ops.reduce import (
-    REDUCE_ATTRIBUTES,
-    SOFTMAX,
-    accumulation,
-    softmax_axes,
-)
+from ge_core.ops.reduce import REDUCE_ATTRIBUTES, SOFTMAX, accumulation, softmax_axes
 from ge_core.ops.rules import FLOAT, REAL, normalise_axis
 
 _EPSILON = {"epsilon": (rules.real, 1e-5)}
 _STASHED = {**_EPSILON, "stash_type": (rules.element_type, FLOAT32)}
 _LAST_AXIS = {"axis": (rules.integer, -1)}
-_BACKWARDS = [-1], [-(1 << 63)]
 
 
 def _reduction(name: str, define: Callable[..., Any], on_floats: bool = False) -> Operator:
-    """`define(builder, data, total)`, where `total` is the node's own sum."""
+    """`define(builder, data, total, axes, attrs)`, where `total` is the node's own sum."""
 
     def expand(b: Builder, data: Edge, axes: Edge | None, **attrs: Any) -> Any:
         wide = np.promote_types(data.dtype, FLOAT32) if data.dtype.kind == "f" else FLOAT64
@@ -72,18 +66,14 @@ def _running(name: str, ufunc: np.ufunc, since: int) -> Operator:
         if len(found := where.integers()) != 1:
             raise GraphError(f"axis must be one number, not {found}")
         axis = normalise_axis(found[0], len(x.dims))
-        x = b.Slice(x, *_BACKWARDS, [axis], [-1]) if reverse else x
+        x = b.flipped(x, axis) if reverse else x
         if exclusive:
             x = b.Slice(b.Pad(x, [1, 0], int(ufunc.identity), [axis]), [0], [-1], [axis])
         x = b.emit(accumulation(ufunc), x, axis=axis)
-        return b.Slice(x, *_BACKWARDS, [axis], [-1]) if reverse else x
+        return b.flipped(x, axis) if reverse else x
 
     flags = dict.fromkeys(["exclusive", "reverse"], (rules.flag, False))
     return composite(name, "x axis", define, rules.like_first(REAL), flags, since=since)
-
-
-def _stashed(b: Builder, x: Edge, stash_type: DType = FLOAT32) -> Any:
-    return b.cast(x, np.promote_types(x.dtype, stash_type))
 
 
 def _standardised(b: Builder, x: Edge, axes: Sequence[int], epsilon: float) -> tuple[Any, Any, Any]:
@@ -99,7 +89,7 @@ def _trailing(x: Edge, axis: int) -> Sequence[int]:
 
 
 def _layer_norm(b: Builder, x: Edge, scale: Edge, bias: Edge | None, **attrs: Any) -> Any:
-    wide, stash_type = _stashed(b, x, attrs["stash_type"]), attrs["stash_type"]
+    wide, stash_type = b.widened(x, attrs["stash_type"]), attrs["stash_type"]
     y, mean, deviation = _standardised(b, wide, _trailing(x, attrs["axis"]), attrs["epsilon"])
     outputs = [b.Mul(b.cast(y, x.dtype), scale)]
     if bias is not None:
@@ -117,7 +107,7 @@ def _layer_norm_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
 def _rms_norm(
     b: Builder, x: Edge, scale: Edge, axis: int, epsilon: float, stash_type: DType
 ) -> Any:
-    wide = _stashed(b, x, stash_type)
+    wide = b.widened(x, stash_type)
     root = b.Sqrt(b.Add(b.ReduceMean(b.Mul(wide, wide), [*_trailing(x, axis)]), epsilon))
     return b.Mul(b.cast(b.Div(wide, root), scale.dtype), scale)
 
@@ -139,7 +129,7 @@ def _group_norm(b: Builder, x: Edge, scale: Edge, bias: Edge, **attrs: Any) -> A
     groups = attrs.get("num_groups", shape[1])
     if groups < 1 or shape[1] % groups:
         raise GraphError(f"{shape[1]} channels don't divide into {groups} groups")
-    rows = b.reshape(_stashed(b, x), shape[0], groups, math.prod(shape[1:]) // groups)
+    rows = b.reshape(b.widened(x), shape[0], groups, math.prod(shape[1:]) // groups)
     y = b.cast(_standardised(b, rows, [-1], attrs["epsilon"])[0], x.dtype)
     if attrs.get("by_group"):
         return b.reshape(_by_channel(b, y, scale, bias), *shape)

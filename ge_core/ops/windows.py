@@ -12,7 +12,7 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge, Node
 from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
-from ge_core.graph.types import FLOAT32, INT64, DType, Shape, Sizes
+from ge_core.graph.types import INT64, DType, Shape, Sizes
 from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
@@ -92,12 +92,8 @@ def _max_pool_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
     return [rules.check_kind(inputs[0].dtype, rules.REAL), INT64][: max(attrs["num_outputs"], 1)]
 
 
-def _widened(b: Builder, x: Edge) -> Any:
-    return b.cast(x, np.promote_types(x.dtype, FLOAT32))
-
-
 def _average_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
-    windows, wide, counts = _windows(x, attrs), _widened(b, x), []
+    windows, wide, counts = _windows(x, attrs), b.widened(x), []
     for axis, window in windows.items():
         if attrs["count_include_pad"]:
             # Taps that ceil_mode adds beyond the padding don't count in the exporters' frameworks,
@@ -114,7 +110,7 @@ def _average_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
 def _lp(b: Builder, x: Edge, p: int, total: Callable[[Edge], Any]) -> Any:
     if p < 1:
         raise GraphError(f"p must be positive, not {p}")
-    return b.cast(b.Pow(total(b.Pow(b.Abs(_widened(b, x)), p)), 1 / p), x.dtype)
+    return b.cast(b.Pow(total(b.Pow(b.Abs(b.widened(x)), p)), 1 / p), x.dtype)
 
 
 def _lp_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
@@ -159,8 +155,7 @@ def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: An
     after = [reaches[i] - pads[rank + i] + extras[i] - strides[i] + 1 for i in range(rank)]
     if min(before + after) < 0:
         x = b.Pad(x, [min(n, 0) for n in before + after], 0, axes)
-    w = b.Slice(w, [-1] * rank, [-(1 << 63)] * rank, axes, [-1] * rank)
-    w = b.reshape(w, groups, channels // groups, filters, *taps)
+    w = b.reshape(b.flipped(w, *axes), groups, channels // groups, filters, *taps)
     w = b.Transpose(w, perm=[0, 2, 1, *range(3, 3 + rank)])
     w = b.reshape(w, groups * filters, channels // groups, *taps)
     padding = [max(n, 0) for n in before + after]
