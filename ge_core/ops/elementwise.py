@@ -94,18 +94,18 @@ def _cast_views(node: Node, source: View) -> list[View] | None:
     return [source] if source.dtype == node.attrs["to"] else None
 
 
+# A cast accepts these, but they change nothing for our dtypes.
+FLOAT8_ATTRIBUTES = {
+    "saturate": (rules.flag, True),
+    "round_mode": (rules.one_of("up", "down", "nearest"), "up"),
+}
 CAST = Operator(
     "Cast",
     ("input",),
     _cast_dtypes,
     rules.same_shape,
     ("vector",),
-    # The last two concern 8-bit floats only.
-    attributes={
-        "to": (rules.element_type, REQUIRED),
-        "saturate": (rules.flag, True),
-        "round_mode": (rules.one_of("up", "down", "nearest"), "up"),
-    },
+    attributes={"to": (rules.element_type, REQUIRED), **FLOAT8_ATTRIBUTES},
     views=_cast_views,
 )
 

@@ -11,10 +11,10 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
-from ge_core.graph.types import BOOL, DType, known_size
+from ge_core.graph.types import BOOL, DType
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite
-from ge_core.ops.elementwise import GELU, GELU_TANH, ufunc_operator
+from ge_core.ops.elementwise import FLOAT8_ATTRIBUTES, GELU, GELU_TANH, ufunc_operator
 from ge_core.ops.rules import FLOAT, REAL, all_alike
 
 
@@ -28,7 +28,7 @@ def _activation(
 def _clip(b: Builder, x: Edge, low: Edge | None, high: Edge | None) -> Any:
     for bound, apply in ((low, b.Max), (high, b.Min)):
         if bound is not None:
-            if bound.shape is not None and known_size(bound.shape) not in (1, None):
+            if not rules.may_be_single(bound.shape):
                 raise GraphError("a bound must have one element")
             # Before opset 11 the bounds were attributes, with no dtype of their own.
             x = apply(x, b.cast(b.reshape(bound), x.dtype))
@@ -101,10 +101,7 @@ OPERATORS = [
         "input target_type",
         lambda b, x, like, **_: b.cast(x, like.dtype),
         _second_dtype,
-        {
-            "saturate": (rules.flag, True),
-            "round_mode": (rules.one_of("up", "down", "nearest"), "up"),
-        },
+        FLOAT8_ATTRIBUTES,
         rules.same_shape,
     ),
     composite(

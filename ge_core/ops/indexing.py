@@ -11,7 +11,7 @@ from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
 from ge_core.graph.types import INT64, Dim, DType, Shape, known_size
 from ge_core.graph.view import View
 from ge_core.ops import rules
-from ge_core.ops.layout import view_operator
+from ge_core.ops.layout import reshaped_views, view_operator
 from ge_core.ops.rules import ANY, normalise_axes, normalise_axis
 
 
@@ -113,8 +113,7 @@ def _gather_views(node: Node, source: View) -> list[View] | None:
     index, size = indices.item(), source.shape[axis]
     if not -size <= index < size:
         return None  # the kernel reports it
-    view = source.sliced(axis, index % size, 1).reshaped(node.outputs[0].sizes)
-    return None if view is None else [view]
+    return reshaped_views(node, source.sliced(axis, index % size, 1))
 
 
 def _extract_features(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -156,8 +155,7 @@ def _index_views(node: Node, source: View) -> list[View] | None:
         if isinstance(taken, int):
             taken = range(taken, taken + 1)
         source = source.sliced(axis, taken.start, len(taken), taken.step)
-    view = source.reshaped(node.outputs[0].sizes)
-    return None if view is None else [view]
+    return reshaped_views(node, source)
 
 
 # NumPy's basic indexing. `key` holds ints, slices of ints, None and at most one Ellipsis.

@@ -158,7 +158,7 @@ def pad_widths(inputs: Inputs) -> list[tuple[int, int]]:
 
 def _pad(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     value = inputs[2]
-    if value is not None and known_size(value.dims) not in (1, None):
+    if value is not None and not rules.may_be_single(value.dims):
         raise GraphError("constant_value must have one element")
     dims: list[Dim] = []
     for dim, (before, after) in zip(inputs[0].dims, pad_widths(inputs), strict=True):

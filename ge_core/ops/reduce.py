@@ -58,7 +58,9 @@ def _reduce_views(node: Node, source: View) -> list[View] | None:
 REDUCE_ATTRIBUTES = {"keepdims": (rules.flag, True), "noop_with_empty_axes": (rules.flag, False)}
 
 
-def _reduction(name: str, ufunc: np.ufunc, kinds: str, axes_since: int = 18) -> Operator:
+def _reduction(
+    name: str, ufunc: np.ufunc, kinds: str, axes_since: int = 18, mean: bool = False
+) -> Operator:
     return Operator(
         name,
         ("data", "axes?"),
@@ -66,7 +68,7 @@ def _reduction(name: str, ufunc: np.ufunc, kinds: str, axes_since: int = 18) -> 
         _reduce,
         ("numpy",),
         attributes=REDUCE_ATTRIBUTES,
-        family="mean" if name == "ReduceMean" else "reduce",
+        family="mean" if mean else "reduce",
         ufunc=ufunc,
         views=_reduce_views,
         became_inputs={"axes": axes_since},
@@ -131,8 +133,7 @@ REORDERABLE = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.l
 def numpy_reduction(ufunc: np.ufunc, mean: bool = False) -> Operator:
     """Unlike ONNX's, it takes any dtype, and has no answer for the extreme of nothing."""
     return replace(
-        _reduction("ReduceMean" if mean else "", ufunc, ANY),
-        name="mean" if mean else f"{ufunc.__name__}.reduce",
+        _reduction("mean" if mean else f"{ufunc.__name__}.reduce", ufunc, ANY, mean=mean),
         shapes=_reduce_without_identity if ufunc.identity is None else _reduce,
         views=_reduce_views if ufunc in REORDERABLE else None,
         follows_numpy=True,
@@ -165,7 +166,7 @@ STANDARDISE = Operator("standardise", ("a",), rules.like_first(), rules.same_sha
 OPERATORS = [
     _reduction("ReduceSum", np.add, REAL, axes_since=13),
     _reduction("ReduceProd", np.multiply, REAL),
-    _reduction("ReduceMean", np.add, REAL),
+    _reduction("ReduceMean", np.add, REAL, mean=True),
     _reduction("ReduceMax", np.maximum, "biuf"),
     _reduction("ReduceMin", np.minimum, "biuf"),
     _extreme("ArgMax", np.maximum),

@@ -11,7 +11,7 @@ import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.operator import Attrs, DTypeRule, Inputs
-from ge_core.graph.types import Dim, DType, Shape, format_shape, tensor_dtype
+from ge_core.graph.types import Dim, DType, Shape, format_shape, known_size, tensor_dtype
 
 ANY = "biufc"
 REAL = "iuf"
@@ -117,6 +117,11 @@ def normalise_axes(axes: Iterable[int], rank: int) -> list[int]:
     if len(set(normalised)) < len(normalised):
         raise GraphError(f"axes {normalised} name an axis twice")
     return normalised
+
+
+def may_be_single(shape: Shape | None) -> bool:
+    """Whether it has exactly one element, as far as its sizes are known."""
+    return shape is None or known_size(shape) in (1, None)
 
 
 def equal_dims(a: Dim, b: Dim, what: str) -> Dim:

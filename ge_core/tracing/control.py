@@ -11,8 +11,9 @@ import numpy as np
 
 from ge_core.errors import ForeignValueError, GraphError, GraphIndexError, GraphValueError
 from ge_core.graph.ir import Dag, Edge, ObjectConstant
-from ge_core.graph.types import BOOL, INT64, known_size
+from ge_core.graph.types import BOOL, INT64
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
+from ge_core.ops.rules import may_be_single
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
 from ge_core.tracing.functions.operands import cast, tensor
 from ge_core.tracing.graph import Graph
@@ -47,9 +48,7 @@ def _dispatch(trace: Function, functions: Sequence[Function], *operands: Any) ->
 
 def _single(item: Any, what: str, kinds: str = "biufc") -> Any:
     value = tensor(item)
-    if value.dtype.kind not in kinds or (
-        value.shape is not None and known_size(value.shape) not in (1, None)
-    ):
+    if value.dtype.kind not in kinds or not may_be_single(value.shape):
         kind = "number" if "f" in kinds else "integer"
         raise GraphError(f"{what} must be exactly one {kind}, not {value!r}")
     return value
