@@ -1,21 +1,17 @@
-"""If, Loop and Scan. Each takes from `attrs` the attributes that it knows."""
+"""If, Loop and Scan."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import INT64
+from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
 from ge_core.ops.layout import MOVE_AXIS
-
-if TYPE_CHECKING:
-    from ge_core.onnx.scope import Scope
-
-Expansion = Callable[["Scope", str, list[Any], dict[str, Any]], Sequence[Edge]]
 
 
 def _if(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:

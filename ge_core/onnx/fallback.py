@@ -6,7 +6,7 @@ import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,10 +16,8 @@ from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge, Node, ObjectConstant
 from ge_core.graph.types import DType
 from ge_core.onnx.protos import edge_of_type, read_attribute
+from ge_core.onnx.scope import Scope
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL, REFERENCE_CALL, python_tensor_call
-
-if TYPE_CHECKING:
-    from ge_core.onnx.scope import Scope
 
 # Constant inputs up to this size may decide shapes.
 _SHAPE_ELEMENTS = 64

@@ -1,24 +1,21 @@
-"""The models of ai.onnx.ml. Each takes from `attrs` the attributes that it knows."""
+"""The models of ai.onnx.ml."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import FLOAT32, FLOAT64, INT64, Array
-from ge_core.onnx.control import Expansion
+from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops import trees
 from ge_core.ops.labels import ZIP_MAP
 from ge_core.ops.statistics import divided_by_norm
 from ge_core.ops.trees import EQUAL, GREATER, LESS
-
-if TYPE_CHECKING:
-    from ge_core.onnx.scope import Scope
 
 Attrs = dict[str, Any]
 
@@ -143,7 +140,7 @@ def _forest(scope: Scope, x: Edge, attrs: Attrs, prefix: str, targets: int) -> t
             "missing_value_tracks_true",
         ]
     )
-    _numbers(attrs, "nodes_hitrates")
+    _numbers(attrs, "nodes_hitrates")  # only a hint about speed
     modes, thresholds = attrs.pop("nodes_modes", []), _numbers(attrs, "nodes_values", FLOAT64)
     if not _TESTS.keys() >= {*modes}:
         raise GraphError(f"its nodes' modes must be among {b', '.join(_TESTS).decode()}")

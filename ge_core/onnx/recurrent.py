@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import INT64
-from ge_core.onnx.control import Expansion, add_loop
+from ge_core.onnx.control import add_loop
+from ge_core.onnx.scope import Expansion, Scope
 
-if TYPE_CHECKING:
-    from ge_core.onnx.scope import Scope
-
-Activation = Callable[["Scope", Edge], Any]
+Activation = Callable[[Scope, Edge], Any]
 
 _DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
 # Each with the defaults of the alpha and beta that it takes.

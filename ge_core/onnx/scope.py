@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ge_core.errors import GraphError
@@ -56,3 +56,8 @@ class Scope(Builder):
 
     def read_body(self, graph: Any, inputs: Sequence[Edge]) -> list[Edge]:
         return self.importer.read_body(self, graph, inputs)
+
+
+# Adds the nodes that stand for one of the model's: (scope, name, inputs, attrs) -> outputs. It
+# takes from `attrs` the attributes that it knows, and any that is left is an error.
+Expansion = Callable[[Scope, str, list[Any], dict[str, Any]], Sequence[Edge]]
