@@ -15,7 +15,7 @@ from onnx import NodeProto, TypeProto, helper
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge, Node, ObjectConstant
 from ge_core.graph.types import DType
-from ge_core.onnx.protos import edge_of_type, read_attribute
+from ge_core.onnx.protos import edge_of_type, read_attributes
 from ge_core.onnx.scope import Scope
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL, REFERENCE_CALL, python_tensor_call
 
@@ -104,8 +104,7 @@ def by_user(
     scope: Scope, node: NodeProto, name: str, inputs: Sequence[Edge | None], function: Any
 ) -> list[Edge]:
     """An output that the model doesn't declare has the first input's dtype, and any shape."""
-    attrs = {attribute.name: read_attribute(attribute) for attribute in node.attribute}
-    attrs = {key: _as_text(value) for key, value in attrs.items()}
+    attrs = {key: _as_text(value) for key, value in read_attributes(node).items()}
     like_first = scope.importer.type_of(
         inputs[0] and scope.importer.unshaped(inputs[0]) if inputs else None
     )

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import GraphError, Unsupported
@@ -23,9 +23,10 @@ from ge_core.onnx.protos import (
     domain_of,
     edge_of_type,
     read_array,
-    read_attribute,
+    read_attributes,
     read_opsets,
     read_sparse,
+    tensor_type,
 )
 from ge_core.onnx.scope import Scope
 from ge_core.ops import registry
@@ -62,9 +63,7 @@ class Importer:
     def type_of(self, edge: Edge | None) -> TypeProto:
         if edge is None or edge.dtype.hasobject:
             return self._types.get(edge, TypeProto()) if edge else TypeProto()
-        return helper.make_tensor_type_proto(
-            helper.np_dtype_to_tensor_dtype(edge.dtype), edge.shape
-        )
+        return tensor_type(edge.dtype, edge.shape)
 
     def note_type(self, edge: Edge, kind: TypeProto) -> Edge:
         if edge.dtype.hasobject:
@@ -82,10 +81,7 @@ class Importer:
             return scope.dag.constant(data) if not data.flags.writeable else scope.constant(data)
         if data.dtype.hasobject:
             return self.labels.coded(scope, data)
-        kind = helper.make_tensor_type_proto(
-            helper.np_dtype_to_tensor_dtype(data.dtype), data.shape
-        )
-        return self.note_type(ObjectConstant(data), kind)
+        return self.note_type(ObjectConstant(data), tensor_type(data.dtype, data.shape))
 
     def read_graph(self, scope: Scope, graph: GraphProto) -> list[Edge]:
         """Its inputs are already defined. Gives its outputs."""
@@ -113,7 +109,7 @@ class Importer:
     def _as_text(self, scope: Scope, edge: Edge) -> Edge:
         text = self.labels.decoded(scope, edge)
         if text is not edge:
-            self.note_type(text, helper.make_tensor_type_proto(TensorProto.STRING, edge.shape))
+            self.note_type(text, tensor_type(OBJECT, edge.shape))
         return text
 
     def _read_nodes(self, scope: Scope, nodes: Sequence[NodeProto]) -> None:
@@ -183,7 +179,7 @@ class Importer:
     ) -> Sequence[Edge]:
         if not isinstance(kernel, NativeKernel):
             return fallback.by_user(scope, node, name, inputs, kernel)
-        attrs = {attribute.name: read_attribute(attribute) for attribute in node.attribute}
+        attrs = read_attributes(node)
         return scope.dag.add(Node(kernel._op, inputs, attrs, name, kernel=kernel)).outputs
 
     def _add_native(
@@ -196,7 +192,7 @@ class Importer:
             return inputs
         if kind not in control.EXPANSIONS and any(x and x.dtype.hasobject for x in inputs):
             raise Unsupported
-        attrs = {attribute.name: read_attribute(attribute) for attribute in node.attribute}
+        attrs = read_attributes(node)
         op = registry.OPERATORS.get(f"{domain}.{kind}") or registry.OPERATORS.get(kind)
         if op is not None:
             if "num_outputs" in (op.attributes or ()) and not op.from_user:

@@ -28,6 +28,7 @@ from ge_core.graph.types import (
     OBJECT,
     Array,
     Dim,
+    DType,
     Shape,
     check_limits,
     frozen_array,
@@ -128,6 +129,10 @@ def edge_of_type(kind: TypeProto, is_required: bool = False) -> Edge:
     return edge
 
 
+def tensor_type(dtype: DType, shape: Shape | None) -> TypeProto:
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+
 def type_name(kind: TypeProto) -> str:
     """As onnxruntime spells it."""
 
@@ -144,7 +149,7 @@ def type_name(kind: TypeProto) -> str:
     return f"tensor({element(kind.tensor_type.elem_type)})"
 
 
-def read_attribute(attribute: AttributeProto) -> Any:
+def _read_attribute(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.TENSOR:
         return read_array(attribute.t)
     if attribute.type == AttributeProto.SPARSE_TENSOR:
@@ -153,6 +158,10 @@ def read_attribute(attribute: AttributeProto) -> Any:
         return onnx.helper.get_attribute_value(attribute)
     except ValueError as error:
         raise GraphError(f"attribute {attribute.name!r}: {error}") from None
+
+
+def read_attributes(node: NodeProto) -> dict[str, Any]:
+    return {attribute.name: _read_attribute(attribute) for attribute in node.attribute}
 
 
 def domain_of(item: Any) -> str:
