@@ -19,7 +19,7 @@ from ge_core.tracing.nesting import Disguise, is_traced, leaves, static, undisgu
 if TYPE_CHECKING:
     from ge_core.tracing.graph import Graph
 
-RANDOM_ADVICE = (
+_RANDOM_ADVICE = (
     "random numbers drawn while tracing would be the same at every call; "
     "draw them outside and pass them in, or draw them with ge.call"
 )
@@ -47,7 +47,7 @@ def watch_draws(*generators: Any) -> Callable[[], None]:
 
     def check() -> None:
         if states() != before:
-            raise GraphError(RANDOM_ADVICE)
+            raise GraphError(_RANDOM_ADVICE)
 
     before = states()
     return check
@@ -65,12 +65,14 @@ def own_generators(item: object) -> list[Any]:
     return [item] if hasattr(item, "rng") else [getattr(item, "random_state", None)]
 
 
-class IndexTrick(Disguise):
-    """np.r_, np.c_, np.mgrid and np.ogrid."""
-
+class _GraphDisguise(Disguise):
     def __init__(self, graph: Graph, real: Any) -> None:
         self._graph = graph
         self._real = real
+
+
+class IndexTrick(_GraphDisguise):
+    """np.r_, np.c_, np.mgrid and np.ogrid."""
 
     def __getitem__(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
@@ -93,12 +95,8 @@ class IndexTrick(Disguise):
         return self._real[key]
 
 
-class Function(Disguise):
+class Function(_GraphDisguise):
     """Sends calls through the graph, so that they may have Values anywhere and give them too."""
-
-    def __init__(self, graph: Graph, real: Any) -> None:
-        self._graph = graph
-        self._real = real
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._graph._apply(self._real, args, kwargs)
@@ -147,7 +145,7 @@ class RandomFunction(Function):
             and all(type(x) is _Seeded or not isinstance(x, Disguise) for x in seeds)
         )
         if not makes_generator or not is_seeded:
-            raise self._graph._refusal(GraphError(RANDOM_ADVICE))
+            raise self._graph._refusal(GraphError(_RANDOM_ADVICE))
         try:
             made = self._real(*static(args), **static(kwargs))
         except GraphError as error:
@@ -155,12 +153,8 @@ class RandomFunction(Function):
         return _Seeded(self._graph, made) if hasattr(made, "uniform") else made
 
 
-class _Seeded(Disguise):
+class _Seeded(_GraphDisguise):
     """A generator that traced code made, whose arrays tracing follows."""
-
-    def __init__(self, graph: Graph, generator: Any) -> None:
-        self._graph = graph
-        self._real = generator
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._real, name)

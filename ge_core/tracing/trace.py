@@ -34,7 +34,7 @@ def graph_for(operands: Any) -> Graph | None:
     return next(traced, None) or _CURRENT.get()
 
 
-def definition_of(function: Any) -> Source | None:
+def _definition_of(function: Any) -> Source | None:
     code = getattr(getattr(function, "__func__", function), "__code__", None)
     return None if code is None else Source(code.co_filename, code.co_firstlineno)
 
@@ -107,7 +107,7 @@ def run_traced(
             del kept  # their ids had to stay theirs until now
             return _outputs(graph, stand_ins, result)
     except GraphError as error:
-        raise located(error, definition_of(function)) from error.__cause__
+        raise located(error, _definition_of(function)) from error.__cause__
 
 
 def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any], Any]) -> Any:

@@ -43,7 +43,7 @@ _ADVICE: dict[Any, str] = {
     np.asarray: "has no data until the graph is called, and this code needs a real array; make "
     "arrays with like= or np.stack, or run the code at each call with ge.call",
 }
-_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
 @cache
@@ -153,7 +153,7 @@ class Value(Traced):
             self._refuse(format)
         return repr(self) if data is None else format(data, spec)
 
-    def __copy__(self, memo: object = None) -> Any:
+    def __copy__(self) -> Any:
         return self
 
     def __deepcopy__(self, memo: object) -> Any:
@@ -199,7 +199,7 @@ class NumberValue(Value):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return _PYTHON_TYPES[self._edge.dtype.kind]
+        return PYTHON_TYPES[self._edge.dtype.kind]
 
 
 class TensorValue(Value):
@@ -324,7 +324,7 @@ class ArrayValue(TensorValue):
             self._refuse(np.asarray)
         return np.array(self._buffer.lend(data), dtype, copy=copy)
 
-    def __copy__(self, memo: object = None) -> Any:
+    def __copy__(self) -> Any:
         return np.copy(self)
 
     def __len__(self) -> int:

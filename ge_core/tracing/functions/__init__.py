@@ -4,7 +4,7 @@ A rule is called when an argument depends on an input. It may use NumPy on its a
 since that comes back through tracing/dispatch.py.
 """
 
-from ge_core.tracing.functions import (
+from ge_core.tracing.functions import (  # noqa: F401 (importing them registers their rules)
     creation,
     einsum,
     elementwise,
@@ -19,19 +19,3 @@ from ge_core.tracing.functions import (
     reductions,
     views,
 )
-
-__all__ = [
-    "creation",
-    "einsum",
-    "elementwise",
-    "indexing",
-    "joining",
-    "linalg",
-    "methods",
-    "numbers",
-    "operators",
-    "ordering",
-    "products",
-    "reductions",
-    "views",
-]

@@ -38,7 +38,7 @@ from ge_core.tracing.functions.views import unsure_view
 from ge_core.tracing.nesting import static
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue
 
-_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 
 def _exact_comparison(ufunc: np.ufunc, operands: list[Any]) -> tuple[np.ufunc, list[Any]]:
@@ -73,7 +73,7 @@ def call_ufunc(
             check_target(target)
         elif where is not True:
             raise GraphError("where= leaves the rest unset without out=; use np.where")
-    if ufunc in _COMPARISONS:
+    if ufunc in COMPARISONS:
         ufunc, operands = _exact_comparison(ufunc, operands)
     options: dict[str, Any] = {"casting": casting}
     if dtype is not None:

@@ -13,13 +13,13 @@ from ge_core import _numbers
 from ge_core.errors import GraphError
 from ge_core.graph.types import BOOL, FLOAT64, INT64
 from ge_core.tracing.dispatch import Gives, traces
+from ge_core.tracing.functions.elementwise import COMPARISONS
 from ge_core.tracing.functions.operands import cast, run_loop, tensor
 from ge_core.tracing.nesting import is_traced
-from ge_core.tracing.value import NumberValue, ScalarValue
+from ge_core.tracing.value import PYTHON_TYPES, NumberValue, ScalarValue
 
 _KINDS = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(np.complex128)}
-_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 
 def is_number(item: Any) -> bool:
@@ -32,7 +32,7 @@ def as_number(value: Any) -> Any:
         # Doubling its top bit outgrows int64 just when the value does.
         top = cast(value >> np.uint64(63), INT64) << 62
         run_loop(_numbers.INTEGER["add"], top, top)
-    kind = {"b": bool, "i": int, "u": int, "f": float, "c": complex}[value.dtype.kind]
+    kind = PYTHON_TYPES[value.dtype.kind]
     return NumberValue(value.graph, cast(value, _KINDS[kind])._current())
 
 
@@ -62,13 +62,13 @@ def arithmetic(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
     if ufunc is np.divmod:
         return arithmetic(np.floor_divide, operands), arithmetic(np.remainder, operands)
     kind: type = max((x.__class__ for x in operands), key=[*_KINDS].index)
-    if kind is bool and name not in _BITWISE:
+    if kind is bool and ufunc not in _BITWISE:
         kind = int
     has_negative_exponent = ufunc is np.power and type(operands[1]) is int and operands[1] < 0
     if kind is int and (ufunc is np.divide or has_negative_exponent):
         kind = float
-    if name in _COMPARISONS:
-        if kind is complex and name not in _COMPARISONS[:2]:
+    if ufunc in COMPARISONS:
+        if kind is complex and ufunc not in (np.equal, np.not_equal):
             raise TypeError("complex numbers have no order")
         return as_number(ufunc(*(x + 0 if x.__class__ is bool else x for x in operands)))
 

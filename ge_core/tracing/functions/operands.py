@@ -63,7 +63,7 @@ def tensor(item: Any) -> Any:
     if type(item) is Value:
         raise GraphError(OBJECT_ADVICE)
     if is_traced(item):
-        return from_nested(item, None)
+        return _from_nested(item, None)
     if isinstance(item, np.ndarray) and type(item) not in (np.ndarray, np.memmap):
         raise GraphError(f"a {type(item).__name__} has its own arithmetic; pass a plain array")
     array = np.asarray(static(item))
@@ -113,7 +113,7 @@ def packed(item: Any, dtype: DType) -> Any:
         with np.errstate(over="ignore"):
             return np.array(static(item), dtype)
     if type(item) in (list, tuple):
-        return from_nested(item, dtype)
+        return _from_nested(item, dtype)
     is_number, value = type(item) is NumberValue, tensor(item)
     kind = value.dtype.kind
     if is_number and kind == "c" and dtype.kind not in "bc":
@@ -146,7 +146,7 @@ def _nested_shape(item: Any) -> Sizes:
     return (len(item), *(shapes.pop() if shapes else ()))
 
 
-def from_nested(items: Any, dtype: DType | None) -> Any:
+def _from_nested(items: Any, dtype: DType | None) -> Any:
     """As np.array, for lists and tuples with Values in them."""
     if not isinstance(items, list | tuple):
         raise GraphError(f"a {type(items).__name__} of Values can't become an array")

@@ -22,7 +22,7 @@ def array_value(item: Any) -> Any:
     return item.graph._array(item._current()) if type(item) is ScalarValue else item
 
 
-def through(array: ArrayValue, window: Array) -> ArrayValue:
+def _through(array: ArrayValue, window: Array) -> ArrayValue:
     """The view of an array that `window` is of its shadow."""
     return array if window is array._shadow() else ArrayValue(array._buffer, array.dtype, window)
 
@@ -46,7 +46,7 @@ def _view(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
     windows = function(array._shadow(), *args, **kwargs)
     if isinstance(windows, np.generic):
         return ScalarValue(array.graph, array._current())
-    result = mapped(partial(through, array), windows)
+    result = mapped(partial(_through, array), windows)
     return result if function is np.broadcast_to else _like_source(a, result)
 
 
