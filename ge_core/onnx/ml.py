@@ -185,10 +185,8 @@ def _tree_regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) ->
 
 
 def _tree_classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
-    labels, base = (
-        _class_labels(attrs, "classlabels_int64s"),
-        _numbers(attrs, "base_values", FLOAT64),
-    )
+    labels = _class_labels(attrs, "classlabels_int64s")
+    base = _numbers(attrs, "base_values", FLOAT64)
     transform, x = attrs.pop("post_transform", b"NONE"), _rows(scope, inputs, FLOAT64)
     if len(labels) != 2 or len({*attrs.get("class_ids", [])}) != 1:
         scores = _with_base(scope, _forest(scope, x, attrs, "class", len(labels))[0], base)

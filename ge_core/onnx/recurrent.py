@@ -70,17 +70,14 @@ def _gru(b: Scope, cell: _Cell, row: Edge, h: Edge) -> list[Edge]:
     if cell.is_variant:
         fed = thirds(recurrent(h, cell.recurrence, cell.extra))
     else:
-        weights, biases = (
-            thirds(cell.recurrence),
-            [None] * 3 if cell.extra is None else thirds(cell.extra),
-        )
+        weights = thirds(cell.recurrence)
+        biases = [None] * 3 if cell.extra is None else thirds(cell.extra)
         fed = [recurrent(h, weights[i], biases[i]) for i in range(2)]
     keep, reset = (gate(b, b.Add(fed[i], given[i])) for i in range(2))
-    past = (
-        b.Mul(reset, fed[2])
-        if cell.is_variant
-        else recurrent(b.Mul(reset, h), weights[2], biases[2])
-    )
+    if cell.is_variant:
+        past = b.Mul(reset, fed[2])
+    else:
+        past = recurrent(b.Mul(reset, h), weights[2], biases[2])
     new = squash(b, b.Add(past, given[2]))
     return [b.Add(b.Mul(b.Sub(1, keep), new), b.Mul(keep, h))]
 

@@ -63,14 +63,10 @@ class Type(NamedTuple):
             return Type(Value, leaf._edge.dtype, ())
         if type(leaf) in (list, tuple, dict):
             raise GraphError(f"{leaf!r} is nested where an array or number was before")
-        kind = (
-            NumberValue
-            if is_number(leaf)
-            else ScalarValue
-            if isinstance(leaf, np.generic)
-            else ArrayValue
-        )
         array = tensor(leaf)
+        if is_number(leaf):
+            return Type(NumberValue, array.dtype, array.shape)
+        kind = ScalarValue if isinstance(leaf, np.generic) else ArrayValue
         return Type(kind, array.dtype, array.shape)
 
     def joined(self, other: Type, what: str) -> Type:

@@ -293,15 +293,11 @@ class StandIns:
         first = {name: members[name] for name in _CLASS_SHAPE if name in members}
         copied = self._remember(real, type(real)(real.__name__, self.of(real.__bases__), first))
         for name, member in members.items():
-            if name not in vars(copied) or name == "__doc__":
+            if name == "__init_subclass__":
                 # Its subclasses' copies must not register themselves anywhere.
-                setattr(
-                    copied,
-                    name,
-                    classmethod(lambda cls: None)
-                    if name == "__init_subclass__"
-                    else self.of(member),
-                )
+                setattr(copied, name, classmethod(lambda cls: None))
+            elif name not in vars(copied) or name == "__doc__":
+                setattr(copied, name, self.of(member))
         given = {**vars(copied)}
 
         def write_back() -> None:

@@ -2,6 +2,8 @@
 
 A rule is called when an argument depends on an input. It may use NumPy on its arguments freely,
 since that comes back through tracing/dispatch.py.
+
+A call of NumPy on `example`s whose result is dropped is there to raise what NumPy would.
 """
 
 from ge_core.tracing.functions import (  # noqa: F401 (importing them registers their rules)

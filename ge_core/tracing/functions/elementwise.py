@@ -182,11 +182,9 @@ def _complex_part(value: Any, part: int) -> Any:
         return _complex_part(tensor(value), part).item()
     value = tensor(value)
     if value.dtype.kind != "c":
-        return (
-            new_tensor(value.graph, np.zeros_like(value), type(value) is ScalarValue, True)
-            if part
-            else value
-        )
+        if not part:
+            return value
+        return new_tensor(value.graph, np.zeros_like(value), type(value) is ScalarValue, True)
     result = emit(COMPLEX_PART, [value], part=part)
     if type(value) is ArrayValue:
         return unsure_view(value, result, "the .real or .imag of an array")

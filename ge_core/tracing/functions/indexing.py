@@ -39,12 +39,8 @@ def _is_basic(item: Any) -> bool:
 def _item(item: Any) -> Any:
     """A basic item, or a tensor of integers or bools."""
     if type(item) is slice:
-        return slice(
-            *(
-                n if n is None else operator.index(n)
-                for n in static((item.start, item.stop, item.step))
-            )
-        )
+        bounds = static((item.start, item.stop, item.step))
+        return slice(*(n if n is None else operator.index(n) for n in bounds))
     if _is_basic(item):
         return item
     if not isinstance(item, Value | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):

@@ -139,11 +139,8 @@ def _tile(A: Any, reps: Any) -> Any:
 
 @_arrays(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    graph, array, pad_width = (
-        graph_of((array, constant_values, pad_width)),
-        tensor(array),
-        static(pad_width),
-    )
+    graph = graph_of((array, constant_values, pad_width))
+    array, pad_width = tensor(array), static(pad_width)
     np.pad(np.empty((0,) * array.ndim), pad_width)
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
     if mode in ("edge", "reflect", "symmetric", "wrap"):

@@ -26,6 +26,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     "abs": np.absolute, "invert": np.invert, "lt": np.less, "le": np.less_equal,
     "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
 }  # fmt: skip
+_SHORT_CUTS = {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 _ARRAY_LIKE = (Value, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 
@@ -35,9 +36,7 @@ def _power(base: Any, exponent: Any, out: Any = None) -> Any:
         if type(exponent) is int and exponent == 2:
             return call_ufunc(np.square, base, out=out)
         if base.dtype.kind in "fc" and type(exponent) in (int, float):
-            short_cut = {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}.get(
-                (type(exponent), exponent)
-            )
+            short_cut = _SHORT_CUTS.get((type(exponent), exponent))
             if short_cut is not None:
                 return call_ufunc(short_cut, base, out=out)
     elif not isinstance(exponent, np.ndarray | list | tuple | range):

@@ -68,9 +68,8 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 def _kron(a: Any, b: Any) -> Any:
     rank = max(tensor(a).ndim, tensor(b).ndim)
     a, b = with_rank(a, rank), with_rank(b, rank)
-    product = np.expand_dims(a, (*range(1, 2 * rank, 2),)) * np.expand_dims(
-        b, (*range(0, 2 * rank, 2),)
-    )
+    axes = tuple(range(2 * rank))
+    product = np.expand_dims(a, axes[1::2]) * np.expand_dims(b, axes[::2])
     return product.reshape([m * n for m, n in zip(sizes(a), sizes(b), strict=True)])
 
 

@@ -118,12 +118,9 @@ def _ravel(a: Any, order: str = "C") -> Any:
     _check_order(order)
     array = array_value(a) if order == "C" else array_value(a).T
     if not is_static(array.shape):
-        is_flat = array.shape is not None and array.ndim == 1
-        return (
-            unsure_view(array, array.graph._array(array._current()))
-            if is_flat
-            else _reshaped(array, None, -1, False)
-        )
+        if array.shape is not None and array.ndim == 1:
+            return unsure_view(array, array.graph._array(array._current()))
+        return _reshaped(array, None, -1, False)
     return _reshaped(array, array._shadow().ravel(), array.size, array._buffer.in_c_order)
 
 
