@@ -201,6 +201,12 @@ def test_errors_are_raised_at_run_time_even_for_unused_results():
     assert exe(np.eye(2), -2) == 1
 
 
+@pytest.mark.parametrize("choices", [(1.0,), (1.0, None), (None, 1.0), (None, None)])
+def test_where_without_two_tensors_is_not_taken_for_nonzero(choices):
+    with pytest.raises(ge.GraphError, match=r"both or neither|dtype object"):
+        ge.jit(lambda mask: np.where(mask, *choices))(MASK)
+
+
 def test_interp_and_searchsorted_at_the_corners():
     x = np.array([np.nan, -np.inf, np.inf, -1, 0, 0.5, 1, 1.5, 2, 3])
     for xp, fp in [([0, 1, 1, 2], [1, np.inf, 2, 3]), ([1], [4]), ([0, 2], [np.inf, np.inf])]:

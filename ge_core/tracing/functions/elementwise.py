@@ -125,9 +125,12 @@ UFUNC_RULES["outer"] = Rule(_outer)
 
 
 @traces(np.where, gives=Gives.ARRAYS)
-def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
-    if x is None or y is None:
+def _where(condition: Any, /, *choices: Any) -> Any:
+    if not choices:
         return np.nonzero(condition)
+    if len(choices) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    x, y = choices
     dtype = np.result_type(example(x), example(y))
     # Here NumPy lets a Python int wrap.
     x, y = (cast(item, dtype) if dtype.kind in "iu" else converted(item, dtype) for item in (x, y))
