@@ -38,7 +38,9 @@ from ge_core.tracing.functions.views import unsure_view
 from ge_core.tracing.nesting import static
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue
 
-COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+COMPARISONS: set[np.ufunc] = {
+    np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
+}  # fmt: skip
 
 
 def _exact_comparison(ufunc: np.ufunc, operands: list[Any]) -> tuple[np.ufunc, list[Any]]:
