@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import INT64
-from ge_core.onnx.control import Expansion, add_loop
+from ge_core.onnx.control import add_loop
+from ge_core.onnx.scope import Expansion, Scope
 
-if TYPE_CHECKING:
-    from ge_core.onnx.scope import Scope
-
-Activation = Callable[["Scope", Edge], Any]
+Activation = Callable[[Scope, Edge], Any]
 
 _DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
 # Each with the defaults of the alpha and beta that it takes.
@@ -72,17 +70,14 @@ def _gru(b: Scope, cell: _Cell, row: Edge, h: Edge) -> list[Edge]:
     if cell.is_variant:
         fed = thirds(recurrent(h, cell.recurrence, cell.extra))
     else:
-        weights, biases = (
-            thirds(cell.recurrence),
-            [None] * 3 if cell.extra is None else thirds(cell.extra),
-        )
+        weights = thirds(cell.recurrence)
+        biases = [None] * 3 if cell.extra is None else thirds(cell.extra)
         fed = [recurrent(h, weights[i], biases[i]) for i in range(2)]
     keep, reset = (gate(b, b.Add(fed[i], given[i])) for i in range(2))
-    past = (
-        b.Mul(reset, fed[2])
-        if cell.is_variant
-        else recurrent(b.Mul(reset, h), weights[2], biases[2])
-    )
+    if cell.is_variant:
+        past = b.Mul(reset, fed[2])
+    else:
+        past = recurrent(b.Mul(reset, h), weights[2], biases[2])
     new = squash(b, b.Add(past, given[2]))
     return [b.Add(b.Mul(b.Sub(1, keep), new), b.Mul(keep, h))]
 

@@ -2,9 +2,11 @@
 
 A rule is called when an argument depends on an input. It may use NumPy on its arguments freely,
 since that comes back through tracing/dispatch.py.
+
+A call of NumPy on `example`s whose result is dropped is there to raise what NumPy would.
 """
 
-from ge_core.tracing.functions import (
+from ge_core.tracing.functions import (  # noqa: F401 (importing them registers their rules)
     creation,
     einsum,
     elementwise,
@@ -19,19 +21,3 @@ from ge_core.tracing.functions import (
     reductions,
     views,
 )
-
-__all__ = [
-    "creation",
-    "einsum",
-    "elementwise",
-    "indexing",
-    "joining",
-    "linalg",
-    "methods",
-    "numbers",
-    "operators",
-    "ordering",
-    "products",
-    "reductions",
-    "views",
-]

@@ -38,7 +38,9 @@ from ge_core.tracing.functions.views import unsure_view
 from ge_core.tracing.nesting import static
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue
 
-_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+COMPARISONS: set[np.ufunc] = {
+    np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
+}  # fmt: skip
 
 
 def _exact_comparison(ufunc: np.ufunc, operands: list[Any]) -> tuple[np.ufunc, list[Any]]:
@@ -73,7 +75,7 @@ def call_ufunc(
             check_target(target)
         elif where is not True:
             raise GraphError("where= leaves the rest unset without out=; use np.where")
-    if ufunc in _COMPARISONS:
+    if ufunc in COMPARISONS:
         ufunc, operands = _exact_comparison(ufunc, operands)
     options: dict[str, Any] = {"casting": casting}
     if dtype is not None:
@@ -125,9 +127,12 @@ UFUNC_RULES["outer"] = Rule(_outer)
 
 
 @traces(np.where, gives=Gives.ARRAYS)
-def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
-    if x is None or y is None:
+def _where(condition: Any, /, *choices: Any) -> Any:
+    if not choices:
         return np.nonzero(condition)
+    if len(choices) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    x, y = choices
     dtype = np.result_type(example(x), example(y))
     # Here NumPy lets a Python int wrap.
     x, y = (cast(item, dtype) if dtype.kind in "iu" else converted(item, dtype) for item in (x, y))
@@ -182,11 +187,9 @@ def _complex_part(value: Any, part: int) -> Any:
         return _complex_part(tensor(value), part).item()
     value = tensor(value)
     if value.dtype.kind != "c":
-        return (
-            new_tensor(value.graph, np.zeros_like(value), type(value) is ScalarValue, True)
-            if part
-            else value
-        )
+        if not part:
+            return value
+        return new_tensor(value.graph, np.zeros_like(value), type(value) is ScalarValue, True)
     result = emit(COMPLEX_PART, [value], part=part)
     if type(value) is ArrayValue:
         return unsure_view(value, result, "the .real or .imag of an array")
