@@ -17,8 +17,9 @@ from ge_core.engines.vector.elementwise import ACTIVATIONS
 from ge_core.engines.vector.fused import PlanTile
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.ops.control import must_run
+from ge_core.ops.conv import CONV
 from ge_core.ops.elementwise import ufunc_operator
-from ge_core.ops.product import CONV, GEMM, MATMUL
+from ge_core.ops.product import GEMM, MATMUL
 
 
 def prepare(dag: Dag) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.types import FLOAT64, Array, frozen_array
-from ge_core.ops.product import CONV
+from ge_core.ops.conv import CONV
 
 
 def _by_channel(edge: Edge, weights: Array) -> Array | None:

@@ -22,10 +22,10 @@ _HOMES = [
         "labels",
         "layout",
         "memory",
+        "pooling",
         "reduce",
         "selection",
         "trees",
-        "windows",
     ]
 ]
 
@@ -45,6 +45,8 @@ def _constant(name: str) -> Operator:
 
 
 def _of_own_ufunc(make: Callable[..., Operator], name: str, position: int) -> Operator:
+    for home in ("ge_core._linalg", "ge_core._numbers"):  # each makes its own when imported
+        importlib.import_module(home)
     return make(_ufuncs.MADE[name][position])
 
 

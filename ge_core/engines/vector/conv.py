@@ -21,7 +21,7 @@ from ge_core.engines.vector.gemm import multiply
 from ge_core.engines.vector.layout import padding_copies
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View
-from ge_core.ops.product import Window, conv_window
+from ge_core.ops.conv import Window, conv_window
 
 
 def _channels_last(node: Node) -> list[int]:

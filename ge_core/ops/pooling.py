@@ -1,9 +1,9 @@
-"""Pooling, and the transposed convolution."""
+"""Pooling."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -16,8 +16,8 @@ from ge_core.graph.types import INT64, DType, Shape, Sizes
 from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
+from ge_core.ops.conv import SLIDING, Window, conv_window, per_axis, spatial_axes
 from ge_core.ops.layout import view_operator
-from ge_core.ops.product import CONV, SLIDING, Window, conv_window, per_axis
 
 _NOWHERE = (1 << 63) - 1  # the index of padding
 
@@ -40,14 +40,8 @@ def _slid_views(node: Node, source: View) -> list[View]:
 SLIDE = view_operator("slide", ("a",), _slid_shape, _slid_views)
 
 
-def _spatial(x: Edge) -> range:
-    if len(x.dims) < 3:
-        raise GraphError("X must have a batch axis, a channel axis and at least one more")
-    return range(2, len(x.dims))
-
-
 def _windows(x: Edge, attrs: Attrs) -> dict[int, Window]:
-    axes, shape = _spatial(x), sizes(x)
+    axes, shape = spatial_axes(x), sizes(x)
     taps = per_axis(attrs, "kernel_shape", len(axes), 1)
     return {i: conv_window(attrs, len(axes), i - 2, shape[i], taps[i - 2]) for i in axes}
 
@@ -117,51 +111,6 @@ def _lp_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
     return _lp(b, x, attrs["p"], lambda y: _summed(b, y, _windows(x, attrs)))
 
 
-def _transposed_pads(attrs: Attrs, full: Sequence[int], plain: Sequence[int]) -> Sequence[int]:
-    """What is cropped from the `full` result. `plain` are the sizes that SAME asks for."""
-    rank, wanted = len(full), attrs["output_shape"]
-    if wanted is None and not attrs["auto_pad"].startswith("SAME"):
-        return (
-            [0] * 2 * rank if attrs["auto_pad"] == "VALID" else per_axis(attrs, "pads", 2 * rank, 0)
-        )
-    if len(wanted := (wanted or plain)[-rank:]) != rank:
-        raise GraphError(f"output_shape must have {rank} sizes")
-    totals = [a - b for a, b in zip(full, wanted, strict=True)]
-    is_upper = attrs["auto_pad"] == "SAME_UPPER"
-    before = [max(n // 2 if is_upper else n - n // 2, 0) for n in totals]
-    return [*before, *(n - first for n, first in zip(totals, before, strict=True))]
-
-
-def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: Any) -> Any:
-    """A convolution, with the filters reversed, of the input spread out with zeros."""
-    axes, groups = [*_spatial(x)], attrs["group"]
-    if len(sizes(w)) != len(sizes(x)) or groups < 1 or w.sizes[0] % groups:
-        raise GraphError("X and W must have one rank, and W's channels must divide into groups")
-    rank, (channels, filters, *taps) = len(axes), w.sizes
-    if [*(attrs["kernel_shape"] or taps)] != taps:
-        raise GraphError("W and kernel_shape differ")
-    strides, dilations = (per_axis(attrs, name, rank, 1) for name in ("strides", "dilations"))
-    extras = per_axis(attrs, "output_padding", rank, 0)
-    plain = [x.sizes[axis] * stride for axis, stride in zip(axes, strides, strict=True)]
-    reaches = [(n - 1) * dilation for n, dilation in zip(taps, dilations, strict=True)]
-    full = [plain[i] - strides[i] + extras[i] + reaches[i] + 1 for i in range(rank)]
-    pads = _transposed_pads(attrs, full, plain)
-
-    if max(strides) > 1:
-        gaps = [axis + i + 1 for i, axis in enumerate(axes)]
-        spread = b.Pad(b.Unsqueeze(x, gaps), [0] * rank + [n - 1 for n in strides], 0, gaps)
-        x = b.reshape(spread, *x.sizes[:2], *plain)
-    before = [reaches[i] - pads[i] for i in range(rank)]
-    after = [reaches[i] - pads[rank + i] + extras[i] - strides[i] + 1 for i in range(rank)]
-    if min(before + after) < 0:
-        x = b.Pad(x, [min(n, 0) for n in before + after], 0, axes)
-    w = b.reshape(b.flipped(w, *axes), groups, channels // groups, filters, *taps)
-    w = b.Transpose(w, perm=[0, 2, 1, *range(3, 3 + rank)])
-    w = b.reshape(w, groups * filters, channels // groups, *taps)
-    padding = [max(n, 0) for n in before + after]
-    return b.Conv(x, w, bias, group=groups, dilations=dilations, pads=padding)
-
-
 def _pool(name: str, define: Callable[..., Any], dtypes: DTypeRule | None, **own: Any) -> Operator:
     common = {"ceil_mode": (rules.flag, False), "kernel_shape": (rules.integers, REQUIRED)}
     return composite(name, "X", define, dtypes, {**SLIDING, **common, **own}, kept_axes=2)
@@ -179,23 +128,12 @@ OPERATORS = [
     ),
     _pool("AveragePool", _average_pool, None, count_include_pad=(rules.flag, False)),
     _pool("LpPool", _lp_pool, None, **_P),
-    composite("GlobalAveragePool", "X", lambda b, x: b.ReduceMean(x, _spatial(x))),
-    composite("GlobalMaxPool", "X", lambda b, x: b.ReduceMax(x, _spatial(x))),
+    composite("GlobalAveragePool", "X", lambda b, x: b.ReduceMean(x, spatial_axes(x))),
+    composite("GlobalMaxPool", "X", lambda b, x: b.ReduceMax(x, spatial_axes(x))),
     composite(
         "GlobalLpPool",
         "X",
-        lambda b, x, p: _lp(b, x, p, lambda y: b.ReduceSum(y, _spatial(x))),
+        lambda b, x, p: _lp(b, x, p, lambda y: b.ReduceSum(y, spatial_axes(x))),
         attributes=_P,
-    ),
-    composite(
-        "ConvTranspose",
-        "X W B?",
-        _conv_transpose,
-        CONV.dtypes,
-        {
-            **(CONV.attributes or {}),
-            **dict.fromkeys(["output_padding", "output_shape"], (rules.integers, None)),
-        },
-        kept_axes=1,
     ),
 ]

@@ -1,0 +1,181 @@
+"""Convolution, plain and transposed, and how its window slides.
+
+The optimiser may give Conv an "activation" attribute.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge
+from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.types import Dim, Shape, known_size
+from ge_core.ops import rules
+from ge_core.ops.composite import Builder, composite, in_float32, sizes
+from ge_core.ops.rules import FLOAT, equal_dims
+
+# Strides, dilations, pads and windows, so that no byte offset overflows; and the taps of a filter,
+# which are tabulated when planning.
+MAX_STEP = MAX_TAPS = 1 << 20
+
+
+class Window(NamedTuple):
+    """How a convolution's taps slide along one axis."""
+
+    size: int  # of the input
+    taps: int
+    stride: int
+    dilation: int
+    before: int  # padding
+    after: int
+    positions: int  # of the output
+
+    @property
+    def overhang(self) -> int:
+        """How far the last window reaches beyond the padding. Negative if it stops short."""
+        reach = (self.positions - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        return reach - self.before - self.size - self.after
+
+
+def per_axis(attrs: Attrs, name: str, count: int, least: int) -> tuple[int, ...]:
+    values: tuple[int, ...] = attrs[name] or (least,) * count
+    if len(values) != count or min(values) < least or max(values) > MAX_STEP:
+        span = f"from {least} up to {MAX_STEP}"
+        raise GraphError(f"{name} must be {count} numbers {span}, not {list(values)}")
+    return values
+
+
+def conv_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
+    """`rank` and `axis` count spatial axes only."""
+    stride = per_axis(attrs, "strides", rank, 1)[axis]
+    dilation = per_axis(attrs, "dilations", rank, 1)[axis]
+    before, after = per_axis(attrs, "pads", 2 * rank, 0)[axis::rank]
+    reach = (taps - 1) * dilation + 1
+    if attrs["auto_pad"] == "VALID":
+        before = after = 0
+    elif attrs["auto_pad"] != "NOTSET":
+        total = max((-(-size // stride) - 1) * stride + reach - size, 0)
+        before = total // 2 if attrs["auto_pad"] == "SAME_UPPER" else total - total // 2
+        after = total - before
+    room = size + before + after - reach
+    positions = room // stride + 1
+    # Rounding up adds a window, unless that would start beyond the input.
+    if attrs.get("ceil_mode") and room % stride and positions * stride < before + size:
+        positions += attrs["auto_pad"] == "NOTSET"
+    if taps < 1 or positions < 1:
+        raise GraphError(
+            f"a kernel that spans {reach} doesn't fit axis {axis + 2}, "
+            f"whose size with padding is {size + before + after}"
+        )
+    return Window(size, taps, stride, dilation, before, after, positions)
+
+
+def _conv(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    w, groups = inputs[1].dims, attrs["group"]
+    x = (None,) * len(w) if inputs[0].shape is None else inputs[0].shape
+    if len(x) < 3 or len(w) != len(x):
+        raise GraphError("X and W must have one rank, of at least 3")
+    if groups < 1 or (isinstance(w[0], int) and w[0] % groups):
+        raise GraphError(f"{w[0]} filters don't divide into {groups} groups")
+    if isinstance(w[1], int):
+        equal_dims(x[1], w[1] * groups, "the channels of X and of W's groups")
+    if inputs[2] is not None:
+        if len(inputs[2].dims) != 1:
+            raise GraphError("B must be a vector")
+        equal_dims(inputs[2].dims[0], w[0], "the length of B and the number of filters")
+    declared = attrs["kernel_shape"] or w[2:]
+    if len(declared) != len(w) - 2:
+        raise GraphError(f"kernel_shape {list(declared)} doesn't have {len(w) - 2} axes")
+    if (known_size(w[2:]) or 0) > MAX_TAPS:
+        raise GraphError(f"a filter has more than the limit of {MAX_TAPS} taps")
+    positions: list[Dim] = []
+    for axis, size in enumerate(x[2:]):
+        taps = equal_dims(w[2 + axis], declared[axis], "W and kernel_shape")
+        if isinstance(size, int) and isinstance(taps, int):
+            positions.append(conv_window(attrs, len(x) - 2, axis, size, taps).positions)
+        else:
+            positions.append(None)
+    return [(x[0], w[0], *positions)]
+
+
+def spatial_axes(x: Edge) -> range:
+    if len(x.dims) < 3:
+        raise GraphError("X must have a batch axis, a channel axis and at least one more")
+    return range(2, len(x.dims))
+
+
+def _transposed_pads(attrs: Attrs, full: Sequence[int], plain: Sequence[int]) -> Sequence[int]:
+    """What is cropped from the `full` result. `plain` are the sizes that SAME asks for."""
+    rank, wanted = len(full), attrs["output_shape"]
+    if wanted is None and not attrs["auto_pad"].startswith("SAME"):
+        return (
+            [0] * 2 * rank if attrs["auto_pad"] == "VALID" else per_axis(attrs, "pads", 2 * rank, 0)
+        )
+    if len(wanted := (wanted or plain)[-rank:]) != rank:
+        raise GraphError(f"output_shape must have {rank} sizes")
+    totals = [a - b for a, b in zip(full, wanted, strict=True)]
+    is_upper = attrs["auto_pad"] == "SAME_UPPER"
+    before = [max(n // 2 if is_upper else n - n // 2, 0) for n in totals]
+    return [*before, *(n - first for n, first in zip(totals, before, strict=True))]
+
+
+def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: Any) -> Any:
+    """A convolution, with the filters reversed, of the input spread out with zeros."""
+    axes, groups = [*spatial_axes(x)], attrs["group"]
+    if len(sizes(w)) != len(sizes(x)) or groups < 1 or w.sizes[0] % groups:
+        raise GraphError("X and W must have one rank, and W's channels must divide into groups")
+    rank, (channels, filters, *taps) = len(axes), w.sizes
+    if [*(attrs["kernel_shape"] or taps)] != taps:
+        raise GraphError("W and kernel_shape differ")
+    strides, dilations = (per_axis(attrs, name, rank, 1) for name in ("strides", "dilations"))
+    extras = per_axis(attrs, "output_padding", rank, 0)
+    plain = [x.sizes[axis] * stride for axis, stride in zip(axes, strides, strict=True)]
+    reaches = [(n - 1) * dilation for n, dilation in zip(taps, dilations, strict=True)]
+    full = [plain[i] - strides[i] + extras[i] + reaches[i] + 1 for i in range(rank)]
+    pads = _transposed_pads(attrs, full, plain)
+
+    if max(strides) > 1:
+        gaps = [axis + i + 1 for i, axis in enumerate(axes)]
+        spread = b.Pad(b.Unsqueeze(x, gaps), [0] * rank + [n - 1 for n in strides], 0, gaps)
+        x = b.reshape(spread, *x.sizes[:2], *plain)
+    before = [reaches[i] - pads[i] for i in range(rank)]
+    after = [reaches[i] - pads[rank + i] + extras[i] - strides[i] + 1 for i in range(rank)]
+    if min(before + after) < 0:
+        x = b.Pad(x, [min(n, 0) for n in before + after], 0, axes)
+    w = b.reshape(b.flipped(w, *axes), groups, channels // groups, filters, *taps)
+    w = b.Transpose(w, perm=[0, 2, 1, *range(3, 3 + rank)])
+    w = b.reshape(w, groups * filters, channels // groups, *taps)
+    padding = [max(n, 0) for n in before + after]
+    return b.Conv(x, w, bias, group=groups, dilations=dilations, pads=padding)
+
+
+SLIDING = {
+    "auto_pad": (rules.one_of("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"), "NOTSET"),
+    **dict.fromkeys(["dilations", "kernel_shape", "pads", "strides"], (rules.integers, None)),
+}
+CONV = Operator(
+    "Conv",
+    ("X", "W", "B?"),
+    rules.all_alike(FLOAT),
+    _conv,
+    ("vector",),
+    attributes={**SLIDING, "group": (rules.integer, 1)},
+    expand=in_float32,
+)
+
+OPERATORS = [
+    CONV,
+    composite(
+        "ConvTranspose",
+        "X W B?",
+        _conv_transpose,
+        CONV.dtypes,
+        {
+            **(CONV.attributes or {}),
+            **dict.fromkeys(["output_padding", "output_shape"], (rules.integers, None)),
+        },
+        kept_axes=1,
+    ),
+]
