@@ -115,13 +115,12 @@ def form_blocks(
         if storage._binding is not UNBOUND:
             containers[storage._binding.container].append(storage)
             continue
-        block = Block({storage: 0}, uses)
         source = _overwritable(storage, uses, precedes) if in_place else None
-        if source is not None:
-            homes[source].pass_to(block)
-            block = homes[source]
+        if source is None:
+            blocks.append(block := Block({storage: 0}, uses))
         else:
-            blocks.append(block)
+            block, steps = homes[source], uses.steps[storage]
+            block.members[storage], block.users, block.last = 0, steps, steps[-1]
         homes[storage] = block
     blocks += [bound_block(members, uses) for members in containers.values()]
     blocks.sort(key=lambda block: block.first)

@@ -14,6 +14,8 @@ from ge_core.ops.control import must_run
 from ge_core.ops.elementwise import CAST, FUSED
 from ge_core.ops.reduce import REORDERABLE, reduced_axes
 
+_REDUCTIONS = "reduce", "mean"
+
 
 class _Group:
     """It runs in its last member's place, so it closes once any other node reads from it."""
@@ -31,8 +33,8 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _can_close(node: Node) -> bool:
-    """Whether it is a reduction that can be done in parts, in its own dtype."""
-    if node.op.family not in ("reduce", "mean") or node.op.ufunc not in REORDERABLE:
+    """Whether the reduction can be done in parts, in its own dtype."""
+    if node.op.ufunc not in REORDERABLE:
         return False
     source = node.inputs[0]
     needs_wider = source.dtype == np.float16 or (
@@ -43,10 +45,10 @@ def _can_close(node: Node) -> bool:
 
 
 def _is_movable(node: Node) -> bool:
-    tensors = [edge for edge in (*node.inputs, *node.outputs) if edge is not None]
-    return not (
-        node.after or must_run(node) or any(edge.is_owned or 0 in edge.sizes for edge in tensors)
-    )
+    if node.after or node.has_owned_operand or must_run(node):
+        return False
+    # An empty input makes an empty result, unless it is reduced.
+    return 0 not in node.outputs[0].sizes and 0 not in node.inputs[0].sizes
 
 
 def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
@@ -56,7 +58,8 @@ def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
         sources = [edge for edge in (*node.inputs, *node.after) if edge in groups]
         is_elementwise = _is_elementwise(node)
         own = None
-        if (is_elementwise or sources) and node not in fixed and _is_movable(node):
+        may_join = is_elementwise or (sources and node.op.family in _REDUCTIONS)
+        if may_join and node not in fixed and _is_movable(node):
             own = _Group(position) if is_elementwise or _can_close(node) else None
         for edge in sources:
             group, maker = groups[edge], makers[edge]
@@ -70,7 +73,8 @@ def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
             ):
                 group.is_open = False
                 continue
-            smaller, own = sorted((group, own), key=lambda some: len(some.positions))
+            is_larger = len(group.positions) > len(own.positions)
+            smaller, own = (own, group) if is_larger else (group, own)
             own.positions += smaller.positions
             for member in smaller.positions:
                 groups.update(dict.fromkeys(dag.nodes[member].outputs, own))

@@ -26,15 +26,15 @@ Found = dict[str, Edge]
 _COMMUTATIVE = ("Add", "Max", "Min", "Equal")
 _PRODUCT_DEPTH = 3
 _CUBIC = "Add", "x", ("*", 0.044715, "x", "x", "x")
+_CENTRED = "Sub", "x", ("ReduceMean", "x")
+_VARIANCE = "ReduceMean", ("*", 1, _CENTRED, _CENTRED)
 _ACTIVATIONS: list[tuple[Any, Operator]] = [
     (("*", 0.5, "x", ("Add", 1, ("Erf", ("*", 0.5**0.5, "x")))), GELU),
     (("*", 0.5, "x", ("Add", 1, ("Tanh", ("*", (2 / math.pi) ** 0.5, _CUBIC)))), GELU_TANH),
     (("*", 1 / 6, "x", ("Min", 6, ("Max", 0, ("Add", "x", 3)))), HARD_SWISH),
     (("*", 1, "x", ("Min", 1, ("Max", 0, ("Add", ("*", 1 / 6, "x"), 0.5)))), HARD_SWISH),
+    (("Div", _CENTRED, ("Sqrt", ("Add", _VARIANCE, "epsilon"))), STANDARDISE),
 ]
-_CENTRED = "Sub", "x", ("ReduceMean", "x")
-_VARIANCE = "ReduceMean", ("*", 1, _CENTRED, _CENTRED)
-_STANDARDISED = "Div", _CENTRED, ("Sqrt", ("Add", _VARIANCE, "epsilon"))
 _ONE_HOT_PRODUCT = "MatMul", ("Cast", ("Equal", "indices", "count")), "table"
 
 
@@ -46,9 +46,16 @@ def _is_near(value: float | None, wanted: float) -> bool:
     return value is not None and abs(value - wanted) <= 2e-7 * abs(wanted)
 
 
+def _operators(pattern: Any) -> set[str]:
+    is_node = type(pattern) is tuple
+    return {pattern[0]}.union(*map(_operators, pattern[1:])) - {"*"} if is_node else set()
+
+
 class _Matcher:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._makers = {node.outputs[0]: node for node in nodes}
+        present = {node.op.name for node in nodes}
+        self.activations = [entry for entry in _ACTIVATIONS if _operators(entry[0]) <= present]
         self._products: dict[Edge, list[tuple[float, list[Edge]]]] = {}
 
     def _factors(self, edge: Edge, depth: int) -> Iterator[tuple[float, list[Edge]]]:
@@ -107,16 +114,12 @@ def _is_over_rows(node: Node) -> bool:
 
 
 def _as_activation(node: Node, matcher: _Matcher) -> None:
-    for pattern, op in _ACTIVATIONS:
+    for pattern, op in matcher.activations:
         for found in matcher.match(pattern, node.outputs[0], {}):
-            if found["x"].shape == node.outputs[0].shape:
-                node.op, node.inputs = op, [found["x"]]
+            attrs = {"epsilon": _number(found["epsilon"])} if op is STANDARDISE else {}
+            if found["x"].shape == node.outputs[0].shape and None not in attrs.values():
+                node.op, node.inputs, node.attrs = op, [found["x"]], attrs
                 return
-    for found in matcher.match(_STANDARDISED, node.outputs[0], {}):
-        epsilon = _number(found["epsilon"])
-        if epsilon is not None and found["x"].shape == node.outputs[0].shape:
-            node.op, node.inputs, node.attrs = STANDARDISE, [found["x"]], {"epsilon": epsilon}
-            return
 
 
 def _as_look_up(node: Node, matcher: _Matcher) -> None:
@@ -144,7 +147,7 @@ def replace_patterns(dag: Dag, fixed: Set[Node]) -> None:
         node
         for node in dag.nodes
         if not (node.op.follows_numpy or node.op.from_user or node.after or node in fixed)
-        and not any(edge is not None and edge.is_owned for edge in (*node.inputs, *node.outputs))
+        and not node.has_owned_operand
     ]
     matcher = _Matcher(nodes)
     for node in nodes:

@@ -8,7 +8,7 @@ from typing import Any
 from ge_core import tuning
 from ge_core.errors import GraphError, GraphValueError
 from ge_core.graph.ir import Dag, Edge, Node, output_shapes, rejection
-from ge_core.graph.types import INT64, Array, format_shape, is_static, shapes_agree, widest
+from ge_core.graph.types import INT64, Array, Shape, format_shape, is_static, shapes_agree, widest
 from ge_core.ops.composite import expansion
 from ge_core.ops.control import SWITCH, loop_results, settled
 from ge_core.ops.layout import IDENTITY
@@ -106,11 +106,24 @@ def _copy_nodes(
             dag.bound |= {copies[e]: source.bound[e] for e in original.outputs if e in source.bound}
 
 
+def _has_same_operands(node: Node, original: Node) -> bool:
+    """Whether its shape rule would see just what it saw before."""
+    if node.op.from_user or node.op.family == "control":
+        return False
+    for new, old in zip(node.inputs, original.inputs, strict=True):
+        if new is not old and (new.shape != old.shape or new.data is not old.data):
+            return False
+    return True
+
+
 def _add(dag: Dag, node: Node, original: Node, folder: Folder, is_bound: bool) -> Sequence[Edge]:
     dtypes = [edge.dtype for edge in original.outputs]
     if node.op.family == "control":
         (_specialise_branches if node.op is SWITCH else _specialise_loop)(node, folder)
-    shapes = [()] if node.op.object_result is not None else output_shapes(node, dtypes)
+    if node.op.object_result is not None or _has_same_operands(node, original):
+        shapes: Sequence[Shape | None] = [edge.shape for edge in original.outputs]
+    else:
+        shapes = output_shapes(node, dtypes)
     node.outputs = [*map(Edge, dtypes, shapes)]
     if node.op.from_user:
         _check_foreseen(node, original)

@@ -82,7 +82,10 @@ class Steps:
 
     def add_sliced(self, task: TaskDef, axes: Sequence[int]) -> None:
         """The operands all have `axes`, and no result depends on another place along them."""
-        self.add_concurrent(cut(task, axes, self.slice_count(task.cost)))
+        if self.threads == 1:
+            self.tasks.append(task)
+        else:
+            self.add_concurrent(cut(task, axes, self.slice_count(task.cost)))
 
     def copy(self, *pairs: tuple[View, View]) -> None:
         task = copy_task(pairs)

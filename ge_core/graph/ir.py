@@ -29,6 +29,8 @@ from ge_core.graph.types import (
 )
 from ge_core.graph.view import View
 
+MAX_NODES = 2_000_000
+
 OBJECT_ADVICE = (
     "a Python object isn't a tensor; declare the input's dtype, or give like= to the call "
     "that makes it"
@@ -148,6 +150,17 @@ class Node:
         return self.op.name
 
     @property
+    def bodies(self) -> Sequence[Dag]:
+        return self.attrs["bodies"] if self.op.family == "control" else ()
+
+    @property
+    def has_owned_operand(self) -> bool:
+        for edge in (*self.inputs, *self.outputs):
+            if edge is not None and (edge.dtype.hasobject or not is_static(edge.shape)):
+                return True
+        return False
+
+    @property
     def is_shared(self) -> bool:
         """In a specialised graph: whether it touches nothing of one plan, and so wasn't copied."""
         return self.origin is None and self.op.object_result is not None
@@ -214,6 +227,8 @@ class Dag:
     def add(self, node: Node) -> Node:
         """Checks the node's operands, and gives it its outputs."""
         op = node.op
+        if len(self.nodes) >= MAX_NODES:
+            raise too_many_nodes()
         if not op.takes_objects:
             for edge in node.inputs:
                 if edge is not None and edge.dtype.hasobject:
@@ -228,6 +243,12 @@ class Dag:
             node.outputs = list(map(Edge, dtypes, output_shapes(node, dtypes)))
         self.nodes.append(node)
         return node
+
+
+def too_many_nodes() -> GraphError:
+    return GraphError(
+        f"the graph would pass the limit of {MAX_NODES} nodes; a loop by ge.scan takes only one"
+    )
 
 
 def output_shapes(node: Node, dtypes: Sequence[DType]) -> Sequence[Shape | None]:

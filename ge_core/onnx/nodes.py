@@ -41,7 +41,7 @@ def without_inputs(node: NodeProto, absent: set[str]) -> NodeProto:
 
 def _names_read(node: NodeProto) -> set[str]:
     names = {*node.input}
-    for body in bodies_of(node):
+    for body in bodies_of(node) if node.attribute else ():
         used = {info.name for info in body.output}.union(*map(_names_read, body.node))
         own = {item.name for item in (*body.input, *body.initializer)}
         names |= used - own.union(*(inner.output for inner in body.node))
