@@ -1,23 +1,24 @@
 # Each target sets up what it needs in a virtual environment of its own.
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 KERNELS := $(wildcard ge_core/kernels/* ge_core/include/*.h)
 CYTHON := $(wildcard ge_core/*.pyx ge_core/*.pxd)
 
-.PHONY: demo test bench lint docs clean check-threads
+.PHONY: demo test bench lint docs sdist clean check-all check-memory check-threads
 
 demo: $(VENV)/built
-	$(BIN)/python examples/demo.py
+	$(BIN)/ge-core demo
 
 test: $(VENV)/built $(VENV)/group-test
 	$(BIN)/python -m pytest -q
 
 # The two OpenBLAS overrides would keep NumPy from choosing its best kernels.
 bench: $(VENV)/built $(VENV)/group-test $(VENV)/group-bench
+	$(BIN)/python -m compileall -q ge_core
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
-		$(BIN)/python -m pytest -q -rs bench --benchmark-quiet $(BENCH)
+		$(BIN)/python -m pytest -q -rs bench --benchmark-quiet $(or $(BENCH),--publish)
 
 lint: $(VENV)/built $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/ruff check .
@@ -25,22 +26,58 @@ lint: $(VENV)/built $(VENV)/group-test $(VENV)/group-lint
 	PATH="$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON) $(wildcard tests/*/*.pyx examples/*/*.pyx)
 	$(BIN)/clang-format --dry-run --Werror $(KERNELS) $(wildcard bench/peers/* tests/*/*.c examples/*/*.c)
 	$(BIN)/mypy
+	$(BIN)/stubtest --mypy-config-file pyproject.toml --allowlist tests/stubtest_allowlist.txt \
+		$(subst /,.,$(basename $(wildcard ge_core/*.pyi)))
 
-# A copy of the tree is built with ThreadSanitizer. It can't follow a fork, or every address layout.
-THREADED := $(addprefix tests/runtime/test_,parallel.py map.py submit.py subgraph_context.py)
-check-threads: $(VENV)/group-build $(VENV)/group-test
-	mkdir -p build/tsan
-	tar c --exclude='*.so' setup.py pyproject.toml README.md tests ge_core | tar x -C build/tsan
-	cd build/tsan && GE_CORE_SANITIZE=thread $(abspath $(BIN))/python setup.py -q build_ext --inplace
-	cd build/tsan && PYTHONPATH=$$PWD OPENBLAS_NUM_THREADS=1 TSAN_OPTIONS=halt_on_error=1 \
-		setarch -R env LD_PRELOAD=$$($(CC) -print-file-name=libtsan.so) \
-		$(abspath $(BIN))/python -m pytest -q --capture=sys -k "not fork" $(THREADED)
-
-docs: $(VENV)/built
+docs: $(VENV)/built $(VENV)/group-test
 	$(BIN)/python docs/make_tables.py
 
+sdist: $(VENV)/group-test
+	rm -rf dist && $(BIN)/python -m build --sdist --quiet
+
 clean:
-	rm -rf build ge_core/*.so *.egg-info $(VENV)/built
+	rm -rf build dist ge_core/*.so *.egg-info $(VENV)/built
+
+# Each check works in build/, on a copy of the tests that can't import the checkout's package.
+check-all: check-memory check-threads check-python3.11 check-python3.12 check-python3.13
+
+define copy_tests
+	rm -rf build/$@ && mkdir -p build/$@ .cache && ln -s ../../.cache build/$@/.cache
+	cp -R conftest.py pyproject.toml README.md docs examples tests build/$@
+endef
+
+# The oldest Python gets the oldest NumPy, and the others the newest. pip builds each one's wheel.
+check-python%: PACKAGES = ../../dist/*.tar.gz
+check-python3.11: PACKAGES = ../../dist/*.tar.gz "numpy==2.1.0"
+check-python3.12: PACKAGES = "git+file://$(CURDIR)"
+check-python%: sdist
+	$(copy_tests)
+	cd build/$@ && python$* -m venv env && env/bin/pip install --quiet "pip>=25.1"
+	cd build/$@ && env/bin/pip install --quiet --group test $(PACKAGES)
+	cd build/$@ && env/bin/pip freeze | grep -i "^numpy=" && env/bin/python -m pytest -q
+
+MEMORY_SANITIZERS := address,undefined
+define build_sanitized
+	$(copy_tests)
+	tar c --exclude='*.so' setup.py ge_core | tar x -C build/$@
+	cd build/$@ && GE_CORE_SANITIZE=$(1) $(BIN)/python setup.py -q build_ext --inplace > build.log
+endef
+preloaded = env PYTHONPATH=$$PWD OPENBLAS_NUM_THREADS=1 \
+	LD_PRELOAD="$(foreach name,$(1),$(shell $(CC) -print-file-name=$(name).so))"
+SANITIZED_TESTS := $(BIN)/python -m pytest -q --capture=sys
+
+# Python's own allocator would hide small blocks from it. Python frees little at exit.
+check-memory: $(VENV)/group-test
+	$(call build_sanitized,$(MEMORY_SANITIZERS))
+	cd build/$@ && PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		$(call preloaded,libasan libstdc++) $(SANITIZED_TESTS) -m "not unsanitized"
+
+# ThreadSanitizer can't follow a fork, or every address layout.
+THREADED := $(addprefix tests/runtime/test_,parallel.py map.py submit.py subgraph_context.py profile.py)
+check-threads: $(VENV)/group-test
+	$(call build_sanitized,thread)
+	cd build/$@ && TSAN_OPTIONS=halt_on_error=1 setarch -R $(call preloaded,libtsan) \
+		$(SANITIZED_TESTS) -k "not fork" $(THREADED)
 
 $(VENV)/created:
 	$(PYTHON) -m venv $(VENV)

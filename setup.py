@@ -17,11 +17,11 @@ SIMD_SOURCE = str(PACKAGE / "kernels" / "tier.cpp")
 # Contraction stays off so that a*b+c rounds twice, as in NumPy; kernels ask for FMA by name.
 COMMON_FLAGS = ["-g0", "-ffp-contract=off", "-fno-math-errno"]
 SIMD_FLAGS = ["-O2", "-std=c++17", "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden"]
-# Such as "thread", or "address,undefined". The Makefile's checks set it.
+# Such as "thread", or "address,undefined". The Makefile's checks set it. It also checks bounds.
 SANITIZERS = os.environ.get("GE_CORE_SANITIZE")
 LINK_FLAGS = [f"-fsanitize={SANITIZERS}"] if SANITIZERS else []
 if SANITIZERS:
-    COMMON_FLAGS += [*LINK_FLAGS, "-g1"]
+    COMMON_FLAGS += [*LINK_FLAGS, "-g1", "-fno-sanitize-recover=all"]
 TIER_FLAGS: dict[str, list[str]] = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
     TIER_FLAGS["avx2"] = ["-mavx2", "-mfma"]
@@ -32,10 +32,11 @@ elif sysconfig.get_platform() == "linux-aarch64":
 
 DIRECTIVES = {
     "language_level": 3,
-    "boundscheck": False,
+    "boundscheck": bool(SANITIZERS),
     "wraparound": False,
     "cdivision": True,
     "auto_pickle": False,
+    "autotestdict": False,
 }
 
 

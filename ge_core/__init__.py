@@ -1,69 +1,98 @@
-"""Runs a small dataflow graph millions of times from Python, in one native call each."""
+"""Runs a small dataflow graph millions of times from Python, in one native call each.
 
-from ge_core._chain import BufferPool
-from ge_core.engines.base import Mode, OpsKernelBuilder, RunContext, TaskDef
-from ge_core.engines.native.kernel import NativeKernel, get_include
-from ge_core.engines.registry import register_engine
-from ge_core.errors import Cancelled, Error, GraphError, InputError, KernelError, StateError
-from ge_core.graph.memory import AllocType, MemUtils, Position, TBufConfig, TQueConfig
-from ge_core.graph.op_desc import OpDesc
-from ge_core.onnx import load_onnx
-from ge_core.ops.custom import register_op
-from ge_core.runtime.chains import Chain, TopologicalResourceGuard
-from ge_core.runtime.executor import Executor
-from ge_core.runtime.kernel_context import (
-    KernelContext,
-    KernelContextHolder,
-    KernelRunContextBuilder,
-)
-from ge_core.runtime.single_op import run_op
-from ge_core.runtime.subgraph_context import SubgraphContext
-from ge_core.runtime.subscribers import Event
-from ge_core.tracing.control import cond, scan, switch, while_loop
-from ge_core.tracing.graph import Graph
-from ge_core.tracing.jit import call, jit
-from ge_core.tracing.stream import Stream
-from ge_core.tracing.value import Value
+Each name is imported when it is first used, so a program loads only the parts that it needs.
+"""
 
+import importlib
+import os
+import threading
+from typing import TYPE_CHECKING
+
+from ge_core import isa as isa
+from ge_core.version import VERSION
+
+__version__ = VERSION
 __all__ = [
-    "AllocType",
-    "BufferPool",
-    "Cancelled",
-    "Chain",
-    "Error",
-    "Event",
-    "Executor",
-    "Graph",
-    "GraphError",
-    "InputError",
-    "KernelContext",
-    "KernelContextHolder",
-    "KernelError",
-    "KernelRunContextBuilder",
-    "MemUtils",
-    "Mode",
-    "NativeKernel",
-    "OpDesc",
-    "OpsKernelBuilder",
-    "Position",
-    "RunContext",
-    "StateError",
-    "Stream",
-    "SubgraphContext",
-    "TBufConfig",
-    "TQueConfig",
-    "TaskDef",
-    "TopologicalResourceGuard",
-    "Value",
-    "call",
-    "cond",
-    "get_include",
-    "jit",
-    "load_onnx",
-    "register_engine",
-    "register_op",
-    "run_op",
-    "scan",
-    "switch",
-    "while_loop",
-]
+    "AllocType", "BufferPool", "Cancelled", "Chain", "Error", "Event", "Executor", "Explanation",
+    "Graph", "GraphError", "InputError", "KernelContext", "KernelContextHolder", "KernelError",
+    "KernelRunContextBuilder", "MemUtils", "Mode", "NativeKernel", "OpDesc", "OpsKernelBuilder",
+    "Position", "Profile", "RunContext", "StateError", "Stream", "SubgraphContext", "TBufConfig",
+    "TQueConfig", "TaskDef", "TopologicalResourceGuard", "Value", "call", "cond", "get_include",
+    "jit", "load_onnx", "register_engine", "register_op", "run_op", "scan", "switch", "while_loop",
+]  # fmt: skip
+
+_HOMES = {
+    name: home
+    for home, names in {
+        "_chain": "BufferPool",
+        "compiler.explanation": "Explanation",
+        "engines.base": "Mode OpsKernelBuilder RunContext TaskDef",
+        "engines.native.kernel": "NativeKernel get_include",
+        "engines.registry": "register_engine",
+        "errors": "Cancelled Error GraphError InputError KernelError StateError",
+        "graph.memory": "AllocType MemUtils Position TBufConfig TQueConfig",
+        "graph.op_desc": "OpDesc",
+        "onnx": "load_onnx",
+        "ops.custom": "register_op",
+        "runtime.chains": "Chain TopologicalResourceGuard",
+        "runtime.executor": "Executor",
+        "runtime.kernel_context": "KernelContext KernelContextHolder KernelRunContextBuilder",
+        "runtime.profile": "Profile",
+        "runtime.single_op": "run_op",
+        "runtime.subgraph_context": "SubgraphContext",
+        "runtime.subscribers": "Event",
+        "tracing.control": "cond scan switch while_loop",
+        "tracing.graph": "Graph",
+        "tracing.jit": "call jit",
+        "tracing.stream": "Stream",
+        "tracing.value": "Value",
+    }.items()
+    for name in names.split()
+}
+
+# Threads that entered a package by different modules at once could see one of them half made.
+_importing = threading.RLock()
+os.register_at_fork(
+    before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
+)
+
+if TYPE_CHECKING:
+    from ge_core import onnx as onnx
+    from ge_core._chain import BufferPool
+    from ge_core.compiler.explanation import Explanation
+    from ge_core.engines.base import Mode, OpsKernelBuilder, RunContext, TaskDef
+    from ge_core.engines.native.kernel import NativeKernel, get_include
+    from ge_core.engines.registry import register_engine
+    from ge_core.errors import Cancelled, Error, GraphError, InputError, KernelError, StateError
+    from ge_core.graph.memory import AllocType, MemUtils, Position, TBufConfig, TQueConfig
+    from ge_core.graph.op_desc import OpDesc
+    from ge_core.onnx import load_onnx
+    from ge_core.ops.custom import register_op
+    from ge_core.runtime.chains import Chain, TopologicalResourceGuard
+    from ge_core.runtime.executor import Executor
+    from ge_core.runtime.kernel_context import (
+        KernelContext,
+        KernelContextHolder,
+        KernelRunContextBuilder,
+    )
+    from ge_core.runtime.profile import Profile
+    from ge_core.runtime.single_op import run_op
+    from ge_core.runtime.subgraph_context import SubgraphContext
+    from ge_core.runtime.subscribers import Event
+    from ge_core.tracing.control import cond, scan, switch, while_loop
+    from ge_core.tracing.graph import Graph
+    from ge_core.tracing.jit import call, jit
+    from ge_core.tracing.stream import Stream
+    from ge_core.tracing.value import Value
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES and name != "onnx":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with _importing:
+            module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        return globals().setdefault(name, getattr(module, name, module))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

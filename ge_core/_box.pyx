@@ -19,7 +19,7 @@ from ge_core._chain cimport (
 from ge_core._pool cimport atomic_add
 from ge_core._ufuncs cimport fail
 
-from ge_core._chain import DTYPE_CODES
+from ge_core import _chain
 
 cnp.import_array()
 
@@ -33,8 +33,8 @@ cdef double MAX_BYTES = 1LL << 40
 cdef void* MEMORY_ERROR = <void*>MemoryError
 cdef void* VALUE_ERROR = <void*>ValueError
 cdef int[GE_OBJECT + 1] TYPE_NUMBERS
-for dtype, code in DTYPE_CODES.items():
-    TYPE_NUMBERS[code] = dtype.num
+for _dtype, _code in _chain.DTYPE_CODES.items():
+    TYPE_NUMBERS[_code] = _dtype.num
 
 
 cdef void drop_box(void* box) noexcept nogil:

@@ -17,6 +17,7 @@ cdef class Dispatcher:
     cdef list buckets  # each None, or the head of a linked list of plans
     cdef readonly Plan _latest
     cdef public tuple _subscribers
+    cdef public object _stand_in  # None, or from a plan to the one that runs in its place
     cdef Arena idle_arena  # the head of a list, which all its plans share
     cdef int64_t clock
     cdef size_t cached_bytes, cache_limit
@@ -27,6 +28,7 @@ cdef class Dispatcher:
     cdef tuple arrange(self, tuple args, dict kwargs)
     cdef tuple prepare(self, tuple given)
     cdef tuple invoke(self, Plan plan, tuple inputs, out)
+    cpdef Plan _to_run(self, Plan plan)
     cdef object observer_of(self, Plan plan)
     cpdef Plan _plan_for(self, tuple inputs)
     cpdef Plan _add_plan(self, tuple shapes)

@@ -159,6 +159,8 @@ cdef class Dispatcher:
 
     cdef tuple invoke(self, Plan plan, tuple inputs, out):
         cdef tuple outputs, targets
+        if self._stand_in is not None:
+            plan = self._to_run(plan)
         if out is None:
             outputs = plan.new_outputs()
         else:
@@ -179,6 +181,9 @@ cdef class Dispatcher:
             self.idle_arena = arena
             plan.give_back(run)
         return outputs
+
+    cpdef Plan _to_run(self, Plan plan):
+        return plan if self._stand_in is None else self._stand_in(plan)
 
     cdef object observer_of(self, Plan plan):
         return self._observer(plan) if self._subscribers else None

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import final
 
-from ge_core._plan import Plan
+from ge_core._plan import Plan, Run
 
 KERNELS: dict[str, int]
 
@@ -18,6 +18,10 @@ class Frame:
         is_reversed: bool = ...,
         trips_per_poll: int = ...,
     ) -> Frame: ...
+    @property
+    def bodies(self) -> list[Plan | Exception]: ...
+    @property
+    def runs(self) -> list[Run | None]: ...
     @property
     def counts(self) -> tuple[int, int]: ...
     def forget_counts(self) -> None: ...

@@ -362,7 +362,7 @@ cdef class Frame:
     """
 
     cdef State state
-    cdef list bodies, runs
+    cdef readonly list bodies, runs
 
     def __cinit__(
         self, bodies, int output_count, slots=(), int carry_count=0, int sequence_count=0,

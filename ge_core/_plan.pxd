@@ -37,8 +37,9 @@ cdef class Arena:
 
 @cython.final
 cdef class Run(TopologicalResourceGuard):
-    cdef dict frames       # task -> the state of its control kernel
+    cdef readonly dict frames  # task -> the state of its control kernel
     cdef tuple staging     # outputs to write into when the caller's `out` can't be used directly
+    cdef object probe      # of a timed run: owns what its nodes and NodeInfos have become
     cdef Run next_idle
 
     cdef int forget_failures(self) except -1
@@ -52,6 +53,7 @@ cdef class Plan:
     cdef readonly bint starts_with_gil
     cdef readonly bint can_fail
     cdef Py_ssize_t input_count, output_count
+    cdef tuple input_shapes
     cdef readonly tuple output_types
     cdef tuple output_dtypes
     cdef object extents          # owns the two arrays below
@@ -63,6 +65,7 @@ cdef class Plan:
     cdef const Ring* rings       # [ring_count] likewise
     cdef Py_ssize_t ring_count
     cdef Run idle
+    cdef object prepare_run      # None, or called with each new Run
     # For the cache that holds this plan.
     cdef uint64_t key
     cdef int64_t last_use

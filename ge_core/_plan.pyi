@@ -1,8 +1,9 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 import numpy as np
 
+from ge_core._control import Frame
 from ge_core._sched import Blueprint, TopologicalResourceGuard
 
 @final
@@ -11,6 +12,8 @@ class Arena: ...
 @final
 class Run(TopologicalResourceGuard):
     def __init__(self, plan: Plan) -> None: ...
+    @property
+    def frames(self) -> dict[int, Frame]: ...
 
 @final
 class Plan:
@@ -25,6 +28,7 @@ class Plan:
         threads: int,
         report: Any,
     ) -> Plan: ...
+    def with_own_runs(self, prepare_run: Callable[[Run], None]) -> Plan: ...
     @property
     def blueprint(self) -> Blueprint: ...
     @property

@@ -24,7 +24,7 @@ from ge_core._sched cimport MEASURED, PARALLEL, bind, run_between
 
 import numpy as np
 
-from ge_core._sched import ALIGNMENT
+from ge_core import _sched
 
 cnp.import_array()
 
@@ -50,7 +50,7 @@ cdef class Arena:
     cdef char* reserve(self, size_t size) except NULL:
         cdef size_t alignment
         if size > self.size or self.memory == NULL:
-            alignment = ALIGNMENT
+            alignment = _sched.ALIGNMENT
             PyMem_RawFree(self.memory)
             self.memory, self.size = PyMem_RawCalloc(1, size + alignment), size
             if self.memory == NULL:
@@ -72,6 +72,8 @@ cdef class Run(TopologicalResourceGuard):
         for task, make_frame in plan.blueprint.tables.frame_makers.items():
             frame = self.frames[task] = make_frame()
             self.data.nodes[task].context.user_data = <void*>frame
+        if plan.prepare_run is not None:
+            plan.prepare_run(self)
 
     cdef int forget_failures(self) except -1:
         """Releases what a run left behind when it ended early, in its bodies too."""
@@ -178,6 +180,7 @@ cdef class Plan:
         self.starts_with_gil = starts_with_gil
         self.can_fail = can_fail
         self.input_count = len(input_shapes)
+        self.input_shapes = tuple(input_shapes)
         self.output_count = len(output_types)
         self.output_types = tuple(output_types)
         self.output_dtypes = tuple([dtype for dtype, _ in output_types])
@@ -190,6 +193,15 @@ cdef class Plan:
         self.extents = np.array(given + made, np.intp)
         self.input_extents = <npy_intp*>cnp.PyArray_DATA(self.extents)
         self.output_extents = self.input_extents + len(given)
+
+    def with_own_runs(self, prepare_run):
+        """The same plan, but it shares no Run with this one, and prepares each that it makes."""
+        cdef Plan other = Plan(
+            self.blueprint, self.input_shapes, self.output_types, self.starts_with_gil,
+            self.can_fail, self.nbytes, self.threads, self.report,
+        )
+        other.trace, other.prepare_run = self.trace, prepare_run
+        return other
 
     cdef bint fits(self, tuple inputs) noexcept:
         cdef const npy_intp* expected = self.input_extents

@@ -116,3 +116,20 @@ ARENA_SEARCH_PAIRS = 2_000_000
 # blocks are tried for reuse. Too low, and branches reuse less; too high, and planning slows.
 ANCESTOR_WINDOW = 4096
 REUSE_CANDIDATES = 32
+
+# The most kernel calls in a profile's trace. Too low, and it ends before what is of interest; too
+# high, and the file, at about 150 bytes each, is too large for a viewer.
+MOST_SPANS = 200_000
+
+# The most nodes that a profile prints or a notebook draws, the most lines in a drawn box, and how
+# long Graphviz gets. Too low, and people must ask for the rest; too high, and they scroll or wait.
+MOST_PRINTED_NODES = 40
+MOST_DRAWN_NODES = 1000
+MOST_CAPTION_LINES = 24
+DRAWING_S = 20
+
+# How long `ge-core bench` stays with one runtime. Too short, and each turn starts with cold caches;
+# too long, and a change of load hits only one. With threads, it waits so long before a turn: too
+# short, and onnxruntime's idle workers still spin on the cores; too long, and the command drags.
+BENCH_TURN_S = 0.1
+BENCH_PAUSE_S = 0.15

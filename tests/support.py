@@ -21,6 +21,11 @@ FLOATS = [np.float32, np.float64]
 LENGTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129]
 # Seconds after which a wait is taken to be a deadlock.
 PATIENCE = 60
+# Each means something to a terminal, to JSON, to XML or to Graphviz.
+AWKWARD_NAMES = [
+    'say "hi" \\', "\\N\\l", "<b>&amp;</b>", "{a|b}", "x]; y -> z [", "two\nlines", "\x1b[31m",
+    "\0", "名前 é", "\ud800",
+]  # fmt: skip
 
 
 def sample(shape, dtype=np.float32, seed=0):
@@ -65,7 +70,8 @@ def assert_same_outputs(got, expected, tolerance=1e-4):
 def peak_bytes(call, count=2000):
     """The most that Python and NumPy held at once during the calls, above what they held before."""
     repeats = itertools.repeat(None, count)
-    call()
+    for _ in range(min(count, 100)):  # which also fills the interpreter's lists of free objects
+        call()
     tracemalloc.start()
     for _ in repeats:
         call()

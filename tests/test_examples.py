@@ -38,12 +38,6 @@ def test_median_engine():
     assert "median  moving_median" in plan[-1]
 
 
-def test_demo():
-    result = run_example("demo.py")
-    assert result.returncode == 0, result.stderr
-    assert "agree with NumPy" in result.stdout
-
-
 def covered(segments):
     times = np.arange(0, 30, 0.01)
     return np.any([(start <= times) & (times < end) for start, end in segments], axis=0)

@@ -1,10 +1,14 @@
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import ge_core as ge
 from ge_core.engines import tiers
+from tests.support import run_script
 
 SHOW_TIER = "import ge_core as ge; print(ge.Graph().compile().explain().isa)"
 
@@ -29,5 +33,54 @@ def test_a_tier_can_be_forced_if_the_processor_has_it(name):
         assert f"ImportError: GE_CORE_ISA is '{name}'" in result.stderr
 
 
-def test_onnx_is_not_imported_until_it_is_needed():
-    assert run_python("import sys, ge_core; print('onnx' in sys.modules)").stdout == "False\n"
+def test_the_import_leaves_the_rest_until_it_is_used():
+    loaded = run_python("import sys, ge_core; print(*sys.modules)").stdout.split()
+    assert not {"onnx", "ge_core.compiler", "ge_core.tracing"} & {*loaded}
+    code = "import sys; from ge_core import *; print('onnx' in sys.modules, callable(jit))"
+    assert run_python(code).stdout == "False True\n"
+
+
+def test_any_name_may_be_the_first_that_is_used():
+    run_script("""
+        for name in [*ge.__all__, "onnx"]:
+            if not (child := os.fork()):
+                os._exit(name not in repr(getattr(ge, name)))
+            assert os.waitpid(child, 0)[1] == 0, name
+        assert {*ge.__all__} < {*dir(ge)} and not hasattr(ge, "absent")
+    """)
+
+
+def test_threads_may_use_their_first_names_at_once():
+    run_script("""
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+        sys.setswitchinterval(1e-6)
+        with ThreadPoolExecutor(len(ge.__all__)) as pool:
+            assert all(pool.map(lambda name: getattr(ge, name), ge.__all__))
+    """)
+
+
+LAYERS = ["graph", "ops", "engines", "compiler", "runtime", "tracing", "onnx", "dask", "cli"]
+
+
+def layer(module):
+    part = module.split(".")[1]
+    return LAYERS.index(part) if part in LAYERS else -1
+
+
+def test_imports_point_one_way():
+    package, checked = Path(ge.__file__).parent, 0
+    for path in {*package.rglob("*.py*")} - {*package.glob("__*"), *package.rglob("*.pyc")}:
+        module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        for imported in re.findall(r"(?m)^ *from (ge_core\.[\w.]+)", path.read_text("utf-8")):
+            assert layer(imported) <= layer(module), f"{module} imports {imported}"
+            checked += 1
+    assert checked > 500
+
+
+def test_the_package_has_what_users_compile_and_check_against():
+    package = Path(ge.__file__).parent
+    stubs = [f"{path.name.partition('.')[0]}.pyi" for path in package.glob("*.so")]
+    assert stubs and Path(ge.get_include(), "ge_kernel.h").is_file()
+    for name in ["py.typed", "kernel.pxd", "_chain.pxd", "_sched.pxd", *stubs]:
+        assert (package / name).is_file()

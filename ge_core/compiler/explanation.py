@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ge_core._plan import Plan
 from ge_core._sched import Schedule
+from ge_core.graph import drawing
 from ge_core.graph.ir import Edge, Node
 from ge_core.graph.memory import UNBOUND
 from ge_core.graph.types import DType, Shape, describe
 from ge_core.ops.elementwise import FUSED
-
-_WIDEST_CELL = 60
+from ge_core.text import cell, counted, table
 
 
 class Tensor(NamedTuple):
@@ -44,6 +44,7 @@ class Task(NamedTuple):
     outputs: tuple[tuple[DType, Shape | None], ...]
     fused: tuple[str, ...]
     tensors: tuple[Tensor, ...]  # those inside a fused group too
+    bodies: tuple[Explanation | None, ...]  # of a loop or branches; None can't take these shapes
 
 
 def _place(edge: Edge) -> tuple[str, int | None]:
@@ -62,7 +63,7 @@ def _parts(node: Node) -> Sequence[str]:
     return node.attrs.get("parts", [node.name]) if not node.op.from_user else [node.name]
 
 
-def _tasks(plan: Plan) -> Iterator[Task]:
+def _tasks(plan: Plan) -> Iterator[tuple[Node, Task]]:
     report = plan.report
     grouped: dict[Node, tuple[str, list[str]]] = {}
     for node, engine, kernel in zip(report.nodes, report.engines, report.kernels, strict=True):
@@ -70,7 +71,8 @@ def _tasks(plan: Plan) -> Iterator[Task]:
     for node, (engine, kernels) in grouped.items():
         members = node.attrs["members"] if node.op is FUSED else [node]
         names = tuple(dict.fromkeys(name for member in members for name in _parts(member)))
-        yield Task(
+        bodies = node.kernel if node.op.family == "control" else ()
+        task = Task(
             node.name,
             node.op.name,
             engine,
@@ -82,23 +84,23 @@ def _tasks(plan: Plan) -> Iterator[Task]:
                 for member in members
                 for edge in member.outputs
             ),
+            tuple(Explanation(body) if isinstance(body, Plan) else None for body in bodies),
         )
+        yield node, task
 
 
-def _cell(text: str) -> str:
-    text = text if text.isprintable() else repr(text)
-    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
-
-
-def _counted(kernels: Sequence[str]) -> str:
-    runs = ((name, len([*run])) for name, run in groupby(kernels))
+def _kernels(task: Task) -> str:
+    runs = ((name, len([*run])) for name, run in groupby(task.kernels))
     return " ".join(name if count == 1 else f"{name}*{count}" for name, count in runs)
 
 
 class Explanation:
+    """A plan. It prints as a table, and Jupyter draws it."""
+
     def __init__(self, plan: Plan) -> None:
         blueprint = plan.blueprint
-        self.tasks = [*_tasks(plan)]
+        self._dag, self._tasks = plan.report.dag, dict(_tasks(plan))
+        self.tasks = [*self._tasks.values()]
         self.tensors = [tensor for task in self.tasks for tensor in task.tensors]
         self.scheduler = min(blueprint.schedule, Schedule.PARALLEL).name.lower()
         self.threads = plan.threads
@@ -106,23 +108,48 @@ class Explanation:
         self.arena_bytes = blueprint.arena_bytes
         self.execution_data_bytes = blueprint.block_bytes
 
-    def __repr__(self) -> str:
-        rows = [("task", "engine", "kernels", "results")]
-        for task in self.tasks:
-            head = _cell(task.name), task.engine, _cell(_counted(task.kernels))
-            if task.op == FUSED.name:
-                rows.append((*head, "fused:"))
-                rows += [
-                    (f"  {_cell(tensor.name)}", "", "", str(tensor)) for tensor in task.tensors
-                ]
+    def _rows(self, indent: str) -> Iterator[tuple[str, str, str, str]]:
+        for node, task in self._tasks.items():
+            name = "fused:" if node.op is FUSED else cell(task.name)
+            head = indent + name, cell(task.engine), cell(_kernels(task))
+            if node.op is FUSED:
+                yield *head, ""
+                for tensor in task.tensors:
+                    yield f"{indent}  {cell(tensor.name)}", "", "", str(tensor)
             else:
-                rows.append((*head, ", ".join(map(str, task.tensors))))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+                yield *head, ", ".join(map(str, task.tensors))
+            for position, body in enumerate(task.bodies):
+                note = "fails on these shapes" if body is None else ""
+                yield f"{indent}  {drawing.body_title(node, position)}:", "", "", note
+                yield from () if body is None else body._rows(indent + "    ")
+
+    def __repr__(self) -> str:
         threads = f" on {self.threads} threads" if self.threads > 1 else ""
-        return "\n".join(
-            [
-                f"{len(self.tasks)} tasks, {self.scheduler} scheduler{threads}, "
-                f"{self.isa} kernels, arena of {self.arena_bytes} bytes",
-                *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
-            ]
-        )
+        return (
+            f"{counted(len(self.tasks), 'task')}, {self.scheduler} scheduler{threads}, "
+            f"{self.isa} kernels, arena of {self.arena_bytes} bytes\n"
+        ) + table([("task", "engine", "kernels", "results"), *self._rows("")])
+
+    def _all_tasks(self) -> Iterator[tuple[Node, Task]]:
+        for node, task in self._tasks.items():
+            yield node, task
+            for body in filter(None, task.bodies):
+                yield from body._all_tasks()
+
+    def to_dot(self) -> str:
+        """The plan in Graphviz's language."""
+        tasks = dict(self._all_tasks())
+
+        def caption(node: Node) -> list[str]:
+            if node not in tasks:
+                return [*drawing.name_and_operator(node), "no task"]
+            task = tasks[node]
+            work = f"{task.engine}: {_kernels(task)}"
+            if node.op is FUSED:
+                return ["fused", work, *(f"{x.name}: {x}" for x in task.tensors)]
+            return [*drawing.name_and_operator(node), work, *map(str, task.tensors)]
+
+        return drawing.to_dot(self._dag, caption)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return drawing.notebook_forms(self._dag, self.to_dot, repr(self))

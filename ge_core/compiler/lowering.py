@@ -75,7 +75,7 @@ def lower(
         if is_free and whole and view.is_contiguous and target.is_contiguous:
             view.storage.external = position  # its producer writes the caller's array
         elif view.size:
-            node = Node(IDENTITY, [edge], {}, f"output {name}")
+            node = Node(IDENTITY, [edge], {}, f"output {name or position - len(dag.inputs)}")
             node.outputs, node.group = [Edge(edge.dtype, edge.shape)], _last_group(dag)
             node.outputs[0].view = target
             dag.nodes.append(node)

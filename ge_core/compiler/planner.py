@@ -152,7 +152,7 @@ class Planner:
             can_fail=any(kernel.can_fail for kernel in kernels),
             nbytes=self._footprint(dag, tables, blueprint) + sum(plan.nbytes for plan in nested),
             threads=max([threads, *(plan.threads for plan in nested)]),
-            report=Report(lowered, kernels, tiers.active.name, kept),
+            report=Report(dag, lowered, kernels, tiers.active.name, kept),
         )
 
     def _plan_bodies(self, node: Node) -> list[Plan]:
@@ -180,9 +180,7 @@ class Planner:
         pending, found = [self.dag], {}
         for dag in pending:
             found.update(_constants(dag))
-            for node in dag.nodes:
-                if node.op.family == "control":
-                    pending += node.attrs["bodies"]
+            pending += (body for node in dag.nodes for body in node.bodies)
         return found
 
 

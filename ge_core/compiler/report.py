@@ -10,7 +10,7 @@ from ge_core._chain import BAD_INDEX, CANCELLED
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import Kernel
 from ge_core.errors import Cancelled, GraphError, KernelError, KernelIndexError, add_note
-from ge_core.graph.ir import Edge, Node
+from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.source import located
 
 
@@ -23,7 +23,8 @@ def kernel_failure(
     if isinstance(cause, GraphError) and node.op.follows_numpy:
         return located(cause, node.source)
     label = f"{node}" if node.source is None else f"{node} at {node.source}"
-    if cause is not None and (node.op.follows_numpy or node.op.from_user):
+    keeps_type = node.op.follows_numpy or node.op.from_user or isinstance(cause, MemoryError)
+    if cause is not None and keeps_type:
         add_note(cause, f"{'inside' if node.op.family == 'control' else 'raised by'} {label}")
         return cause
     kind = KernelIndexError if status == BAD_INDEX else KernelError
@@ -39,11 +40,13 @@ class Report:
 
     def __init__(
         self,
+        dag: Dag,
         lowered: Lowered,
         kernels: list[Kernel],
         isa: str,
         kept: dict[Edge, tuple[Edge, int | None]],
     ) -> None:
+        self.dag = dag
         self.nodes, self.engines, self.kernels = lowered.nodes, lowered.engines, kernels
         self.cost = sum(task.cost for task in lowered.tasks) + tuning.TASK_NS * len(kernels)
         self.isa = isa

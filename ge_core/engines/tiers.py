@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
-from ge_core import _simd
+from ge_core import _simd, isa
 from ge_core._chain import DTYPE_CODES
 from ge_core.graph.ir import Node
 from ge_core.graph.types import FLOAT32, FLOAT64, DType
@@ -21,19 +20,7 @@ class Tier(NamedTuple):
 
 
 USABLE = {found[0]: Tier(*found) for found in _simd.usable_tiers()}
-
-
-def _choose(forced: str) -> Tier:
-    if not forced:
-        return list(USABLE.values())[-1]
-    if forced not in USABLE:
-        raise ImportError(
-            f"GE_CORE_ISA is {forced!r}, but this processor runs only: {', '.join(USABLE)}"
-        )
-    return USABLE[forced]
-
-
-active = _choose(os.environ.get("GE_CORE_ISA", "").strip().lower())
+active = USABLE[isa.CHOSEN]
 
 
 def has_simd_dtype(node: Node) -> bool:

@@ -25,9 +25,12 @@ class Source(NamedTuple):
             entry = entry.tb_next
         return source
 
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
     def __str__(self) -> str:
-        text = linecache.getline(self.file, self.line).strip()
-        return f"{self.file}:{self.line}" + (f": {text}" if text else "")
+        return f"{self.file}:{self.line}" + (f": {self.text}" if self.text else "")
 
 
 def is_library(module: object) -> bool:

@@ -163,3 +163,8 @@ def has_masked_items(value: object) -> bool:
     # Checking the type first keeps numpy.ma, which is slow to import, out of ordinary programs.
     is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
     return is_subclass and bool(np.ma.is_masked(value))
+
+
+def has_own_arithmetic(value: object) -> bool:
+    """Whether it is an array for which a plain one can't stand, such as np.matrix."""
+    return isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap)

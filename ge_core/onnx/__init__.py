@@ -2,9 +2,13 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ge_core.onnx.load import load_onnx
 from ge_core.onnx.session import InferenceSession
+
+if TYPE_CHECKING:
+    from ge_core.onnx import backend
 
 __all__ = ["InferenceSession", "backend", "load_onnx"]
 

@@ -9,11 +9,9 @@ import onnx
 from onnx import FunctionProto, NodeProto, TypeProto
 
 from ge_core.errors import GraphError
+from ge_core.graph.ir import MAX_NODES
 from ge_core.onnx.protos import bodies_of, domain_of
-
-# Counted after every function has been put in its callers' places.
-MAX_NODES = 2_000_000
-MAX_DEPTH = 64
+from ge_core.ops.control import MAX_NESTING
 
 Key = tuple[str, str, str]
 
@@ -31,8 +29,8 @@ def check_size(nodes: Iterable[NodeProto], functions: Mapping[Key, FunctionProto
     sizes: dict[Key, int] = {}
 
     def size(node: NodeProto, depth: int) -> int:
-        if depth > MAX_DEPTH:
-            raise GraphError(f"functions and graphs are recursive, or nested over {MAX_DEPTH} deep")
+        if depth > MAX_NESTING:
+            raise GraphError(f"functions are recursive, or graphs nested over {MAX_NESTING} deep")
         if (key := key_of(node)) in functions and key not in sizes:
             sizes[key] = sum(size(inner, depth + 1) for inner in functions[key].node)
         nested = (inner for body in bodies_of(node) for inner in body.node)

@@ -12,7 +12,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
+from ge_core.graph.ir import MAX_NODES, Dag, Edge, Node, ObjectConstant
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
 from ge_core.onnx import control, fallback, functions, ml, recurrent
@@ -30,6 +30,7 @@ from ge_core.onnx.protos import (
 )
 from ge_core.onnx.scope import Scope
 from ge_core.ops import registry
+from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
 
 # Operators that become several nodes, or nested graphs.
@@ -56,7 +57,7 @@ class Importer:
         self._kernels = kernels
         self._functions = {functions.key_of(function): function for function in model.functions}
         self._types: dict[Edge, TypeProto] = {}  # of objects, where that is known
-        self._nodes_left = functions.MAX_NODES
+        self._nodes_left = MAX_NODES
         if self._functions:
             functions.check_size(model.graph.node, self._functions)
 
@@ -114,8 +115,8 @@ class Importer:
 
     def _read_nodes(self, scope: Scope, nodes: Sequence[NodeProto]) -> None:
         self._nodes_left -= len(nodes)
-        if self._nodes_left < 0 or scope.depth > functions.MAX_DEPTH:
-            limits = f"{functions.MAX_NODES} nodes, or {functions.MAX_DEPTH} levels"
+        if self._nodes_left < 0 or scope.depth > MAX_NESTING:
+            limits = f"{MAX_NODES} nodes, or {MAX_NESTING} levels"
             raise GraphError(f"the model has more than the limit of {limits}")
         for node in in_dependency_order(nodes, scope.edges):
             label, names = f"node {node.name or node.op_type!r}", [*node.output]

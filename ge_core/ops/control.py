@@ -17,9 +17,10 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.operator import Attrs, Inputs, Operator
-from ge_core.graph.types import BOOL, INT64, Dim, DType, Shape, known_size, widest
+from ge_core.graph.types import BOOL, INT64, Dim, DType, Shape, widest
 from ge_core.ops import rules
 
+MAX_NESTING = 64
 NO_LIMIT = np.iinfo(INT64).max
 # What a body captures: the edge outside -> the edge by which the body knows it.
 Captures = Mapping[Edge, Edge]
@@ -28,7 +29,7 @@ Captures = Mapping[Edge, Edge]
 def _check_single(edge: Edge, what: str, *dtypes: DType) -> None:
     if edge.dtype not in dtypes:
         raise GraphError(f"{what} must be {dtypes[0]}, not {edge.dtype}")
-    if edge.shape is not None and known_size(edge.shape) not in (1, None):
+    if not rules.may_be_single(edge.shape):
         raise GraphError(f"{what} must have exactly one element")
 
 
@@ -111,13 +112,26 @@ SWITCH = _control("switch", _switch_dtypes, _switch_shapes)
 LOOP = _control("loop", _loop_dtypes, _loop_shapes)
 
 
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise GraphError(f"branches and loops are nested deeper than the limit of {MAX_NESTING}")
+
+
+def _depth(bodies: Sequence[Dag]) -> int:
+    """An Executor that was inlined brings nesting of its own."""
+    inner = (node.bodies for body in bodies for node in body.nodes)
+    return 1 + max(map(_depth, filter(None, inner)), default=0)
+
+
 def switch_node(selector: Edge, branches: Sequence[tuple[Dag, Captures]], name: str) -> Node:
     """The bodies have no inputs yet."""
+    bodies = [body for body, _ in branches]
+    check_nesting(_depth(bodies))
     operands = [*dict.fromkeys(edge for _, captures in branches for edge in captures)]
     for body, captures in branches:
         inside = (captures.get(edge, Edge(edge.dtype, edge.shape)) for edge in operands)
         body.inputs = {str(position): edge for position, edge in enumerate(inside)}
-    return Node(SWITCH, [selector, *operands], {"bodies": [body for body, _ in branches]}, name)
+    return Node(SWITCH, [selector, *operands], {"bodies": bodies}, name)
 
 
 def loop_node(
@@ -131,6 +145,7 @@ def loop_node(
     reverse: bool = False,
 ) -> Node:
     """The body has its inputs but for the captured ones, and gives a condition."""
+    check_nesting(_depth([body]))
     inside = [*body.inputs.values(), *captures.values()]
     body.inputs = {str(position): edge for position, edge in enumerate(inside)}
     attrs = {"bodies": [body], "carried": len(carried), "sequences": len(sequences)}

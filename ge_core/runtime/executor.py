@@ -20,6 +20,7 @@ from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
 from ge_core.runtime import arguments, mapping
+from ge_core.runtime.profile import Profile
 from ge_core.runtime.single_op import fold
 from ge_core.runtime.subscribers import Observer, Subscriber
 from ge_core.version import Stamp
@@ -86,6 +87,10 @@ class Executor(Dispatcher):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The plan for these inputs, without running it."""
         return Explanation(self._plan_of_call(args, kwargs))
+
+    def profile(self) -> Profile:
+        """For a `with` block, in which each node of each call is timed."""
+        return Profile(self)
 
     def submit(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Future[Any]:
         """Copies the arrays, and has the pool make the call. Any error is the future's."""

@@ -22,7 +22,8 @@ def results(
 
     def feed() -> None:
         plan, inputs = staged._take(executor._as_arguments(next(items)), {})
-        pipeline.feed(plan, inputs, executor._observer(plan) if executor._subscribers else None)
+        observer = executor._observer(plan) if executor._subscribers else None
+        pipeline.feed(executor._to_run(plan), inputs, observer)
 
     ending: list[Exception] = []  # the items before it come first
     try:

@@ -42,7 +42,10 @@ class Submission(Future[Any]):
 
     def result(self, timeout: float | None = None) -> Any:
         self._help(timeout)
-        return super().result(timeout)
+        try:
+            return super().result(timeout)
+        finally:
+            del self  # the traceback holds this frame
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._help(timeout)

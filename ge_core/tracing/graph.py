@@ -15,15 +15,18 @@ from ge_core._collector import untrack
 from ge_core.compiler.options import Options
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import ForeignValueError, GraphError
+from ge_core.graph import drawing
 from ge_core.graph.constants import shared_array
 from ge_core.graph.groups import number_groups
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.ir import MAX_NODES, Dag, Edge, Node, too_many_nodes
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.source import current_source, located
 from ge_core.graph.types import OBJECT, TensorInfo, check_limits, declared_shape, tensor_dtype
 from ge_core.ops import registry
+from ge_core.ops.control import check_nesting
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
 from ge_core.runtime.executor import Executor
+from ge_core.text import counted
 from ge_core.tracing import calls, dispatch
 from ge_core.tracing.buffer import Buffer
 from ge_core.tracing.functions.operands import tensor
@@ -158,9 +161,11 @@ class Graph:
         return values if len(values) > 1 or type(like) is list else values[0]
 
     def _call_on_objects(self, function: Any, inputs: tuple[Edge, ...]) -> Value:
-        """The case of `call` of which task graphs have millions. It has nothing to check."""
+        """The case of `call` of which task graphs have millions. It has little to check."""
         nodes, edge = self._dag.nodes, Edge(OBJECT, ())
-        node = Node(PYTHON_CALL, inputs, NO_ATTRS, f"call#{len(nodes)}", (), None, function)
+        if (count := len(nodes)) >= MAX_NODES:
+            raise too_many_nodes()
+        node = Node(PYTHON_CALL, inputs, NO_ATTRS, f"call#{count}", (), None, function)
         node.outputs, node.group = (edge,), self._group
         nodes.append(node)
         untrack(inputs, edge, node.outputs)  # an object's edge refers to its dtype alone
@@ -190,6 +195,17 @@ class Graph:
         number_groups(self._dag.nodes)
         return Executor(self._dag, Options(threads, scheduler, optimize))
 
+    def to_dot(self) -> str:
+        """The graph as it now stands, in Graphviz's language."""
+        return drawing.to_dot(self._dag, drawing.name_and_operator)
+
+    def __repr__(self) -> str:
+        parts = {"input": self._dag.inputs, "node": self._dag.nodes, "output": self._dag.outputs}
+        return f"<Graph of {', '.join(counted(len(part), noun) for noun, part in parts.items())}>"
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return drawing.notebook_forms(self._dag, self.to_dot, repr(self))
+
     # The rest serves Values and their rules.
 
     def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -217,6 +233,7 @@ class Graph:
     @contextmanager
     def _scope(self, dag: Dag) -> Iterator[None]:
         """Nodes go into this body for now."""
+        check_nesting(len({*self._scopes, dag}) - 1)
         dag.bound = self._dag.bound
         self._scopes.append(dag)
         self._dag = dag

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ge_core.graph.ir import Dag, Edge, ObjectConstant
+from ge_core.graph.ir import MAX_NODES, Dag, Edge, ObjectConstant, too_many_nodes
 from ge_core.graph.memory import renumbered
 from ge_core.graph.types import TensorInfo, describe, is_static
 from ge_core.ops.layout import REQUIRE_SHAPE
@@ -44,6 +44,8 @@ def _argument(graph: Graph, info: TensorInfo, item: Any) -> Edge:
 
 def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
     target = graph._dag
+    if len(target.nodes) + len(dag.nodes) > MAX_NODES:
+        raise too_many_nodes()
     copies: dict[Any, Any] = {None: None}
     for info, edge, item in zip(infos, dag.inputs.values(), given, strict=True):
         copies[edge] = _argument(graph, info, item)

@@ -23,7 +23,7 @@ from ge_core.errors import ArgumentsError, GraphError, InputError
 from ge_core.graph.conversion import from_container
 from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.source import current_source, located
-from ge_core.graph.types import OBJECT, Array, TensorInfo, has_masked_items
+from ge_core.graph.types import OBJECT, Array, TensorInfo, has_own_arithmetic
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
 from ge_core.runtime.single_op import fold
@@ -163,14 +163,8 @@ class JitFunction(JitDispatcher, Executor):
 
     def _as_array(self, key: int | str, item: Any) -> Array:
         """Memory that a NumPy function could only use as a plain array."""
-        has_own_arithmetic = isinstance(item, np.ndarray) and type(item) not in (
-            np.ndarray,
-            np.memmap,
-        )
         array = None
-        if not (
-            has_own_arithmetic or has_masked_items(item) or hasattr(item, "__pandas_priority__")
-        ):
+        if not (has_own_arithmetic(item) or hasattr(item, "__pandas_priority__")):
             array = from_container(item)
         if array is None or part_of(array) != Part.ARRAY:
             what = (
@@ -241,10 +235,26 @@ class JitFunction(JitDispatcher, Executor):
 
 
 @overload
-def jit(function: Callable[..., Any], /, **options: Any) -> JitFunction: ...
+def jit(
+    function: Callable[..., Any],
+    /,
+    *,
+    static_argnames: str | Iterable[str] = (),
+    threads: int | None = 1,
+    scheduler: str = "auto",
+    optimize: bool = True,
+) -> JitFunction: ...
 @overload
-def jit(**options: Any) -> Callable[[Callable[..., Any]], JitFunction]: ...
-def jit(  # type: ignore[misc]
+def jit(
+    function: None = None,
+    /,
+    *,
+    static_argnames: str | Iterable[str] = (),
+    threads: int | None = 1,
+    scheduler: str = "auto",
+    optimize: bool = True,
+) -> Callable[[Callable[..., Any]], JitFunction]: ...
+def jit(
     function: Callable[..., Any] | None = None,
     /,
     *,

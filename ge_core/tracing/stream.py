@@ -18,6 +18,7 @@ from ge_core.graph.equality import same_graph
 from ge_core.graph.ir import Dag
 from ge_core.graph.types import TensorInfo
 from ge_core.runtime.arguments import as_input
+from ge_core.runtime.profile import Profile
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
 from ge_core.tracing.control import checked_step, scan
 from ge_core.tracing.jit import JitFunction
@@ -118,6 +119,10 @@ class Stream(StateHolder):
     def scan(self, xs: Any, length: int | None = None) -> Any:
         """Takes a step for each row of `xs`, in one native call, and stacks the ys."""
         return self._advance(self._program.scan, (mapped(_sequence, xs), length))
+
+    def profile(self) -> Profile:
+        """As an Executor's. It also times the other Streams that share this one's plans."""
+        return Profile(self._program.step, self._program.scan)
 
     @property
     def state(self) -> Any:

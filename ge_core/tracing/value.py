@@ -35,7 +35,8 @@ _NUMBER_ADVICE = (
 )
 _ADVICE: dict[Any, str] = {
     bool: "has no data until the graph is called, so `if`, `while`, `and`, `or`, min() and max() "
-    "can't test it; use np.where, &, |, np.minimum or np.maximum, or static_argnames",
+    "can't test it; use np.where, &, |, np.minimum or np.maximum, ge.cond or ge.while_loop, "
+    "or static_argnames",
     operator.index: f"has no data until the graph is called: {STATIC_ADVICE}. "
     "To index an array that tracing didn't reach, use np.take",
     format: "has no data until the graph is called; return it, and format the result",

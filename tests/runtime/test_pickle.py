@@ -171,3 +171,12 @@ def test_a_child_can_use_a_stream_that_was_busy_when_it_forked():
         go.set()
         assert os.wait()[1] == 0
     """)
+
+
+def test_the_receiver_needs_no_imports_of_its_own():
+    exe = compile_function(lambda x: np.linalg.inv(x) + x[0, 0].item() ** 2, X)
+    run_script(f"""
+        import pickle
+        exe, x, expected = pickle.loads({pickle.dumps((exe, X, exe(X)))!r})
+        assert (exe(x) == expected).all()
+    """)

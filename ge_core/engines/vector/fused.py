@@ -193,8 +193,11 @@ def _in_tiles(node: Node, steps: Steps) -> None:
 
 def _size(node: Node) -> None:
     if not is_tiled(node):
+        engines = {}
         for member in node.attrs["members"]:
-            size_node(member, engine_for(member)[1])
+            engines[member] = engine_for(member)[1]
+            size_node(member, engines[member])
+        node.attrs = {**node.attrs, "engines": engines}
         return
     order, closing = axes_like_inputs(node, _shape(node)), _closing(node)
     for edge in node.outputs:
@@ -205,8 +208,12 @@ def _size(node: Node) -> None:
 def _emit(node: Node, steps: Steps) -> None:
     if is_tiled(node):
         return _in_tiles(node, steps)
-    for member in node.attrs["members"]:
-        steps.tasks += engine_for(member)[1].generate_task(member, steps.context, steps.mode)
+    task_members: list[Node] = []
+    for member, engine in node.attrs["engines"].items():
+        tasks = engine.generate_task(member, steps.context, steps.mode)
+        steps.tasks += tasks
+        task_members += [member] * len(tasks)
+    node.attrs = {**node.attrs, "task_members": task_members}
     return None
 
 

@@ -19,6 +19,7 @@ from ge_core.graph.types import (
     DType,
     Sizes,
     fixed_sizes,
+    has_own_arithmetic,
     is_static,
     tensor_dtype,
 )
@@ -64,7 +65,7 @@ def tensor(item: Any) -> Any:
         raise GraphError(OBJECT_ADVICE)
     if is_traced(item):
         return _from_nested(item, None)
-    if isinstance(item, np.ndarray) and type(item) not in (np.ndarray, np.memmap):
+    if has_own_arithmetic(item):
         raise GraphError(f"a {type(item).__name__} has its own arithmetic; pass a plain array")
     array = np.asarray(static(item))
     if array.dtype.hasobject and type(item) is int:

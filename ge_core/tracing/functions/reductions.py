@@ -198,6 +198,8 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
 @traces(np.trapezoid)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     y = np.moveaxis(tensor(y), axis, -1)
+    if x is None and np.ndim(dx):
+        raise GraphError("np.trapezoid's dx is one number; give uneven points as x")
     if x is not None:
         dx = np.diff(x if tensor(x).ndim == 1 else np.moveaxis(tensor(x), axis, -1))
     return np.sum(dx * (y[..., 1:] + y[..., :-1]) / 2.0, -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from functools import partial
 from typing import Any
 
@@ -85,8 +86,8 @@ def _expand_dims(a: Any, axis: Any) -> Any:
 
 
 def _reshaped(array: ArrayValue, window: Array | None, shape: Any, is_sure: bool) -> ArrayValue:
-    """`window` is what NumPy made of the shadow: a view or a copy."""
-    if window is not None and is_sure and np.may_share_memory(window, array._shadow()):
+    """`window` is NumPy's view of the shadow, or None where it would copy."""
+    if window is not None and is_sure and window.size:
         return ArrayValue(array._buffer, array.dtype, window)
     result = emit(RESHAPE, [array, integers(shape)], allowzero=True)
     return result if is_sure else unsure_view(array, result)
@@ -106,11 +107,14 @@ def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
         return np.reshape(array.T, shape[::-1]).T
     if not is_static(array.shape):
         return _reshaped(array, None, shape, False)
-    window = array._shadow().reshape(shape)
+    # Neither of these copies, which for a large array would be slow, or fail.
+    shape, window = np.broadcast_to(0, array.shape).reshape(shape).shape, None
+    with contextlib.suppress(ValueError):
+        window = array._shadow().reshape(shape, copy=False)
     # Splitting one axis, or adding and dropping unit axes, is a view in any layout.
-    before, after = ([size for size in x.shape if size != 1] for x in (array, window))
+    before, after = ([size for size in x if size != 1] for x in (array.shape, shape))
     is_sure = array._buffer.in_c_order or len(before) <= 1 or before == after
-    return _like_source(a, _reshaped(array, window, window.shape, is_sure))
+    return _like_source(a, _reshaped(array, window, shape, is_sure))
 
 
 @traces(np.ravel, gives=Gives.AS_IS)
@@ -121,7 +125,8 @@ def _ravel(a: Any, order: str = "C") -> Any:
         if array.shape is not None and array.ndim == 1:
             return unsure_view(array, array.graph._array(array._current()))
         return _reshaped(array, None, -1, False)
-    return _reshaped(array, array._shadow().ravel(), array.size, array._buffer.in_c_order)
+    window = array._shadow().ravel() if array._shadow().flags.c_contiguous else None
+    return _reshaped(array, window, array.size, array._buffer.in_c_order)
 
 
 def _at_least(rank: int, *arys: Any) -> Any:

@@ -1,17 +1,19 @@
-"""Runs one small graph in ge_core and in NumPy, checks that they agree, and times both."""
+"""ge-core demo: checks one small graph against NumPy, and times both."""
 
 from __future__ import annotations
 
-import statistics
-import timeit
+import argparse
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-import ge_core as ge
+from ge_core.cli.latency import measure
+from ge_core.text import duration
+from ge_core.tracing.graph import Graph
 
 SENSORS, STATES = 16, 32
-CALLS, ROUNDS = 2_000, 15
+SECONDS = 0.4
 
 rng = np.random.default_rng(0)
 W_INPUT, W_STATE, BIAS, W_SCORE = (
@@ -30,8 +32,8 @@ def step(reading: Any, state: Any) -> tuple[Any, Any]:
     return state @ W_SCORE, state
 
 
-def main() -> None:
-    graph = ge.Graph()
+def main(options: argparse.Namespace) -> None:
+    graph = Graph()
     scores, next_state = step(
         graph.input("reading", np.float32, (SENSORS,)), graph.input("state", np.float32, (STATES,))
     )
@@ -48,15 +50,9 @@ def main() -> None:
         np.testing.assert_allclose(our_scores, their_scores, atol=1e-5)
     print(f"{len(readings)} steps agree with NumPy within 1e-5")
 
-    timers = [
-        timeit.Timer("f(x, state)", globals={"f": f, "x": readings[0], "state": ours})
-        for f in (step, compiled)
-    ]
-    rounds = [[timer.timeit(CALLS) / CALLS * 1e6 for timer in timers] for _ in range(ROUNDS)]
-    numpy_time, our_time = map(statistics.median, zip(*rounds, strict=True))
-    print(f"NumPy    {numpy_time:6.2f} us a step")
-    print(f"ge_core  {our_time:6.2f} us a step, {numpy_time / our_time:.1f}x faster")
-
-
-if __name__ == "__main__":
-    main()
+    arguments = readings[0], ours
+    calls = {"NumPy": partial(step, *arguments), "ge_core": partial(compiled, *arguments)}
+    found = measure(calls, SECONDS)
+    numpy_time, our_time = (latency.p50_seconds for latency in found.values())
+    print(f"NumPy    {duration(numpy_time)} a step")
+    print(f"ge_core  {duration(our_time)} a step, {numpy_time / our_time:.1f}x faster")

@@ -1,0 +1,106 @@
+"""A session, and the inputs for it: from files, or else made up."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+
+from ge_core.errors import Error, InputError
+from ge_core.graph.types import Array, Sizes, TensorInfo, check_limits, describe, is_static
+from ge_core.onnx.session import InferenceSession
+
+Feeds = dict[str, Array]
+
+
+def open_session(options: argparse.Namespace) -> InferenceSession:
+    settings = SimpleNamespace(intra_op_num_threads=options.threads)
+    return InferenceSession(options.model, settings, fallback=not options.no_fallback)
+
+
+def _load(path: str) -> Array | Feeds:
+    with open(path, "rb") as file:
+        try:
+            content = np.load(file, allow_pickle=False)
+            if isinstance(content, np.ndarray):
+                return content
+            return {name: np.asarray(array) for name, array in content.items()}
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+            raise InputError(
+                f"{path!r} is not a whole .npy or .npz file of numbers or strings"
+            ) from None
+
+
+def _named_arrays(word: str, names: Sequence[str]) -> list[tuple[str | None, Array]]:
+    """None is the name of one that goes by its position."""
+    name, path = None, word
+    if "=" in word and not os.path.exists(word):
+        known = (name for name in names if word.startswith(f"{name}="))
+        name = max(known, key=len, default=word.partition("=")[0])
+        path = word[len(name) + 1 :]
+    content = _load(path)
+    if not isinstance(content, dict):
+        return [(name, content)]
+    if name is not None and len(content) != 1:
+        raise InputError(f"{path!r} has {len(content)} arrays, but input {name!r} takes one")
+    # np.savez numbers the arrays that it is given without names.
+    unnamed = {f"arr_{position}" for position in range(len(content))}.difference(names)
+    return [(name or (None if key in unnamed else key), array) for key, array in content.items()]
+
+
+def read_feeds(session: InferenceSession, words: Sequence[str]) -> Feeds:
+    needed = [arg.name for arg in session.get_inputs()]
+    names = [*needed, *(arg.name for arg in session.get_overridable_initializers())]
+    arrays = [pair for word in words for pair in _named_arrays(word, names)]
+    unnamed = (name for name in needed if name not in dict(arrays))
+    feeds: Feeds = {}
+    for name, array in arrays:
+        name = next(unnamed, None) if name is None else name
+        if name not in names:
+            problem = "too many arrays" if name is None else f"unknown input {name!r}"
+            raise InputError(f"{problem}; the inputs are {', '.join(map(repr, needed)) or 'none'}")
+        if name in feeds:
+            raise InputError(f"input {name!r} is given twice")
+        feeds[name] = array
+    return feeds
+
+
+def _made_up(info: TensorInfo, shape: Sizes | None) -> Array:
+    if info.dtype.hasobject or (shape is None and info.shape is None):
+        need = "a file" if info.dtype.hasobject else "a file or --shape"
+        raise InputError(f"input {info.name!r} can't be made up, so it needs {need}")
+    if shape is None:
+        shape = tuple(size if isinstance(size, int) else 1 for size in info.shape or ())
+    check_limits(info.dtype, shape)
+    if info.dtype.kind in "fc":
+        return np.asarray(np.random.default_rng(0).standard_normal(shape), info.dtype)
+    return np.ones(shape, info.dtype)  # 1 suits a mask, a length and most indices
+
+
+@contextmanager
+def sample_feeds(session: InferenceSession, options: argparse.Namespace) -> Iterator[Feeds]:
+    """Those in files, with the rest made up. An error in the block says what was made up."""
+    feeds, infos = read_feeds(session, options.inputs), session._executor.inputs
+    shapes: Mapping[str, Sizes] = dict(options.shape)
+    absent = {info.name: info for info in infos if info.name not in feeds}
+    if unknown := shapes.keys() - absent.keys():
+        raise InputError(f"--shape names {min(unknown)!r}, which is no input, or has a file")
+    made = {name: _made_up(info, shapes.get(name)) for name, info in absent.items()}
+    try:
+        yield {info.name: (feeds | made)[info.name] for info in infos} | feeds
+    except Error as error:
+        if made:
+            is_open = any(not is_static(absent[name].shape) for name in made.keys() - shapes.keys())
+            advice = "give files or --shape" if is_open else "give files"
+            error.add_note(f"with made-up inputs {described(made)}; {advice}")
+        raise
+
+
+def described(feeds: Feeds) -> str:
+    return ", ".join(f"{name}: {describe(x.dtype, x.shape)}" for name, x in feeds.items()) or "none"
