@@ -56,10 +56,10 @@ def numpy_function(name):
 
 
 def with_ge_core(name, threads=1):
-    import ge_core as ge
+    from ge_core import jit
 
     function = numpy_function(name)
-    return lambda: ge.jit(function, threads=threads)
+    return lambda: jit(function, threads=threads)
 
 
 def with_numba(name):

@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-import ge_core as ge
 from bench import dags
+from ge_core import Executor, Graph
 
 MILLION = 1_000_000
 ROUNDS = 3
@@ -29,7 +29,7 @@ def with_graphlib(parents):
 
 
 def with_ge_core(parents, threads=1):
-    graph, values = ge.Graph(), []
+    graph, values = Graph(), []
     for sources in parents:
         values.append(graph.call(count_inputs, *map(values.__getitem__, sources)))
     graph.output(values[-1])
@@ -41,7 +41,7 @@ def measure_here(side, shape, count, *threads):
     start = time.perf_counter()
     built = globals()[side](parents, *map(int, threads))
     figures = {"seconds": time.perf_counter() - start}
-    if isinstance(built, ge.Executor):
+    if isinstance(built, Executor):
         assert built() == len(parents[-1])
         figures["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         figures["data"] = built.explain().execution_data_bytes / len(parents)
@@ -60,8 +60,16 @@ def test_a_million_nodes(record, shape):
     rounds = [[measure(side, shape, count) for side, count in sides] for _ in range(ROUNDS)]
     ours, peer, tenth = (statistics.median(r[i]["seconds"] for r in rounds) for i in range(3))
     title, peak, data = f"A million nodes, {shape}", rounds[0][0]["peak"], rounds[0][0]["data"]
-    record(title, f"{ours:.2f} s", "graphlib", f"{peer:.2f} s", "within 3x", ours <= 3 * peer)
-    record("", f"{ours / tenth:.1f}x", "100,000", f"{tenth:.2f} s", "13x", ours <= 13 * tenth)
+    figures = f"{ours:.2f} s", "graphlib", f"{peer:.2f} s"
+    record(title, *figures, "within 3x", ours <= 3 * peer, peer / ours)
+    record(
+        "  multiple of the time for 100,000",
+        f"{ours / tenth:.1f}x",
+        "100,000",
+        f"{tenth:.2f} s",
+        "13x",
+        ours <= 13 * tenth,
+    )
     record("  peak resident", f"{peak / 1e6:.0f} MB", target="under 1.5 GB", met=peak < 1.5e9)
     target = "under 160 B" if shape == "chain" else None
     record("  execution data, a node", f"{data:.0f} B", target=target, met=data < 160)

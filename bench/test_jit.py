@@ -48,7 +48,13 @@ def test_first_call(record, name):
     ours, *peers = map(statistics.median, zip(*rounds, strict=True))
     for peer, theirs, target in zip(["numba", "JAX"], peers, [10, 3], strict=True):
         figures = f"{ours * 1e3:.1f} ms", peer, f"{theirs * 1e3:.0f} ms"
-        record(f"{name}, first call", *figures, f"{target}x sooner", ours * target <= theirs)
+        record(
+            f"{name}, first call",
+            *figures,
+            f"{target}x sooner",
+            ours * target <= theirs,
+            theirs / ours,
+        )
 
 
 if __name__ == "__main__":

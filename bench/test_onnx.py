@@ -68,9 +68,9 @@ def test_load_and_first_run(record):
         (assets.our_session, large),
     ]
     assert_same_outputs(measure(*sides[0])[1], measure(*sides[1])[1])
-    rounds = [[measure(*side)[0] for side in sides] for _ in range(3)]
+    rounds = [[measure(*side)[0] for side in sides] for _ in range(5)]
     ours, peer, tenfold = map(statistics.median, zip(*rounds, strict=True))
     figures = f"{ours:.2f} s", "onnxruntime", f"{peer:.2f} s"
-    record("Load and first run, 10,000 nodes", *figures, "within 2x", ours <= 2 * peer)
+    record("Load and first run, 10,000 nodes", *figures, "within 2x", ours <= 2 * peer, peer / ours)
     figures = f"{tenfold:.2f} s", "10,000", f"{tenfold / ours:.1f}x"
     record("  100,000 nodes", *figures, "13x", tenfold <= 13 * ours)

@@ -79,7 +79,10 @@ def test_topological(compare, shape):
     contest, loops = Contest(shape), peer_library("loops.c")
     exe = contest.ours("topological")
     plain, branchless = (contest.peer(loops, name) for name in ("run_kahn", "run_kahn_branchless"))
-    peers = {"C Kahn loop": ("plain()", 1 / 1.25), "branchless": ("branchless()", 1 / 1.25)}
+    peers = {
+        "C Kahn loop": ("plain()", 1 / 1.25),
+        "C Kahn loop, branchless": ("branchless()", 1 / 1.25),
+    }
     compare(f"Topological, {shape}; a node", "exe()", peers, locals(), calls=100, units=NODES)
 
 

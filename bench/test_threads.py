@@ -13,6 +13,7 @@ import pytest
 import ge_core as ge
 from bench import dags, programs, test_build, test_jit, test_loops, test_scheduling, test_small
 from examples.voice_activity import CONTEXT, listener
+from ge_core.text import duration
 from tests import assets
 from tests.support import assert_same, sample
 
@@ -211,8 +212,8 @@ STARTS = {
 @pytest.mark.parametrize("name", STARTS)
 def test_a_second_thread_adds_little_planning(record, name):
     rounds = [
-        [STARTS[name](threads) for threads in (2, 1)] for _ in range(3 if "build" in name else 9)
+        [STARTS[name](threads) for threads in (2, 1)] for _ in range(5 if "build" in name else 9)
     ]
     two, one = map(statistics.median, zip(*rounds, strict=True))
-    figures = f"{two:.3g} s", "1 thread", f"{one:.3g} s"
-    record(f"2 threads: {name}", *figures, "within 1.1x", two * NO_SLOWER <= one)
+    figures = duration(two), "1 thread", duration(one)
+    record(f"2 threads: {name}", *figures, "within 1.1x", two * NO_SLOWER <= one, one / two)

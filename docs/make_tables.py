@@ -27,6 +27,15 @@ def function_table() -> str:
     return "\n".join(["| From | Names |", "|---|---|", *rows])
 
 
+def filled(page: Path, parts: dict[str, str]) -> str:
+    """The page, with each part between the comments that name it and end it."""
+    return re.sub(
+        r"(?s)(<!-- (\w+) -->\n).*?(\n<!-- end -->)",
+        lambda found: found[1] + parts[found[2]] + found[3],
+        page.read_text("utf-8"),
+    )
+
+
 def current_page() -> str:
     lists = {
         "operators": textwrap.fill(
@@ -34,11 +43,7 @@ def current_page() -> str:
         ),
         "functions": function_table(),
     }
-    return re.sub(
-        r"(?s)(<!-- (\w+) -->\n).*?(\n<!-- end -->)",
-        lambda found: found[1] + lists[found[2]] + found[3],
-        PAGE.read_text("utf-8"),
-    )
+    return filled(PAGE, lists)
 
 
 if __name__ == "__main__":
