@@ -76,8 +76,8 @@ check-memory: $(VENV)/group-test
 THREADED := $(addprefix tests/runtime/test_,parallel.py map.py submit.py subgraph_context.py profile.py)
 check-threads: $(VENV)/group-test
 	$(call build_sanitized,thread)
-	cd build/$@ && TSAN_OPTIONS=halt_on_error=1 setarch -R $(call preloaded,libtsan) \
-		$(SANITIZED_TESTS) -k "not fork" $(THREADED)
+	cd build/$@ && TSAN_OPTIONS=halt_on_error=1:suppressions=$$PWD/tests/tsan_suppressions.txt \
+		setarch -R $(call preloaded,libtsan) $(SANITIZED_TESTS) -k "not fork" $(THREADED)
 
 $(VENV)/created:
 	$(PYTHON) -m venv $(VENV)

@@ -37,7 +37,7 @@ def machine():
     names = [line.split(": ")[1] for line in lines if line.startswith("model name")]
     return (
         f"{names[0] if names else platform.machine()}, {cpu_allowance()} cores, "
-        f"{isa.CHOSEN} kernels, Python {platform.python_version()} ({platform.python_compiler()}),\n"
+        f"{isa.CHOSEN} kernels, Python {platform.python_version()},\n"
         + ", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES)
     )
 

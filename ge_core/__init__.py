@@ -50,7 +50,7 @@ _HOMES = {
     for name in names.split()
 }
 
-# Threads that entered a package by different modules at once could see one of them half made.
+# A child that was forked in the middle of an import could never finish it.
 _importing = threading.RLock()
 os.register_at_fork(
     before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
@@ -87,11 +87,15 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES and name != "onnx":
+        if name not in _HOMES and name not in ("dask", "onnx"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = _HOMES.get(name, name)
         with _importing:
-            module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
-        return globals().setdefault(name, getattr(module, name, module))
+            # Python locks a module before its package. If the package imports that module, another
+            # thread can find it half made. So each package is entered by its own name.
+            importlib.import_module(f"{__name__}.{home.partition('.')[0]}")
+            module = importlib.import_module(f"{__name__}.{home}")
+        return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
 
 
 def __dir__() -> list[str]:

@@ -61,6 +61,8 @@ cdef char* make_output(const Operand* output, int rank, const int64_t* shape) no
     cdef int64_t size = 1
     cdef double extent = planned.itemsize
     cdef int axis
+    if rank == 0:
+        shape = &size  # NumPy gives NULL, which even an empty memcpy may not take
     if planned.rank != BOXED:
         if rank == planned.rank and memcmp(shape, planned.shape, rank * sizeof(int64_t)) == 0:
             return <char*>output.chain.data

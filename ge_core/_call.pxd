@@ -28,7 +28,6 @@ cdef class Dispatcher:
     cdef tuple arrange(self, tuple args, dict kwargs)
     cdef tuple prepare(self, tuple given)
     cdef tuple invoke(self, Plan plan, tuple inputs, out)
-    cpdef Plan _to_run(self, Plan plan)
     cdef object observer_of(self, Plan plan)
     cpdef Plan _plan_for(self, tuple inputs)
     cpdef Plan _add_plan(self, tuple shapes)

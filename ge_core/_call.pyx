@@ -1,7 +1,8 @@
 """The call boundary: from Python arguments to a cached plan, and back, with no bytecode.
 
 Everything here runs with the GIL. Arguments in an unusual form, and every error message, are
-left to the hooks that the Python subclass provides.
+left to the hooks that the Python subclass provides. Warm paths call `cpdef` methods through the
+class, since from Python 3.12 on, looking for an override allocates.
 """
 
 cimport numpy as cnp
@@ -78,7 +79,7 @@ cdef class Dispatcher:
         cdef tuple inputs = self.prepare(given)
         if inputs is None:
             return self._inline(given, out)
-        cdef Plan plan = self._plan_for(inputs)
+        cdef Plan plan = Dispatcher._plan_for(self, inputs)
         return self.results(plan, self.invoke(plan, inputs, out), out)
 
     cdef object results(self, Plan plan, tuple outputs, out):
@@ -91,8 +92,8 @@ cdef class Dispatcher:
 
     def _take(self, tuple args not None, dict kwargs not None):
         """The plan, and inputs that the caller can no longer change."""
-        inputs = self._inputs(args, kwargs)
-        cdef Plan plan = self._plan_for(inputs)
+        inputs = Dispatcher._inputs(self, args, kwargs)
+        cdef Plan plan = Dispatcher._plan_for(self, inputs)
         return plan, plan.snapshot(inputs)
 
     def _run(self, Plan plan not None, tuple inputs not None, out):
@@ -107,8 +108,8 @@ cdef class Dispatcher:
             if not isinstance(feeds, Mapping):
                 raise InputError(f"feeds map names to inputs, and can't be {type(feeds).__name__}")
             feeds = dict(feeds)
-        inputs = self._inputs((), feeds)
-        return list(self.invoke(self._plan_for(inputs), inputs, None))
+        inputs = Dispatcher._inputs(self, (), feeds)
+        return list(self.invoke(Dispatcher._plan_for(self, inputs), inputs, None))
 
     cpdef tuple _inputs(self, tuple args, dict kwargs):
         """The arguments of a call as kernels read them."""
@@ -160,7 +161,7 @@ cdef class Dispatcher:
     cdef tuple invoke(self, Plan plan, tuple inputs, out):
         cdef tuple outputs, targets
         if self._stand_in is not None:
-            plan = self._to_run(plan)
+            plan = self._stand_in(plan)
         if out is None:
             outputs = plan.new_outputs()
         else:
@@ -181,9 +182,6 @@ cdef class Dispatcher:
             self.idle_arena = arena
             plan.give_back(run)
         return outputs
-
-    cpdef Plan _to_run(self, Plan plan):
-        return plan if self._stand_in is None else self._stand_in(plan)
 
     cdef object observer_of(self, Plan plan):
         return self._observer(plan) if self._subscribers else None

@@ -72,7 +72,7 @@ cdef class StateHolder:
         PyThread_release_lock(self.lock)
 
     def __call__(self, x=None):
-        return self._advance(self._step, (x,))
+        return StateHolder._advance(self, self._step, (x,))
 
     cpdef object _advance(self, Dispatcher function, tuple args):
         if function is None:

@@ -3,6 +3,7 @@ from typing import final
 from ge_core._plan import Run
 
 def clock_costs() -> tuple[float, float]: ...
+def thread_id() -> int: ...
 
 @final
 class Timeline:

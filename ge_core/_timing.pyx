@@ -18,7 +18,7 @@ cdef extern from "platform.h" nogil:
     int64_t ge_atomic_read(const int64_t* word)
     void ge_atomic_write(int64_t* word, int64_t value)
     int64_t ge_atomic_add(int64_t* word, int64_t amount)
-    unsigned long PyThread_get_thread_ident()
+    unsigned long ge_thread_id()
 
 
 cdef enum:
@@ -61,10 +61,15 @@ cdef int timed(KernelContext* context) noexcept nogil:
     ge_atomic_write(&tally.calls, tally.calls + 1)
     ge_atomic_write(&tally.ns, tally.ns + end - start)
     if span != NULL:
-        span.start, span.thread = start, PyThread_get_thread_ident()
+        span.start, span.thread = start, ge_thread_id()
         span.probe, span.task = header.probe, context.task
         ge_atomic_write(&span.end, end)
     return status
+
+
+def thread_id():
+    """As spans have it."""
+    return ge_thread_id()
 
 
 cdef int do_nothing(KernelContext* context) noexcept nogil:

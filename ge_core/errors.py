@@ -19,6 +19,10 @@ class GraphValueError(GraphError, ValueError):
     """An axis or shape is already wrong while tracing. NumPy raises ValueError for it."""
 
 
+class NestingError(GraphError):
+    """Bodies are nested past a limit. It counts even in a body that may never run."""
+
+
 class Unsupported(GraphError):
     """A valid use of an operator that no native kernel covers."""
 

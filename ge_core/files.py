@@ -4,15 +4,27 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 
+def _is_standard_output(path: str | os.PathLike[str]) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
+    except (OSError, AttributeError):
+        return False
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """What is written takes the place of `path`, or of what it links to, if the block succeeds."""
+    if _is_standard_output(path):
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        return
     if os.path.exists(path) and not os.path.isfile(path):  # such as a pipe, or /dev/null
         with open(path, "wb") as file:
             yield file

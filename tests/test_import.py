@@ -50,13 +50,24 @@ def test_any_name_may_be_the_first_that_is_used():
     """)
 
 
-def test_threads_may_use_their_first_names_at_once():
+def test_threads_may_enter_by_different_doors_at_once():
     run_script("""
-        import sys
+        import random, sys
         from concurrent.futures import ThreadPoolExecutor
-        sys.setswitchinterval(1e-6)
-        with ThreadPoolExecutor(len(ge.__all__)) as pool:
-            assert all(pool.map(lambda name: getattr(ge, name), ge.__all__))
+        from importlib import import_module
+        sys.setswitchinterval(1e-5)
+        names = ["NativeKernel", "register_op", "Mode", "Graph", "scan", "KernelContext"]
+        # As an import statement, or a pickle, does.
+        modules = ["onnx", "runtime.executor", "tracing.jit", "tracing.stream"]
+        def enter(door):
+            return getattr(ge, door) if door in names else import_module(f"ge_core.{door}")
+        for seed in range(12):
+            if not (child := os.fork()):
+                doors = random.Random(seed).sample(names + modules, 10)
+                with ThreadPoolExecutor(10) as pool:
+                    assert all(pool.map(enter, doors))
+                os._exit(int(ge.jit(np.sin)(0.0)))
+            assert os.waitpid(child, 0)[1] == 0, seed
     """)
 
 

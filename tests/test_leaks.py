@@ -105,6 +105,8 @@ def staged(exe, job):
 
 
 def assert_steady(attempt, *watched):
+    watched += (None,) * (sys.version_info < (3, 12))  # later, its count means nothing
+
     def repeat():
         for _ in range(ROUNDS):
             with contextlib.suppress(KeyError, KeyboardInterrupt, ge.Error):
@@ -144,7 +146,7 @@ def test_every_way_to_call(way, job, options):
     raised = {fail: KeyError, interrupt: KeyboardInterrupt}.get(job)
     with pytest.raises(raised) if raised else contextlib.nullcontext():
         way(exe, job)
-    assert_steady(lambda: way(exe, job), exe, job, X, X.dtype, act, None, Token)
+    assert_steady(lambda: way(exe, job), exe, job, X, X.dtype, act, Token)
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
@@ -192,7 +194,7 @@ def test_refused_arguments_out_streams_and_native_failures():
             with pytest.raises((ge.InputError, IndexError)):
                 refused()
 
-    assert_steady(attempt, exe, pick, stream, X, out, X.dtype, None)
+    assert_steady(attempt, exe, pick, stream, X, out, X.dtype)
 
 
 def test_dropped_executors_and_profiles(monkeypatch):

@@ -5,11 +5,12 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
 import ge_core as ge
 from ge_core.graph import ir
 from ge_core.tracing import graph, inline
-from tests.support import compile_function, run_script
+from tests.support import compile_function, onnx_graph, onnx_model, run_script
 
 
 def test_rank():
@@ -59,6 +60,35 @@ def test_nesting(nest):
     for function in (lambda x: nest(65, x), lambda x: nest(-1, x), lambda x: nest(1, x, exe)):
         with pytest.raises(ge.GraphError, match="limit of 64"):
             ge.jit(function)(x)
+
+
+def widening(depth, x):
+    if not depth:
+        return x
+    return ge.scan(lambda total, _: (total + widening(depth - 1, x), None), 0, length=1)[0]
+
+
+def growing_model(depth):
+    nodes = []
+    for level in range(depth):
+        inner = f"y{level - 1}" if level else "x"
+        nodes.append(make_node("Concat", [f"s{level}", inner], [f"t{level}"], axis=0))
+        ends = f"i{level}:INT64:0 c{level}:BOOL:0 s{level}", f"c{level}:BOOL:0 t{level}"
+        nodes = [make_node("Loop", ["n", "", "x"], [f"y{level}"], body=onnx_graph(nodes, *ends))]
+    return onnx_model(nodes, {"x": [1]}, {f"y{depth - 1}": None}, {"n": np.array(1)})
+
+
+def test_nested_loops_whose_state_changes_type():
+    x = np.ones(1, np.float32)
+    assert (
+        ge.jit(lambda x: widening(8, x))(x[0]) == 1 and len(ge.load_onnx(growing_model(8))(x)) == 9
+    )
+    for attempt in (
+        lambda: ge.jit(lambda x: widening(60, x))(x[0]),
+        lambda: ge.load_onnx(growing_model(25)),
+    ):
+        with pytest.raises(ge.GraphError, match="limit of 8"):
+            attempt()
 
 
 def test_nested_arguments():

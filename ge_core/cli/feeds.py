@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import zipfile
 import zlib
@@ -27,7 +28,7 @@ def open_session(options: argparse.Namespace) -> InferenceSession:
 def _load(path: str) -> Array | Feeds:
     with open(path, "rb") as file:
         try:
-            content = np.load(file, allow_pickle=False)
+            content = np.load(io.BytesIO(file.read()), allow_pickle=False)  # a pipe can't seek
             if isinstance(content, np.ndarray):
                 return content
             return {name: np.asarray(array) for name, array in content.items()}
@@ -71,13 +72,15 @@ def read_feeds(session: InferenceSession, words: Sequence[str]) -> Feeds:
     return feeds
 
 
-def _made_up(info: TensorInfo, shape: Sizes | None) -> Array:
+def _made_up(info: TensorInfo, shape: Sizes | None, is_run: bool) -> Array:
     if info.dtype.hasobject or (shape is None and info.shape is None):
         need = "a file" if info.dtype.hasobject else "a file or --shape"
         raise InputError(f"input {info.name!r} can't be made up, so it needs {need}")
     if shape is None:
         shape = tuple(size if isinstance(size, int) else 1 for size in info.shape or ())
     check_limits(info.dtype, shape)
+    if not is_run:
+        return np.zeros(shape, info.dtype)  # which takes no memory until it is read
     if info.dtype.kind in "fc":
         return np.asarray(np.random.default_rng(0).standard_normal(shape), info.dtype)
     return np.ones(shape, info.dtype)  # 1 suits a mask, a length and most indices
@@ -91,7 +94,8 @@ def sample_feeds(session: InferenceSession, options: argparse.Namespace) -> Iter
     absent = {info.name: info for info in infos if info.name not in feeds}
     if unknown := shapes.keys() - absent.keys():
         raise InputError(f"--shape names {min(unknown)!r}, which is no input, or has a file")
-    made = {name: _made_up(info, shapes.get(name)) for name, info in absent.items()}
+    is_run = options.command != "inspect"
+    made = {name: _made_up(info, shapes.get(name), is_run) for name, info in absent.items()}
     try:
         yield {info.name: (feeds | made)[info.name] for info in infos} | feeds
     except Error as error:

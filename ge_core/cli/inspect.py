@@ -10,8 +10,12 @@ from ge_core.cli.feeds import described, open_session, sample_feeds
 from ge_core.errors import Error
 from ge_core.files import replacing
 from ge_core.graph.types import format_shape
-from ge_core.onnx.session import InferenceSession
+from ge_core.onnx.session import InferenceSession, NodeArg
 from ge_core.text import printable, table
+
+
+def _shape(arg: NodeArg) -> str:
+    return printable(format_shape((*arg.shape,))) if arg.type.startswith("tensor") else ""
 
 
 def _summary(session: InferenceSession) -> str:
@@ -23,7 +27,7 @@ def _summary(session: InferenceSession) -> str:
         "output": session.get_outputs(),
     }
     rows = [
-        (side, printable(arg.name), arg.type, printable(format_shape((*arg.shape,))))
+        (side, printable(arg.name), arg.type, _shape(arg))
         for side, args in sides.items()
         for arg in args
     ]

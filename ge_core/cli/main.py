@@ -7,9 +7,11 @@ import importlib
 import io
 import math
 import os
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from ge_core.errors import Error
@@ -45,6 +47,13 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
 
 
+def _output_path(text: str) -> str:
+    folder, name = os.path.split(text)
+    if not name or os.path.isdir(text) or not os.path.isdir(folder or "."):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file in a folder that exists")
+    return text
+
+
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
     parts = sizes.replace("x", " ").replace(",", " ").strip("[]()").split()
@@ -75,7 +84,11 @@ def _parser() -> argparse.ArgumentParser:
             "--no-fallback", action="store_true", help="refuse operators that have no native kernel"
         )
     run.add_argument(
-        "-o", "--output", metavar="FILE", help="a .npz, or a .npy for one output; default: print"
+        "-o",
+        "--output",
+        type=_output_path,
+        metavar="FILE",
+        help="a .npz, or a .npy for one output; default: print",
     )
     run.add_argument("--only", action="append", metavar="NAME", help="keep this output; repeatable")
     for command in (inspect, bench):
@@ -87,11 +100,15 @@ def _parser() -> argparse.ArgumentParser:
             metavar="NAME=1,16",
             help="of an input that has no file; open sizes are otherwise 1",
         )
-    inspect.add_argument("--dot", metavar="FILE", help="also write the plan for Graphviz")
+    inspect.add_argument(
+        "--dot", type=_output_path, metavar="FILE", help="also write the plan for Graphviz"
+    )
     bench.add_argument("--seconds", type=_seconds, default=2.0, help="for each runtime; default: 2")
     bench.add_argument("--json", action="store_true", help="print the figures as JSON")
     bench.add_argument("--profile", action="store_true", help="also time each node")
-    bench.add_argument("--trace", metavar="FILE", help="also write a Chrome trace")
+    bench.add_argument(
+        "--trace", type=_output_path, metavar="FILE", help="also write a Chrome trace"
+    )
     return parser
 
 
@@ -99,10 +116,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     options, rest = parser.parse_known_args(argv)
     # argparse leaves over the files that follow an option.
-    if rest and (options.command == "demo" or any(word.startswith("-") for word in rest)):
+    end = rest.index("--") if "--" in rest else len(rest)
+    if rest and (options.command == "demo" or any(word.startswith("-") for word in rest[:end])):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
-        options.inputs = [*options.inputs, *rest]
+        options.inputs = [*options.inputs, *rest[:end], *rest[end + 1 :]]
     return options
 
 
@@ -117,15 +135,28 @@ def _cause(error: Exception) -> str:
     return "\n".join([text, *getattr(error, "__notes__", ())])
 
 
+@contextmanager
+def _unwinding_when_killed() -> Iterator[None]:
+    """So that no half-written file stays behind. What nohup ignores stays ignored."""
+    ending = [x for x in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(x) == signal.SIG_DFL]
+    for number in ending:
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in ending:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     options = _parse(argv)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _unwinding_when_killed():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)
             importlib.import_module(f"ge_core.cli.{options.command}").main(options)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except KeyboardInterrupt:
         say("error", "interrupted")
         return _INTERRUPTED

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ge_core import tuning
-from ge_core.errors import GraphError, GraphValueError
+from ge_core.errors import GraphError, GraphValueError, NestingError
 from ge_core.graph.ir import Dag, Edge, Node, output_shapes, rejection
 from ge_core.graph.types import INT64, Array, Shape, format_shape, is_static, shapes_agree, widest
 from ge_core.ops.composite import expansion
-from ge_core.ops.control import SWITCH, loop_results, settled
+from ge_core.ops.control import SWITCH, Repasses, loop_results, settled
 from ge_core.ops.layout import IDENTITY
 
 # Runs a node whose inputs are all constant, unless that would take over so many nanoseconds. Gives
@@ -25,6 +26,7 @@ class Folder:
         self._evaluate = evaluate
         self._bytes_left, self._ns_left = tuning.FOLD_TOTAL_BYTES, float(tuning.FOLD_TOTAL_NS)
         self._table_bytes = 0
+        self.repasses = Repasses()
 
     def __call__(self, node: Node, given_bytes: int) -> Sequence[Array] | None:
         made = sum(edge.nbytes for edge in node.outputs)
@@ -183,6 +185,8 @@ def _specialised_body(body: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
     if body.failure is None:
         try:
             return specialise(body, given, folder)
+        except NestingError:
+            raise
         except GraphError as error:
             failed.failure = error.with_traceback(None)
     return failed
@@ -201,9 +205,10 @@ def _specialise_loop(node: Node, folder: Folder) -> None:
     end = first_row + node.attrs["sequences"]
     carried = [Edge(edge.dtype, edge.shape) for edge in node.inputs[2:first_row]]
     rows = [Edge(edge.dtype, edge.shape and edge.shape[1:]) for edge in node.inputs[first_row:end]]
-    while True:
+    for attempt in itertools.count():
         given = [Edge(INT64, ()), *carried, *rows, *node.inputs[end:]]
-        body = _specialised_body(node.attrs["bodies"][0], given, folder)
+        with folder.repasses.during(attempt > 0):
+            body = _specialised_body(node.attrs["bodies"][0], given, folder)
         attrs = {**node.attrs, "bodies": [body]}
         results = loop_results(attrs)
         shapes = [widest(a.shape, b.shape) for a, b in zip(carried, results, strict=False)]

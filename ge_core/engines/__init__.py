@@ -1,5 +1,6 @@
 """Engines turn nodes into tasks. The built-in ones register like any other."""
 
+from ge_core import ops as ops  # whole, before any of its modules: see ge_core.__getattr__
 from ge_core.engines.control import ControlEngine
 from ge_core.engines.dynamic import DynamicEngine
 from ge_core.engines.labels import LabelsEngine

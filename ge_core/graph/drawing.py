@@ -79,7 +79,8 @@ def to_dot(dag: Dag, caption: Caption) -> str:
 
 
 def _size(dag: Dag) -> int:
-    return len(dag.nodes) + sum(_size(body) for node in dag.nodes for body in node.bodies)
+    own = len(dag.inputs) + len(dag.nodes) + len(dag.outputs)
+    return own + sum(_size(body) for node in dag.nodes for body in node.bodies)
 
 
 def notebook_forms(dag: Dag, write: Callable[[], str], text: str) -> dict[str, str]:

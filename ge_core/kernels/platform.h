@@ -54,6 +54,12 @@ static inline int64_t ge_nanoseconds(void) {
   return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
+/* The system's, which unlike pthread's doesn't pass to the next thread. Asking for it is slow. */
+static inline unsigned long ge_thread_id(void) {
+  static __thread unsigned long id;
+  return id ? id : (id = PyThread_get_thread_native_id());
+}
+
 /* From then on, any other thread that asks for the GIL never returns. */
 static inline int ge_is_exiting(void) {
 #if PY_VERSION_HEX >= 0x030D0000

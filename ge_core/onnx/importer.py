@@ -293,6 +293,9 @@ def import_model(
     graph, opsets, importer = model.graph, read_opsets(model), Importer(model, kernels)
     if not 0 < opsets.setdefault("", registry.DEFAULT_OPSET) <= registry.NEWEST_OPSET:
         registry.check_opset(opsets[""])
+    for info in (*graph.input, *graph.output):
+        if not isinstance(info.name, str):  # protobuf gives bytes for what it can't decode
+            raise GraphError(f"the name {info.name!r} is not UTF-8")
     scope = Scope(importer, opsets)
     initialised = {tensor.name for tensor in graph.initializer}
     for info in graph.input:

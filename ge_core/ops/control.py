@@ -9,18 +9,20 @@ loop    (limit, condition, *carried, *sequences, *captured) -> (*carried, *stack
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, NestingError
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import BOOL, INT64, Dim, DType, Shape, widest
 from ge_core.ops import rules
 
 MAX_NESTING = 64
+MAX_REPASSES = 8
 NO_LIMIT = np.iinfo(INT64).max
 # What a body captures: the edge outside -> the edge by which the body knows it.
 Captures = Mapping[Edge, Edge]
@@ -114,7 +116,28 @@ LOOP = _control("loop", _loop_dtypes, _loop_shapes)
 
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
-        raise GraphError(f"branches and loops are nested deeper than the limit of {MAX_NESTING}")
+        raise NestingError(f"branches and loops are nested deeper than the limit of {MAX_NESTING}")
+
+
+class Repasses:
+    """Counts the nested loops whose bodies are being gone over again, since their state's type
+    changed. Each of them doubles the work."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+
+    @contextmanager
+    def during(self, is_again: bool) -> Iterator[None]:
+        if self._depth + is_again > MAX_REPASSES:
+            raise NestingError(
+                "loops whose state changes its dtype or shape are nested deeper than the limit of "
+                f"{MAX_REPASSES}; give each a first state like its later ones"
+            )
+        self._depth += is_again
+        try:
+            yield
+        finally:
+            self._depth -= is_again
 
 
 def _depth(bodies: Sequence[Dag]) -> int:

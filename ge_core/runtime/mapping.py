@@ -23,7 +23,8 @@ def results(
     def feed() -> None:
         plan, inputs = staged._take(executor._as_arguments(next(items)), {})
         observer = executor._observer(plan) if executor._subscribers else None
-        pipeline.feed(executor._to_run(plan), inputs, observer)
+        stand_in = executor._stand_in
+        pipeline.feed(stand_in(plan) if stand_in else plan, inputs, observer)
 
     ending: list[Exception] = []  # the items before it come first
     try:

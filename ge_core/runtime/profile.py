@@ -73,7 +73,7 @@ class Profile:
             executor._stand_in = None
         self._executors = ()
         self._recording.release_plans()
-        self._recording.thread_names |= {t.ident: t.name for t in threading.enumerate()}
+        self._recording.thread_names |= {t.native_id: t.name for t in threading.enumerate()}
         self._final = self._reading()
 
     def _reading(self) -> _Reading:
@@ -131,13 +131,13 @@ class Profile:
         )
 
     def _events(self) -> Iterator[dict[str, Any]]:
-        lanes: dict[int, int] = {}
+        lanes: set[int] = set()
         process = os.getpid()
         yield {"ph": "M", "pid": process, "name": "process_name", "args": {"name": "ge_core"}}
         for site, kernel, thread, start, end in self._recording.spans():
-            is_new = thread not in lanes
-            place = {"pid": process, "tid": lanes.setdefault(thread, process + 1 + len(lanes))}
-            if is_new:
+            place = {"pid": process, "tid": thread}
+            if thread not in lanes:
+                lanes.add(thread)
                 name = printable(self._recording.thread_names.get(thread, "ge_core worker"))
                 yield {"ph": "M", **place, "name": "thread_name", "args": {"name": name}}
             source = {} if site.source is None else {"source": str(site.source)}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ge_core import tuning
 from ge_core._plan import Plan, Run
-from ge_core._timing import Probe, Timeline, clock_costs
+from ge_core._timing import Probe, Timeline, clock_costs, thread_id
 from ge_core.compiler.report import Report
 from ge_core.graph.ir import Node
 from ge_core.graph.source import Source
@@ -68,7 +68,7 @@ class Recording:
         """What a call runs in place of this plan."""
         with self._counting:
             self.calls += 1
-        self.thread_names[threading.get_ident()] = threading.current_thread().name
+        self.thread_names[thread_id()] = threading.current_thread().name
         if plan not in self._plans:
             self._plans[plan] = plan.with_own_runs(partial(self._adopt, plan))
         return self._plans[plan]

@@ -143,10 +143,10 @@ def _loop(
     ]
     types, earlier = [*map(Type.of, first)], None
     while types != earlier:
-        body, earlier = Dag(), types
+        body, is_again, earlier = Dag(), earlier is not None, types
         edges = [Edge(INT64, ()), *(Edge(kind.dtype, kind.shape) for kind in types + rows)]
         body.inputs = {str(position): edge for position, edge in enumerate(edges)}
-        with graph._scope(body):
+        with graph._scope(body), graph._repasses.during(is_again):
             given = map(Type.value_of, types + rows, repeat(graph), edges[1:], repeat(_GIVEN))
             keeps_going, state, y = trip(rebuilt(init, given), rebuilt(xs, given))
             carried = aligned(init, state, "the state before and after a step")

@@ -63,6 +63,8 @@ def name_of(function: Any) -> str:
     if type(owner) is np.ufunc:
         return f"{owner.__name__}.{name}"
     home = getattr(function, "__module__", None) or ""
+    if getattr(np, name, None) is function and not home:  # a ufunc, before NumPy 2.2
+        home = "numpy"
     if home == "numpy.ndarray" or not home.startswith(("numpy", "math")):
         return name
     return f"{home.replace('numpy', 'np')}.{name}"

@@ -23,7 +23,7 @@ from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.source import current_source, located
 from ge_core.graph.types import OBJECT, TensorInfo, check_limits, declared_shape, tensor_dtype
 from ge_core.ops import registry
-from ge_core.ops.control import check_nesting
+from ge_core.ops.control import Repasses, check_nesting
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
 from ge_core.runtime.executor import Executor
 from ge_core.text import counted
@@ -55,6 +55,7 @@ class Graph:
         self._is_jit = self._is_finished = False
         self._scopes = [self._dag]  # the bodies being traced; `_dag` is the innermost
         self._expired: set[Edge] = set()  # of bodies that have ended
+        self._repasses = Repasses()
         self._group = 0
         self._node_names: set[str] = set()
         self._output_names: set[str] = set()

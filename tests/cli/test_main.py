@@ -134,7 +134,10 @@ MISTAKES = {
     "run m.onnx doubles.npy b.npy -o old.npz": "float64",
     "run m.onnx both.npz -o old.npy": "holds one array",
     "run m.onnx both.npz -o out.csv": "must be a .npy or .npz",
-    "run m.onnx both.npz -o absent/out.npz": "'absent/out.npz': No such file",
+    "run m.onnx both.npz -o absent/out.npz": "'absent/out.npz' is not a file in a folder",
+    "inspect m.onnx --dot new/": "is not a file",
+    "bench m.onnx --trace=": "is not a file",
+    "inspect latin1.onnx": "UTF-8",
     "run m.onnx both.npz --only sum": "unknown output 'sum'",
     "run nul.onnx both.npz -o old.npz": "can't hold",
     "run m.onnx both.npz --threads 0": "above 0",
@@ -149,6 +152,7 @@ MISTAKES = {
 @pytest.mark.parametrize("line", MISTAKES)
 def test_a_mistake_gets_one_line_and_changes_no_file(cli, tmp_path, line):
     save_model("nul.onnx", ["fine", "not\0"])
+    Path("latin1.onnx").write_bytes(Path("m.onnx").read_bytes().replace(b"product", b"pr\xf6duct"))
     np.save("doubles.npy", A.astype(float))
     np.save("objects.npy", np.array([None]))
     cuts = {"cut.npy": "a.npy", "cut.npz": "both.npz", "old.npy": "a.npy", "old.npz": "both.npz"}
@@ -231,3 +235,21 @@ def test_a_closed_pipe_is_no_error_to_report(cli):
     result = subprocess.run([*COMMAND, "inspect", "m.onnx"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_pipes_and_redirections(cli):
+    command = " ".join(COMMAND)
+    script = f"""set -e
+        cat a.npy | {command} run m.onnx -o out.npz -- /dev/stdin b.npy >&-
+        echo first > log; {command} inspect m.onnx --dot /dev/stdout >> log"""
+    subprocess.run(script, shell=True, check=True)
+    assert_same(loaded("out.npz")["difference"], A - B)
+    log = Path("log").read_text()
+    assert log.index("first") < log.index("plan for") < log.index("digraph")
+
+
+def test_being_killed_leaves_no_draft(cli, tmp_path, monkeypatch):
+    before = {*tmp_path.iterdir()}
+    monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGTERM))
+    assert cli("run", "m.onnx", "both.npz", "-o", "out.npz")[0] == 128 + signal.SIGTERM
+    assert {*tmp_path.iterdir()} == before

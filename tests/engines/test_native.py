@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import gc
 import subprocess
 import weakref
@@ -28,6 +29,7 @@ def call_once(kernel, *arrays, **options):
     return graph.compile()(*arrays)
 
 
+@functools.cache  # which keeps the name alive
 def capsule(address, name):
     make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p])
     return make(("PyCapsule_New", ctypes.pythonapi))(address, name, None)

@@ -163,6 +163,16 @@ def test_the_trace_has_a_lane_for_each_thread(tmp_path):
     assert max(spans[x]["ts"] for x in "ab") <= min(ends) <= max(ends) <= spans["end"]["ts"]
 
 
+def test_a_thread_that_has_ended_keeps_its_lane(tmp_path):
+    exe = chain_of(("only", abs))
+    with exe.profile() as profile:
+        for name in "abc":
+            (thread := threading.Thread(target=exe, args=[1], name=name)).start()
+            thread.join()
+    events = trace_of(profile, tmp_path)["traceEvents"]
+    assert [event["args"]["name"] for event in events if event["name"] == "thread_name"] == [*"abc"]
+
+
 def test_many_callers_and_a_pipeline_that_outlives_it():
     exe = chain_of(("first", abs), ("second", str), threads=2)
     with exe.profile() as profile:

@@ -212,7 +212,10 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 @traces(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return np.sum(cast(a, BOOL), axis, INT64, keepdims=keepdims)
+    count = np.sum(cast(a, BOOL), axis, INT64, keepdims=keepdims)
+    # Before NumPy 2.3, a count of all is a Python int.
+    gives_int = axis is None and not keepdims and np.lib.NumpyVersion(np.__version__) < "2.3.0"
+    return count.item() if gives_int else count
 
 
 def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
