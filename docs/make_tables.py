@@ -4,8 +4,9 @@ import re
 import textwrap
 from pathlib import Path
 
+import ge_core.tracing.functions.built_in  # noqa: F401
 from ge_core.onnx.importer import EXPANSIONS
-from ge_core.ops import BUILT_IN
+from ge_core.ops.built_in import BUILT_IN
 from ge_core.tracing.dispatch import RULES, UFUNC_RULES, name_of
 
 PAGE = Path(__file__).with_name("operations.md")

@@ -1,6 +1,7 @@
 """Runs a small dataflow graph millions of times from Python, in one native call each.
 
-Each name is imported when it is first used, so a program loads only the parts that it needs.
+Each name is imported when it is first used, so a program loads only the parts that it needs. The
+inner packages import nothing themselves: with such a cycle, a thread could find a module half made.
 """
 
 import importlib
@@ -28,7 +29,7 @@ _HOMES = {
         "compiler.explanation": "Explanation",
         "engines.base": "Mode OpsKernelBuilder RunContext TaskDef",
         "engines.native.kernel": "NativeKernel get_include",
-        "engines.registry": "register_engine",
+        "engines.built_in": "register_engine",
         "errors": "Cancelled Error GraphError InputError KernelError StateError",
         "graph.memory": "AllocType MemUtils Position TBufConfig TQueConfig",
         "graph.op_desc": "OpDesc",
@@ -89,12 +90,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES and name not in ("dask", "onnx"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = _HOMES.get(name, name)
         with _importing:
-            # Python locks a module before its package. If the package imports that module, another
-            # thread can find it half made. So each package is entered by its own name.
-            importlib.import_module(f"{__name__}.{home.partition('.')[0]}")
-            module = importlib.import_module(f"{__name__}.{home}")
+            module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
         return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
 
 

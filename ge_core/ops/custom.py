@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import ge_core.ops.built_in  # noqa: F401 (so that their names are taken)
 from ge_core.errors import GraphError
 from ge_core.graph.op_desc import input_spans, is_variadic
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, NotKnownYet, Operator

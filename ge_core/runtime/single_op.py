@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+import ge_core.engines.built_in
+import ge_core.ops.built_in  # noqa: F401 (every graph and plan needs both)
 from ge_core.compiler.options import Options
 from ge_core.compiler.report import kernel_failure
 from ge_core.engines.base import Kernel, RunContext

@@ -8,7 +8,7 @@ from onnx import helper
 
 import ge_core.onnx
 from ge_core.engines import tiers
-from ge_core.ops import BUILT_IN
+from ge_core.ops.built_in import BUILT_IN
 from tests.onnx.conformance import cases, is_plain, operators, outcome
 
 RANDOM = {"Bernoulli", "RandomUniformLike"}

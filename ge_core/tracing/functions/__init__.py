@@ -5,19 +5,3 @@ since that comes back through tracing/dispatch.py.
 
 A call of NumPy on `example`s whose result is dropped is there to raise what NumPy would.
 """
-
-from ge_core.tracing.functions import (  # noqa: F401 (importing them registers their rules)
-    creation,
-    einsum,
-    elementwise,
-    indexing,
-    joining,
-    linalg,
-    methods,
-    numbers,
-    operators,
-    ordering,
-    products,
-    reductions,
-    views,
-)

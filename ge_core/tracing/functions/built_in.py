@@ -1,0 +1,17 @@
+"""Registers every family's rules."""
+
+from ge_core.tracing.functions import (  # noqa: F401 (importing them registers their rules)
+    creation,
+    einsum,
+    elementwise,
+    indexing,
+    joining,
+    linalg,
+    methods,
+    numbers,
+    operators,
+    ordering,
+    products,
+    reductions,
+    views,
+)
