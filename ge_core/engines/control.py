@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from ge_core import _control, tuning
 from ge_core._plan import Plan
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
@@ -63,7 +61,7 @@ class ControlEngine(BuiltInEngine):
             frame = FrameMaker(_control.Frame, node.kernel, len(node.outputs))
         steps = Steps(context)
         kernel = Kernel(node.op.name, _control.KERNELS[node.op.name], can_fail=True)
-        workspace = [View.allocate(np.dtype(np.uint8), (node.workspace_bytes,))]
+        workspace = [View.workspace(node.workspace_bytes)]
         steps.add(
             TaskDef(kernel, steps.operands(node.inputs), results_of(node), frame, workspace, cost)
         )

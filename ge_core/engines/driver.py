@@ -7,8 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ge_core.engines.base import Kernel, Mode, OpsKernelBuilder, RunContext, TaskDef
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.engines.python import tensor_task
@@ -19,7 +17,6 @@ from ge_core.graph.ir import Edge, Node, ObjectConstant, rejection
 from ge_core.graph.types import byte_count
 from ge_core.graph.view import View
 
-_BYTE = np.dtype(np.uint8)
 _NO_UPDATE = OpsKernelBuilder.update_task
 
 
@@ -105,7 +102,7 @@ def _with_operands(node: Node, tasks: Sequence[Any], context: RunContext) -> lis
     inputs = steps.operands(node.inputs) if node.inputs else ()
     outputs = () if node.op.object_result is not None else [edge.view for edge in node.outputs]
     size = node.workspace_bytes and byte_count(node.workspace_bytes, "workspace_bytes")
-    workspace = (View.allocate(_BYTE, (size,)),) if size else ()
+    workspace = (View.workspace(size),) if size else ()
     for position, task in enumerate(tasks):
         if not isinstance(task, TaskDef) or task.inputs or task.outputs:
             raise GraphError(f"expected TaskDef(kernel) or TaskDef(kernel, params=), not {task!r}")

@@ -22,6 +22,7 @@ Sizes = tuple[int, ...]
 MAX_TENSOR_BYTES = 1 << 40
 
 BOOL = np.dtype(np.bool_)
+UINT8 = np.dtype(np.uint8)
 INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)

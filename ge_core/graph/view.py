@@ -11,7 +11,7 @@ import numpy as np
 
 from ge_core._sched import ALIGNMENT
 from ge_core.graph.memory import UNBOUND
-from ge_core.graph.types import Array, DType, Sizes
+from ge_core.graph.types import UINT8, Array, DType, Sizes
 
 
 class Storage:
@@ -66,6 +66,10 @@ class View(NamedTuple):
         itemsize = dtype.itemsize
         storage = Storage(math.prod(shape) * itemsize)
         return View(storage, 0, dtype, shape, contiguous_strides(shape, itemsize))
+
+    @staticmethod
+    def workspace(nbytes: int) -> View:
+        return View.allocate(UINT8, (nbytes,))
 
     @staticmethod
     def of_constant(data: Array) -> View:

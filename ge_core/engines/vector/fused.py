@@ -28,14 +28,12 @@ from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.memory import MemUtils, Position
-from ge_core.graph.types import INT64, Sizes
+from ge_core.graph.types import INT64, UINT8, Sizes
 from ge_core.graph.view import View, iteration_space
 from ge_core.ops.reduce import numpy_reduction, reduced_axes
 
 # Plans a graph whose inputs, then outputs, lie as these views do.
 PlanTile = Callable[[Dag, Sequence[View]], Plan]
-
-_BYTE = np.dtype(np.uint8)
 
 
 class _Run(NamedTuple):
@@ -152,7 +150,7 @@ def _tile_tasks(
             in_place=_can_overwrite_inputs(node) and not plan.can_fail,
         )
         for piece in cut(task, range(rank), steps.slice_count(task.cost)):
-            scratch = View.allocate(_BYTE, (plan.blueprint.arena_bytes,))
+            scratch = View.workspace(plan.blueprint.arena_bytes)
             MemUtils.create_tbuf_config(Position.VEC_CALC).bind_tensors(scratch.storage)
             yield piece._replace(workspace=[scratch])
 
@@ -165,7 +163,7 @@ def _in_tiles(node: Node, steps: Steps) -> None:
         views[-1] = views[-1].flattened(*(1 if i in axes else n for i, n in enumerate(shape)))
     order = axes_like_inputs(node, shape)
     views = iteration_space(
-        [view.broadcast(shape) for view in views], View.allocate(_BYTE, shape, order)
+        [view.broadcast(shape) for view in views], View.allocate(UINT8, shape, order)
     )
     total, shape = views[-1], views[-1].shape
     reduced = [axis for axis, stride in enumerate(total.strides) if not stride]

@@ -7,8 +7,6 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
 from ge_core import _simd, tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
@@ -22,7 +20,7 @@ from ge_core.graph.view import View, aligned_zeros, merge_axes
 _ROW_GRAIN, _PANEL_GRAIN = 6, 2
 
 
-def packed_bytes(dtype: DType, depth: int, columns: int) -> int:
+def _packed_bytes(dtype: DType, depth: int, columns: int) -> int:
     panel_bytes = tiers.active.panel_bytes
     return depth * -(-columns * dtype.itemsize // panel_bytes) * panel_bytes
 
@@ -32,7 +30,7 @@ def _pack(b: Array, batch_rank: int) -> Array:
     batch, columns = b.shape[:batch_rank], b.shape[-1]
     depth, width = math.prod(b.shape[batch_rank:-1]), tiers.active.panel_bytes // b.itemsize
     whole, rest = divmod(columns, width)
-    nbytes = math.prod(batch) * packed_bytes(b.dtype, depth, columns)
+    nbytes = math.prod(batch) * _packed_bytes(b.dtype, depth, columns)
     packed = aligned_zeros(nbytes).view(b.dtype)
     panels = packed.reshape(*batch, whole + bool(rest), depth, width)
     b = b.reshape(*batch, depth, columns)
@@ -90,7 +88,7 @@ def multiply(
 
 def _with_room_to_pack(task: TaskDef) -> TaskDef:
     b = task.inputs[1]
-    room = View.allocate(np.dtype(np.uint8), (packed_bytes(b.dtype, *b.shape[-2:]),))
+    room = View.workspace(_packed_bytes(b.dtype, *b.shape[-2:]))
     return task._replace(workspace=[room])
 
 
