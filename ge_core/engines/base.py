@@ -34,6 +34,11 @@ class Kernel(NamedTuple):
     then_release: Kernel | None = None
 
 
+def gil_kernel(name: str, keeping: int, releasing: int) -> Kernel:
+    """One that takes the GIL, from the addresses of its two variants."""
+    return Kernel(name, keeping, can_fail=True, then_release=Kernel(name, releasing, can_fail=True))
+
+
 class TaskDef(NamedTuple):
     """One call of a kernel: `TaskDef(kernel)` or `TaskDef(kernel, params=...)`.
 

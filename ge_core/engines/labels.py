@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ge_core import _labels
-from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
+from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef, gil_kernel
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 
@@ -16,7 +16,6 @@ class LabelsEngine(BuiltInEngine):
 
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
         name, steps = node.op.name, Steps(context)
-        keeping, releasing = (Kernel(name, address, True) for address in _labels.KERNELS[name])
-        kernel = keeping._replace(then_release=releasing)
+        kernel = gil_kernel(name, *_labels.KERNELS[name])
         steps.add(TaskDef(kernel, steps.operands(node.inputs), node.outputs, node.attrs["labels"]))
         return steps.tasks

@@ -8,20 +8,15 @@ from math import inf
 from typing import Any
 
 from ge_core import _python
-from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
+from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef, gil_kernel
 from ge_core.engines.steps import Steps, results_of
 from ge_core.errors import KernelError
 from ge_core.graph.conversion import Mismatch, to_array
 from ge_core.graph.ir import Node
 from ge_core.graph.types import Array, TensorDesc, describe, shapes_agree
 
-
-def _kernel(name: str) -> Kernel:
-    keeping, releasing = (Kernel("python", address, True) for address in _python.KERNELS[name])
-    return keeping._replace(then_release=releasing)
-
-
-_FOR_OBJECT, _FOR_TENSORS = _kernel("for_object"), _kernel("for_tensors")
+_FOR_OBJECT = gil_kernel("python", *_python.KERNELS["for_object"])
+_FOR_TENSORS = gil_kernel("python", *_python.KERNELS["for_tensors"])
 
 
 def _conform(label: str, types: Sequence[TensorDesc], several: bool, result: Any) -> list[Array]:
