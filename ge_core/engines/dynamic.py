@@ -11,7 +11,7 @@ import numpy as np
 from ge_core import _dynamic
 from ge_core._chain import MAX_RANK
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
-from ge_core.engines.numpy.loops import division_loop, ufunc_loop
+from ge_core.engines.numpy.loops import binary_loop, division_loop, ufunc_loop
 from ge_core.engines.numpy.reduce import identity_of
 from ge_core.engines.steps import Loop, Steps, cast_loop, results_of
 from ge_core.engines.vector.elementwise import vector_loop
@@ -36,9 +36,8 @@ def _elementwise_loop(node: Node) -> Loop | None:
         return None
     if ufunc is np.divide and not node.op.follows_numpy:
         return division_loop(dtypes[0])
-    return (
-        ufunc_loop(ufunc, dtypes) if (*loop_dtypes(ufunc, dtypes[: ufunc.nin]),) == dtypes else None
-    )
+    needs_cast = tuple(loop_dtypes(ufunc, dtypes[: ufunc.nin])) != dtypes
+    return None if needs_cast else ufunc_loop(ufunc, dtypes)
 
 
 def _elementwise(node: Node) -> Call:
@@ -62,7 +61,7 @@ def _reduce(node: Node) -> Call:
     else:
         return None
     params = _dynamic.reduce_params(
-        ufunc_loop(ufunc, (source.dtype,) * 3).params,
+        binary_loop(ufunc, source.dtype).params,
         sum(1 << axis for axis in reduced),
         node.attrs["keepdims"],
         node.op.follows_numpy and ufunc.identity is None and not node.attrs["has_initial"],

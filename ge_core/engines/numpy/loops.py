@@ -32,9 +32,14 @@ def ufunc_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:
     return Loop(ufunc.__name__, params, tuning.NUMPY_ELEMENT_NS, may_raise)
 
 
+def binary_loop(ufunc: np.ufunc, dtype: DType) -> Loop:
+    """The loop whose two inputs and output all have this dtype."""
+    return ufunc_loop(ufunc, (dtype,) * 3)
+
+
 def division_loop(dtype: DType) -> Loop:
     """Division as ONNX means it, which keeps integers integers."""
     if dtype.kind not in "iu":
-        return ufunc_loop(np.divide, (dtype,) * 3)
+        return binary_loop(np.divide, dtype)
     params = _loops.loop_params(_loops.TRUNCATING_DIVISIONS[dtype.name], 0)
     return Loop("divide", params, tuning.NUMPY_ELEMENT_NS, may_raise=True)

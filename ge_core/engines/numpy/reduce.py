@@ -9,7 +9,7 @@ import numpy as np
 
 from ge_core import _sorting, tuning
 from ge_core.engines.base import Kernel, TaskDef
-from ge_core.engines.numpy.loops import division_loop, ufunc_loop
+from ge_core.engines.numpy.loops import binary_loop, division_loop
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps, scalar
 from ge_core.errors import GraphError
@@ -43,7 +43,7 @@ def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretc
         if outer and not operands[0].strides[-1] and inner <= tuning.SHORT_REDUCTION < outer[-1]:
             order = [*range(len(outer) - 1), len(outer), len(outer) - 1]
             operands = [view.transposed(order) for view in operands]
-        steps.run_loop(ufunc_loop(ufunc, (total.dtype,) * 3), operands, 2)
+        steps.run_loop(binary_loop(ufunc, total.dtype), operands, 2)
 
 
 def _combine(node: Node, steps: Steps, source: View, total: View) -> None:
@@ -101,6 +101,7 @@ def _extreme(node: Node, steps: Steps) -> None:
 
 def _running(node: Node, steps: Steps) -> None:
     source, out, axis = node.inputs[0].view, node.outputs[0].view, node.attrs["axis"]
+    assert node.op.ufunc is not None
     rest = source.shape[axis] - 1
     steps.copy((source.sliced(axis, 0, 1), out.sliced(axis, 0, 1)))
     if rest:
@@ -112,7 +113,7 @@ def _running(node: Node, steps: Steps) -> None:
             views = [
                 view.restrided(view.shape[: axis + 1], view.strides[: axis + 1]) for view in views
             ]
-        steps.run_loop(ufunc_loop(node.op.ufunc, (out.dtype,) * 3), views, 2, is_running=True)
+        steps.run_loop(binary_loop(node.op.ufunc, out.dtype), views, 2, is_running=True)
 
 
 def _sort_into(steps: Steps, name: str, source: View, out: View, stable: bool) -> None:
@@ -146,9 +147,7 @@ def _top(node: Node, steps: Steps) -> None:
         _sort_into(steps, name, rows, whole, stable=out is indices)
         best = whole.sliced(last, first, count, step)
         if out is indices and first:
-            steps.map(
-                ufunc_loop(np.subtract, (out.dtype,) * 3), [scalar(first, out.dtype), best], [out]
-            )
+            steps.map(binary_loop(np.subtract, out.dtype), [scalar(first, out.dtype), best], [out])
         else:
             steps.copy((best, out))
 

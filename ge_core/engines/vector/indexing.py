@@ -6,7 +6,7 @@ import math
 
 from ge_core import _movement, tuning
 from ge_core.engines.base import Kernel, TaskDef
-from ge_core.engines.numpy.loops import ufunc_loop
+from ge_core.engines.numpy.loops import binary_loop
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
@@ -31,7 +31,7 @@ def _put(node: Node, steps: Steps) -> None:
     steps.copy((node.inputs[0].view, out))
     rows = out.flattened(out.shape[0], math.prod(out.shape[1:]))
     ufunc = node.attrs.get("combine")
-    params = ufunc and ufunc_loop(ufunc, (out.dtype,) * 3).params
+    params = ufunc and binary_loop(ufunc, out.dtype).params
     steps.add(TaskDef(_SCATTER, operands, [rows], params, (), tuning.ELEMENT_NS * operands[1].size))
 
 
