@@ -33,9 +33,8 @@ def check_ends(dag: Dag, outer: frozenset[Edge] = frozenset()) -> None:
                 raise GraphError(f"{label} can't be bound to {dag.bound[edge].container}")
     made = outer.union(*(node.outputs for node in dag.nodes))
     for node in dag.nodes:
-        if node.op.family == "control":
-            for body in node.attrs["bodies"]:
-                check_ends(body, made)
+        for body in node.bodies:
+            check_ends(body, made)
 
 
 def check_fixed_shapes(dag: Dag) -> None:

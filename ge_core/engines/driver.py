@@ -60,13 +60,12 @@ def updated_tasks(node: Node, draft: Sequence[TaskDef], context: RunContext) -> 
 
 def size_node(node: Node, engine: OpsKernelBuilder) -> None:
     """Afterwards, each output of fixed shape has its view."""
-    if node.op.object_result is not None:
-        return engine.calc_op_running_param(node)
     engine.calc_op_running_param(node)
+    if node.op.object_result is not None:
+        return
     fixed = [edge for edge in node.outputs if not edge.is_owned]
     if fixed and not hasattr(fixed[0], "view"):
         _allocate_outputs(node, fixed)
-    return None
 
 
 def _allocate_outputs(node: Node, edges: Sequence[Edge]) -> None:
