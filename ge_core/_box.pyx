@@ -12,7 +12,6 @@ from ge_core._chain cimport (
     hold_gil,
     is_last_use,
     operands_of,
-    raise_pending,
     release_gil,
     set_chain,
 )
@@ -27,6 +26,11 @@ cnp.import_array()
 cdef extern from "Python.h" nogil:
     void Py_IncRef(PyObject* value)
     void Py_DecRef(PyObject* value)
+
+
+cdef extern from "Python.h":
+    # Declared so that Cython raises the exception, if one is set.
+    void* raise_pending "PyErr_Occurred"() except *
 
 
 cdef double MAX_BYTES = 1LL << 40

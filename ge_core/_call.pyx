@@ -195,9 +195,9 @@ cdef class Dispatcher:
         while plan is not None and not (plan.key == key and plan.fits(inputs)):
             plan = plan.next_in_bucket
         if plan is None:
-            shapes = [
-                None if is_object(self.dtypes, i) else inputs[i].shape for i in range(len(inputs))
-            ]
+            shapes = []
+            for i in range(len(inputs)):
+                shapes.append(None if is_object(self.dtypes, i) else inputs[i].shape)
             plan = self._add_plan(tuple(shapes))
         self.mark_used(plan)
         return plan

@@ -99,11 +99,6 @@ cdef extern from "Python.h" nogil:
     void PyEval_RestoreThread(void* thread)
 
 
-cdef extern from "Python.h":
-    # Declared so that Cython raises the exception, if one is set.
-    void* raise_pending "PyErr_Occurred"() except *
-
-
 # A run lets go of the GIL and takes it back as its kernels need, so these two go by its own record.
 cdef inline void release_gil(RunInfo* run) noexcept nogil:
     if run.released_thread == NULL:

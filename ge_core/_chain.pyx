@@ -2,7 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_Fetch, PyErr_NormalizeException
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from cpython.ref cimport Py_XDECREF, PyObject
 from libc.stdint cimport uintptr_t
 from libc.string cimport strlen
 
@@ -13,6 +15,10 @@ import numpy as np
 from ge_core.errors import StateError, add_note
 
 cnp.import_array()
+
+
+cdef extern from "Python.h":
+    int PyException_SetTraceback(PyObject* error, PyObject* traceback)
 
 
 MAX_RANK = GE_MAX_RANK
@@ -63,11 +69,16 @@ cdef str take_message(RunInfo* run):
 
 
 cdef object take_exception():
-    try:
-        raise_pending()
-    except BaseException as error:
-        return error
-    return None
+    # Cython's `except` can crash if there is no memory for its traceback.
+    cdef PyObject* parts[3]
+    PyErr_Fetch(&parts[0], &parts[1], &parts[2])
+    PyErr_NormalizeException(&parts[0], &parts[1], &parts[2])
+    error = None if parts[1] == NULL else <object>parts[1]
+    if parts[1] != NULL and parts[2] != NULL:
+        PyException_SetTraceback(parts[1], parts[2])
+    for i in range(3):
+        Py_XDECREF(parts[i])
+    return error
 
 
 @cython.final

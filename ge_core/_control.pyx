@@ -371,8 +371,9 @@ cdef class Frame:
         cdef int i, j
         cdef Body* body
         cdef Slot* slot
-        self.bodies = list(bodies)
-        self.runs = [Run(plan) if isinstance(plan, Plan) else None for plan in bodies]
+        self.bodies, self.runs = list(bodies), []
+        for plan in bodies:
+            self.runs.append(Run(plan) if isinstance(plan, Plan) else None)
         self.state = State(
             <Body*>PyMem_RawCalloc(len(bodies), sizeof(Body) + output_count * sizeof(int)),
             <Slot*>PyMem_RawCalloc(output_count + 1, sizeof(Slot)),

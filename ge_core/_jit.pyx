@@ -209,7 +209,9 @@ cdef object assemble(tuple result, tuple outputs, bint as_given):
         return result[1]
     if part == SEQUENCE or part == MAPPING:
         kind, keys, parts = <tuple>result[1]
-        items = [assemble(item, outputs, as_given) for item in <tuple>parts]
+        items = []
+        for item in <tuple>parts:
+            items.append(assemble(item, outputs, as_given))
         if part == MAPPING:
             return dict(zip(keys, items))
         return tuple(items) if kind is tuple else items if kind is list else kind._make(items)

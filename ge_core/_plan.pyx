@@ -163,7 +163,10 @@ cdef bint call_observer(observer, node_id node, bint finished) noexcept:
 
 
 cdef list extents_of(shapes):
-    return [n for shape in shapes for n in ((OBJECT,) if shape is None else (len(shape), *shape))]
+    extents = []
+    for shape in shapes:
+        extents += (OBJECT,) if shape is None else (len(shape), *shape)
+    return extents
 
 
 @cython.final
@@ -183,13 +186,13 @@ cdef class Plan:
         self.input_shapes = tuple(input_shapes)
         self.output_count = len(output_types)
         self.output_types = tuple(output_types)
-        self.output_dtypes = tuple([dtype for dtype, _ in output_types])
+        self.output_dtypes, output_shapes = zip(*output_types) if output_types else ((), ())
         self.owned_outputs = blueprint.tables.owned_outputs
         self.threads = threads
         self.stage_starts = <int32_t*>cnp.PyArray_DATA(blueprint.tables.stage_starts)
         self.rings = <Ring*>cnp.PyArray_DATA(blueprint.tables.rings)
         self.ring_count = len(blueprint.tables.rings)
-        given, made = extents_of(input_shapes), extents_of([shape for _, shape in output_types])
+        given, made = extents_of(input_shapes), extents_of(output_shapes)
         self.extents = np.array(given + made, np.intp)
         self.input_extents = <npy_intp*>cnp.PyArray_DATA(self.extents)
         self.output_extents = self.input_extents + len(given)

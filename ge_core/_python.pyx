@@ -52,7 +52,10 @@ cdef object argument_from(const Operand* operand):
 
 
 cdef object call_with_any(function, const Operand* operands, int count):
-    return function(*[argument_from(&operands[i]) for i in range(count)])
+    arguments = []
+    for i in range(count):
+        arguments.append(argument_from(&operands[i]))
+    return function(*arguments)
 
 
 cdef inline PyObject* call(KernelContext* context, PyObject* function) noexcept:

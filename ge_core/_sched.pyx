@@ -220,7 +220,8 @@ cdef class Blueprint:
         self.chain_count = len(tables.chain_bases)
         self.operand_count = len(tables.operand_chains)
         self.edge_count = len(tables.watchers)
-        self.extent_count = sum([2 * len(shape or ()) for _, shape, _, _ in tables.descs])
+        for _, shape, _, _ in tables.descs:
+            self.extent_count += 2 * len(shape or ())
         self.arena_bytes = tables.arena_bytes
         cdef ExecutionData measured
         self.block_bytes = self.lay_out(&measured)

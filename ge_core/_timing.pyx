@@ -158,7 +158,7 @@ cdef class Probe:
     def read(self):
         """Each task's calls and nanoseconds so far."""
         cdef const Tally* tallies = self.header.tallies
-        return [
-            (ge_atomic_read(&tallies[task].calls), ge_atomic_read(&tallies[task].ns))
-            for task in range(self.count)
-        ]
+        found = []
+        for task in range(self.count):
+            found.append((ge_atomic_read(&tallies[task].calls), ge_atomic_read(&tallies[task].ns)))
+        return found

@@ -178,3 +178,35 @@ def test_running_out_of_memory():
                 raise SystemExit(name)
         assert stream.state == 3
     """)
+
+
+def test_any_one_allocation_of_a_warm_call_may_fail():
+    pytest.importorskip("_testcapi")
+    run_script("""
+        import _testcapi
+
+        def checked(x):
+            if len(x) > 5:
+                raise KeyError
+            return x
+
+        def function(pair):
+            kept = pair[0][pair[0] > 1]
+            grown = ge.scan(lambda y, _: (np.concatenate([y, kept]), None), kept, length=2)[0]
+            return {"total": np.sort(ge.call(checked, grown, like=grown)).sum() * pair[1]}
+
+        exe, good, bad, refused = ge.jit(function), np.array([1.0, 2]), np.array([2.0, 3]), 0
+        for position in range(150):
+            for x in (good, bad):
+                assert exe([good, 2]) == {"total": 12}
+                _testcapi.set_nomemory(position, position + 1)
+                try:
+                    exe([x, 2])
+                except MemoryError:
+                    refused += 1
+                except (KeyError, SystemError):  # Python may lose the error that it is handling
+                    pass
+                finally:
+                    _testcapi.remove_mem_hooks()
+        assert refused > 20
+    """)

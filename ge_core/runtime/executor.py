@@ -20,8 +20,8 @@ from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
 from ge_core.runtime import arguments, mapping
+from ge_core.runtime.folding import fold
 from ge_core.runtime.profile import Profile
-from ge_core.runtime.single_op import fold
 from ge_core.runtime.subscribers import Observer, Subscriber
 from ge_core.version import Stamp
 

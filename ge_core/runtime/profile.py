@@ -161,7 +161,6 @@ class Profile:
         left_out = max(self._reading().span_count - tuning.MOST_SPANS, 0)
         trace = {
             "traceEvents": [*self._events()],
-            "displayTimeUnit": "ns",
             "otherData": {"calls": self.calls, "events_left_out": left_out},
         }
         with replacing(path) as file:

@@ -26,7 +26,7 @@ from ge_core.graph.source import current_source, located
 from ge_core.graph.types import OBJECT, Array, TensorInfo, has_own_arithmetic
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
-from ge_core.runtime.single_op import fold
+from ge_core.runtime.folding import fold
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import static, undisguised
 from ge_core.tracing.trace import Result, graph_for, run_traced, traced_argument
