@@ -2,6 +2,7 @@
 
 import graphlib
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -44,8 +45,9 @@ def measure_here(side, shape, count, *threads):
     if isinstance(built, Executor):
         assert built() == len(parents[-1])
         figures["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        figures["data"] = built.explain().execution_data_bytes / len(parents)
-    return figures
+        figures["data"] = built._latest.blueprint.block_bytes / len(parents)  # explain is slow
+    print(json.dumps(figures), flush=True)
+    os._exit(0)  # freeing it all would take seconds
 
 
 def measure(*arguments):
@@ -76,4 +78,4 @@ def test_a_million_nodes(record, shape):
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure_here(*sys.argv[1:])))
+    measure_here(*sys.argv[1:])

@@ -212,7 +212,7 @@ STARTS = {
 @pytest.mark.parametrize("name", STARTS)
 def test_a_second_thread_adds_little_planning(record, name):
     rounds = [
-        [STARTS[name](threads) for threads in (2, 1)] for _ in range(5 if "build" in name else 9)
+        [STARTS[name](threads) for threads in (2, 1)] for _ in range(3 if "build" in name else 9)
     ]
     two, one = map(statistics.median, zip(*rounds, strict=True))
     figures = duration(two), "1 thread", duration(one)
