@@ -180,6 +180,9 @@ def test_running_out_of_memory():
     """)
 
 
+@pytest.mark.skipif(
+    sys.version_info >= (3, 12), reason="Python itself frees code twice if it can't make a function"
+)
 def test_any_one_allocation_of_a_warm_call_may_fail():
     pytest.importorskip("_testcapi")
     run_script("""
