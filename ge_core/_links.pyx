@@ -2,7 +2,9 @@
 
 cimport numpy as cnp
 from cpython.array cimport array, resize_smart
-from libc.stdint cimport int32_t, int64_t
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast, PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
+from libc.stdint cimport int32_t, uint64_t, uintptr_t
 
 import numpy as np
 
@@ -10,6 +12,19 @@ cnp.import_array()
 
 cdef enum:
     CONTROL = 1 << 30  # sorts after the position of any output
+    NO_STEP = -1
+
+cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15ULL
+
+cdef struct Maker:
+    const PyObject* edge
+    int32_t step
+    int32_t position  # of the output; with NO_STEP, in `passed_on`
+
+# A hash table by address. A dict would miss the cache several times for each lookup.
+cdef struct Makers:
+    Maker* slots
+    int bits
 
 
 cdef inline void* data_of(values) noexcept:
@@ -25,12 +40,29 @@ cdef inline int append(array links, int source, int output, int target) except -
     return 0
 
 
-cdef int await_edges(array links, dict made_by, edges, bint is_control, int target) except -1:
-    cdef int64_t source
-    for edge in edges:
-        sources = made_by.get(edge, ())
-        for source in (sources,) if type(sources) is int else sources:
-            append(links, source >> 32, CONTROL if is_control else <int32_t>source, target)
+cdef inline Maker* slot_of(Makers makers, const PyObject* edge) noexcept:
+    """The edge's own, or the empty one that it would take."""
+    cdef uint64_t index = <uint64_t><uintptr_t>edge * GOLDEN_RATIO >> (64 - makers.bits)
+    while makers.slots[index].edge != NULL and makers.slots[index].edge != edge:
+        index = (index + 1) & ((<uint64_t>1 << makers.bits) - 1)
+    return &makers.slots[index]
+
+
+cdef int await_edges(
+    array links, Makers makers, list passed_on, edges, bint is_control, int target
+) except -1:
+    cdef const Maker* maker
+    cdef Py_ssize_t i
+    edges = PySequence_Fast(edges, "edges come in a sequence")
+    for i in range(PySequence_Fast_GET_SIZE(edges)):
+        maker = slot_of(makers, PySequence_Fast_GET_ITEM(edges, i))
+        if maker.edge == NULL:
+            continue
+        if maker.step != NO_STEP:
+            append(links, maker.step, CONTROL if is_control else maker.position, target)
+            continue
+        for step, position in passed_on[maker.position]:
+            append(links, step, CONTROL if is_control else position, target)
     return 0
 
 
@@ -40,27 +72,52 @@ def find_links(list nodes not None, list owners not None):
     The links of one source come in the order of its outputs, and those of `after` last.
     """
     cdef array links = array("i")  # source, output, target
-    cdef dict made_by = {}  # edge -> step << 32 | output, or a tuple of those
-    cdef int64_t step = 0, first, position
-    cdef Py_ssize_t start, i
+    cdef list passed_on = []  # for each node with no task, the outputs that it waits for
+    cdef int32_t step = 0, first, position
+    cdef Py_ssize_t start, edge_count = 0
+    cdef Maker* maker
+    for node in nodes:
+        edge_count += len(node.outputs)
+    cdef int bits = int(edge_count * 3 // 2 + 1).bit_length()
+    table = np.zeros(sizeof(Maker) << bits, np.uint8)
+    cdef Makers makers = Makers(<Maker*>data_of(table), bits)
     for node in nodes:
         start, first = len(links), step
-        await_edges(links, made_by, node.inputs, False, step)
-        await_edges(links, made_by, node.after, True, step)
+        await_edges(links, makers, passed_on, node.inputs, False, step)
+        await_edges(links, makers, passed_on, node.after, True, step)
         while step < len(owners) and owners[step] is node:
             if step > first:
                 append(links, step - 1, 0, step)
             step += 1
-        if step == first:  # a node with no task passes on what it waits for
-            awaited = {}
-            for i in range(start, len(links), 3):
-                awaited[<int64_t>links.data.as_ints[i] << 32 | links.data.as_ints[i + 1]] = None
+        if step == first:
+            passed_on.append(tuple(dict.fromkeys(zip(links[start::3], links[start + 1::3]))))
             resize_smart(links, start)
         for position, edge in enumerate(node.outputs):
-            made_by[edge] = (step - 1) << 32 | position if step > first else tuple(awaited)
+            maker = slot_of(makers, <PyObject*>edge)
+            maker[0] = Maker(<PyObject*>edge, step - 1, position)
+            if step == first:
+                maker.step, maker.position = NO_STEP, len(passed_on) - 1
     sources, outputs, targets = np.array(links, np.int32).reshape(-1, 3).T
     order = np.argsort(outputs, kind="stable")
     return sources[order], targets[order]
+
+
+def by_source(sources, targets, count):
+    """The links in CSR form. Those of one source keep their order."""
+    sources = np.ascontiguousarray(sources, np.int32)
+    targets = np.ascontiguousarray(targets, np.int32)
+    watcher_starts, watchers = np.zeros(count + 1, np.int32), np.empty_like(targets)
+    np.cumsum(np.bincount(sources, minlength=count), out=watcher_starts[1:])
+    next_places = watcher_starts.copy()
+    cdef const int32_t* source = <int32_t*>data_of(sources)
+    cdef const int32_t* target = <int32_t*>data_of(targets)
+    cdef int32_t* places = <int32_t*>data_of(next_places)
+    cdef int32_t* placed = <int32_t*>data_of(watchers)
+    cdef Py_ssize_t link
+    for link in range(len(sources)):
+        placed[places[source[link]]] = target[link]
+        places[source[link]] += 1
+    return watcher_starts, watchers
 
 
 def longest_path(watcher_starts, watchers, costs):

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ge_core import tuning
-from ge_core._links import find_links, longest_path
+from ge_core._links import by_source, find_links, longest_path
 from ge_core._sched import Schedule, firing_order
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import TaskDef
@@ -72,9 +72,7 @@ class Scheduled(NamedTuple):
 
 
 def _topology(sources: Indices, targets: Indices, count: int) -> Topology:
-    starts = np.zeros(count + 1, np.int32)
-    np.cumsum(np.bincount(sources, minlength=count), out=starts[1:])
-    return Topology(starts, targets[np.argsort(sources, kind="stable")])
+    return Topology(*by_source(sources, targets, count))
 
 
 def _order_by_priority(topology: Topology, owners: Sequence[Node]) -> Indices:
@@ -107,7 +105,7 @@ def _between_tasks(sources: Indices, targets: Indices, widths: Indices) -> Topol
                 np.repeat(targets, copies),
                 np.repeat(firsts[sources], copies) + within,
             )
-    return _topology(sources, targets.astype(np.int32), int(widths.sum()))
+    return _topology(sources, targets, int(widths.sum()))
 
 
 def _costs(tasks: Sequence[TaskDef]) -> NDArray[np.float64]:
