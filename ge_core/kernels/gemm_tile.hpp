@@ -121,8 +121,9 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
     }
   }
 
-  if (p.simple_finish && first_column + Vectors * kLanes<T> <= p.columns) {
+  if (p.simple_finish) {
     const bool has_addend = p.has_addend;
+    const int64_t in_last = p.columns - first_column - (Vectors - 1) * kLanes<T>;
     with_cheap_activation<T>(p.activation, [&](auto activate) __attribute__((always_inline)) {
       GE_UNROLL
       for (int r = 0; r < Rows; ++r) {
@@ -130,9 +131,14 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
         GE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
           const int64_t column = first_column + v * kLanes<T>;
+          const bool whole = v < Vectors - 1 || in_last >= kLanes<T>;
           Vec<T> value = sums[r][v];
-          if (has_addend) value += load(reinterpret_cast<const T*>(row.addend) + column);
-          store(reinterpret_cast<T*>(row.out) + column, activate(value));
+          if (has_addend) {
+            const T* addend = reinterpret_cast<const T*>(row.addend) + column;
+            value += whole ? load(addend) : load_first(addend, in_last);
+          }
+          T* out = reinterpret_cast<T*>(row.out) + column;
+          whole ? store(out, activate(value)) : store_first(out, activate(value), in_last);
         }
       }
     });
