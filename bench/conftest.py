@@ -1,7 +1,9 @@
 """Times ge_core and its peers in alternating rounds, and reports each figure beside the peer's."""
 
+import json
 import statistics
 import timeit
+from pathlib import Path
 
 import pytest
 
@@ -59,10 +61,13 @@ def compare(benchmark, record):
 
 def pytest_addoption(parser):
     parser.addoption("--publish", action="store_true", help="rewrite docs/benchmarks.md's figures")
+    parser.addoption("--save-rows", type=Path, help="write the figures to this file, as JSON")
 
 
 def pytest_terminal_summary(terminalreporter, exitstatus, config):
     terminalreporter.section("ge_core beside its peers")
     terminalreporter.write_line(report.as_text(ROWS))
+    if saved := config.getoption("--save-rows"):
+        saved.write_text(json.dumps(ROWS))
     if config.getoption("--publish") and exitstatus == pytest.ExitCode.OK:
         report.publish(ROWS)

@@ -84,5 +84,6 @@ def publish(rows):
     for row in rows:
         sections[row.section].append(row)
     parts = {name: _as_markdown(found) for name, found in sections.items()}
+    parts.setdefault("avx2", "Not measured: this processor has no AVX-512.")
     PAGE.write_text(filled(PAGE, {**parts, "machine": f"{machine()}."}), "utf-8")
     _draw([row for row in rows if row.speedup and row.section != "threads"])
