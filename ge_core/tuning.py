@@ -33,9 +33,11 @@ FOLD_GROWTH_BYTES = 16 << 20
 FOLD_TOTAL_BYTES = 512 << 20
 FOLD_TOTAL_NS = 1_000_000_000
 
-# The longest innermost axis that a reduction moves outwards. Too low, and its loop is called for
-# every few elements (pooling); too high, and it strides through memory.
-SHORT_REDUCTION = 8
+# The longest innermost axis that a reduction or a copy moves outwards, and the most bytes that such
+# a copy passes over repeatedly. Too low, and a loop starts anew every few elements (pooling, colour
+# images); too high, and it strides through memory.
+SHORT_ROW = 8
+REVISITED_BYTES = 64 << 10
 
 # The most Dask tasks that run ahead of their turn so that a result can be released. Too low, and
 # reductions that share chunks hold them all (bench/test_dask.py); too high, and ordering slows

@@ -43,14 +43,29 @@ def scalar(value: object, dtype: DType) -> View:
     return View.of_constant(np.array(value, dtype))
 
 
+def with_long_rows(views: list[View]) -> list[View]:
+    """Swaps the last two axes of an iteration space, if only the last is short."""
+    *outer, inner = views[0].shape
+    if not outer or not inner <= tuning.SHORT_ROW < outer[-1]:
+        return views
+    order = [*range(len(outer) - 1), len(outer), len(outer) - 1]
+    return [view.transposed(order) for view in views]
+
+
+def _plane_stays_cached(view: View) -> bool:
+    return len(view.shape) > 1 and view.shape[-2] * abs(view.strides[-2]) <= tuning.REVISITED_BYTES
+
+
 def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskDef:
     """Copies each source, broadcast, to its target, one pair after another."""
     sources, targets = [], []
     for source, target in pairs:
         if target.size:
-            source, target = iteration_space([source.broadcast(target.shape), target], target)
-            sources.append(source)
-            targets.append(target)
+            pair = iteration_space([source.broadcast(target.shape), target], target)
+            if all(map(_plane_stays_cached, pair)):
+                pair = with_long_rows(pair)
+            sources.append(pair[0])
+            targets.append(pair[1])
     cost = tuning.ELEMENT_NS * sum(target.size for target in targets)
     return TaskDef(copy.kernel, sources, targets, copy.params, cost=cost)
 

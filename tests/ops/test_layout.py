@@ -31,6 +31,15 @@ def test_layout_operators(op, constants, attrs, expected):
     check_op(op, [X], expected, constants, **attrs)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
+@pytest.mark.parametrize("shape", [(3, 9), (2, 3, 40), (8, 100), (9, 100), (3, 30_000)])
+def test_few_long_planes_interleave(shape, dtype):
+    x = sample(shape, dtype)
+    check_op(
+        "Transpose", [x], x.swapaxes(-1, -2), perm=[*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]
+    )
+
+
 @pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8", "c16"])
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_concat(axis, dtype):

@@ -11,7 +11,7 @@ from ge_core import _sorting, tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.numpy.loops import binary_loop, division_loop
 from ge_core.engines.recipes import Recipe
-from ge_core.engines.steps import Steps, scalar
+from ge_core.engines.steps import Steps, scalar, with_long_rows
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.types import FLOAT32, DType
@@ -39,10 +39,8 @@ def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretc
     steps.copy((scalar(identity_of(ufunc, total.dtype), total.dtype), total))
     if source.size:
         operands = iteration_space([stretched, source, stretched], source)
-        *outer, inner = operands[0].shape
-        if outer and not operands[0].strides[-1] and inner <= tuning.SHORT_REDUCTION < outer[-1]:
-            order = [*range(len(outer) - 1), len(outer), len(outer) - 1]
-            operands = [view.transposed(order) for view in operands]
+        if not operands[0].strides[-1]:
+            operands = with_long_rows(operands)
         steps.run_loop(binary_loop(ufunc, total.dtype), operands, 2)
 
 
