@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kPanelVectors = 2;
 constexpr int kMaxTileRows = 6;
+constexpr int kLineBytes = 64;
 template <class T>
 constexpr int kPanelColumns = kPanelVectors * kLanes<T>;
 
@@ -114,7 +115,13 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
           sum = mul_add(held[i], passing, sum);
         }
       }
-      if constexpr (Rows > 3) __builtin_prefetch(ahead, 0, 2);
+      if constexpr (Rows > 3) {
+        __builtin_prefetch(ahead, 0, 2);
+        // One of two or three wide tiles has more than a line as its share.
+        if constexpr (Vectors * kVectorBytes > 2 * kLineBytes) {
+          __builtin_prefetch(ahead + kLineBytes, 0, 2);
+        }
+      }
       ahead += ahead_step;
       offset += a_step;
       b_row += depth_step;
