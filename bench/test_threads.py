@@ -211,9 +211,9 @@ STARTS = {
 
 @pytest.mark.parametrize("name", STARTS)
 def test_a_second_thread_adds_little_planning(record, name):
-    rounds = [
-        [STARTS[name](threads) for threads in (2, 1)] for _ in range(3 if "build" in name else 9)
-    ]
-    two, one = map(statistics.median, zip(*rounds, strict=True))
+    times = {1: [], 2: []}
+    for threads in (2, 1, 1, 2) * (2 if "build" in name else 5):  # neither always goes first
+        times[threads].append(STARTS[name](threads))
+    one, two = map(statistics.median, times.values())
     figures = duration(two), "1 thread", duration(one)
     record(f"2 threads: {name}", *figures, "within 1.1x", two * NO_SLOWER <= one, one / two)
