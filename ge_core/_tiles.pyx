@@ -13,11 +13,11 @@ from ge_core._strided cimport advance, start_walk
 
 
 cdef extern from "platform.h" nogil:
+    enum: LINE_BYTES "GE_CACHE_LINE_BYTES"
     void ge_prefetch(const void* address)
 
 
 cdef enum:
-    LINE_BYTES = 64
     MOST_STREAMS = 16
     LONGEST_STEP = 16384  # bytes; a tile that is further from the next has gaps
 

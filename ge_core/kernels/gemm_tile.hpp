@@ -11,7 +11,6 @@ namespace {
 
 constexpr int kPanelVectors = 2;
 constexpr int kMaxTileRows = 6;
-constexpr int kLineBytes = 64;
 template <class T>
 constexpr int kPanelColumns = kPanelVectors * kLanes<T>;
 
@@ -118,8 +117,8 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
       if constexpr (Rows > 3) {
         __builtin_prefetch(ahead, 0, 2);
         // One of two or three wide tiles has more than a line as its share.
-        if constexpr (Vectors * kVectorBytes > 2 * kLineBytes) {
-          __builtin_prefetch(ahead + kLineBytes, 0, 2);
+        if constexpr (Vectors * kVectorBytes > 2 * GE_CACHE_LINE_BYTES) {
+          __builtin_prefetch(ahead + GE_CACHE_LINE_BYTES, 0, 2);
         }
       }
       ahead += ahead_step;

@@ -4,6 +4,7 @@
 
 #include "ge_kernel.h"
 
+#define GE_CACHE_LINE_BYTES 64
 #define GE_MAX_TIERS 3
 #define GE_TINY 8 /* the most columns and depth of a tiny product */
 
