@@ -1,6 +1,7 @@
 """Kernels that work out their output's shape at run time. Their operands are contiguous."""
 
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 from numpy cimport npy_intp
 
@@ -24,10 +25,12 @@ from ge_core._chain cimport (
 )
 from ge_core._loops cimport LoopParams
 from ge_core._movement cimport gather_rows, scatter_rows
+from ge_core._sums cimport Summation, scratch_bytes, sum_into
 
 
 cdef extern from "platform.h" nogil:
     bint ge_exception_pending()
+    void* PyErr_NoMemory()
 
 
 ctypedef int64_t Shape[GE_MAX_RANK]
@@ -38,7 +41,7 @@ cdef enum:
 cdef struct ReduceParams:
     LoopParams inner
     uint64_t axes  # a bit for each
-    int64_t keeps_axes, needs_items, is_mean
+    int64_t keeps_axes, needs_items, is_mean, in_blocks
     char identity[16]
 
 MAX_OPERANDS = _MAX_OPERANDS
@@ -121,6 +124,28 @@ cdef int map_items(KernelContext* context) noexcept nogil:
     return finish(context, GE_OK)
 
 
+cdef int sum_in_blocks(const ReduceParams* params, Tensor source, char* out) noexcept nogil:
+    cdef Summation summation
+    cdef int axis
+    cdef int64_t source_step = source.desc.itemsize, total_step = source.desc.itemsize
+    summation.add, summation.rank = &params.inner, source.desc.rank
+    summation.itemsize = source.desc.itemsize
+    for axis in reversed(range(source.desc.rank)):
+        summation.shape[axis] = source.desc.shape[axis]
+        summation.source_steps[axis] = source_step
+        source_step *= source.desc.shape[axis]
+        summation.total_steps[axis] = 0 if params.axes >> axis & 1 else total_step
+        total_step *= 1 if params.axes >> axis & 1 else source.desc.shape[axis]
+    cdef char* scratch = <char*>malloc(scratch_bytes(&summation) + 1)
+    if scratch == NULL:
+        with gil:
+            PyErr_NoMemory()
+        return GE_FAILED
+    sum_into(&summation, source.data, out, scratch)
+    free(scratch)
+    return GE_OK
+
+
 cdef int reduce_axes(KernelContext* context) noexcept nogil:
     cdef const ReduceParams* params = <ReduceParams*>context.user_data
     cdef Tensor source = tensor_of(operands_of(context))
@@ -146,7 +171,10 @@ cdef int reduce_axes(KernelContext* context) noexcept nogil:
     for i in range(kept.size):
         memcpy(out + i * kept.itemsize, params.identity, kept.itemsize)
     cdef Tensor[3] tensors = [Tensor(out, &kept), source, Tensor(out, &kept)]
-    walk(&params.inner, tensors, 3, source.desc)
+    if not params.in_blocks or kept.size == 1 or source.desc.size == 0:
+        walk(&params.inner, tensors, 3, source.desc)
+    elif sum_in_blocks(params, source, out) != GE_OK:
+        return GE_FAILED
     for i in range(kept.size if params.is_mean else 0):
         if kept.dtype == GE_FLOAT32:
             (<float*>out)[i] = (<float*>out)[i] / <double>count
@@ -297,12 +325,13 @@ KERNELS = {
 
 
 def reduce_params(
-    bytes loop, uint64_t axes, bint keeps_axes, bint needs_items, bint is_mean, bytes identity
+    bytes loop, uint64_t axes, bint keeps_axes, bint needs_items, bint is_mean, bint in_blocks,
+    bytes identity,
 ):
     cdef ReduceParams params
     memcpy(&params.inner, <char*>loop, sizeof(LoopParams))
     params.axes, params.keeps_axes = axes, keeps_axes
-    params.needs_items, params.is_mean = needs_items, is_mean
+    params.needs_items, params.is_mean, params.in_blocks = needs_items, is_mean, in_blocks
     padded = identity.ljust(16, b"\0")
     memcpy(params.identity, <char*>padded, 16)
     return (<char*>&params)[:sizeof(params)]

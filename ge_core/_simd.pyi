@@ -1,9 +1,15 @@
 from collections.abc import Sequence
+from enum import IntEnum
 
 TINY: int
 ACTIVATIONS: dict[str | None, int]
 
-def usable_tiers() -> list[tuple[str, int, dict[tuple[str | int, ...], int]]]: ...
+class Walk(IntEnum):
+    ALONG_DEPTH = 0
+    ACROSS_RESULTS = 1
+    TRANSPOSING = 2
+
+def usable_tiers() -> list[tuple[str, int, int, dict[tuple[str | int, ...], int]]]: ...
 def gemm_params(
     alpha: float,
     beta: float,
@@ -11,4 +17,12 @@ def gemm_params(
     batch_rank: int,
     b_is_packed: bool,
     segments: Sequence[int],
+) -> bytes: ...
+def dots_params(
+    alpha: float,
+    beta: float,
+    activation: str | None,
+    walk: Walk,
+    in_lane_order: bool,
+    strip_vectors: int,
 ) -> bytes: ...

@@ -8,6 +8,7 @@ cdef extern from "platform.h":
         GE_MAX_TIERS, GE_TINY
         GE_BOOL, GE_OBJECT
         GE_IDENTITY, GE_RELU, GE_HARD_SWISH, GE_SIGMOID, GE_TANH, GE_GELU, GE_GELU_TANH
+        GE_ALONG_DEPTH, GE_ACROSS_RESULTS, GE_TRANSPOSING
 
     ctypedef struct ge_tier_entry:
         const char* name
@@ -16,6 +17,7 @@ cdef extern from "platform.h":
 
     ctypedef struct ge_tier:
         const char* name
+        int32_t vector_bytes
         int32_t panel_bytes
         int32_t entry_count
         const ge_tier_entry* entries
@@ -29,7 +31,21 @@ cdef extern from "platform.h":
         int32_t b_is_packed
         int32_t segment_count
 
+    ctypedef struct ge_dots_params:
+        double alpha
+        double beta
+        int32_t activation
+        int32_t walk
+        int32_t in_lane_order
+        int32_t strip_vectors
+
     int ge_usable_tiers(const ge_tier** tiers)
+
+
+cpdef enum Walk:
+    ALONG_DEPTH = GE_ALONG_DEPTH
+    ACROSS_RESULTS = GE_ACROSS_RESULTS
+    TRANSPOSING = GE_TRANSPOSING
 
 
 TINY = GE_TINY
@@ -40,7 +56,7 @@ ACTIVATIONS = {
 
 
 def usable_tiers():
-    """(name, panel bytes, {(function, *dtype codes): address}) of each tier, slowest first."""
+    """The fields of engines.tiers.Tier for each tier, slowest first."""
     cdef const ge_tier* tiers[GE_MAX_TIERS]
     cdef const ge_tier_entry* entry
     cdef int source, target
@@ -54,7 +70,8 @@ def usable_tiers():
             for target in range(GE_BOOL, GE_OBJECT):
                 cast = <uintptr_t>tiers[i].casts[source - GE_BOOL][target - GE_BOOL]
                 functions["cast", source, target] = cast
-        found.append((tiers[i].name.decode(), tiers[i].panel_bytes, functions))
+        name = tiers[i].name.decode()
+        found.append((name, tiers[i].vector_bytes, tiers[i].panel_bytes, functions))
     return found
 
 
@@ -67,3 +84,12 @@ def gemm_params(double alpha, double beta, activation, int batch_rank, bint b_is
     for offset in segments:
         pieces.append((<char*>&offset)[:sizeof(offset)])
     return b"".join(pieces)
+
+
+def dots_params(
+    double alpha, double beta, activation, int walk, bint in_lane_order, int strip_vectors
+):
+    cdef ge_dots_params params = ge_dots_params(
+        alpha, beta, ACTIVATIONS[activation], walk, in_lane_order, strip_vectors
+    )
+    return (<char*>&params)[:sizeof(params)]

@@ -5,6 +5,7 @@ checked_index: np.ufunc
 mask_length: np.ufunc
 written_size: np.ufunc
 scalar_power: np.ufunc
+make_complex: np.ufunc
 search_left: np.ufunc
 search_right: np.ufunc
 interp: np.ufunc

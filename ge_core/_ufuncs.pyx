@@ -130,6 +130,14 @@ cdef void raise_scalar(
         )
 
 
+cdef void pair_parts(
+    char** args, const npy_intp* counts, const npy_intp* steps, real* _
+) noexcept nogil:
+    for i in range(counts[0]):
+        (<real*>at(args, steps, 2, i))[0] = (<real*>at(args, steps, 0, i))[0]
+        (<real*>at(args, steps, 2, i))[1] = (<real*>at(args, steps, 1, i))[0]
+
+
 ctypedef fused ordered:
     int64_t
     uint64_t
@@ -230,6 +238,11 @@ written_size = make_ufunc(b"written_size", {"ll->l": (<uintptr_t>&compare_length
 scalar_power = make_ufunc(
     b"scalar_power",
     {"ff->f": (<uintptr_t>&raise_scalar[float], 0), "dd->d": (<uintptr_t>&raise_scalar[double], 0)},
+)
+# Unlike `real + 1j * imag`, it leaves the real part alone when the other is infinite.
+make_complex = make_ufunc(
+    b"make_complex",
+    {"ff->F": (<uintptr_t>&pair_parts[float], 0), "dd->D": (<uintptr_t>&pair_parts[double], 0)},
 )
 search_left = make_search(b"search_left", False)
 search_right = make_search(b"search_right", True)

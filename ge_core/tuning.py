@@ -10,6 +10,7 @@ TASK_NS = 4.0
 ELEMENT_NS = 0.25
 NUMPY_ELEMENT_NS = 2.0
 MULTIPLY_ADD_NS = 0.03
+DOT_TERM_NS = 0.1
 TREE_NS = 20.0
 
 # Bytes of plans that one Executor keeps. Too low, and changing shapes are planned again and
@@ -38,6 +39,22 @@ FOLD_TOTAL_NS = 1_000_000_000
 # images); too high, and it strides through memory.
 SHORT_ROW = 8
 REVISITED_BYTES = 64 << 10
+
+# Bytes of results that a product of a matrix and a vector sums at a time. Too low, and it reads the
+# matrix in pieces too short to be fetched ahead (bench/test_products.py); too high, and the sums
+# leave the first cache.
+STRIP_BYTES = 12 << 10
+
+# The length from which a dot product has its terms, and not other results, in a vector's lanes. Too
+# low, and adding up the lanes costs more than the terms; too high, and rows are transposed for
+# nothing (bench/test_products.py).
+LANE_ORDER_DEPTH = 32
+
+# The most operands of an einsum for which every order is tried, and, of more than that, how many
+# are compared for the next product. Too low, and it misses a cheap order; too high, and planning
+# stalls.
+SEARCHED_OPERANDS = 5
+COMPARED_OPERANDS = 32
 
 # The most Dask tasks that run ahead of their turn so that a result can be released. Too low, and
 # reductions that share chunks hold them all (bench/test_dask.py); too high, and ordering slows

@@ -80,6 +80,15 @@ def peak_bytes(call, count=2000):
     return peak
 
 
+def first_call_bytes(call):
+    """The most that Python and NumPy held at once during one call, planning included."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 def run_script(body):
     """In a process of its own, which must end by itself, and well."""
     imports = "import os, threading, time\nimport numpy as np\nimport ge_core as ge\n"

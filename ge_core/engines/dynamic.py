@@ -12,7 +12,7 @@ from ge_core import _dynamic
 from ge_core._chain import MAX_RANK
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
 from ge_core.engines.numpy.loops import binary_loop, division_loop, ufunc_loop
-from ge_core.engines.numpy.reduce import identity_of
+from ge_core.engines.numpy.reduce import identity_of, rounds_as_it_sums
 from ge_core.engines.steps import Loop, Steps, cast_loop, results_of
 from ge_core.engines.vector.elementwise import vector_loop
 from ge_core.graph.ir import Edge, Node
@@ -66,6 +66,7 @@ def _reduce(node: Node) -> Call:
         node.attrs["keepdims"],
         node.op.follows_numpy and ufunc.identity is None and not node.attrs["has_initial"],
         is_mean,
+        rounds_as_it_sums(ufunc, source.dtype),
         np.array(identity_of(ufunc, source.dtype), source.dtype).tobytes(),
     )
     return "reduce", params, 1

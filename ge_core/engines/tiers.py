@@ -12,8 +12,9 @@ from ge_core.graph.types import FLOAT32, FLOAT64, DType
 
 class Tier(NamedTuple):
     name: str
+    vector_bytes: int
     panel_bytes: int
-    functions: dict[tuple[str | int, ...], int]
+    functions: dict[tuple[str | int, ...], int]  # addresses, by name and dtype codes
 
     def address(self, function: str, *dtypes: DType) -> int:
         return self.functions[function, *map(DTYPE_CODES.__getitem__, dtypes)]

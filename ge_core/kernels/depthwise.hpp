@@ -5,13 +5,16 @@
 //   bias  [channels]                        contiguous
 //   out   [batch, height, width, channels]  channel stride of one element; not empty
 //
-// Each result is one chain over the taps that meet the input, in order, and then the bias.
+// Each result sums the taps that meet the input, in order and in blocks, and then adds the bias.
 #pragma once
 
 #include "activation.hpp"
-#include "tier.h"
+#include "block_sums.hpp"
 
 namespace {
+
+// Enough for the blocks of the largest filter, which has 2^20 taps.
+constexpr int kFilterLevels = 13;
 
 // One row of outputs, and the rows of the filter that meet the input there.
 template <class T>
@@ -23,23 +26,28 @@ struct FilterRows {
   int activation;
 };
 
-// `x` is under the first of `taps` columns of the filter, which begin at `w`.
-template <class T, int Pixels, bool Whole>
+// `x` is under the first of `taps` columns of the filter, which begin at `w`. `Deep` says that
+// the taps may fill several blocks.
+template <class T, int Pixels, bool Deep, bool Whole>
 GE_INLINE void filter_pixels(const FilterRows<T>& f, const T* x, const T* w, int64_t taps, T* out,
                              int64_t channel) {
   const int used = Whole ? kLanes<T> : f.channels;
   const auto read = [=](const T* at) { return Whole ? load(at + channel) : load_first(at, used); };
   const int64_t x_pixel = f.x_pixel, x_tap = f.x_tap, channels = f.channels;
-  Vec<T> sums[Pixels] = {};
+  Vec<T> sums[Pixels] = {}, levels[Deep ? kFilterLevels * Pixels : 1];
+  BlockSums<Vec<T>> blocks{levels, Pixels};
+  int64_t room = kBlockTerms;
   for (int64_t row = 0; row < f.rows; ++row) {
     const T *under = x + row * f.x_row, *tap = w + row * f.columns * channels;
     for (int64_t left = taps; left > 0; --left, under += x_tap, tap += channels) {
+      if (Deep && room-- == 0) blocks.take_held(sums), room = kBlockTerms - 1;
       const Vec<T> weight = read(tap);
       GE_UNROLL
       for (int p = 0; p < Pixels; ++p)
         sums[p] = mul_add(read(under + p * x_pixel), weight, sums[p]);
     }
   }
+  if (Deep) blocks.finish_held(sums);
   const Vec<T> bias = read(f.bias);
   const int64_t out_pixel = f.out_pixel;
   with_cheap_activation<T>(f.activation, [&](auto activate) __attribute__((always_inline)) {
@@ -52,13 +60,14 @@ GE_INLINE void filter_pixels(const FilterRows<T>& f, const T* x, const T* w, int
   });
 }
 
-template <class T, int Pixels>
+template <class T, int Pixels, bool Deep>
 __attribute__((noinline)) void filter_channels(const FilterRows<T>& f, const T* x, const T* w,
                                                int64_t taps, T* out) {
-  if (f.channels < kLanes<T>) return filter_pixels<T, Pixels, false>(f, x, w, taps, out, 0);
+  if (f.channels < kLanes<T>) return filter_pixels<T, Pixels, Deep, false>(f, x, w, taps, out, 0);
   // The last vector may overlap the one before it.
   for (int64_t channel = 0; channel < f.channels; channel += kLanes<T>)
-    filter_pixels<T, Pixels, true>(f, x, w, taps, out, smaller(channel, f.channels - kLanes<T>));
+    filter_pixels<T, Pixels, Deep, true>(f, x, w, taps, out,
+                                         smaller(channel, f.channels - kLanes<T>));
 }
 
 // The taps [first, end) that meet an axis of `size`, when tap 0 lies at `origin`.
@@ -72,7 +81,7 @@ struct Taps {
   }
 };
 
-template <class T>
+template <class T, bool Deep>
 int depthwise(ge_context* context) {
   constexpr int kPixels = 8;
   const auto& params = *static_cast<const ge_depthwise_params*>(context->user_data);
@@ -106,15 +115,15 @@ int depthwise(ge_context* context) {
         // The last block may overlap the one before it.
         const int64_t start = smaller(pixel, inner_end - kPixels);
         if (pixel < inner_end && start >= 0 && origin_of(1, start) >= 0) {
-          filter_channels<T, kPixels>(f, f.x + origin_of(1, start) * step(x, 2), f.w, f.columns,
-                                      f.out + start * f.out_pixel);
+          filter_channels<T, kPixels, Deep>(f, f.x + origin_of(1, start) * step(x, 2), f.w,
+                                            f.columns, f.out + start * f.out_pixel);
           pixel = start + kPixels;
           continue;
         }
         const Taps taps(origin_of(1, pixel), params.dilations[1], f.columns, x.shape[2]);
-        filter_channels<T, 1>(f, f.x + origin_of(1, pixel) * step(x, 2) + taps.first * f.x_tap,
-                              f.w + taps.first * f.channels, taps.end - taps.first,
-                              f.out + pixel * f.out_pixel);
+        filter_channels<T, 1, Deep>(
+            f, f.x + origin_of(1, pixel) * step(x, 2) + taps.first * f.x_tap,
+            f.w + taps.first * f.channels, taps.end - taps.first, f.out + pixel * f.out_pixel);
         ++pixel;
       }
     }

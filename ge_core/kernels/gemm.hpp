@@ -9,27 +9,61 @@
 #pragma once
 
 #include "gemm_tile.hpp"
+#include "odometer.hpp"
 
 namespace {
 
 // Rows that share one pass over `b`. Fewer reread `b` more often; more push `a` out of the cache.
 constexpr int kBlockRows = 16 * kMaxTileRows;
 
-// Writes columns [first, columns) of `b` as panels, the last one padded with zeros.
+// The elements from one row of a packed panel to the next. A matrix narrower than a panel isn't
+// padded to one: the spare lanes then read the following rows, and their results are dropped.
+template <class T>
+GE_INLINE int64_t packed_width(int64_t columns) {
+  int64_t width = kPanelColumns<T>;
+  while (width / 2 >= columns) width /= 2;
+  return width;
+}
+
+// Writes `used` columns of `b` as one vector in each of `depth` packed rows, padded with zeros.
+template <class T>
+void pack_vector(const char* b, int64_t depth_step, int64_t step, int64_t depth, int used,
+                 T* packed, int64_t width) {
+  int64_t k = 0;
+  if (step == sizeof(T)) {
+    for (; k < depth; ++k) {
+      const T* source = reinterpret_cast<const T*>(b + k * depth_step);
+      store(packed + k * width, used == kLanes<T> ? load(source) : load_first(source, used));
+    }
+  } else if (depth_step == sizeof(T) && used == kLanes<T>) {
+    for (; k + kPieceLanes<T> <= depth; k += kPieceLanes<T>) {
+      Vec<T> rows[kPieceLanes<T>];
+      load_columns<T>(b + k * sizeof(T), step, rows);
+      GE_UNROLL
+      for (int i = 0; i < kPieceLanes<T>; ++i) store(packed + (k + i) * width, rows[i]);
+    }
+  }
+  for (; k < depth; ++k) store(packed + k * width, load_strided<T>(b + k * depth_step, step, used));
+}
+
+// Writes columns [first, columns) of `b` as panels.
 template <class T>
 void pack_panels(const char* b, const ge_tensor_desc& desc, int64_t first, T* packed) {
   const int64_t depth = desc.shape[desc.rank - 2], columns = desc.shape[desc.rank - 1];
   const int64_t depth_step = desc.strides[desc.rank - 2], step = desc.strides[desc.rank - 1];
-  for (int64_t column = first; column < columns; column += kPanelColumns<T>) {
-    const int used = smaller<int64_t>(columns - column, kPanelColumns<T>);
-    for (int64_t k = 0; k < depth; ++k, packed += kPanelColumns<T>) {
-      const char* source = b + k * depth_step + column * step;
-      if (used == kPanelColumns<T> && step == sizeof(T)) {
-        memcpy(packed, source, kPanelColumns<T> * sizeof(T));
-        continue;
-      }
-      memset(packed, 0, kPanelColumns<T> * sizeof(T));
-      for (int n = 0; n < used; ++n) packed[n] = *reinterpret_cast<const T*>(source + n * step);
+  const int64_t width = packed_width<T>(columns);
+  for (int64_t column = first; column < columns; column += width, packed += depth * width) {
+    const int64_t used = smaller(columns - column, width);
+    const char* source = b + column * step;
+    if (used == kPanelColumns<T> && step == sizeof(T)) {
+      for (int64_t k = 0; k < depth; ++k)
+        memcpy(packed + k * kPanelColumns<T>, source + k * depth_step,
+               kPanelColumns<T> * sizeof(T));
+      continue;
+    }
+    for (int64_t n = 0; n < used; n += kLanes<T>) {
+      const int lanes = smaller<int64_t>(used - n, kLanes<T>);
+      pack_vector(source + n * step, depth_step, step, depth, lanes, packed + n, width);
     }
   }
 }
@@ -42,6 +76,8 @@ void multiply_block(const Product<T>& p, const Row* rows, int row_count, Panels<
   const int tiles = (row_count + kMaxTileRows - 1) / kMaxTileRows;
   const int height = tiles == 1 ? row_count : (row_count + tiles - 1) / tiles;
   const int full_tiles = row_count - tiles * (height - 1);
+  const bool is_deep = p.segment_count * p.segment_length > kBlockTerms;
+  const auto& kinds = is_deep ? kTiles<T, true> : kTiles<T, false>;
   for (int64_t column = first; column < end;) {
     const int64_t left = (end - column + kLanes<T> - 1) / kLanes<T>;
     const int vectors = left == 1 ? 1 : smaller<int64_t>(left & ~int64_t(1), widest_tile(height));
@@ -50,7 +86,7 @@ void multiply_block(const Product<T>& p, const Row* rows, int row_count, Panels<
     b.ahead_step = (vectors * kVectorBytes + tiles - 1) / tiles;
     for (int tile = 0; tile < tiles; ++tile) {
       const int tile_height = tile < full_tiles ? height : height - 1;
-      kTiles<T>[tile_height - 1][vectors / 2](p, tile_rows, b, column);
+      kinds[tile_height - 1][vectors / 2](p, tile_rows, b, column);
       tile_rows += tile_height;
       b.ahead += b.ahead_step * p.segment_count * p.segment_length;
     }
@@ -58,31 +94,6 @@ void multiply_block(const Product<T>& p, const Row* rows, int row_count, Panels<
     b.data += vectors / kPanelVectors * b.panel_step;
   }
 }
-
-// Walks axes [first, end) of the output in C order, keeping the byte offsets of Count operands.
-template <int Count>
-struct Odometer {
-  const ge_tensor_desc* const* descs;  // the output's comes first
-  int first, end;
-  int64_t offsets[Count];
-  int64_t index[GE_MAX_RANK];
-
-  GE_INLINE Odometer(const ge_tensor_desc* const* descs, int first, int end)
-      : descs(descs), first(first), end(end), offsets{} {
-    for (int axis = first; axis < end; ++axis) index[axis] = 0;
-  }
-
-  GE_INLINE bool advance() {
-    for (int axis = end - 1; axis >= first; --axis) {
-      const bool inside = ++index[axis] < descs[0]->shape[axis];
-      const int64_t distance = inside ? 1 : 1 - index[axis];
-      for (int i = 0; i < Count; ++i) offsets[i] += distance * descs[i]->strides[axis];
-      if (inside) return true;
-      index[axis] = 0;
-    }
-    return false;
-  }
-};
 
 template <class T>
 int gemm(ge_context* context) {
@@ -93,20 +104,16 @@ int gemm(ge_context* context) {
   const ge_operand& addend = has_addend ? operands[2] : out;
   const int last = out.desc->rank - 1;
 
-  Product<T> p;
+  Product<T> p{{params, has_addend, addend.desc->strides[last]}};
   p.segments = reinterpret_cast<const int64_t*>(&params + 1);
   p.segment_count = params.segment_count;
   p.segment_length = a.desc->shape[last];
   p.a_step = a.desc->strides[last];
   p.columns = out.desc->shape[last];
-  p.alpha = params.alpha;
-  p.beta = params.beta;
-  p.activation = params.activation;
-  p.has_addend = has_addend;
-  p.addend_is_scalar = has_addend && addend.desc->strides[last] == 0;
-  p.simple_finish =
-      p.alpha == 1 && p.beta == 1 && !p.addend_is_scalar && p.activation <= GE_HARD_SWISH;
-  const int64_t panel_size = p.segment_count * p.segment_length * kPanelColumns<T>;
+  const int64_t depth = p.segment_count * p.segment_length;
+  Vec<T> levels[(64 - __builtin_clzll(depth / kBlockTerms | 1)) * kMaxTileVectors];
+  p.levels = levels;
+  const int64_t width = packed_width<T>(p.columns);
 
   // With few rows, packing costs as much as the product: read whole panels of `b` where they lie.
   int64_t in_place = 0;
@@ -120,7 +127,7 @@ int gemm(ge_context* context) {
   Odometer<4> batch(descs, 0, params.batch_rank);
   do {
     const char* b_data = static_cast<const char*>(b.chain->data) + batch.offsets[3];
-    Panels<T> packed{reinterpret_cast<const T*>(b_data), kPanelColumns<T>, panel_size};
+    Panels<T> packed{reinterpret_cast<const T*>(b_data), width, depth * width};
     if (!params.b_is_packed) {
       T* workspace = static_cast<T*>(operands[context->input_count + 1].chain->data);
       pack_panels(b_data, *b.desc, in_place, workspace);

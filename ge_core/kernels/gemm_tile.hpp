@@ -1,16 +1,16 @@
 // The register tile of the matrix product: Rows rows by Vectors vectors of columns.
 //
-// Each result is one chain of multiply-adds in order of depth, so it is the same whichever tile
-// computes it. The addend comes after the chain, so fusing it changes no bit.
+// Each result is summed in order of depth, in blocks (see block_sums.hpp), so it is the same
+// whichever tile computes it. The addend comes after the sum, so fusing it changes no bit.
 #pragma once
 
-#include "activation.hpp"
-#include "tier.h"
+#include "block_sums.hpp"
+#include "epilogue.hpp"
 
 namespace {
 
 constexpr int kPanelVectors = 2;
-constexpr int kMaxTileRows = 6;
+constexpr int kMaxTileRows = 6, kMaxTileVectors = 24;
 template <class T>
 constexpr int kPanelColumns = kPanelVectors * kLanes<T>;
 
@@ -19,12 +19,6 @@ constexpr int widest_tile(int rows) {
   if (kRegisters == 32) return rows <= 3 ? 8 : 4;
   return rows == 1 ? 8 : rows == 2 ? 6 : rows == 3 ? 4 : 2;
 }
-
-struct Row {
-  const char* a;
-  const char* addend;
-  char* out;
-};
 
 // Element (k, n) is at data[n / kPanelColumns * panel_step + k * depth_step + n % kPanelColumns].
 template <class T>
@@ -38,65 +32,32 @@ struct Panels {
 };
 
 template <class T>
-struct Product {
+struct Product : Epilogue<T> {
   const int64_t* segments;
   int64_t segment_count, segment_length;
   int64_t a_step;  // bytes between the elements of a segment
   int64_t columns;
-  T alpha, beta;
-  int activation;
-  bool has_addend;
-  bool addend_is_scalar;  // one value for a whole row
-  bool simple_finish;     // at most an unscaled addend and a ReLU or a hard swish
+  Vec<T>* levels;  // for the BlockSums of one tile
 };
 
-template <class T>
-__attribute__((noinline)) void finish_tile(const Product<T>& p, const Row* rows, int row_count,
-                                           int64_t first_column, Vec<T>* sums, int vectors) {
-  const auto each = [&](auto visit) {
-    for (int v = 0; v < vectors; ++v) {
-      const int64_t column = first_column + v * kLanes<T>;
-      const int used = smaller<int64_t>(p.columns - column, kLanes<T>);
-      for (int r = 0; r < row_count; ++r) visit(rows[r], sums[r * vectors + v], column, used);
-    }
-  };
-  each([&, alpha = p.alpha, beta = p.beta](const Row& row, Vec<T>& sum, int64_t column, int used) {
-    sum *= alpha;
-    if (!p.has_addend) return;
-    const T* addend = reinterpret_cast<const T*>(row.addend);
-    sum += beta * (p.addend_is_scalar  ? splat(*addend)
-                   : used == kLanes<T> ? load(addend + column)
-                                       : load_first(addend + column, used));
-  });
-  if (p.activation != GE_IDENTITY) activate_all<T>(p.activation, sums, row_count * vectors);
-  each([](const Row& row, Vec<T>& sum, int64_t column, int used) {
-    T* out = reinterpret_cast<T*>(row.out) + column;
-    used == kLanes<T> ? store(out, sum) : store_first(out, sum, used);
-  });
-}
-
-// `b.data` points at the panel of `first_column`.
-template <class T, int Rows, int Vectors>
+// `b.data` points at the panel of `first_column`. `Deep` says that there are several blocks.
+template <class T, int Rows, int Vectors, bool Deep>
 void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int64_t first_column) {
   constexpr bool hold_a = Rows < Vectors;
   constexpr int shorter = hold_a ? Rows : Vectors, longer = hold_a ? Vectors : Rows;
-  Vec<T> sums[Rows][Vectors];
+  static_assert(Rows * Vectors <= kMaxTileVectors);
+  Vec<T> sums[Rows * Vectors] = {};
   const char* a[Rows];
   GE_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    a[r] = rows[r].a;
-    GE_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = Vec<T>{};
-  }
+  for (int r = 0; r < Rows; ++r) a[r] = rows[r].a;
 
   const T* b_row = b.data;
   const char* ahead = b.ahead;
   const int64_t ahead_step = b.ahead_step;
   const int64_t depth_step = b.depth_step, panel_step = b.panel_step, a_step = p.a_step;
-  for (int64_t segment = 0; segment < p.segment_count; ++segment) {
-    int64_t offset = p.segments[segment];
+  const auto add_terms = [&](int64_t& offset, int64_t count) __attribute__((always_inline)) {
     GE_UNROLL_DEPTH
-    for (int64_t left = p.segment_length; left > 0; --left) {
+    for (; count > 0; --count) {
       const auto a_at = [&](int r) { return splat(*reinterpret_cast<const T*>(a[r] + offset)); };
       const auto b_at = [&](int v) {
         return load(b_row + v / kPanelVectors * panel_step + v % kPanelVectors * kLanes<T>);
@@ -110,7 +71,7 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
         const Vec<T> passing = hold_a ? b_at(j) : a_at(j);
         GE_UNROLL
         for (int i = 0; i < shorter; ++i) {
-          Vec<T>& sum = hold_a ? sums[i][j] : sums[j][i];
+          Vec<T>& sum = sums[hold_a ? i * Vectors + j : j * Vectors + i];
           sum = mul_add(held[i], passing, sum);
         }
       }
@@ -125,7 +86,23 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
       offset += a_step;
       b_row += depth_step;
     }
+  };
+  [[maybe_unused]] BlockSums<Vec<T>> blocks{p.levels, Rows * Vectors};
+  [[maybe_unused]] int64_t room = kBlockTerms;
+  for (int64_t segment = 0; segment < p.segment_count; ++segment) {
+    int64_t offset = p.segments[segment];
+    if constexpr (!Deep) {
+      add_terms(offset, p.segment_length);
+    } else {
+      for (int64_t left = p.segment_length; left > 0;) {
+        if (room == 0) blocks.take_held(sums), room = kBlockTerms;
+        const int64_t count = smaller(left, room);
+        left -= count, room -= count;
+        add_terms(offset, count);
+      }
+    }
   }
+  if constexpr (Deep) blocks.finish_held(sums);
 
   if (p.simple_finish) {
     const bool has_addend = p.has_addend;
@@ -138,7 +115,7 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
         for (int v = 0; v < Vectors; ++v) {
           const int64_t column = first_column + v * kLanes<T>;
           const bool whole = v < Vectors - 1 || in_last >= kLanes<T>;
-          Vec<T> value = sums[r][v];
+          Vec<T> value = sums[r * Vectors + v];
           if (has_addend) {
             const T* addend = reinterpret_cast<const T*>(row.addend) + column;
             value += whole ? load(addend) : load_first(addend, in_last);
@@ -155,29 +132,29 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
   GE_UNROLL
   for (int r = 0; r < Rows; ++r) {
     GE_UNROLL
-    for (int v = 0; v < Vectors; ++v) spilled[r * Vectors + v] = sums[r][v];
+    for (int v = 0; v < Vectors; ++v) spilled[r * Vectors + v] = sums[r * Vectors + v];
   }
-  finish_tile(p, rows, Rows, first_column, spilled, Vectors);
+  finish_rows(p, rows, Rows, first_column, p.columns, spilled, Vectors);
 }
 
 template <class T>
 using TileFunction = void (*)(const Product<T>&, const Row*, const Panels<T>&, int64_t);
 
-template <class T, int Rows, int Vectors>
+template <class T, int Rows, int Vectors, bool Deep>
 constexpr TileFunction<T> tile_if_it_fits() {
   if constexpr (Vectors <= widest_tile(Rows)) {
-    return multiply_tile<T, Rows, Vectors>;
+    return multiply_tile<T, Rows, Vectors, Deep>;
   } else {
     return nullptr;
   }
 }
 
-#define GE_TILES_OF(Rows)                                                                       \
-  {tile_if_it_fits<T, Rows, 1>(), tile_if_it_fits<T, Rows, 2>(), tile_if_it_fits<T, Rows, 4>(), \
-   tile_if_it_fits<T, Rows, 6>(), tile_if_it_fits<T, Rows, 8>()}
+#define GE_TILE(Rows, Vectors) tile_if_it_fits<T, Rows, Vectors, Deep>()
+#define GE_TILES_OF(Rows) \
+  {GE_TILE(Rows, 1), GE_TILE(Rows, 2), GE_TILE(Rows, 4), GE_TILE(Rows, 6), GE_TILE(Rows, 8)}
 
 // Indexed by [rows - 1][vectors / 2].
-template <class T>
+template <class T, bool Deep>
 constexpr TileFunction<T> kTiles[kMaxTileRows][5] = {
     GE_TILES_OF(1), GE_TILES_OF(2), GE_TILES_OF(3), GE_TILES_OF(4), GE_TILES_OF(5), GE_TILES_OF(6)};
 

@@ -16,7 +16,7 @@
 #endif
 
 #define GE_INLINE inline __attribute__((always_inline))
-#define GE_UNROLL _Pragma("GCC unroll 16")
+#define GE_UNROLL _Pragma("GCC unroll 24")
 #if defined(__clang__)  // unrolled, it keeps the row pointers on the stack
 #define GE_UNROLL_DEPTH _Pragma("nounroll")
 #else
@@ -141,6 +141,78 @@ GE_INLINE void store_first(T* target, Vec<T> values, int count) {
   }
 }
 
+// A vector is made of 16-byte pieces. Shuffles within the pieces are the cheap ones.
+template <class T>
+constexpr int kPieceLanes = 16 / sizeof(T);
+
+// A vector whose piece n is read at `source + n * step`.
+template <class T>
+GE_INLINE Vec<T> load_pieces(const char* source, [[maybe_unused]] int64_t step) {
+#if defined(__AVX2__)
+  const auto pair = [=](int n) {
+    const auto piece = [=](int i) { return _mm_loadu_ps((const float*)(source + i * step)); };
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(piece(n)), piece(n + 1), 1);
+  };
+#if defined(__AVX512F__)
+  return Vec<T>(_mm512_insertf32x8(_mm512_castps256_ps512(pair(0)), pair(2), 1));
+#else
+  return Vec<T>(pair(0));
+#endif
+#else
+  return load(reinterpret_cast<const T*>(source));
+#endif
+}
+
+// In each piece, alternates the lanes of the low halves of `a` and `b`, or of the high halves.
+#if defined(__AVX512F__)
+GE_INLINE Floats zip_low(Floats a, Floats b) { return _mm512_maskz_unpacklo_ps(0xffff, a, b); }
+GE_INLINE Floats zip_high(Floats a, Floats b) { return _mm512_maskz_unpackhi_ps(0xffff, a, b); }
+GE_INLINE Doubles zip_low(Doubles a, Doubles b) { return _mm512_maskz_unpacklo_pd(0xff, a, b); }
+GE_INLINE Doubles zip_high(Doubles a, Doubles b) { return _mm512_maskz_unpackhi_pd(0xff, a, b); }
+#elif defined(__AVX2__)
+GE_INLINE Floats zip_low(Floats a, Floats b) { return _mm256_unpacklo_ps(a, b); }
+GE_INLINE Floats zip_high(Floats a, Floats b) { return _mm256_unpackhi_ps(a, b); }
+GE_INLINE Doubles zip_low(Doubles a, Doubles b) { return _mm256_unpacklo_pd(a, b); }
+GE_INLINE Doubles zip_high(Doubles a, Doubles b) { return _mm256_unpackhi_pd(a, b); }
+#elif defined(__SSE2__)
+GE_INLINE Floats zip_low(Floats a, Floats b) { return _mm_unpacklo_ps(a, b); }
+GE_INLINE Floats zip_high(Floats a, Floats b) { return _mm_unpackhi_ps(a, b); }
+GE_INLINE Doubles zip_low(Doubles a, Doubles b) { return _mm_unpacklo_pd(a, b); }
+GE_INLINE Doubles zip_high(Doubles a, Doubles b) { return _mm_unpackhi_pd(a, b); }
+#else
+GE_INLINE Floats zip_low(Floats a, Floats b) { return vzip1q_f32(a, b); }
+GE_INLINE Floats zip_high(Floats a, Floats b) { return vzip2q_f32(a, b); }
+GE_INLINE Doubles zip_low(Doubles a, Doubles b) { return vzip1q_f64(a, b); }
+GE_INLINE Doubles zip_high(Doubles a, Doubles b) { return vzip2q_f64(a, b); }
+#endif
+
+// Reads one piece from each of kLanes rows, `step` bytes apart. Lane r of columns[c] is element c
+// of row r.
+template <class T>
+GE_INLINE void load_columns(const char* source, int64_t step, Vec<T>* columns) {
+  const auto rows = [=](int r) { return load_pieces<T>(source + r * step, kPieceLanes<T> * step); };
+  const Vec<T> first = rows(0), second = rows(1);
+  if constexpr (kPieceLanes<T> == 2) {
+    columns[0] = zip_low(first, second), columns[1] = zip_high(first, second);
+  } else {
+    const Vec<T> third = rows(2), fourth = rows(3);
+    const Vec<T> even_low = zip_low(first, third), even_high = zip_high(first, third);
+    const Vec<T> odd_low = zip_low(second, fourth), odd_high = zip_high(second, fourth);
+    columns[0] = zip_low(even_low, odd_low), columns[1] = zip_high(even_low, odd_low);
+    columns[2] = zip_low(even_high, odd_high), columns[3] = zip_high(even_high, odd_high);
+  }
+}
+
+// The first `count` lanes from elements `step` bytes apart, and the rest zero.
+template <class T>
+GE_INLINE Vec<T> load_strided(const char* source, int64_t step, int count = kLanes<T>) {
+  Vec<T> values{};
+  GE_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane)
+    if (lane < count) values[lane] = *reinterpret_cast<const T*>(source + lane * step);
+  return values;
+}
+
 // Combines all lanes pairwise.
 template <class T, class Combine>
 GE_INLINE T fold_lanes(Vec<T> values, Combine combine) {
@@ -152,6 +224,11 @@ GE_INLINE T fold_lanes(Vec<T> values, Combine combine) {
     for (int lane = 0; lane < half; ++lane) lanes[lane] = combine(lanes[lane], lanes[lane + half]);
   }
   return lanes[0];
+}
+
+template <class T>
+GE_INLINE T sum_lanes(Vec<T> values) {
+  return fold_lanes<T>(values, [](T a, T b) { return a + b; });
 }
 
 template <class T>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "activation.hpp"
-#include "ge_kernel.h"
+#include "block_sums.hpp"
 
 namespace {
 
@@ -20,22 +20,23 @@ GE_INLINE void softmax_row(const T* x, T* out, int64_t length) {
   const T peak = fold_lanes<T>(peaks, larger);
 
   const Vec<T> out_tail = exp_nonpositive<T>(x_tail - peak);
-  // Summing block by block keeps the rounding error of a long row small.
   constexpr int64_t block = 64 * kLanes<T>;
-  double total = 0;
-  Vec<T> sums = out_tail;
+  T total[1], levels[kMaxLevels];
+  BlockSums<T> blocks{levels, 1};
   int64_t i = 0;
-  do {
+  for (Vec<T> sums = out_tail;; sums = Vec<T>{}) {
     for (const int64_t end = smaller(i + block, whole); i < end; i += kLanes<T>) {
       const Vec<T> e = exp_nonpositive<T>(load(x + i) - peak);
       store(out + i, e);
       sums += e;
     }
-    total += fold_lanes<T>(sums, [](T a, T b) { return a + b; });
-    sums = Vec<T>{};
-  } while (i < whole);
+    total[0] = sum_lanes<T>(sums);
+    if (i == whole) break;
+    blocks.take_held(total);
+  }
+  blocks.finish_held(total);
 
-  const T scale = 1 / T(total);
+  const T scale = 1 / total[0];
   for (i = 0; i < whole; i += kLanes<T>) store(out + i, load(out + i) * scale);
   store_first(out + whole, out_tail * scale, rest);
 }

@@ -2,28 +2,29 @@
 // output of the same form. user_data points at epsilon, a double.
 #pragma once
 
-#include "ge_kernel.h"
-#include "simd.hpp"
+#include "block_sums.hpp"
 
 namespace {
 
-// The sum of term(x - centre) over a row. Summing block by block keeps a long row's error small.
+// The sum of term(x - centre) over a row.
 template <class T, class Term>
 GE_INLINE double sum_about(const T* x, int64_t length, T centre, Term term) {
   constexpr int64_t lanes = kLanes<T>, block = 64 * lanes;
-  const auto add = [](T a, T b) { return a + b; };
-  double total = 0;
+  double total[1] = {}, levels[kMaxLevels];
+  BlockSums<double> blocks{levels, 1};
   int64_t i = 0;
   while (i + 2 * lanes <= length) {
+    if (i) blocks.take_held(total);
     Vec<T> even{}, odd{};
     for (const int64_t end = smaller(i + block, length); i + 2 * lanes <= end; i += 2 * lanes) {
       even += term(load(x + i) - centre);
       odd += term(load(x + i + lanes) - centre);
     }
-    total += fold_lanes<T>(even + odd, add);
+    total[0] = sum_lanes<T>(even + odd);
   }
-  for (; i < length; ++i) total += term(x[i] - centre);
-  return total;
+  for (; i < length; ++i) total[0] += term(x[i] - centre);
+  blocks.finish_held(total);
+  return total[0];
 }
 
 template <class T>

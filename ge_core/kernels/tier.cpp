@@ -5,7 +5,9 @@
 #include "tier.h"
 
 #include "cast.hpp"
+#include "correlate.hpp"
 #include "depthwise.hpp"
+#include "dots.hpp"
 #include "elementwise.hpp"
 #include "gemm.hpp"
 #include "softmax.hpp"
@@ -46,9 +48,12 @@ const ge_tier_entry kEntries[] = {
     GE_UNARY("gelu_tanh", GeluTanh),
     GE_UNARY("hard_swish", HardSwish),
     GE_ENTRY("standardise", standardise),
-    GE_ENTRY("depthwise", depthwise),
+    GE_ENTRY("depthwise", depthwise, false),
+    GE_ENTRY("deep_depthwise", depthwise, true),
     GE_ENTRY("softmax", softmax),
     GE_ENTRY("gemm", gemm),
+    GE_ENTRY("dots", dots),
+    GE_ENTRY("correlate", correlate),
     GE_TINY_PRODUCT(1),
     GE_TINY_PRODUCT(2),
     GE_TINY_PRODUCT(3),
@@ -66,6 +71,9 @@ const ge_tier_entry kEntries[] = {
 #define GE_QUOTE(name) #name
 #define GE_NAME(name) GE_QUOTE(name)
 
-extern "C" const ge_tier GE_TABLE(GE_TIER) = {GE_NAME(GE_TIER), (kPanelVectors * kVectorBytes),
-                                              sizeof kEntries / sizeof *kEntries, kEntries,
+extern "C" const ge_tier GE_TABLE(GE_TIER) = {GE_NAME(GE_TIER),
+                                              kVectorBytes,
+                                              (kPanelVectors * kVectorBytes),
+                                              sizeof kEntries / sizeof *kEntries,
+                                              kEntries,
                                               Casts::kRows};

@@ -1,4 +1,4 @@
-"""Einsum, as one matrix product for each operand after the first."""
+"""Einsum, as matrix products of two operands at a time, in a cheap order."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from ge_core.graph.operator import REQUIRED
 from ge_core.graph.view import contiguous_strides
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
+from ge_core.ops.contraction import einsum_order
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.memory import WINDOW, Place
 from ge_core.ops.reduce import numpy_reduction
@@ -111,10 +112,12 @@ def _einsum(b: Builder, *operands: Edge, equation: str) -> Any:
     if len({*output}) < len(output) or not present.issuperset(output):
         raise GraphError("its output repeats a subscript, or has one that no operand has")
     lengths: dict[Label, int] = {}
-    result, *others = (_term(b, *pair, lengths) for pair in zip(operands, labels, strict=True))
-    while others:
-        term = others.pop(0)
-        result = _contract(b, result, term, set(output).union(*(t.labels for t in others)), lengths)
+    terms = [_term(b, *pair, lengths) for pair in zip(operands, labels, strict=True)]
+    for i, j in einsum_order([{*term.labels} for term in terms], {*output}, lengths):
+        second, first = terms.pop(j), terms.pop(i)
+        needed = set(output).union(*(term.labels for term in terms))
+        terms.insert(i, _contract(b, first, second, needed, lengths))
+    (result,) = terms
     edge = result.keeping(b, output).arranged(b, [label for label in output if label in lengths])
     return b.reshape(edge, *(lengths.get(label, 1) for label in output))
 

@@ -16,6 +16,7 @@ _HOMES = [
     f"ge_core.ops.{name}"
     for name in [
         "control",
+        "correlate",
         "custom",
         "elementwise",
         "indexing",

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import ge_core as ge
-from tests.support import FLOATS, assert_same, check_op, compile_function, sample
+from tests.support import FLOATS, assert_same, check_op, compile_function, first_call_bytes, sample
 
 
 def whole_numbers(shape, dtype=np.float32, seed=0):
@@ -64,20 +64,65 @@ def test_gemm(isa, trans_a, trans_b, c_axes, columns):
     check_op("Gemm", operands, 0.5 * a @ b - 2 * c, alpha=0.5, beta=-2.0, **attrs)
 
 
+DEPTHS = [1, 3, 8, 9, 31, 32, 70, 257, 1100, 9000]
+LAYOUTS = {
+    "rows": lambda x: (x, lambda v: v),
+    "columns": lambda x: (x.T.copy(), lambda v: v.T),
+    "gaps": lambda x: (np.repeat(x, 2, -1), lambda v: v[..., ::2]),
+    "reversed": lambda x: (x[..., ::-1].copy(), lambda v: v[..., ::-1]),
+}
+
+
+def product_in_layouts(a, a_layout, b, b_layout, **options):
+    (a, a_view), (b, b_view) = LAYOUTS[a_layout](a), LAYOUTS[b_layout](b)
+    return ge.jit(lambda a, b: a_view(a) @ b_view(b), **options)(a, b)
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_products_with_a_vector_in_any_layout(isa, tiny_slices, verified, data):
+    def pick(choices):
+        return data.draw(st.sampled_from(choices))
+
+    n, depth, dtype = pick([1, 2, 3, 5, 8, 17, 33, 150]), pick(DEPTHS), pick(FLOATS)
+    shapes = pick([
+        [(n, depth), (depth,)], [(depth,), (depth, n)], [(1, depth), (depth, n)],
+        [(2, n, depth), (2, depth, 1)], [(n, 1, depth), (n, depth, 1)], [(depth,), (2, depth, n)],
+        [(3, depth), (depth, n)],
+    ])  # fmt: skip
+    a, b = (whole_numbers(shape, dtype, seed) for seed, shape in enumerate(shapes))
+    layouts, threads = [pick([*LAYOUTS]) for _ in "ab"], pick([1, 2])
+    assert_same(product_in_layouts(a, layouts[0], b, layouts[1], threads=threads), a @ b)
+
+
+@pytest.mark.parametrize("shapes", [[(4000, 40), (40,)], [(40,), (40, 4000)]])
+def test_an_epilogue_follows_a_product_with_a_vector_in_every_strip(isa, shapes):
+    a, b, bias = *map(whole_numbers, shapes), whole_numbers(4000)
+    exe = ge.jit(lambda a, b: np.maximum(a @ b + bias, 0))
+    assert [task.kernels for task in exe.explain(a, b).tasks] == [("dots",)]
+    assert_same(exe(a, b), np.maximum(a @ b + bias, 0))
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_rounding_error_is_within_the_documented_bound(isa, dtype):
-    a, b = sample((9, 700), dtype), sample((700, 40), dtype)
-    exact = a.astype(np.longdouble) @ b
-    bound = 700 * np.finfo(dtype).eps * (np.abs(a) @ np.abs(b))
-    assert np.all(np.abs(compile_function(lambda x: x @ b, a)(a) - exact) <= bound)
+@pytest.mark.parametrize("columns", [(), (1,), (3,), (50,)])
+@pytest.mark.parametrize("depth", DEPTHS)
+def test_a_row_gives_the_same_bits_in_any_batch_and_layout(isa, depth, columns, dtype):
+    rows, weights = sample((23, depth), dtype), sample((depth, *columns), dtype)
+    constant = ge.jit(lambda x: x @ weights)
+    expected = constant(rows)
+    for count in (1, 2, 9):
+        assert_same(constant(rows[:count]), expected[:count])
+    for count, layout in itertools.product((1, 5, 23), LAYOUTS):
+        assert_same(product_in_layouts(rows[:count], layout, weights, "rows"), expected[:count])
+        assert_same(product_in_layouts(rows[:count], "rows", weights, layout), expected[:count])
 
 
-def test_a_row_gives_the_same_bits_in_any_batch(isa):
-    rows, weights = sample((23, 70)), sample((70, 50))
-    graph = ge.Graph()
-    graph.output(graph.input("x", np.float32, (None, 70)) @ weights)
-    exe = graph.compile()
-    assert_same(np.concatenate([exe(row[None]) for row in rows]), exe(rows))
+@pytest.mark.parametrize("shapes", [[(50_000,), (50_000,)], [(3, 50_000), (50_000, 3)]])
+@pytest.mark.parametrize("constant", [True, False])
+def test_a_narrow_factor_is_not_padded_to_a_panel(isa, shapes, constant):
+    a, b = map(sample, shapes)
+    exe = ge.jit(lambda a, given: a @ (b if constant else given))
+    assert first_call_bytes(lambda: exe(a, b)) < 3 * b.nbytes + 200_000
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ge_core import _loops, tuning
+from ge_core import _loops, _sums, tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.matrices import as_matrices
-from ge_core.engines.numpy.loops import loop_address
+from ge_core.engines.numpy.loops import binary_loop, loop_address
 from ge_core.engines.recipes import Recipe
+from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View, merge_axes
 from ge_core.ops.gufunc import core_names
+
+_MULTIPLY_IN_BLOCKS = Kernel("matmul", _sums.KERNELS["multiply_in_blocks"])
+# By dtype code, the depth up to which NumPy's own loop is accurate enough. It sums float16 in
+# float32, which has 13 more bits.
+_MOST_TERMS = {"e": _sums.BLOCK_TERMS << 13, "F": _sums.BLOCK_TERMS, "D": _sums.BLOCK_TERMS}
 
 
 def _run_cores(
@@ -47,10 +53,25 @@ def _gufunc(node: Node, steps: Steps) -> None:
     _run_cores(steps, ufunc, views, len(outer), [*sizes.values()])
 
 
+def _multiply_in_blocks(steps: Steps, a: View, b: View, out: View) -> None:
+    """NumPy's own loop would let the rounding error grow with the depth."""
+    dtype, depth = out.dtype, a.shape[-1]
+    params = b"".join(binary_loop(ufunc, dtype).params for ufunc in (np.matmul, np.add))
+    cost = tuning.NUMPY_ELEMENT_NS * out.size * depth
+    task = TaskDef(_MULTIPLY_IN_BLOCKS, [a, b], [out], params, (), cost)
+    scratch_bytes = _sums.levels(depth) * math.prod(out.shape[-2:]) * dtype.itemsize
+    steps.add_concurrent(
+        part._replace(workspace=[View.workspace(scratch_bytes)])
+        for part in cut(task, range(len(out.shape) - 2), steps.slice_count(cost))
+    )
+
+
 def _matmul(node: Node, steps: Steps) -> None:
     a, b, out = views = as_matrices(node, node.outputs[0].view)
     if a.shape[-1] == 0:
         steps.copy((scalar(0, out.dtype), out))
+    elif a.shape[-1] > _MOST_TERMS.get(out.dtype.char, math.inf):
+        _multiply_in_blocks(steps, a, b, out)
     else:
         _run_cores(steps, np.matmul, views, len(out.shape) - 2, (*a.shape[-2:], b.shape[-1]))
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _sorting, tuning
+from ge_core import _sorting, _sums, tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.numpy.loops import binary_loop, division_loop
 from ge_core.engines.recipes import Recipe
-from ge_core.engines.steps import Steps, scalar, with_long_rows
+from ge_core.engines.slices import cut
+from ge_core.engines.steps import Loop, Steps, scalar, with_long_rows
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.types import FLOAT32, DType
@@ -19,6 +20,7 @@ from ge_core.graph.view import View, iteration_space, memory_order, merge_axes
 from ge_core.ops.reduce import reduced_axes
 
 _FIND_EXTREMES = Kernel("find_extremes", _sorting.KERNELS["find_extremes"])
+_SUM_IN_BLOCKS = Kernel("add", _sums.KERNELS["sum_in_blocks"])
 
 
 def identity_of(ufunc: np.ufunc, dtype: DType) -> object:
@@ -37,11 +39,34 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> object:
 def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretched: View) -> None:
     """`stretched` is `total` in the source's shape, with no stride along the axes to reduce."""
     steps.copy((scalar(identity_of(ufunc, total.dtype), total.dtype), total))
-    if source.size:
-        operands = iteration_space([stretched, source, stretched], source)
-        if not operands[0].strides[-1]:
-            operands = with_long_rows(operands)
-        steps.run_loop(binary_loop(ufunc, total.dtype), operands, 2)
+    if not source.size:
+        return
+    operands = iteration_space([stretched, source, stretched], source)
+    if not operands[0].strides[-1]:
+        operands = with_long_rows(operands)
+    loop = binary_loop(ufunc, total.dtype)
+    if rounds_as_it_sums(ufunc, total.dtype) and _scratch_bytes(operands[0]):
+        _sum_in_blocks(steps, loop, operands[1], operands[0])
+    else:
+        steps.run_loop(loop, operands, 2)
+
+
+def rounds_as_it_sums(ufunc: np.ufunc, dtype: DType) -> bool:
+    return ufunc is np.add and dtype.kind in "fc"
+
+
+def _scratch_bytes(total: View) -> int:
+    return _sums.sum_scratch_bytes(total.shape, total.strides, total.dtype.itemsize)
+
+
+def _sum_in_blocks(steps: Steps, add: Loop, source: View, total: View) -> None:
+    cost = tuning.ELEMENT_NS * source.size
+    task = TaskDef(_SUM_IN_BLOCKS, [total, source], [total], add.params, (), cost)
+    kept = [axis for axis, stride in enumerate(total.strides) if stride]
+    steps.add_concurrent(
+        part._replace(workspace=[View.workspace(_scratch_bytes(part.outputs[0]))])
+        for part in cut(task, kept, steps.slice_count(cost))
+    )
 
 
 def _combine(node: Node, steps: Steps, source: View, total: View) -> None:

@@ -10,7 +10,7 @@ import struct
 
 import numpy as np
 
-from ge_core import _simd, tuning
+from ge_core import _simd, _sums, tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.recipes import Recipe
@@ -57,7 +57,8 @@ def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
     """A product would fill one lane. This kernel has a channel in each, and needs no padding."""
     x, w, bias, out = _as_images(node, steps)
     rows, columns = [Window(1, 1, 1, 1, 0, 0, 1), *windows][-2:]
-    kernel = Kernel("depthwise", tiers.active.address("depthwise", out.dtype))
+    name = "deep_depthwise" if w.shape[0] * w.shape[1] > _sums.BLOCK_TERMS else "depthwise"
+    kernel = Kernel("depthwise", tiers.active.address(name, out.dtype))
     cost = 2 * tuning.MULTIPLY_ADD_NS * out.size * w.shape[0] * w.shape[1]
     count, activation = steps.slice_count(cost), node.attrs.get("activation")
     axis = best_axis({axis: out.shape[axis] for axis in range(3)}, count)

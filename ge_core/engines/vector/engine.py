@@ -10,6 +10,7 @@ from ge_core.engines.recipes import Recipe, RecipeEngine
 from ge_core.engines.steps import COPY
 from ge_core.engines.vector import (
     conv,
+    dots,
     elementwise,
     fused,
     indexing,
@@ -23,7 +24,7 @@ from ge_core.engines.vector import (
 class VectorEngine(RecipeEngine):
     recipes: ClassVar[Mapping[str, Recipe]] = {
         name: recipe
-        for family in (conv, elementwise, fused, indexing, layout, product, reduce, trees)
+        for family in (conv, dots, elementwise, fused, indexing, layout, product, reduce, trees)
         for name, recipe in family.RECIPES.items()
     }
 

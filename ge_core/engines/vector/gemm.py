@@ -1,4 +1,4 @@
-"""Arranges operands for the one matrix kernel, kernels/gemm.hpp, and packs constant weights."""
+"""Arranges operands for the matrix kernel, kernels/gemm.hpp, and packs constant weights."""
 
 from __future__ import annotations
 
@@ -20,25 +20,33 @@ from ge_core.graph.view import View, aligned_zeros, merge_axes
 _ROW_GRAIN, _PANEL_GRAIN = 6, 2
 
 
+def _packed_width(dtype: DType, columns: int) -> int:
+    """As packed_width in the kernel: a panel's columns, or fewer for a narrow matrix."""
+    return min(tiers.active.panel_bytes // dtype.itemsize, 1 << (columns - 1).bit_length())
+
+
 def _packed_bytes(dtype: DType, depth: int, columns: int) -> int:
-    panel_bytes = tiers.active.panel_bytes
-    return depth * -(-columns * dtype.itemsize // panel_bytes) * panel_bytes
+    width, vector_bytes = _packed_width(dtype, columns), tiers.active.vector_bytes
+    # The kernel touches a whole vector at the last row, however narrow that is.
+    overhang = max(vector_bytes - width * dtype.itemsize, 0)
+    return depth * -(-columns // width) * width * dtype.itemsize + overhang
 
 
 def _pack(b: Array, batch_rank: int) -> Array:
     """[batch..., depth..., columns] as panels of columns, padded with zeros, on a cache line."""
     batch, columns = b.shape[:batch_rank], b.shape[-1]
-    depth, width = math.prod(b.shape[batch_rank:-1]), tiers.active.panel_bytes // b.itemsize
+    depth, width = math.prod(b.shape[batch_rank:-1]), _packed_width(b.dtype, columns)
     whole, rest = divmod(columns, width)
-    nbytes = math.prod(batch) * _packed_bytes(b.dtype, depth, columns)
-    packed = aligned_zeros(nbytes).view(b.dtype)
-    panels = packed.reshape(*batch, whole + bool(rest), depth, width)
+    count, nbytes = whole + bool(rest), _packed_bytes(b.dtype, depth, columns)
+    packed = aligned_zeros(math.prod(batch) * nbytes).view(b.dtype)
+    packed = packed.reshape(*batch, nbytes // b.itemsize)
+    panels = packed[..., : count * depth * width].reshape(*batch, count, depth, width, copy=False)
     b = b.reshape(*batch, depth, columns)
     split = b[..., : whole * width].reshape(*batch, depth, whole, width)
     panels[..., :whole, :, :] = split.swapaxes(-2, -3)
     if rest:
         panels[..., whole, :, :rest] = b[..., whole * width :]
-    return packed.reshape(*batch, packed.size // math.prod(batch))
+    return packed
 
 
 def multiply(

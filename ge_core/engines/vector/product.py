@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import cast
 
 from ge_core import _simd, tuning
@@ -10,18 +11,16 @@ from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.matrices import as_matrices, swapped
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps
+from ge_core.engines.vector.dots import dot_products
 from ge_core.engines.vector.gemm import multiply
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View, merge_axes
 
 
-def _operands(node: Node, result: View) -> tuple[View, View, View]:
-    """The factors and `result` as matrices, the way round that suits the kernel."""
-    a, b, result = as_matrices(node, result)
-    # One column would fill one lane. Its transpose is a row, and lies the same in memory.
-    if b.shape[-1] == 1 and (a.storage.data is not None or a.strides[-2] == a.dtype.itemsize):
-        return swapped(b), swapped(a), swapped(result)
-    return a, b, result
+def _is_weights(matrices: View) -> bool:
+    """Whether they are constant, and packing them takes no more room than they have."""
+    nbytes = math.prod(matrices.shape[-2:]) * matrices.dtype.itemsize
+    return matrices.storage.data is not None and nbytes <= matrices.storage.nbytes
 
 
 def _addend(node: Node) -> View | None:
@@ -53,15 +52,51 @@ def _product(node: Node, steps: Steps) -> None:
         cost = tuning.ELEMENT_NS * result.size * tiny[0].shape[-1]
         task = TaskDef(Kernel("tiny_product", address), tiny[:-1], tiny[-1:], cost=cost)
         return steps.add_sliced(task, [0])
-    a, b, out = _operands(node, result)
-    # Batch axes along which B stays the same are just more rows.
-    rank = len(out.shape) - 2
-    batch = [axis for axis in range(rank) if b.shape[axis] > 1 and b.strides[axis]]
-    order = [*batch, *(axis for axis in range(rank) if axis not in batch), rank, rank + 1]
+    a, b, out = as_matrices(node, result)
     if (addend := _addend(node)) is not None:
-        addend = _operands(node, addend)[2].transposed(order)
-    b = b.transposed([*batch, rank, rank + 1])
-    return multiply(node, steps, a.transposed(order), b, addend, out.transposed(order), len(batch))
+        addend = as_matrices(node, addend)[2]
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    # A row has the same bits in any batch, so the order of a sum can't depend on how many rows
+    # are given at run time. A plain vector on the left is no batch.
+    is_long, is_vector = depth >= tuning.LANE_ORDER_DEPTH, len(node.inputs[0].sizes) == 1
+    transposes = swapped(b), swapped(a), addend and swapped(addend), swapped(out)
+    if columns == 1 and rows > 1 and _is_weights(a):
+        return _matrix_by_matrix(node, steps, *transposes)
+    if columns == 1:
+        return _matrix_by_vector(node, steps, a, b, addend, out, in_lane_order=is_long)
+    is_one_row = all(out.shape[axis] == 1 for axis in _row_axes(b))
+    if is_one_row and not _is_weights(b):  # packing B would cost more than the product
+        in_lane_order = is_long and is_vector and b.strides[-1] != b.dtype.itemsize
+        return _matrix_by_vector(node, steps, *transposes, in_lane_order)
+    return _matrix_by_matrix(node, steps, a, b, addend, out)
+
+
+def _row_axes(b: View) -> list[int]:
+    """Of the result. Batch axes along which B stays the same are just more rows."""
+    rank = len(b.shape) - 2
+    return [*(axis for axis in range(rank) if b.shape[axis] == 1 or not b.strides[axis]), rank]
+
+
+def _matrix_by_vector(
+    node: Node, steps: Steps, a: View, b: View, addend: View | None, out: View, in_lane_order: bool
+) -> None:
+    """`b`, `addend` and `out` have one column."""
+
+    def column(view: View) -> View:
+        return view.restrided(view.shape[:-1], view.strides[:-1])
+
+    b = swapped(b).broadcast(a.shape)
+    dot_products(node, steps, a, b, addend and column(addend), column(out), in_lane_order)
+
+
+def _matrix_by_matrix(
+    node: Node, steps: Steps, a: View, b: View, addend: View | None, out: View
+) -> None:
+    rank, rows = len(out.shape) - 2, _row_axes(b)
+    batch = [axis for axis in range(rank) if axis not in rows]
+    order = [*batch, *rows, rank + 1]
+    a, addend, out = a.transposed(order), addend and addend.transposed(order), out.transposed(order)
+    return multiply(node, steps, a, b.transposed([*batch, rank, rank + 1]), addend, out, len(batch))
 
 
 RECIPES = dict.fromkeys(("MatMul", "Gemm"), Recipe(_product, tiers.has_simd_dtype))

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ge_core import _linalg
 from ge_core.errors import GraphError
 from ge_core.graph.types import FLOAT64
+from ge_core.ops.contraction import chain_order
 from ge_core.ops.gufunc import gufunc_operator
 from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.operands import cast, emit, example, tensor
@@ -75,7 +76,17 @@ def _matrix_power(a: Any, n: Any) -> Any:
 @traces(np.linalg.multi_dot)
 def _multi_dot(arrays: Any) -> Any:
     np.linalg.multi_dot([*map(example, arrays)])
-    return reduce(np.matmul, arrays)
+    factors = [*map(tensor, arrays)]
+    first, last = factors[0], factors[-1]
+    if len(factors) == 2:
+        return np.dot(first, last)
+    dims = [first.shape[0] if first.ndim == 2 else 1, *(x.shape[0] for x in factors[1:])]
+    dims.append(last.shape[1] if last.ndim == 2 else 1)
+    # A size that is known only at run time is taken to be the largest.
+    largest = max((n for n in dims if isinstance(n, int)), default=1)
+    for i in chain_order([n if isinstance(n, int) else largest for n in dims]):
+        factors[i : i + 2] = [factors[i] @ factors[i + 1]]
+    return factors[0]
 
 
 def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:

@@ -7,12 +7,21 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
 
+from ge_core import _ufuncs
 from ge_core.errors import GraphError
+from ge_core.ops.correlate import CORRELATE
 from ge_core.tracing.dispatch import Gives, traces
-from ge_core.tracing.functions.operands import cast, example, sizes, tensor, with_rank
-from ge_core.tracing.nesting import is_traced, static
+from ge_core.tracing.functions.operands import (
+    cast,
+    emit,
+    example,
+    run_loop,
+    sizes,
+    tensor,
+    with_rank,
+)
+from ge_core.tracing.nesting import static
 
 
 def _conjugate(x: Any) -> Any:
@@ -89,17 +98,36 @@ def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any =
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
-@traces(np.convolve)
-def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    dtype = np.convolve(example(a), example(v), mode).dtype
-    taps, signal = sorted((np.atleast_1d(cast(x, dtype)) for x in (v, a)), key=len)
+def _sliding_dots(signal: Any, taps: Any, mode: Any) -> Any:
+    """The vectors have one dtype, and `taps` isn't the longer."""
+    if signal.dtype.kind == "c":
+        (rr, ri), (ir, ii) = (
+            [_sliding_dots(x, t, mode) for t in (taps.real, taps.imag)]
+            for x in (signal.real, signal.imag)
+        )
+        return run_loop(_ufuncs.make_complex, rr - ii, ri + ir)
     if not len(taps):
         raise ValueError("an operand is empty")
     spare = len(taps) - 1
-    widths = {"full": (spare, spare), "same": (len(taps) // 2, spare // 2), "valid": (0, 0)}[mode]
-    windows = sliding_window_view(np.pad(signal, widths), len(taps))
-    if mode == "valid" or (not is_traced(taps) and np.isfinite(taps).all()):
-        return windows @ taps[::-1]
-    # An infinite tap must not meet the padding.
-    inside = sliding_window_view(np.pad(np.ones(len(signal), bool), widths), len(taps))
-    return np.sum(windows * taps[::-1], -1, dtype, where=inside)
+    overhangs = {"valid": (0, 0), "same": (len(taps) // 2, spare // 2), "full": (spare, spare)}
+    before, after = overhangs[mode] if isinstance(mode, str) else [*overhangs.values()][mode]
+    return emit(CORRELATE, [signal, taps], before=before, after=after)
+
+
+def _vectors(function: Any, a: Any, v: Any, mode: Any) -> list[Any]:
+    dtype = function(example(a), example(v), mode).dtype
+    return [np.atleast_1d(cast(x, dtype)) for x in (a, v)]
+
+
+@traces(np.convolve)
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    signal, taps = sorted(_vectors(np.convolve, a, v, mode), key=len, reverse=True)
+    return _sliding_dots(signal, taps[::-1], mode)
+
+
+@traces(np.correlate)
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = _vectors(np.correlate, a, v, mode)
+    if len(a) < len(v):
+        return _sliding_dots(_conjugate(v), a, mode)[::-1]
+    return _sliding_dots(a, _conjugate(v), mode)

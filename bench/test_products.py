@@ -1,0 +1,57 @@
+"""Products with a vector, convolutions and chains of matrices under ge.jit, beside NumPy."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import ge_core as ge
+from tests.support import FLOATS, first_call_bytes, sample
+
+TAPS = sample(400)
+
+
+def chain(n):
+    return [(n, n), (n, n), (n,)]
+
+
+# A title, the function, the shapes of its arguments at a size, and the largest size.
+CASES = [
+    ("convolve, fixed taps", lambda x: np.convolve(x, TAPS, "same"), lambda n: [(n,)], 2_000_000),
+    ("convolve", lambda x, t: np.convolve(x, t, "same"), lambda n: [(n,), (400,)], 2_000_000),
+    ("correlate", lambda x, t: np.correlate(x, t, "same"), lambda n: [(n,), (400,)], 2_000_000),
+    ("multi_dot", lambda *arrays: np.linalg.multi_dot(arrays), chain, 1000),
+    ("einsum", lambda *arrays: np.einsum("ij,jk,k->i", *arrays, optimize=True), chain, 1000),
+    ("A @ v", lambda a, v: a @ v, lambda n: [(n, n), (n,)], 500),
+    ("v @ A", lambda v, a: v @ a, lambda n: [(n,), (n, n)], 3000),
+]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("name", "plain", "shapes", "largest"), CASES, ids=[c[0] for c in CASES])
+def test_product(compare, record, name, plain, shapes, largest, dtype):
+    for n in (largest, largest // 10):
+        arrays = [sample(shape, dtype, seed) for seed, shape in enumerate(shapes(n))]
+        ours, expected = ge.jit(plain), plain(*arrays)
+        operand_bytes = sum(array.nbytes for array in (*arrays, expected))
+        np.testing.assert_allclose(ours(*arrays), expected, 0, 1e-5 * abs(expected).max())
+        title, calls = f"{name}, {n:,}, {np.dtype(dtype)}", max(20_000_000 // operand_bytes, 1)
+        compare(title, "ours(*arrays)", {"NumPy": ("plain(*arrays)", 0.9)}, locals(), calls)
+
+
+def test_peak_memory(record):
+    """Of the operands, the result, and all that a plan's first run allocates."""
+
+    def multiple(plain, shapes, dtype):
+        arrays = [sample(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+        exe, given = ge.jit(plain), sum(array.nbytes for array in arrays)
+        exe.explain(*arrays)
+        return (given + first_call_bytes(lambda: exe(*arrays))) / (given + plain(*arrays).nbytes)
+
+    worst = max(
+        multiple(plain, shapes(n), dtype)
+        for _, plain, shapes, largest in CASES
+        for n, dtype in itertools.product((largest, largest // 10), FLOATS)
+    )
+    title = "Peak memory over inputs and outputs, at worst"
+    record(title, f"{worst:.2f}x", target="3x", met=worst <= 3)
