@@ -47,8 +47,8 @@ def per_axis(attrs: Attrs, name: str, count: int, least: int) -> tuple[int, ...]
     return values
 
 
-def conv_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
-    """`rank` and `axis` count spatial axes only."""
+def padded_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
+    """`rank` and `axis` count spatial axes only. If it doesn't fit, `positions` is below 1."""
     stride = per_axis(attrs, "strides", rank, 1)[axis]
     dilation = per_axis(attrs, "dilations", rank, 1)[axis]
     before, after = per_axis(attrs, "pads", 2 * rank, 0)[axis::rank]
@@ -59,17 +59,22 @@ def conv_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Win
         total = max((-(-size // stride) - 1) * stride + reach - size, 0)
         before = total // 2 if attrs["auto_pad"] == "SAME_UPPER" else total - total // 2
         after = total - before
-    room = size + before + after - reach
-    positions = room // stride + 1
-    # Rounding up adds a window, unless that would start beyond the input.
-    if attrs.get("ceil_mode") and room % stride and positions * stride < before + size:
-        positions += attrs["auto_pad"] == "NOTSET"
-    if taps < 1 or positions < 1:
-        raise GraphError(
-            f"a kernel that spans {reach} doesn't fit axis {axis + 2}, "
-            f"whose size with padding is {size + before + after}"
-        )
+    positions = (size + before + after - reach) // stride + 1
     return Window(size, taps, stride, dilation, before, after, positions)
+
+
+def misfit(window: Window, axis: int) -> GraphError:
+    return GraphError(
+        f"a kernel that spans {(window.taps - 1) * window.dilation + 1} doesn't fit "
+        f"axis {axis + 2}, whose size with padding is {window.before + window.size + window.after}"
+    )
+
+
+def conv_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
+    window = padded_window(attrs, rank, axis, size, taps)
+    if taps < 1 or window.positions < 1:
+        raise misfit(window, axis)
+    return window
 
 
 def _conv(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -109,7 +114,7 @@ def spatial_axes(x: Edge) -> range:
 def _transposed_pads(attrs: Attrs, full: Sequence[int], plain: Sequence[int]) -> Sequence[int]:
     """What is cropped from the `full` result. `plain` are the sizes that SAME asks for."""
     rank, wanted = len(full), attrs["output_shape"]
-    if wanted is None and not attrs["auto_pad"].startswith("SAME"):
+    if not wanted and not attrs["auto_pad"].startswith("SAME"):
         return (
             [0] * 2 * rank if attrs["auto_pad"] == "VALID" else per_axis(attrs, "pads", 2 * rank, 0)
         )

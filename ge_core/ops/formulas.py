@@ -26,6 +26,9 @@ def _activation(
 
 
 def _clip(b: Builder, x: Edge, low: Edge | None, high: Edge | None) -> Any:
+    if x.dtype.kind == "f":  # a missing bound is the last finite number, so infinities are clipped
+        limits = np.finfo(x.dtype)
+        low, high = low or b.constant(limits.min), high or b.constant(limits.max)
     for bound, apply in ((low, b.Max), (high, b.Min)):
         if bound is not None:
             if not rules.may_be_single(bound.shape):

@@ -77,7 +77,7 @@ def _flatten(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 def _squeeze(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     dims = inputs[0].dims
-    if inputs[1] is None:
+    if inputs[1] is None or not inputs[1].integers():
         if not is_static(dims):
             raise NotKnownYet
         return [tuple(dim for dim in dims if dim != 1)]
@@ -207,7 +207,8 @@ def _size_from_type(data: Edge, attrs: Attrs) -> Array | None:
 def _required_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     info, dims = attrs["input"], inputs[0].dims
     if not shapes_agree(info.shape, dims):
-        raise GraphError(f"input {info.name!r} must be {describe(info.dtype, info.shape)}")
+        expected = describe(info.dtype, info.shape) + attrs.get("reason", "")
+        raise GraphError(f"input {info.name!r} must be {expected}")
     return [dims]
 
 
@@ -218,7 +219,8 @@ MOVE_AXIS = view_operator(
     lambda inputs, attrs: _transpose(inputs, _moved(attrs, len(inputs[0].dims))),
     lambda node, source: [source.transposed(_moved(node.attrs, len(source.shape))["perm"])],
 )
-# Keeps the check on an input of an Executor that is inlined. "input" is its TensorInfo.
+# Checks the shape of an input, such as that of an inlined Executor, against the TensorInfo in
+# attrs["input"]. attrs["reason"], if there is one, ends the message.
 REQUIRE_SHAPE = view_operator("require_shape", ("value",), _required_shape, reshaped_views)
 IDENTITY = view_operator("Identity", ("input",), rules.same_shape, reshaped_views)
 RESHAPE = view_operator(

@@ -16,7 +16,7 @@ from ge_core.graph.types import INT64, DType, Shape, Sizes
 from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
-from ge_core.ops.conv import SLIDING, Window, conv_window, per_axis, spatial_axes
+from ge_core.ops.conv import SLIDING, Window, misfit, padded_window, per_axis, spatial_axes
 from ge_core.ops.layout import view_operator
 
 _NOWHERE = (1 << 63) - 1  # the index of padding
@@ -40,10 +40,24 @@ def _slid_views(node: Node, source: View) -> list[View]:
 SLIDE = view_operator("slide", ("a",), _slid_shape, _slid_views)
 
 
+def _window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
+    """Unlike in a convolution, the last window may pass the padding, or there may be none."""
+    window = padded_window(attrs, rank, axis, size, taps)
+    positions, is_too_large = window.positions, window.positions < 1
+    # onnxruntime divides towards zero, so it rounds up for a window that is larger than the input.
+    rounds_up = (attrs["ceil_mode"] or is_too_large) and window.overhang < 0
+    # Rounding up adds a window, unless that would start beyond the input.
+    if rounds_up and positions * window.stride < window.before + size:
+        positions += 1
+    if positions < 0:
+        raise misfit(window, axis)
+    return window._replace(positions=positions)
+
+
 def _windows(x: Edge, attrs: Attrs) -> dict[int, Window]:
     axes, shape = spatial_axes(x), sizes(x)
     taps = per_axis(attrs, "kernel_shape", len(axes), 1)
-    return {i: conv_window(attrs, len(axes), i - 2, shape[i], taps[i - 2]) for i in axes}
+    return {i: _window(attrs, len(axes), i - 2, shape[i], taps[i - 2]) for i in axes}
 
 
 def _slid(b: Builder, x: Edge, axis: int, window: Window, padding: float) -> Any:
@@ -90,10 +104,7 @@ def _average_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
     windows, wide, counts = _windows(x, attrs), b.widened(x), []
     for axis, window in windows.items():
         if attrs["count_include_pad"]:
-            # Taps that ceil_mode adds beyond the padding don't count in the exporters' frameworks,
-            # which have no dilation. With it, the spec's tests and other runtimes disagree.
-            if window.dilation > 1 and window.overhang > 0:
-                raise GraphError("the count of a dilated window beyond the padding is undefined")
+            # Taps that ceil_mode adds beyond the padding don't count, as in onnxruntime.
             padded = window.before + window.size + window.after
             window = window._replace(size=padded, before=0, after=0)
         ones = b.ConstantOfShape([window.size], value=np.ones((), wide.dtype))

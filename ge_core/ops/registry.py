@@ -109,7 +109,10 @@ def add_operation(
             if opset < version and attribute in given:
                 position = [*map(port_name, op.inputs)].index(attribute)
                 operands += [None] * (position + 1 - len(operands))
-                operands[position] = dag.constant(frozen_array(given.pop(attribute)))
+                data = frozen_array(given.pop(attribute))
+                if not data.size:  # NumPy takes an empty list for floats
+                    data = frozen_array(data, _OTHER_PORTS.get(attribute))
+                operands[position] = dag.constant(data)
         if op.upgrade is not None:
             op.upgrade(opset, given)
         operands, given = _complete_inputs(op, operands), _complete_attributes(op, given)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -18,12 +19,15 @@ from ge_core.ops.composite import Builder, composite, sizes, values
 
 # The taps of one axis are tabulated when planning.
 MAX_TAPS = 1 << 21
+# A float32 position this near to the middle of two pixels is a tie, as in onnxruntime.
+_TIE_TOLERANCE = 1e-6
+_CROP = "tf_crop_and_resize"
 
 
 class _Axis(NamedTuple):
     size: int
     new_size: int
-    scale: float
+    scale: float | Fraction  # a float32 of the model's, or the exact ratio of two sizes
     start: float  # of the region of interest, as fractions
     end: float
 
@@ -31,20 +35,37 @@ class _Axis(NamedTuple):
 def _sources(axis: _Axis, mode: str, dtype: DType) -> Any:
     """Where in the input each output lies."""
     at, (size, count, scale, start, end) = np.arange(axis.new_size, dtype=dtype), axis
+
+    def unscaled(positions: Array) -> Any:
+        """With one division, which is exact wherever the result is a whole or half pixel."""
+        if isinstance(scale, Fraction):
+            return positions * scale.denominator / scale.numerator
+        return positions / scale
+
     if mode == "asymmetric":
-        return at / scale
+        return unscaled(at)
     if mode == "align_corners":
         return at * (size - 1) / (count - 1) if count > 1 else at * 0
-    if mode == "tf_crop_and_resize":
+    if mode == _CROP:
         if count == 1:
             return at * 0 + (start + end) * (size - 1) / 2
         return at * (end - start) * (size - 1) / (count - 1) + start * (size - 1)
     if mode == "pytorch_half_pixel" and count == 1:
         return at * 0
-    centres = (at + 0.5) / scale
     if mode == "half_pixel_symmetric":
-        centres += size / 2 * (1 - count / (size * scale))
+        return unscaled(at - (count - 1) / 2) + (size - 1) / 2
+    centres = unscaled(at + 0.5)
     return centres if mode == "tf_half_pixel_for_nn" else centres - 0.5
+
+
+def _nearest_sources(axis: _Axis, mode: str) -> Any:
+    """Exact if they follow from sizes alone, since the least error may pick another pixel."""
+    if mode == "align_corners" or (isinstance(axis.scale, Fraction) and mode != _CROP):
+        return _sources(axis, mode, FLOAT64)
+    # Scales and regions are float32, and only in float32 does 1 / 0.2 round down to 5.
+    sources = _sources(axis, mode, FLOAT32).astype(FLOAT64)
+    middles = np.floor(sources) + 0.5
+    return np.where(abs(sources - middles) <= _TIE_TOLERANCE, middles, sources)
 
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -63,7 +84,7 @@ def _cubic(distance: Array, a: float) -> Array:
 
 def _taps(axis: _Axis, sources: Array, attrs: Attrs) -> tuple[Array, Array]:
     """For each output, the positions that it reads, which may lie outside, and their weights."""
-    shrink = min(axis.scale, 1) if attrs["antialias"] else 1
+    shrink = min(float(axis.scale), 1) if attrs["antialias"] else 1
     radius = math.ceil((1 if attrs["mode"] == "linear" else 2) / shrink)
     if 2 * radius * max(len(sources), 1) > MAX_TAPS:
         raise GraphError(f"an axis would have more than the limit of {MAX_TAPS} taps")
@@ -81,15 +102,15 @@ def _taps(axis: _Axis, sources: Array, attrs: Attrs) -> tuple[Array, Array]:
 
 def _resize_axis(b: Builder, x: Edge, index: int, axis: _Axis, attrs: Attrs) -> Any:
     mode, rank = attrs["coordinate_transformation_mode"], len(x.dims)
-    # A scale is a float32, so only in float32 does 1 / 0.2 round down to 5.
     with np.errstate(all="ignore"):
-        sources = _sources(axis, mode, FLOAT32 if attrs["mode"] == "nearest" else FLOAT64)
+        is_nearest = attrs["mode"] == "nearest"
+        sources = _nearest_sources(axis, mode) if is_nearest else _sources(axis, mode, FLOAT64)
     sources = np.clip(np.nan_to_num(sources), -(2.0**40), 2.0**40)
 
     def gathered(positions: Array) -> Any:
         return b.Gather(x, np.clip(positions, 0, axis.size - 1).astype(INT64), axis=index)
 
-    if attrs["mode"] != "nearest":
+    if not is_nearest:
         positions, weights = _taps(axis, sources, attrs)
         weights = weights.T.reshape(*weights.T.shape, *[1] * (rank - index - 1))
         weighted = b.Mul(gathered(positions.T), weights.astype(x.dtype))
@@ -98,7 +119,7 @@ def _resize_axis(b: Builder, x: Edge, index: int, axis: _Axis, attrs: Attrs) -> 
         y = gathered(np.ceil(sources) if axis.scale < 1 else np.floor(sources))
     else:
         y = gathered(_ROUNDINGS[attrs["nearest_mode"]](sources))
-    if mode != "tf_crop_and_resize":
+    if mode != _CROP:
         return y
     is_outside = b.along(b.constant((sources < 0) | (sources > axis.size - 1)), index, rank)
     return b.Where(is_outside, b.cast(b.constant(attrs["extrapolation_value"]), x.dtype), y)
@@ -112,7 +133,7 @@ def _axes(x: Edge, others: Sequence[Edge | None], attrs: Attrs) -> dict[int, _Ax
     shape = sizes(x)
     indices = rules.normalise_axes(attrs["axes"] or range(len(shape)), len(shape))
     count, old = len(indices), [shape[index] for index in indices]
-    if attrs["coordinate_transformation_mode"] != "tf_crop_and_resize":
+    if not (is_crop := attrs["coordinate_transformation_mode"] == _CROP):
         region = [0] * count + [1] * count
     if not count or sorted([len(scales), len(targets)]) != [0, count] or len(region) != 2 * count:
         raise GraphError(f"it needs {count} scales or {count} sizes, and for a crop, their roi")
@@ -131,12 +152,17 @@ def _axes(x: Edge, others: Sequence[Edge | None], attrs: Attrs) -> dict[int, _Ax
     elif any(compress(targets, is_empty)):
         raise GraphError("an empty axis can't be stretched")
     else:
-        scales = [target / size if size else 1 for target, size in zip(targets, old, strict=True)]
+        scales = [
+            Fraction(new) / size if size else Fraction(1)
+            for new, size in zip(targets, old, strict=True)
+        ]
         if attrs["keep_aspect_ratio_policy"] != "stretch":
             scale = (min if attrs["keep_aspect_ratio_policy"] == "not_larger" else max)(scales)
-            scales, targets = [scale] * count, [int(scale * size + 0.5) for size in old]
+            scales, targets = [scale] * count, [int(scale * size + Fraction(1, 2)) for size in old]
     if max(targets) > MAX_TAPS:
         raise GraphError(f"an axis would be longer than the limit of {MAX_TAPS}")
+    if targets == old and not is_crop:  # onnxruntime then copies, whatever the scales
+        return {}
     columns = map(_Axis, old, map(int, targets), scales, region[:count], region[count:])
     pairs = zip(indices, columns, strict=True)
     return {index: axis for index, axis in pairs if axis != (axis.size, axis.size, 1, 0, 1)}
@@ -164,7 +190,7 @@ def _upgrade(opset: int, attrs: dict[str, Any]) -> None:
 
 _TRANSFORMATIONS = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
-    "tf_half_pixel_for_nn", "tf_crop_and_resize",
+    "tf_half_pixel_for_nn", _CROP,
 )  # fmt: skip
 _ATTRIBUTES = {
     "antialias": (rules.flag, False),

@@ -63,14 +63,17 @@ def _element_positions(b: Builder, shape: Sizes, indices: Edge, axis: int) -> An
 
 def _rows(b: Builder, data: Edge, indices: Edge, batch_rank: int = 0) -> tuple[Any, Any]:
     """The data with its batch and indexed axes merged, and the positions in that axis."""
-    shape, (*outer, depth) = sizes(data), sizes(indices) or (0,)
+    shape, (*outer, depth) = sizes(data), sizes(indices) or (-1,)
     end = batch_rank + depth
-    if not 0 <= batch_rank <= len(outer) or not batch_rank < end <= len(shape):
+    if not 0 <= batch_rank <= len(outer) or not batch_rank <= end <= len(shape):
         raise GraphError("the last axis of the indices must name some of the data's axes")
     if shape[:batch_rank] != tuple(outer[:batch_rank]):
         raise GraphError("the batch axes of the data and the indices differ")
     batches = b.count(math.prod(shape[:batch_rank]))
     total = b.reshape(batches, *outer[:batch_rank], *[1] * (len(outer) - batch_rank))
+    if not depth:  # each empty tuple names the whole of its batch
+        rules.check_kind(indices.dtype, "i")
+        total = b.Expand(total, outer)
     for i, size in enumerate(shape[batch_rank:end]):
         total = b.Add(b.Mul(total, size), _checked(b, b.Gather(indices, i, axis=-1), size))
     return b.reshape(data, math.prod(shape[:end]), *shape[end:]), total
@@ -169,14 +172,23 @@ def _block_operator(name: str, to_space: bool) -> Operator:
     )
 
 
+def _mask_dtype(x: Edge, attrs: Attrs) -> DType:
+    return BOOL if attrs["bool_mask"] else x.dtype
+
+
+def _upgrade_dropout(opset: int, attrs: dict[str, Any]) -> None:
+    attrs["bool_mask"] = opset >= 10
+
+
 def _dropout(b: Builder, x: Edge, *_: Edge | None, num_outputs: int, **attrs: Any) -> Any:
-    return [x, *([b.ConstantOfShape(b.Shape(x), value=np.True_)] if num_outputs > 1 else [])]
+    kept = np.ones((), _mask_dtype(x, attrs))
+    return [x, *([b.ConstantOfShape(b.Shape(x), value=kept)] if num_outputs > 1 else [])]
 
 
 def _dropout_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
     if (mode := inputs[2]) is not None and (mode.data is None or mode.data.any()):
         raise Unsupported("training is not supported")
-    return [inputs[0].dtype, BOOL][: max(attrs["num_outputs"], 1)]
+    return [inputs[0].dtype, _mask_dtype(inputs[0], attrs)][: max(attrs["num_outputs"], 1)]
 
 
 OPERATORS = [
@@ -227,6 +239,12 @@ OPERATORS = [
         "data ratio? training_mode?",
         _dropout,
         _dropout_dtypes,
-        {"ratio": (rules.real, 0.5), "seed": (rules.integer, 0), "num_outputs": (rules.integer, 1)},
+        {
+            "ratio": (rules.real, 0.5),
+            "seed": (rules.integer, 0),
+            "num_outputs": (rules.integer, 1),
+            "bool_mask": (rules.flag, True),
+        },
+        upgrade=_upgrade_dropout,
     ),
 ]

@@ -23,11 +23,10 @@ WRONG = {
     # In float16, two units in the last place.
     "test_attention_4d_causal_fp16",
     "test_attention_4d_causal_fp16_expanded",
+    # It counts taps beyond the padding. Like onnxruntime, we don't.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
-REFUSED = {
-    "test_scan_sum",  # in opset 8
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # undefined
-}
+REFUSED = {"test_scan_sum"}  # in opset 8
 CASES = {name: case for name, case in cases().items() if not RANDOM & operators(case)}
 
 
