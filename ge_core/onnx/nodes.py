@@ -9,7 +9,7 @@ from typing import Any
 from onnx import NodeProto
 
 from ge_core.errors import GraphError
-from ge_core.onnx.protos import bodies_of
+from ge_core.onnx.protos import bodies_of, initializer_names
 
 
 def with_arguments(node: NodeProto, arguments: Mapping[str, Any]) -> NodeProto:
@@ -43,7 +43,7 @@ def _names_read(node: NodeProto) -> set[str]:
     names = {*node.input}
     for body in bodies_of(node) if node.attribute else ():
         used = {info.name for info in body.output}.union(*map(_names_read, body.node))
-        own = {item.name for item in (*body.input, *body.initializer)}
+        own = {info.name for info in body.input} | initializer_names(body)
         names |= used - own.union(*(inner.output for inner in body.node))
     return names
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import io
 import math
 import os
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -34,6 +33,7 @@ from ge_core.graph.types import (
     frozen_array,
     is_tensor_dtype,
 )
+from ge_core.onnx.external import load_external_data
 from ge_core.ops.rules import element_type
 
 if TYPE_CHECKING:
@@ -44,18 +44,37 @@ MAX_SPARSE_BYTES = 1 << 28
 _LFS_POINTER = b"version https://git-lfs"
 
 
+def _read_file(file: IO[bytes]) -> bytes:
+    try:
+        content = file.read()
+    except UnicodeDecodeError:
+        content = None
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise TypeError("a model's file must be a binary file, opened with mode 'rb'")
+    if not content:
+        raise GraphError("the file has no graph: it is empty, or at its end and needs seek(0)")
+    return bytes(content)
+
+
+def _path_of(file: IO[bytes]) -> str | None:
+    """None unless its name is its path, which for the member of an archive it isn't."""
+    try:
+        path = os.fsdecode(file.name)
+        return path if os.path.samestat(os.stat(path), os.fstat(file.fileno())) else None
+    except (AttributeError, TypeError, ValueError, OSError):
+        return None
+
+
 def parse(source: Model) -> ModelProto:
     if isinstance(source, ModelProto):
         return source
     if isinstance(source, bytes | bytearray | memoryview):
-        content, folder, what = bytes(source), None, "the data"
+        content, path, what = bytes(source), None, "the data"
     elif isinstance(source, str | os.PathLike):
-        with open(source, "rb") as file:
-            content, folder, what = file.read(), os.path.dirname(source), repr(os.fspath(source))
-    elif isinstance(source, io.BufferedIOBase | io.RawIOBase):
-        path = getattr(source, "name", None)
-        content, what = source.read(), "the file"
-        folder = os.path.dirname(path) if isinstance(path, str) else None
+        with open(path := os.fsdecode(source), "rb") as file:
+            content, what = file.read(), repr(path)
+    elif hasattr(source, "read"):  # wrappers, such as tempfile's, derive from no class of io
+        content, path, what = _read_file(source), _path_of(source), "the file"
     else:
         got = type(source).__name__
         raise TypeError(f"a model is a path, bytes, a binary file or a ModelProto, not {got}")
@@ -67,11 +86,8 @@ def parse(source: Model) -> ModelProto:
         raise GraphError(f"{what} is not an ONNX model, or is cut short") from None
     if not model.HasField("graph"):
         raise GraphError(f"{what} is not an ONNX model: it has no graph")
-    if folder is not None:
-        try:
-            onnx.load_external_data_for_model(model, folder)
-        except (onnx.checker.ValidationError, OSError, ValueError, RuntimeError) as error:
-            raise GraphError(f"can't read the external data of {what}: {error}") from None
+    if path is not None:
+        load_external_data(model, path)
     return model
 
 
@@ -97,12 +113,19 @@ def read_sparse(tensor: SparseTensorProto) -> Array:
     try:
         if math.prod(shape) * values.itemsize > MAX_SPARSE_BYTES:
             raise ValueError(f"it is above the limit of {MAX_SPARSE_BYTES} bytes")
-        dense = np.zeros(shape, values.dtype)
+        dense = (
+            np.full(shape, "", OBJECT) if values.dtype == OBJECT else np.zeros(shape, values.dtype)
+        )
         positions = indices if indices.ndim == 1 else np.ravel_multi_index((*indices.T,), shape)
         dense.reshape(-1)[positions.astype(INT64)] = values
     except (ValueError, TypeError, IndexError) as error:
         raise GraphError(f"sparse tensor {tensor.values.name!r}: {error}") from None
     return dense
+
+
+def initializer_names(graph: GraphProto) -> set[str]:
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    return {tensor.name for tensor in (*graph.initializer, *sparse)}
 
 
 def read_shape(kind: TypeProto) -> Shape | None:
