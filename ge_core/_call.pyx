@@ -125,7 +125,7 @@ cdef class Dispatcher:
         cdef Py_ssize_t i, count = len(self.names), keywords = len(kwargs)
         cdef PyObject* argument
         if len(args) + keywords != count:
-            raise self._arguments_error(args, kwargs)
+            return self._arrange_incomplete(args, kwargs)
         if keywords == 0:
             return args
         cdef tuple given = PyTuple_New(count)
@@ -135,7 +135,7 @@ cdef class Dispatcher:
             else:
                 argument = PyDict_GetItemWithError(kwargs, self.names[i])
             if argument == NULL:
-                raise self._arguments_error(args, kwargs)
+                return self._arrange_incomplete(args, kwargs)
             Py_INCREF(<object>argument)
             PyTuple_SET_ITEM(given, i, <object>argument)
         return given

@@ -89,7 +89,8 @@ def _made_up(info: TensorInfo, shape: Sizes | None, is_run: bool) -> Array:
 @contextmanager
 def sample_feeds(session: InferenceSession, options: argparse.Namespace) -> Iterator[Feeds]:
     """Those in files, with the rest made up. An error in the block says what was made up."""
-    feeds, infos = read_feeds(session, options.inputs), session._executor.inputs
+    feeds, executor = read_feeds(session, options.inputs), session._executor
+    infos = [x for x in executor.inputs if x.name in feeds or x.name not in executor._optional]
     shapes: Mapping[str, Sizes] = dict(options.shape)
     absent = {info.name: info for info in infos if info.name not in feeds}
     if unknown := shapes.keys() - absent.keys():

@@ -100,6 +100,18 @@ class ObjectConstant(Edge):
         return _unpickled_object, (value, is_frozen)
 
 
+class OptionalInput(Edge):
+    """An input that holds a Python object, which is None if the call leaves it out."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__(OBJECT, ())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OptionalInput, ()
+
+
 def _unpickled_edge(dtype: DType, is_token: bool, shape: Shape | None, data: Array | None) -> Edge:
     """Pickle makes a new object of each dtype, and ours are told apart by identity."""
     if data is not None:

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Container, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
 
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.ir import MAX_NODES, Dag, Edge, Node, ObjectConstant
+from ge_core.graph.ir import MAX_NODES, Dag, Edge, Node, ObjectConstant, OptionalInput
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
-from ge_core.onnx import control, fallback, functions, ml, recurrent
-from ge_core.onnx.labels import MOVERS, Labels, as_strings
+from ge_core.onnx import control, fallback, functions, ml, objects, recurrent
+from ge_core.onnx.labels import MOVERS, Labels
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
     bodies_of,
     domain_of,
     edge_of_type,
+    initializer_names,
     read_array,
     read_attributes,
     read_opsets,
@@ -32,6 +40,7 @@ from ge_core.onnx.scope import Scope
 from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
+from ge_core.ops.labels import DECODE, ZIP_MAP
 
 # Operators that become several nodes, or nested graphs.
 EXPANSIONS = control.EXPANSIONS | recurrent.EXPANSIONS | ml.EXPANSIONS
@@ -101,10 +110,14 @@ class Importer:
         return [self._as_text(scope, edge) for edge in outputs]
 
     def read_body(self, scope: Scope, graph: Any, inputs: Sequence[Edge]) -> list[Edge]:
-        if not isinstance(graph, GraphProto) or len(graph.input) != len(inputs):
+        names = [info.name for info in graph.input] if isinstance(graph, GraphProto) else None
+        if names is not None and len(names) > len(inputs):  # initializers may be listed too
+            initialised = initializer_names(graph)
+            names = [name for name in names if name not in initialised]
+        if names is None or len(names) != len(inputs):
             raise GraphError(f"it needs a graph with {len(inputs)} inputs")
-        for info, edge in zip(graph.input, inputs, strict=True):
-            scope.define(info.name, edge)
+        for name, edge in zip(names, inputs, strict=True):
+            scope.define(name, edge)
         return self.read_graph(scope, graph)
 
     def _as_text(self, scope: Scope, edge: Edge) -> Edge:
@@ -281,6 +294,35 @@ def _constant_value(attrs: Mapping[str, Any]) -> Array:
     return data
 
 
+def _add_call(dag: Dag, name: str, function: Callable[[Any], Any], edge: Edge) -> Edge:
+    return dag.add(Node(PYTHON_CALL, [edge], NO_ATTRS, name, kernel=function)).outputs[0]
+
+
+def _add_input(scope: Scope, info: ValueInfoProto) -> None:
+    """An Executor checks tensors itself. An object gets a node that checks it."""
+    try:
+        edge = edge_of_type(info.type, is_required=True)
+    except GraphError as error:
+        raise GraphError(f"input {info.name!r}: {error}") from None
+    if info.type.HasField("optional_type"):
+        edge = OptionalInput()
+    scope.dag.inputs[info.name] = edge
+    if edge.dtype.hasobject:
+        edge = _add_call(scope.dag, info.name, objects.input_checker(info.name, info.type), edge)
+    scope.define(info.name, scope.importer.note_type(edge, info.type))
+
+
+def _add_outputs(dag: Dag, infos: Sequence[ValueInfoProto], edges: Sequence[Edge]) -> None:
+    """An object is copied, since it may share memory with an input, a constant or an output."""
+    fresh = {node.outputs[0] for node in dag.nodes if node.op in (DECODE, ZIP_MAP)}
+    for info, edge in zip(infos, edges, strict=True):
+        if edge in fresh:
+            fresh.remove(edge)
+        elif edge.dtype.hasobject:
+            edge = _add_call(dag, f"copy of {info.name}", objects.copied, edge)
+        dag.outputs.append((info.name, edge))
+
+
 def import_model(
     model: ModelProto,
     may_fall_back: bool,
@@ -297,20 +339,10 @@ def import_model(
         if not isinstance(info.name, str):  # protobuf gives bytes for what it can't decode
             raise GraphError(f"the name {info.name!r} is not UTF-8")
     scope = Scope(importer, opsets)
-    initialised = {tensor.name for tensor in graph.initializer}
+    initialised = initializer_names(graph)
     for info in graph.input:
         if info.name not in initialised or info.name in overridden:
-            try:
-                edge = importer.note_type(edge_of_type(info.type, is_required=True), info.type)
-            except GraphError as error:
-                raise GraphError(f"input {info.name!r}: {error}") from None
-            scope.dag.inputs[info.name] = edge
-            if info.type.tensor_type.elem_type == TensorProto.STRING:
-                check = Node(
-                    PYTHON_CALL, [edge], NO_ATTRS, info.name, kernel=partial(as_strings, info.name)
-                )
-                edge = importer.note_type(scope.dag.add(check).outputs[0], info.type)
-            scope.define(info.name, edge)
+            _add_input(scope, info)
     lacking = set[str]() if may_fall_back else importer.by_reference
     try:
         outputs = importer.read_graph(scope, graph)
@@ -322,5 +354,5 @@ def import_model(
         listed = ", ".join(sorted(importer.by_reference))
         message = f"these operators run slowly, through onnx.reference: {listed}"
         warnings.warn(message, UserWarning, stacklevel=current_depth())
-    scope.dag.outputs = [*zip((info.name for info in graph.output), outputs, strict=True)]
+    _add_outputs(scope.dag, graph.output, outputs)
     return scope.dag

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from ge_core.errors import InputError
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import INT64, OBJECT, Array
 from ge_core.ops.composite import Builder
@@ -26,16 +23,6 @@ MOVERS = frozenset(
         "Unsqueeze",
     ]
 )
-
-
-def as_strings(name: str, value: Any) -> Array:
-    """A string tensor that was given as an input, as a new array of objects."""
-    array = np.array(value, object)
-    if not all(isinstance(item, str) for item in array.flat):
-        raise InputError(
-            f"input {name!r} must be strings, got a {type(value).__name__} with others"
-        )
-    return array
 
 
 class Labels:

@@ -11,6 +11,8 @@ from ge_core.onnx.load import compile_model, read_model
 from ge_core.runtime.executor import Executor
 
 if TYPE_CHECKING:
+    from onnx import ValueInfoProto
+
     from ge_core.onnx.load import Model
 
 _PROVIDER = "CPUExecutionProvider"
@@ -22,6 +24,13 @@ class NodeArg(NamedTuple):
     name: str
     type: str  # such as "tensor(float)"
     shape: list[int | str | None]
+
+
+def _node_arg(info: ValueInfoProto) -> NodeArg:
+    from ge_core.onnx.protos import read_shape, type_name
+
+    held = info.type.optional_type.elem_type if info.type.HasField("optional_type") else info.type
+    return NodeArg(info.name, type_name(info.type), [*(read_shape(held) or ())])
 
 
 class ModelMetadata(NamedTuple):
@@ -53,16 +62,11 @@ class InferenceSession:
         **ignored: Any,
     ):
         model = read_model(path_or_bytes)
-        from ge_core.onnx.protos import read_shape, type_name
-
         threads = getattr(sess_options, "intra_op_num_threads", 0) or 1
         self._settings = Options(threads, "auto", True), fallback, kernels
         self._executor = compile_model(model, *self._settings)
         graph = model.graph
-        declared, self._outputs = (
-            [NodeArg(x.name, type_name(x.type), [*(read_shape(x.type) or ())]) for x in side]
-            for side in (graph.input, graph.output)
-        )
+        declared, self._outputs = ([*map(_node_arg, side)] for side in (graph.input, graph.output))
         needed = {info.name for info in self._executor.inputs}
         self._inputs = [arg for arg in declared if arg.name in needed]
         # Before IR version 4, every initializer had to be listed as an input.
@@ -99,7 +103,9 @@ class InferenceSession:
             known = ", ".join(map(repr, self._positions))
             raise InputError(f"unknown output {error}; the outputs are {known}") from None
         if len(set(output_names)) < len(chosen):
-            return [output.copy() for output in chosen]
+            from ge_core.onnx.objects import copied
+
+            return [*map(copied, chosen)]
         return chosen
 
     def _executor_for(self, feeds: Mapping[str, Any]) -> Executor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,17 +29,28 @@ def check_shape(info: TensorInfo, shape: Shape) -> None:
         raise mismatch(info, describe(info.dtype, shape))
 
 
-def arguments_error(names: Sequence[str], given: int, keywords: Mapping[Any, Any]) -> InputError:
-    expected = f"the inputs are {', '.join(map(repr, names))}" if names else "there are no inputs"
-    if given > len(names):
-        return InputError(f"got {given} arguments, but {expected}")
+def arranged(
+    names: Sequence[str], optional: Container[str], args: Sequence[Any], keywords: Mapping[Any, Any]
+) -> tuple[Any, ...]:
+    """One argument for each input, with None for an optional input that was left out."""
+
+    def error(problem: str) -> InputError:
+        listed = ", ".join(map(repr, names))
+        return InputError(
+            problem + (f"the inputs are {listed}" if names else "there are no inputs")
+        )
+
+    if len(args) > len(names):
+        raise error(f"got {len(args)} arguments, but ")
     for name in keywords:
         if name not in names:
-            return InputError(f"unknown input {name!r}; {expected}")
-        if name in names[:given]:
-            return InputError(f"input {name!r} was given twice, by position and by name")
-    missing = ", ".join(repr(name) for name in names[given:] if name not in keywords)
-    return InputError(f"missing input {missing}; {expected}")
+            raise error(f"unknown input {name!r}; ")
+        if name in names[: len(args)]:
+            raise InputError(f"input {name!r} was given twice, by position and by name")
+    rest = names[len(args) :]
+    if missing := [name for name in rest if name not in keywords and name not in optional]:
+        raise error(f"missing input {', '.join(map(repr, missing))}; ")
+    return (*args, *map(keywords.get, rest))
 
 
 def as_out_arrays(

@@ -17,7 +17,7 @@ from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.groups import number_groups
-from ge_core.graph.ir import Dag, Traced
+from ge_core.graph.ir import Dag, OptionalInput, Traced
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
 from ge_core.runtime import arguments, mapping
 from ge_core.runtime.folding import fold
@@ -64,6 +64,7 @@ class Executor(Dispatcher):
         Dispatcher.__init__(self, tuple(dag.inputs), dtypes, Traced, tuning.PLAN_CACHE_BYTES)
         self._planner, self._context = planner, planner.context
         self.inputs = tuple(TensorInfo(name, e.dtype, e.shape) for name, e in dag.inputs.items())
+        self._optional = {name for name, e in dag.inputs.items() if type(e) is OptionalInput}
         self.outputs = tuple(
             TensorInfo(name, edge.dtype, _better_known(edge.shape, declared))
             for (name, edge), declared in zip_longest(dag.outputs, declared_shapes)
@@ -182,8 +183,8 @@ class Executor(Dispatcher):
         pairs = zip(self.outputs, plan.output_types, strict=True)
         return arguments.as_out_arrays(out, [(info.name, *type_) for info, type_ in pairs])
 
-    def _arguments_error(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> InputError:
-        return arguments.arguments_error([info.name for info in self.inputs], len(args), kwargs)
+    def _arrange_incomplete(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return arguments.arranged([info.name for info in self.inputs], self._optional, args, kwargs)
 
     def _traced_error(self) -> InputError:
         return InputError("a Value has no data: only a plain call of an Executor accepts one")

@@ -1,5 +1,9 @@
+import gzip
+import io
 import random
+import tempfile
 import types
+import zipfile
 
 import numpy as np
 import onnx
@@ -26,6 +30,63 @@ def test_path_bytes_and_proto_load_alike(tmp_path):
     path.write_bytes(content)
     for source in (model, content, bytearray(content), memoryview(content), path, str(path)):
         assert_same(ge.load_onnx(source)(X), (X @ W, -X), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "opener",
+    [
+        tempfile.NamedTemporaryFile,
+        tempfile.TemporaryFile,
+        tempfile.SpooledTemporaryFile,
+        io.BytesIO,
+    ],
+)
+@pytest.mark.parametrize("load", [ge.load_onnx, InferenceSession])
+def test_any_binary_file_loads(opener, load):
+    with opener() as file:
+        file.write(two_outputs().SerializeToString())
+        with pytest.raises(ge.GraphError, match=r"seek\(0\)"):
+            load(file)
+        file.seek(0)
+        load(file)
+
+
+def test_compressed_files_and_plain_readers_load(tmp_path):
+    content = two_outputs().SerializeToString()
+    with zipfile.ZipFile(tmp_path / "models.zip", "w") as archive:
+        archive.writestr("m.onnx", content)
+    with zipfile.ZipFile(tmp_path / "models.zip") as archive, archive.open("m.onnx") as member:
+        unzipped = gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(content)))
+        for file in (member, unzipped, types.SimpleNamespace(read=lambda: content)):
+            assert_same(ge.load_onnx(file)(X)[1], -X)
+
+
+def test_a_text_file_is_refused():
+    undecodable = io.TextIOWrapper(io.BytesIO(two_outputs().SerializeToString()), "utf-8")
+    for file in (io.StringIO("text"), undecodable):
+        with pytest.raises(TypeError, match="binary file"):
+            ge.load_onnx(file)
+
+
+def sparse(name, values, indices, size):
+    tensors = onnx.numpy_helper.from_array(values, name), onnx.numpy_helper.from_array(indices)
+    return onnx.helper.make_sparse_tensor(*tensors, [size])
+
+
+def test_a_sparse_initializer_is_the_default_of_its_input():
+    model = onnx_model([make_node("Add", ["x", "w"], ["y"])], {"x": [3], "w": [3]}, {"y": [3]})
+    model.graph.sparse_initializer.append(sparse("w", np.float32([5]), np.int64([1]), 3))
+    assert ge.load_onnx(model)([1, 1, 1]).tolist() == [1, 6, 1]
+    ours, peer = InferenceSession(model), assets.onnxruntime_session(model.SerializeToString())
+    assert [arg.name for arg in ours.get_inputs()] == ["x"]
+    for feeds in ({"x": X[0]}, {"x": X[0], "w": X[1]}):
+        assert_same(ours.run(None, feeds), peer.run(None, feeds))
+
+
+def test_sparse_strings_are_empty_elsewhere():
+    model = onnx_model([], {}, {"w": None})
+    model.graph.sparse_initializer.append(sparse("w", np.array(["a"], object), np.int64([1]), 3))
+    assert ge.load_onnx(model)().tolist() == ["", "a", ""]
 
 
 def test_inputs_and_outputs_are_described():
