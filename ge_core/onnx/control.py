@@ -54,10 +54,14 @@ def _loop(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> 
     limit, condition, *carried = inputs + [None] * (2 - len(inputs))
 
     def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
-        # A trip only starts on a true condition.
-        true = body.constant(True)
-        flag, *results = body.read_body(attrs.pop("body", None), [position, true, *values])
-        return [true if condition is None and limit is not None else flag, *results]
+        graph = attrs.pop("body", None)
+        counters = [position, body.constant(True)]  # a trip only starts on a true condition
+        for i, info in enumerate(getattr(graph, "input", [])[:2]):
+            if len(info.type.tensor_type.shape.dim) == 1:  # some exporters declare vectors
+                counters[i] = body.reshape(counters[i], 1)
+        # The spec ignores the body's condition if the node has none. But exporters write
+        # `for ... break` that way, and onnxruntime stops.
+        return body.read_body(graph, [*counters, *values])
 
     return add_loop(scope, name, carried, [], read, (limit, condition))
 
@@ -69,7 +73,7 @@ def _scan(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> 
 
     def arranged(side: str, edges: Sequence[Edge]) -> list[Edge]:
         axes, directions = (
-            attrs.pop(f"scan_{side}_{x}", [0] * len(edges)) for x in ("axes", "directions")
+            attrs.pop(f"scan_{side}_{x}", None) or [0] * len(edges) for x in ("axes", "directions")
         )
         results = []
         for edge, axis, is_backward in zip(edges, axes, directions, strict=True):

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
-from ge_core.graph.types import INT64
+from ge_core.graph.ir import Edge, Node
+from ge_core.graph.types import INT64, Shape, TensorInfo, is_static, shapes_agree
 from ge_core.onnx.control import add_loop
 from ge_core.onnx.scope import Expansion, Scope
+from ge_core.ops.layout import REQUIRE_SHAPE
 
 Activation = Callable[[Scope, Edge], Any]
 
@@ -103,6 +104,32 @@ _DEFAULTS: dict[Step, list[str]] = {
     _gru: ["Sigmoid", "Tanh"],
     _lstm: ["Sigmoid", "Tanh", "Tanh"],
 }
+_GATES: dict[Step, int] = {_rnn: 1, _gru: 3, _lstm: 4}
+
+
+def _declared_shapes(step: Step, count: int, size: Any, batch_first: bool) -> dict[str, Shape]:
+    """Of the inputs after X, for `count` directions and a hidden_size, which may be None."""
+    if size is not None and not (isinstance(size, int) and size > 0):
+        raise GraphError(f"hidden_size must be a positive integer, not {size!r}")
+    rows = size and size * _GATES[step]
+    state = (None, count, size) if batch_first else (count, None, size)
+    return {
+        "W": (count, rows, None),
+        "R": (count, rows, size),
+        "B": (count, rows and 2 * rows),
+        "sequence_lens": (None,),
+        "initial_h": state,
+        "initial_c": state,
+        "P": (count, size and 3 * size),
+    }
+
+
+def _checked(scope: Scope, name: str, edge: Any, port: str, shape: Shape, reason: str) -> Any:
+    """The edge, through a node that checks its shape unless that is already known to fit."""
+    if edge is None or (is_static(edge.shape) and shapes_agree(edge.shape, shape)):
+        return edge
+    attrs = {"input": TensorInfo(port, edge.dtype, shape), "reason": reason}
+    return scope.dag.add(Node(REQUIRE_SHAPE, [edge], attrs, f"{name}/{port}")).outputs[0]
 
 
 def _one_direction(
@@ -135,14 +162,20 @@ def _one_direction(
 def _recurrent(
     step: Step, scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
 ) -> Sequence[Edge]:
-    x, w, r, bias, lengths, h, c, peepholes = inputs + [None] * (8 - len(inputs))
+    x, *others = inputs + [None] * (8 - len(inputs))
     directions = _DIRECTIONS.get(attrs.pop("direction", b"forward"))
-    if directions is None or None in (x, w, r) or len(inputs) > (8 if step is _lstm else 6):
+    if directions is None or None in (x, *others[:2]) or len(inputs) > (8 if step is _lstm else 6):
         raise GraphError("it needs X, W, R and a known direction")
-    attrs.pop("hidden_size", None)  # R's shape says the same
     is_variant = attrs.pop("input_forget" if step is _lstm else "linear_before_reset", 0)
     count, batch_first = len(_DEFAULTS[step]), attrs.pop("layout", 0)
     activations = [*_activations(attrs, _DEFAULTS[step] * len(directions), count)]
+    size = attrs.pop("hidden_size", None)
+    shapes = _declared_shapes(step, len(directions), size, batch_first)
+    reason = " for its direction" + (f" and a hidden_size of {size}" if size else "")
+    w, r, bias, lengths, h, c, peepholes = (
+        _checked(scope, name, edge, port, shape, reason)
+        for edge, (port, shape) in zip(others, shapes.items(), strict=True)
+    )
     if batch_first:
         x, h, c = (edge and scope.Transpose(edge, perm=[1, 0, 2]) for edge in (x, h, c))
     lengths = lengths and scope.Unsqueeze(scope.cast(lengths, INT64), [1])

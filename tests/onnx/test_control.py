@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 from onnx.helper import make_node
@@ -6,7 +7,8 @@ from onnx.helper import make_node
 import ge_core as ge
 from ge_core.onnx import InferenceSession
 from tests import assets
-from tests.support import assert_same, onnx_graph, sample
+from tests.onnx.models import parsed
+from tests.support import assert_same, onnx_graph, onnx_model, sample
 
 
 def model_of(nodes, inputs, outputs):
@@ -53,6 +55,76 @@ def test_a_loop_that_grows_swaps_stacks_and_stops_early():
     for no_trips in ({"n": 0}, {"n": -1}, {"start": False}):
         results = InferenceSession(model).run(None, feeds[0] | no_trips)
         assert_same(results[2:], [sample(3), np.zeros((0, 3), "f4")])
+
+
+def doubling(inputs, counter="int64 i, bool going"):
+    """onnxscript's `for ... break`. It doubles x until that is above 5."""
+    return f"""y, trips = Loop({inputs}, x) <body = body ({counter}, float v) => (more, w, trip) {{
+        five = Constant<value_float = 5.0>()
+        w = Add(v, v)
+        more = LessOrEqual(w, five)
+        trip = Identity(i)
+    }}>"""
+
+
+def test_a_loop_with_no_condition_input_stops_when_its_body_says():
+    nodes = "n = Constant<value_int = 10>()" + doubling('n, ""')
+    for optimize in (True, False):
+        exe = ge.load_onnx(parsed(f"g (float x) => (y, trips) {{ {nodes} }}"), optimize=optimize)
+        assert_same(exe(1), [np.float32(8), np.arange(3)])
+
+
+@pytest.mark.parametrize("inputs", ['n, ""', '"", ""', "n, c", '"", c'])
+@pytest.mark.parametrize("counter", ["int64 i, bool going", "int64[1] i, bool going"])
+def test_every_form_of_loop(inputs, counter):
+    text = f"g (float x, int64 n, bool c) => (y, trips) {{ {doubling(inputs, counter)} }}"
+    feeds = [
+        {"x": np.array(x, "f"), "n": np.array(n), "c": np.array(True)}
+        for x, n in [(1, 10), (1, 2), (9, 4), (0.01, 1)]
+    ]
+    assert_like_onnxruntime(parsed(text).SerializeToString(), feeds)
+
+
+def test_a_loop_in_a_function_stops_too():
+    model = parsed(f"""g (float x, int64 n) => (y) {{ y = my.F(x, n) }}
+        <domain: "my", opset_import: ["" : 21]> F (x, n) => (y) {{ {doubling('n, ""')} }}""")
+    assert ge.load_onnx(model)(1, 10) == 8
+
+
+def test_a_loop_whose_body_never_stops_keeps_its_trip_count():
+    model = parsed("""g (float x) => (y) {
+        n = Constant<value_int = 3>()
+        y = Loop(n, "") <body = body (int64 i, bool c) => (d, v) { d = Identity(c) v = Neg(x) }>
+    }""")
+    assert ge.load_onnx(model).outputs[0].shape == (3,)
+
+
+def test_a_body_may_list_its_initializers_as_inputs():
+    branch = onnx_graph([make_node("Add", ["x", "w"], ["t"])], "w", "t")
+    branch.initializer.append(onnx.numpy_helper.from_array(np.float32([2]), "w"))
+    node = make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch)
+    assert ge.load_onnx(model_of([node], "x c:BOOL", "y"))([1], True) == [3]
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_the_weights_of_a_recurrent_layer_must_fit_its_attributes(op, gates, is_constant):
+    def run(count=1, state=(1, 2, 5), **attrs):
+        shapes = {"w": (count, 5 * gates, 3), "r": (count, 5 * gates, 5), "h": state}
+        arrays = {name: sample(shape) for name, shape in shapes.items()}
+        constants, feeds = (arrays, {}) if is_constant else ({}, arrays)
+        node = make_node(op, ["x", "w", "r", "", "", "h"], ["y"], **attrs)
+        model = onnx_model([node], dict.fromkeys(["x", *feeds]), {"y": None}, constants)
+        return ge.load_onnx(model)(sample((4, 2, 3)), **feeds)
+
+    assert_same(run(hidden_size=5), run())
+    for size in (4, 6, 0, -5, 5.0):
+        with pytest.raises(ge.GraphError, match="hidden_size"):
+            run(hidden_size=size)
+    with pytest.raises(ge.GraphError, match=r"'W' must be .* for its direction"):
+        run(count=2)
+    with pytest.raises(ge.GraphError, match="'initial_h' must be"):
+        run(state=(2, 2, 5), hidden_size=5)
 
 
 @pytest.mark.parametrize("by_shape", [True, False])
