@@ -14,9 +14,6 @@ from ge_core.ops import rules
 from ge_core.ops.layout import reshaped_views, view_operator
 from ge_core.ops.rules import ANY, normalise_axes, normalise_axis
 
-# As the end of a slice, onnxruntime takes these for "to the end" in either direction.
-_OPEN_ENDS = ((1 << 31) - 1, (1 << 63) - 1)
-
 
 def _slice_bounds(inputs: Inputs) -> dict[int, tuple[int, int, int]]:
     data, starts, ends, axes, steps = inputs
@@ -39,8 +36,6 @@ def _clamped(size: int, start: int, end: int, step: int) -> range:
     """Unlike in Python, a backward slice that starts before the axis takes its first item."""
     if size == 0:
         return range(0)
-    if step < 0 and end in _OPEN_ENDS:
-        end = -size - 1
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))
     if step > 0:
         return range(min(max(start, 0), size), min(max(end, 0), size), step)

@@ -77,7 +77,7 @@ def _flatten(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 def _squeeze(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     dims = inputs[0].dims
-    if inputs[1] is None or not inputs[1].integers():
+    if inputs[1] is None:
         if not is_static(dims):
             raise NotKnownYet
         return [tuple(dim for dim in dims if dim != 1)]

@@ -45,7 +45,8 @@ def _window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
     window = padded_window(attrs, rank, axis, size, taps)
     positions, is_too_large = window.positions, window.positions < 1
     # onnxruntime divides towards zero, so it rounds up for a window that is larger than the input.
-    rounds_up = (attrs["ceil_mode"] or is_too_large) and window.overhang < 0
+    has_ceil_mode = attrs["ceil_mode"] and attrs["auto_pad"] != "VALID"
+    rounds_up = (has_ceil_mode or is_too_large) and window.overhang < 0
     # Rounding up adds a window, unless that would start beyond the input.
     if rounds_up and positions * window.stride < window.before + size:
         positions += 1

@@ -110,9 +110,11 @@ def add_operation(
                 position = [*map(port_name, op.inputs)].index(attribute)
                 operands += [None] * (position + 1 - len(operands))
                 data = frozen_array(given.pop(attribute))
-                if not data.size:  # NumPy takes an empty list for floats
-                    data = frozen_array(data, _OTHER_PORTS.get(attribute))
-                operands[position] = dag.constant(data)
+                if data.size:
+                    operands[position] = dag.constant(data)
+                elif not op.inputs[position].endswith("?"):  # else an empty list is the default
+                    data = frozen_array(data, _OTHER_PORTS.get(attribute))  # not NumPy's floats
+                    operands[position] = dag.constant(data)
         if op.upgrade is not None:
             op.upgrade(opset, given)
         operands, given = _complete_inputs(op, operands), _complete_attributes(op, given)

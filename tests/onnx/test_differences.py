@@ -37,11 +37,11 @@ def identity(kind, value):
 ROWS = {
     "`Loop` with no condition input": [((LOOP, {"x": np.ones((), f)}), [8], SAME)],
     "`Slice` backwards, with the largest int32 or int64 as its end": [
-        (one_node("Slice", ROW, [-1], [2**bits - 1], [2], [-1]), [3, 2, 1], SAME)
+        (one_node("Slice", ROW, [-1], [2**bits - 1], [2], [-1]), ROW[..., :0], [3, 2, 1])
         for bits in (31, 63)
     ],
     "`Squeeze` with an empty tensor of axes": [
-        (one_node("Squeeze", ROW, np.int64([])), [1, 2, 3], SAME)
+        (one_node("Squeeze", ROW, np.int64([])), ROW, ROW.ravel())
     ],
     "`GatherND` with empty index tuples": [
         (one_node("GatherND", f([1, 2]), np.zeros((2, 0), np.int64)), [1, 2, 1, 2], SAME)
@@ -55,8 +55,8 @@ ROWS = {
     'Pooling with `auto_pad="VALID"` and `ceil_mode`': [
         (
             one_node("MaxPool", ROW, kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1),
+            [2],
             [2, 3],
-            SAME,
         )
     ],
     "A pooling window larger than the padded input, by less than a stride": [
@@ -182,6 +182,10 @@ def test_the_table_has_these_rows():
 
 
 def assert_ends_with(outputs, expected):
+    """An array stands for the whole output."""
+    if isinstance(expected, np.ndarray):
+        np.testing.assert_array_equal(outputs[-1], expected, strict=True)
+        return
     numbers = np.asarray(outputs[-1], float).ravel()
     np.testing.assert_allclose(numbers[len(numbers) - len(expected) :], expected, 1e-6)
 

@@ -37,7 +37,6 @@ def test_an_empty_list_of_axes_reduces_them_all(kind, keepdims):
     [
         ("ReduceMax", [], {"opset": 16, "axes": []}),
         ("Squeeze", [], {"opset": 11, "axes": []}),
-        ("Squeeze", [NONE], {}),
         ("Unsqueeze", [], {"opset": 11, "axes": []}),
         ("Slice", [], {"opset": 9, "starts": [], "ends": []}),
         ("Split", [], {"opset": 11, "split": [], "axis": 1, "outputs": 2}),
@@ -165,7 +164,8 @@ def test_pooling_windows_that_pass_the_input(op, seed):
         max((n + 2 * stride - 2) // dilation + 1 - rng.randint(0, 3), 2)
         for n, stride, dilation in zip(sizes, attrs["strides"], attrs["dilations"], strict=True)
     ]
-    attrs |= rng.choice([{"auto_pad": "VALID"}, {"pads": [rng.randint(0, 1) for _ in sizes * 2]}])
+    valid = {"auto_pad": "VALID", "ceil_mode": 0}  # with ceil_mode, it is a listed difference
+    attrs |= rng.choice([valid, {"pads": [rng.randint(0, 1) for _ in sizes * 2]}])
     if op == "AveragePool":
         attrs["count_include_pad"] = rng.randint(0, 1)
     model, feeds = one_node(op, sample((2, 2, *sizes)), outputs=1 + (op == "MaxPool"), **attrs)

@@ -17,8 +17,6 @@ END = 2**63 - 1
         ([[3], [1], [2]], X[:, :, 3:1]),
         ([[0], [END], [0], [END]], X[:1]),
         ([[-99], [-END], [0], [-1]], X[:1]),  # Python would give nothing
-        ([[-1], [END], [0], [-1]], X[::-1]),  # as in onnxruntime
-        ([[-1], [2**31 - 1], [1], [-2]], X[:, ::-2]),
     ],
 )
 def test_slice(bounds, expected):
