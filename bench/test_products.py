@@ -39,6 +39,21 @@ def test_product(compare, record, name, plain, shapes, largest, dtype):
         compare(title, "ours(*arrays)", {"NumPy": ("plain(*arrays)", 0.9)}, locals(), calls)
 
 
+@pytest.mark.parametrize(
+    ("name", "plain", "shapes"),
+    [
+        ("A @ v, 500", lambda a, v: a @ v, [(500, 500), (500,)]),
+        ("v @ A, 3,000", lambda v, a: v @ a, [(3000,), (3000, 3000)]),
+        ("mean of 500,000 rows of 3", lambda a: a.mean(axis=0), [(500_000, 3)]),
+    ],
+)
+def test_column_major(compare, name, plain, shapes):
+    arrays, ours = [np.asfortranarray(sample(shape)) for shape in shapes], ge.jit(plain)
+    np.testing.assert_allclose(ours(*arrays), plain(*arrays), 0, 1e-3)
+    title = f"{name}, float32, column-major"
+    compare(title, "ours(*arrays)", {"NumPy": ("plain(*arrays)", None)}, locals(), calls=10)
+
+
 def test_peak_memory(record):
     """Of the operands, the result, and all that a plan's first run allocates."""
 

@@ -30,7 +30,7 @@ cdef class Dispatcher:
     cdef tuple invoke(self, Plan plan, tuple inputs, out)
     cdef object observer_of(self, Plan plan)
     cpdef Plan _plan_for(self, tuple inputs)
-    cpdef Plan _add_plan(self, tuple shapes)
+    cpdef Plan _add_plan(self, tuple shapes, tuple strides)
     cdef Plan first_with(self, uint64_t key)
     cdef void mark_used(self, Plan plan) noexcept
     cdef int remember(self, Plan plan) except -1

@@ -10,6 +10,7 @@ from cpython.dict cimport PyDict_GetItemWithError
 from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 
+from ge_core._layout cimport is_read_in_place, strides_of
 from ge_core._plan cimport Run
 
 from collections.abc import Mapping
@@ -36,7 +37,10 @@ cdef inline bint is_ready(PyObject* argument, PyObject* dtype) noexcept:
     return (
         cnp.PyArray_CheckExact(<object>argument)
         and <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>argument) == dtype
-        and cnp.PyArray_CHKFLAGS(<cnp.ndarray>argument, cnp.NPY_ARRAY_CARRAY_RO)
+        and (
+            cnp.PyArray_CHKFLAGS(<cnp.ndarray>argument, cnp.NPY_ARRAY_CARRAY_RO)
+            or is_read_in_place(<cnp.ndarray>argument)
+        )
     )
 
 
@@ -155,7 +159,7 @@ cdef class Dispatcher:
                 converted = list(given)
             converted[i] = convert_plainly(given[i], self.dtypes[i])
             if converted[i] is None:
-                converted[i] = self._convert(i, given[i])
+                converted[i] = readable(self._convert(i, given[i]), self.dtypes[i])
         return given if converted is None else tuple(converted)
 
     cdef tuple invoke(self, Plan plan, tuple inputs, out):
@@ -195,10 +199,11 @@ cdef class Dispatcher:
         while plan is not None and not (plan.key == key and plan.fits(inputs)):
             plan = plan.next_in_bucket
         if plan is None:
-            shapes = []
+            shapes, strides = [], []
             for i in range(len(inputs)):
                 shapes.append(None if is_object(self.dtypes, i) else inputs[i].shape)
-            plan = self._add_plan(tuple(shapes))
+                strides.append(None if is_object(self.dtypes, i) else strides_of(inputs[i]))
+            plan = self._add_plan(tuple(shapes), tuple(strides))
         self.mark_used(plan)
         return plan
 
@@ -211,8 +216,8 @@ cdef class Dispatcher:
         plan.last_use = self.clock
         self._latest = plan
 
-    cpdef Plan _add_plan(self, tuple shapes):
-        cdef Plan plan = self._make_plan(shapes)
+    cpdef Plan _add_plan(self, tuple shapes, tuple strides):
+        cdef Plan plan = self._make_plan(shapes, strides)
         for shape in shapes:
             for size in shape or ():
                 plan.key = mix(plan.key, size)
@@ -277,12 +282,20 @@ def last_use_of(Plan plan not None):
     return plan.last_use
 
 
+cdef object readable(cnp.ndarray array, cnp.dtype dtype):
+    """The array, whose dtype is equivalent, or a copy of it, as kernels can read it."""
+    if is_read_in_place(array):
+        return array
+    return cnp.PyArray_FROM_OTF(array, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO)
+
+
 cdef object convert_plainly(argument, cnp.dtype dtype):
     """Copies what already has the right dtype but the wrong form; None for anything else."""
     if cnp.PyArray_CheckExact(argument):
         if not cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(argument), dtype.type_num):
             return None
-    elif type(argument) is not (<object>dtype).type and not (
+        return readable(argument, dtype)
+    if type(argument) is not (<object>dtype).type and not (
         type(argument) is float and dtype.type_num == cnp.NPY_FLOAT64
     ):
         return None

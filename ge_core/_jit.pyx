@@ -14,6 +14,7 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcmp, memcpy
 
 from ge_core._call cimport Dispatcher, mix
+from ge_core._layout cimport is_read_in_place, strides_of
 from ge_core._plan cimport Plan
 
 import enum
@@ -169,10 +170,14 @@ cdef class Signature:
         cdef int axis, rank = cnp.PyArray_NDIM(array), number = cnp.PyArray_TYPE(array)
         # The layout decides whether NumPy's reshape of a result is a view.
         cdef bint is_scattered = rank > 1 and not cnp.PyArray_IS_C_CONTIGUOUS(array)
-        self.add(ARRAY | number << 8 | rank << 16 | is_scattered << 24)
+        cdef bint is_strided = not cnp.PyArray_IS_C_CONTIGUOUS(array) and is_read_in_place(array)
+        self.add(ARRAY | number << 8 | rank << 16 | is_scattered << 24 | is_strided << 25)
         for axis in range(rank):
             self.add(cnp.PyArray_DIM(array, axis))
-        if not cnp.PyArray_ISCARRAY_RO(array):
+        if is_strided:
+            for axis in range(rank):
+                self.add(cnp.PyArray_STRIDE(array, axis))
+        elif not cnp.PyArray_ISCARRAY_RO(array):
             array = cnp.PyArray_FROM_OTF(array, number, cnp.NPY_ARRAY_CARRAY_RO)
         return self.add_input(array)
 
@@ -241,7 +246,7 @@ cdef class JitDispatcher(Dispatcher):
         if out is not None and self._has_out_parameter:
             raise ArgumentsError("out= is the Executor's own; give the function's by position")
         cdef tuple inputs = signature.take_inputs()
-        cdef Plan plan = self.plan_of(signature, args, kwargs)
+        cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
         return JitDispatcher.results(self, plan, self.invoke(plan, inputs, out), out)
 
     cdef object results(self, Plan plan, tuple outputs, out):
@@ -254,13 +259,12 @@ cdef class JitDispatcher(Dispatcher):
     def _take(self, tuple args not None, dict kwargs not None):
         cdef Signature signature = self.read_real(args, kwargs)
         cdef tuple inputs = signature.take_inputs()
-        cdef Plan plan = self.plan_of(signature, args, kwargs)
+        cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
         return plan, plan.snapshot(inputs)
 
     def _plan_of_call(self, tuple args not None, dict kwargs not None):
         cdef Signature signature = self.read_real(args, kwargs)
-        signature.take_inputs()
-        return self.plan_of(signature, args, kwargs)
+        return self.plan_of(signature, args, kwargs, signature.take_inputs())
 
     cdef Signature read_real(self, tuple args, dict kwargs):
         cdef Signature signature = self.read(args, kwargs)
@@ -268,7 +272,7 @@ cdef class JitDispatcher(Dispatcher):
             raise self._traced_error()
         return signature
 
-    cdef Plan plan_of(self, Signature signature, tuple args, dict kwargs):
+    cdef Plan plan_of(self, Signature signature, tuple args, dict kwargs, tuple inputs):
         cdef Plan plan = self._latest
         if plan is not None and serves(plan, signature):
             self.spare = signature
@@ -278,7 +282,10 @@ cdef class JitDispatcher(Dispatcher):
             plan = plan.next_in_bucket
         cdef Trace trace
         if plan is None:
-            plan, trace = self._trace(args, kwargs)
+            strides = []
+            for item in inputs:
+                strides.append(strides_of(item))
+            plan, trace = self._trace(args, kwargs, strides)
             trace.signature = signature
             plan.trace, plan.key = trace, signature.key
             self.remember(plan)

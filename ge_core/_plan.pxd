@@ -3,13 +3,13 @@
 # - A Plan never changes after it is made, except for its list of idle runs.
 # - That list is touched only with the GIL, and a borrowed Run belongs to one call until it is
 #   given back. So any thread may call, and so may a kernel of the same plan.
-# - Tensor inputs are exact ndarrays: C-contiguous, aligned, native-endian, of the plan's signature.
+# - Tensor inputs are exact ndarrays: aligned, native-endian, of the plan's shapes and strides.
 #   One of rank 0 may also be a NumPy scalar, a float or a complex.
 # - Between calls, no chain owns an object or a Box.
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
-from numpy cimport npy_intp
+from numpy cimport ndarray, npy_intp
 
 from ge_core._sched cimport Blueprint, ExecutionData, TopologicalResourceGuard, node_id
 
@@ -54,6 +54,7 @@ cdef class Plan:
     cdef readonly bint can_fail
     cdef Py_ssize_t input_count, output_count
     cdef tuple input_shapes
+    cdef tuple input_strides  # None for each input in C order; itself None if they all are
     cdef readonly tuple output_types
     cdef tuple output_dtypes
     cdef object extents          # owns the two arrays below
@@ -73,6 +74,7 @@ cdef class Plan:
     cdef readonly object trace  # under ge.jit, the arguments that it is for
 
     cdef bint fits(self, tuple inputs) noexcept
+    cdef inline bint has_layout(self, ndarray array, Py_ssize_t position) noexcept
     cdef bint accepts(self, tuple out) noexcept
     cdef tuple snapshot(self, tuple inputs)
     cdef Run borrow(self)

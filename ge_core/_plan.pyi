@@ -27,6 +27,7 @@ class Plan:
         nbytes: int,
         threads: int,
         report: Any,
+        input_strides: tuple[tuple[int, ...] | None, ...] | None = None,
     ) -> Plan: ...
     def with_own_runs(self, prepare_run: Callable[[Run], None]) -> Plan: ...
     @property

@@ -18,6 +18,7 @@ from ge_core._chain cimport (
     take_exception,
     take_message,
 )
+from ge_core._layout cimport copy_alike, has_strides
 from ge_core._parallel cimport INTERRUPTED, run_faster_way, run_parallel, run_parallel_observed
 from ge_core._pool cimport provide
 from ge_core._sched cimport MEASURED, PARALLEL, bind, run_between
@@ -175,7 +176,7 @@ cdef class Plan:
 
     def __cinit__(
         self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
-        bint can_fail, size_t nbytes, int threads, report,
+        bint can_fail, size_t nbytes, int threads, report, tuple input_strides=None,
     ):
         self.blueprint = blueprint
         self.report = report
@@ -184,6 +185,7 @@ cdef class Plan:
         self.can_fail = can_fail
         self.input_count = len(input_shapes)
         self.input_shapes = tuple(input_shapes)
+        self.input_strides = input_strides
         self.output_count = len(output_types)
         self.output_types = tuple(output_types)
         self.output_dtypes, output_shapes = zip(*output_types) if output_types else ((), ())
@@ -201,7 +203,7 @@ cdef class Plan:
         """The same plan, but it shares no Run with this one, and prepares each that it makes."""
         cdef Plan other = Plan(
             self.blueprint, self.input_shapes, self.output_types, self.starts_with_gil,
-            self.can_fail, self.nbytes, self.threads, self.report,
+            self.can_fail, self.nbytes, self.threads, self.report, self.input_strides,
         )
         other.trace, other.prepare_run = self.trace, prepare_run
         return other
@@ -210,10 +212,18 @@ cdef class Plan:
         cdef const npy_intp* expected = self.input_extents
         cdef Py_ssize_t i
         for i in range(self.input_count):
-            if expected[0] != OBJECT and not has_extents(array_at(inputs, i), expected):
+            if expected[0] != OBJECT and not (
+                has_extents(array_at(inputs, i), expected)
+                and self.has_layout(array_at(inputs, i), i)
+            ):
                 return False
             expected = next_extents(expected)
         return True
+
+    cdef inline bint has_layout(self, cnp.ndarray array, Py_ssize_t position) noexcept:
+        if self.input_strides is None:
+            return cnp.PyArray_IS_C_CONTIGUOUS(array)
+        return has_strides(array, self.input_strides[position])
 
     cdef bint accepts(self, tuple out) noexcept:
         """Whether `out` is plainly right: exact, writable arrays of the outputs' types."""
@@ -238,7 +248,7 @@ cdef class Plan:
         copies = []
         for value in inputs:
             is_array = extents[0] != OBJECT and cnp.PyArray_CheckExact(value)
-            copies.append(cnp.PyArray_NewCopy(value, cnp.NPY_CORDER) if is_array else value)
+            copies.append(copy_alike(value) if is_array else value)
             extents = next_extents(extents)
         return tuple(copies)
 

@@ -40,6 +40,16 @@ FOLD_TOTAL_NS = 1_000_000_000
 SHORT_ROW = 8
 REVISITED_BYTES = 64 << 10
 
+# Bytes from which an argument that isn't in C order is read where it lies, and not copied; and the
+# same for one with gaps, whose strides may be new at each call. Too low, and a plan is made to save
+# a cheap copy; too high, and the copy costs many times the work (bench/test_products.py).
+STRIDED_BYTES = 32 << 10
+GAPPED_BYTES = 1 << 20
+
+# How many times its own size such an argument may spread over. Too low, and one channel of a few is
+# copied; too high, and each pass over it, and the copy that `submit` takes, is mostly gaps.
+MOST_SPREAD = 4
+
 # Bytes of results that a product of a matrix and a vector sums at a time. Too low, and it reads the
 # matrix in pieces too short to be fetched ahead (bench/test_products.py); too high, and the sums
 # leave the first cache.

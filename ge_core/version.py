@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 def _check(version: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ge_core.engines.base import Mode, RunContext, TaskDef
@@ -10,6 +9,7 @@ from ge_core.engines.driver import lower_node, updated_tasks
 from ge_core.engines.registry import ENGINES
 from ge_core.engines.steps import copy_task
 from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.types import Strides
 from ge_core.graph.view import View
 from ge_core.ops.elementwise import FUSED
 from ge_core.ops.layout import IDENTITY
@@ -24,10 +24,11 @@ class Lowered(NamedTuple):
     engines: list[str]
 
 
-def _external(edge: Edge, position: int, layouts: Sequence[View]) -> View:
+def _external(edge: Edge, position: int, strides: Strides) -> View:
     view = View.allocate(edge.dtype, edge.sizes)
     view.storage.external = position
-    return view.restrided(view.shape, layouts[position].strides) if layouts else view
+    own = strides[position] if position < len(strides) else None
+    return view if own is None else view.restrided(view.shape, own)
 
 
 def _update(lowered: Lowered, drafts: dict[Node, Any], context: RunContext) -> None:
@@ -38,16 +39,16 @@ def _update(lowered: Lowered, drafts: dict[Node, Any], context: RunContext) -> N
 
 
 def lower(
-    dag: Dag, context: RunContext, mode: Mode, may_alias: bool, layouts: Sequence[View] = ()
+    dag: Dag, context: RunContext, mode: Mode, may_alias: bool, strides: Strides = ()
 ) -> Lowered:
     """The tasks are in the order of the nodes, to which it adds those that copy outputs.
 
-    The inputs and outputs are contiguous, unless `layouts` has views with their strides.
+    `strides` lists those of the inputs, then of the outputs. Any that it leaves out are in C order.
     """
     lowered = tasks, nodes, engines = Lowered([], [], [])
     for position, edge in enumerate(dag.inputs.values()):
         if not edge.is_owned:
-            edge.view = _external(edge, position, layouts)
+            edge.view = _external(edge, position, strides)
     own, bound = {*dag.kept.values(), *dag.bound}, dag.bound
     drafts: dict[Node, Any] = {}
     for node in dag.nodes:
@@ -69,7 +70,7 @@ def lower(
     for position, (name, edge) in enumerate(dag.outputs, len(dag.inputs)):
         if edge.is_owned:
             continue
-        view, target = edge.view, _external(edge, position, layouts)
+        view, target = edge.view, _external(edge, position, strides)
         whole = view.offset == 0 and view.size * view.dtype.itemsize == view.storage.nbytes
         is_free = view.storage.in_arena and edge not in bound
         if is_free and whole and view.is_contiguous and target.is_contiguous:

@@ -7,6 +7,7 @@ import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 from ge_core import tuning
@@ -22,12 +23,12 @@ from ge_core.compiler.report import Report
 from ge_core.compiler.schedule import Scheduled, schedule
 from ge_core.compiler.segments import SegmentPlans, box_carried_values, box_results, cut_segments
 from ge_core.compiler.specialise import Evaluator, Folder, specialise
+from ge_core.compiler.strided import share_contiguous_copies
 from ge_core.compiler.tables import Tables, tabulate
 from ge_core.engines import tiers
 from ge_core.engines.base import DerivedStorage, Mode, RunContext
 from ge_core.graph.ir import Dag, Edge, Node
-from ge_core.graph.types import Sizes
-from ge_core.graph.view import View
+from ge_core.graph.types import Sizes, Strides
 
 
 class Pipelined(NamedTuple):
@@ -79,17 +80,23 @@ class Planner:
         other._pipelined = Pipelined(stages, blocks)
         return other
 
-    def plan(self, shapes: Sequence[Sizes | None]) -> Plan:
-        """The shape of an object is None."""
+    def plan(self, shapes: Sequence[Sizes | None], strides: Sequence[Sizes | None] = ()) -> Plan:
+        """The shape of an object is None, and so are the strides of a tensor in C order."""
         pairs = zip(self.dag.inputs.values(), shapes, strict=True)
         given = [Edge(edge.dtype, shape) for edge, shape in pairs]
-        return self._plan_for(self.dag, given, self._pipelined)
+        return self._plan_for(
+            self.dag, given, self._pipelined, tuple(strides) if any(strides) else ()
+        )
 
     @collector_paused()
     def _plan_for(
-        self, dag: Dag, given: Sequence[Edge], pipelined: Pipelined | None = None
+        self,
+        dag: Dag,
+        given: Sequence[Edge],
+        pipelined: Pipelined | None = None,
+        strides: Strides = (),
     ) -> Plan:
-        return self._plan(specialise(dag, given, Folder(self._evaluate)), pipelined)
+        return self._plan(specialise(dag, given, Folder(self._evaluate)), pipelined, strides)
 
     def _segment_plans(self) -> SegmentPlans:
         cache = self.context.cache
@@ -98,11 +105,13 @@ class Planner:
         )
         return plans
 
-    def _plan(self, dag: Dag, pipelined: Pipelined | None = None) -> Plan:
+    def _plan(self, dag: Dag, pipelined: Pipelined | None = None, strides: Strides = ()) -> Plan:
         """Uses up a specialised graph."""
         scheduler, threads = self.options.scheduler, self.context.threads
         if self.options.optimize:
             optimise(dag, self._plan_tile)
+        if strides:
+            share_contiguous_copies(dag, compress(dag.inputs, strides))
         if dag.bound:
             check_fixed_shapes(dag)
         box_carried_values(dag)
@@ -119,13 +128,13 @@ class Planner:
         if pipelined or dag.kept or scheduler not in ("auto", "parallel"):
             threads = 1
         mode = Mode.FFTS if threads > 1 else Mode.NORMAL
-        lowered = lower(dag, self.context, mode, may_alias=self.options.optimize)
+        lowered = lower(dag, self.context, mode, self.options.optimize, strides)
         stages, ring_blocks = pipelined or (None, 0)
         scheduled = schedule(dag.nodes, lowered, scheduler, threads, stages)
-        return self._assemble(dag, scheduled, threads, nested, ring_blocks)
+        return self._assemble(dag, scheduled, threads, nested, ring_blocks, strides)
 
-    def _plan_tile(self, dag: Dag, layouts: Sequence[View]) -> Plan:
-        lowered = lower(dag, self.context, Mode.NORMAL, may_alias=True, layouts=layouts)
+    def _plan_tile(self, dag: Dag, strides: Strides) -> Plan:
+        lowered = lower(dag, self.context, Mode.NORMAL, may_alias=True, strides=strides)
         return self._assemble(dag, schedule(dag.nodes, lowered, "auto", 1), 1)
 
     def _assemble(
@@ -135,6 +144,7 @@ class Planner:
         threads: int,
         nested: Sequence[Plan] = (),
         ring_blocks: int = 0,
+        strides: Strides = (),
     ) -> Plan:
         lowered = scheduled.lowered
         if scheduled.schedule == Schedule.SEQUENTIAL:
@@ -153,6 +163,7 @@ class Planner:
             nbytes=self._footprint(dag, tables, blueprint) + sum(plan.nbytes for plan in nested),
             threads=max([threads, *(plan.threads for plan in nested)]),
             report=Report(dag, lowered, kernels, tiers.active.name, kept),
+            input_strides=strides or None,
         )
 
     def _plan_bodies(self, node: Node) -> list[Plan]:

@@ -44,7 +44,8 @@ class SegmentPlans(JitDispatcher):
     def _static_key(self, key: int, item: Any) -> object:
         return item if key == 0 else (item.shape, item.tobytes())
 
-    def _trace(self, args: tuple[Any, ...], kwargs: object) -> tuple[Plan, Trace]:
+    def _trace(self, args: tuple[Any, ...], kwargs: object, strides: object) -> tuple[Plan, Trace]:
+        """The arrays are a Python kernel's, and so are in C order."""
         segment, values, *arrays = args
         return segment.plan(values, arrays), Trace(None, None, (), ())
 

@@ -50,8 +50,8 @@ def from_container(value: Any) -> Array | None:
     return np.asarray(value) if any(hasattr(value, name) for name in protocols) else None
 
 
-def to_array(value: Any, dtype: DType) -> Array:
-    """Contiguous, aligned and native-endian. It may be `value` itself."""
+def to_array(value: Any, dtype: DType, keeps_layout: bool = False) -> Array:
+    """Aligned, native-endian, and in C order unless `keeps_layout`. It may be `value` itself."""
     if has_masked_items(value):
         raise Mismatch("a masked array with masked items; use its .filled()")
     try:
@@ -65,4 +65,4 @@ def to_array(value: Any, dtype: DType) -> Array:
         raise Mismatch("None" if value is None else f"a {type(value).__name__}")
     if not np.can_cast(array.dtype, dtype, "equiv"):
         raise Mismatch(describe(array.dtype, array.shape))
-    return np.require(array, dtype, ["C", "A"])
+    return np.require(array, dtype, ["A"] if keeps_layout else ["C", "A"])

@@ -18,6 +18,7 @@ Array = NDArray[Any]
 Dim = int | str | None  # a str is a label; like None, it stands for any size
 Shape = tuple[Dim, ...]
 Sizes = tuple[int, ...]
+Strides = tuple[Sizes | None, ...]  # of several tensors, in bytes; None for one in C order
 
 MAX_TENSOR_BYTES = 1 << 40
 

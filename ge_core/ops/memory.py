@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from typing import NamedTuple
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import Shape, Sizes, shapes_agree
-from ge_core.graph.view import View
+from ge_core.graph.view import View, contiguous_strides
 from ge_core.ops import rules
 from ge_core.ops.layout import view_operator
 
@@ -21,13 +22,40 @@ class Place(NamedTuple):
     strides: Sizes
 
     def within(self, whole: View) -> View:
-        itemsize = whole.dtype.itemsize
-        strides = [stride * itemsize for stride in self.strides]
-        return whole.restrided(self.shape, strides, self.offset * itemsize)
+        """`whole` is contiguous, or this fits any layout."""
+        if whole.is_contiguous:
+            moves = [move * whole.dtype.itemsize for move in (self.offset, *self.strides)]
+        else:
+            indices = (_unravelled(move, whole.shape) for move in (self.offset, *self.strides))
+            moves = [sum(map(operator.mul, index, whole.strides)) for index in indices]
+        return whole.restrided(self.shape, moves[1:], moves[0])
+
+    def fits_any_layout(self, shape: Sizes) -> bool:
+        """Whether no step runs over the end of one of the tensor's axes into the next."""
+        if 0 in shape or 0 in self.shape:
+            return False
+        steps = [_unravelled(stride, shape) for stride in self.strides]
+        for axis, start in enumerate(_unravelled(self.offset, shape)):
+            reaches = [(n - 1) * step[axis] for n, step in zip(self.shape, steps, strict=True)]
+            back, forth = sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches)
+            if start + back < 0 or start + forth >= shape[axis]:
+                return False
+        return True
+
+
+def _unravelled(elements: int, shape: Sizes) -> list[int]:
+    """A distance in C order, as a distance along each axis."""
+    distances, left = [], abs(elements)
+    for stride in contiguous_strides(shape, 1):
+        distance, left = divmod(left, stride)
+        distances.append(distance if elements >= 0 else -distance)
+    return distances
 
 
 def _window_views(node: Node, source: View) -> list[View] | None:
-    return [node.attrs["place"].within(source)] if source.is_contiguous else None
+    place = node.attrs["place"]
+    is_view = source.is_contiguous or place.fits_any_layout(source.shape)
+    return [place.within(source)] if is_view else None
 
 
 def _part_views(node: Node, source: View) -> list[View]:
@@ -61,7 +89,7 @@ WINDOW = Operator(
     family="window",
     views=_window_views,
 )
-# Lays a tensor out in C order once, for all the windows on it.
+# Lays a tensor out in C order once, for all the nodes that need it so.
 CONTIGUOUS = view_operator(
     "contiguous",
     ("a",),

@@ -16,10 +16,10 @@ def mismatch(info: TensorInfo, got: object) -> InputError:
     return InputError(f"input {info.name!r} must be {describe(info.dtype, info.shape)}, got {got}")
 
 
-def as_input(info: TensorInfo, value: Any) -> Array:
-    """A contiguous, aligned, native-endian array of the input's dtype."""
+def as_input(info: TensorInfo, value: Any, keeps_layout: bool = False) -> Array:
+    """As `to_array`, for the input's dtype."""
     try:
-        return to_array(value, info.dtype)
+        return to_array(value, info.dtype, keeps_layout)
     except Mismatch as got:
         raise mismatch(info, got) from got.__cause__
 

@@ -56,7 +56,8 @@ class Executor(Dispatcher):
         self._start(Planner(dag, options, fold), declared_shapes)
         if all(is_static(info.shape) for info in self.inputs):
             edges = dag.inputs.values()
-            self._add_plan(tuple(None if edge.dtype.hasobject else edge.sizes for edge in edges))
+            shapes = tuple(None if edge.dtype.hasobject else edge.sizes for edge in edges)
+            self._add_plan(shapes, (None,) * len(shapes))
 
     def _start(self, planner: Planner, declared_shapes: Sequence[Shape | None] = ()) -> None:
         dag = planner.dag
@@ -162,7 +163,7 @@ class Executor(Dispatcher):
 
     # The base class calls the rest, off the warm path.
 
-    def _make_plan(self, shapes: tuple[Sizes | None, ...]) -> Plan:
+    def _make_plan(self, shapes: Sequence[Sizes | None], strides: Sequence[Sizes | None]) -> Plan:
         for info, shape in zip(self.inputs, shapes, strict=True):
             if shape is None:
                 continue
@@ -171,13 +172,13 @@ class Executor(Dispatcher):
                 check_limits(info.dtype, shape)
             except GraphError as error:
                 raise InputError(f"input {info.name!r}: {error}") from None
-        return self._planner.plan(shapes)
+        return self._planner.plan(shapes, strides)
 
     def _observer(self, plan: Plan) -> Observer:
         return Observer(self._subscribers, plan.report)
 
     def _convert(self, position: int, value: Any) -> Array:
-        return arguments.as_input(self.inputs[position], value)
+        return arguments.as_input(self.inputs[position], value, keeps_layout=True)
 
     def _out_arrays(self, plan: Plan, out: Any) -> tuple[Array, ...]:
         pairs = zip(self.outputs, plan.output_types, strict=True)

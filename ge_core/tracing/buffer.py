@@ -155,10 +155,10 @@ class Buffer:
             ):
                 return edge
             self._settled()
+        if self.in_c_order or place.fits_any_layout(self.shape):
+            return self._emit(WINDOW, [self._edge], {"place": place})
         if self._laid_out is None:
-            self._laid_out = self._edge
-            if not self.in_c_order:
-                self._laid_out = self._emit(CONTIGUOUS, [self._edge], {})
+            self._laid_out = self._emit(CONTIGUOUS, [self._edge], {})
         return self._emit(WINDOW, [self._laid_out], {"place": place})
 
     def write(self, window: Array | None, value: Edge) -> None:

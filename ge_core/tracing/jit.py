@@ -23,7 +23,7 @@ from ge_core.errors import ArgumentsError, GraphError, InputError
 from ge_core.graph.conversion import from_container
 from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.source import current_source, located
-from ge_core.graph.types import OBJECT, Array, TensorInfo, has_own_arithmetic
+from ge_core.graph.types import OBJECT, Array, Sizes, TensorInfo, has_own_arithmetic
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
 from ge_core.runtime.folding import fold
@@ -207,12 +207,15 @@ class JitFunction(JitDispatcher, Executor):
         trace = self._plan_of_call(args, {}).trace
         if trace not in self._graphs:
             self._graphs[trace] = self._traced_graph(args, {})[0]
-        return self._graphs[trace], dict(enumerate(self._flat_inputs(args)))
+        inputs = (np.asarray(item, order="C") for item in self._flat_inputs(args))
+        return self._graphs[trace], dict(enumerate(inputs))
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Trace]:
+    def _trace(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], strides: Sequence[Sizes | None]
+    ) -> tuple[Plan, Trace]:
         dag, results = self._traced_graph(args, kwargs)
         shapes = [edge.sizes for edge in dag.inputs.values()]
-        plan = Planner(dag, self._options, fold, self._context).plan(shapes)
+        plan = Planner(dag, self._options, fold, self._context).plan(shapes, strides)
         flat = tuple((Part.ARRAY, position) for position in range(len(dag.outputs)))
         return plan, Trace(
             None if results == (Part.SEQUENCE, (tuple, None, flat)) else results,

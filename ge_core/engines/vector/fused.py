@@ -28,12 +28,12 @@ from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.memory import MemUtils, Position
-from ge_core.graph.types import INT64, UINT8, Sizes
+from ge_core.graph.types import INT64, UINT8, Sizes, Strides
 from ge_core.graph.view import View, iteration_space
 from ge_core.ops.reduce import numpy_reduction, reduced_axes
 
-# Plans a graph whose inputs, then outputs, lie as these views do.
-PlanTile = Callable[[Dag, Sequence[View]], Plan]
+# Plans a graph whose inputs, then outputs, have these strides.
+PlanTile = Callable[[Dag, Strides], Plan]
 
 
 class _Run(NamedTuple):
@@ -140,7 +140,7 @@ def _tile_tasks(
         views = [_tiled(*operand, region) for operand in operands]
         inside = [view.restrided(view.shape[rank:], view.strides[rank:]) for view in views]
         extents = tuple(run.extent for run in region)
-        plan = node.kernel(_body(node, inside, extents, reduced), inside)
+        plan = node.kernel(_body(node, inside, extents, reduced), tuple(v.strides for v in inside))
         task = TaskDef(
             Kernel("tiles", address, plan.can_fail),
             views[:count],

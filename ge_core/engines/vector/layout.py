@@ -91,8 +91,10 @@ def _fill(node: Node, steps: Steps) -> None:
 
 
 def _window(node: Node, steps: Steps) -> None:
-    whole = steps.contiguous(node.inputs[0].view)
-    steps.copy((node.attrs["place"].within(whole), node.outputs[0].view))
+    whole, place = node.inputs[0].view, node.attrs["place"]
+    if not place.fits_any_layout(whole.shape):
+        whole = steps.contiguous(whole)
+    steps.copy((place.within(whole), node.outputs[0].view))
 
 
 def _update(node: Node, steps: Steps) -> None:
