@@ -56,9 +56,10 @@ def test_views_and_dead_nodes_make_no_task():
 
 def test_plans_share_packed_weights():
     graph = ge.Graph()
-    graph.output(graph.input("x", np.float32, (None, 8)) @ W @ W)
+    weights = sample((20, 20))  # too large for each plan to take a copy
+    graph.output(graph.input("x", np.float32, (None, 20)) @ weights @ weights)
     exe = graph.compile()
-    exe(sample((9, 8))), exe(sample((20, 8)))
+    exe(sample((9, 20))), exe(sample((20, 20)))
     assert len(exe._context._derived) == 1
 
 
