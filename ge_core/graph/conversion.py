@@ -37,17 +37,29 @@ def _from_numbers(value: Any, dtype: DType) -> Array:
     return array
 
 
+def _has_numpy_protocol(value: Any) -> bool:
+    names = "__array__", "__array_interface__", "__array_struct__"
+    return any(hasattr(value, name) for name in names)
+
+
 def from_container(value: Any) -> Array | None:
+    """By the first protocol that works. An object may offer one that its dtype rules out."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     try:
         return np.asarray(memoryview(value))
     except TypeError:
         pass
+    except (BufferError, ValueError):
+        if not (_has_numpy_protocol(value) or hasattr(value, "__dlpack__")):
+            raise
     if hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value)
-    protocols = ("__array__", "__array_interface__")
-    return np.asarray(value) if any(hasattr(value, name) for name in protocols) else None
+        try:
+            return np.from_dlpack(value)
+        except Exception:
+            if not _has_numpy_protocol(value):
+                raise
+    return np.asarray(value) if _has_numpy_protocol(value) else None
 
 
 def to_array(value: Any, dtype: DType) -> Array:
