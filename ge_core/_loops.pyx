@@ -18,6 +18,8 @@ from ge_core._chain cimport (
 )
 from ge_core._strided cimport advance, start_walk
 
+import numpy as np
+
 cnp.import_array()
 
 
@@ -36,13 +38,12 @@ cdef extern from "numpy/ufuncobject.h" nogil:
 
 cdef enum:
     MAX_OPERANDS = 64  # NumPy's own limit
-    MAX_CORE_AXES = 8
+    MAX_CORE_AXES = MAX_OPERANDS * GE_MAX_RANK  # in all
 
 cdef struct CoreLoopParams:
     LoopParams inner
     int outer_rank
-    int size_count
-    npy_intp sizes[MAX_CORE_AXES]  # of the signature's distinct core dimensions
+    int size_count  # of the signature's distinct core dimensions, whose sizes follow this struct
 
 
 cdef inline int run_flat(KernelContext* context, int count) noexcept nogil:
@@ -107,12 +108,12 @@ cdef int map_cores(KernelContext* context) noexcept nogil:
     cdef int inner = params.outer_rank - 1, step_count = count
     cdef char* pointers[MAX_OPERANDS]
     cdef char* arguments[MAX_OPERANDS]
-    cdef npy_intp steps[MAX_OPERANDS * (1 + MAX_CORE_AXES)]
+    cdef npy_intp steps[MAX_OPERANDS + MAX_CORE_AXES]
     cdef npy_intp sizes[1 + MAX_CORE_AXES]
     cdef int64_t index[GE_MAX_RANK]
     sizes[0] = operands[0].desc.shape[inner]
     for i in range(params.size_count):
-        sizes[1 + i] = params.sizes[i]
+        sizes[1 + i] = (<const npy_intp*>(params + 1))[i]
     for i in range(count):
         steps[i] = operands[i].desc.strides[inner]
         for axis in range(params.outer_rank, operands[i].desc.rank):
@@ -205,12 +206,6 @@ def loop_params(uintptr_t address, uintptr_t data):
 
 
 def core_loop_params(uintptr_t address, uintptr_t data, int outer_rank, sizes):
-    cdef CoreLoopParams params
-    if len(sizes) > MAX_CORE_AXES:
-        raise ValueError(f"a signature may have {MAX_CORE_AXES} core dimensions at most")
-    params.inner = LoopParams(<InnerLoop>address, <void*>data)
-    params.outer_rank = outer_rank
-    params.size_count = len(sizes)
-    for i in range(MAX_CORE_AXES):
-        params.sizes[i] = sizes[i] if i < len(sizes) else 0
-    return (<char*>&params)[:sizeof(params)]
+    cdef LoopParams inner = LoopParams(<InnerLoop>address, <void*>data)
+    cdef CoreLoopParams params = CoreLoopParams(inner, outer_rank, len(sizes))
+    return (<char*>&params)[:sizeof(params)] + np.array(sizes, np.intp).tobytes()
