@@ -69,6 +69,7 @@ def test_the_automatic_scheduler_shares_only_what_might_pay():
         ({"a/b/cpu.max": "400000 100000", "a/cpu.max": "250000 100000"}, 3),
         ({"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 1),
         ({"cpu,cpuacct/cpu.cfs_quota_us": "-1", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 8),
+        ({"membership": "0::/a b\n", "a b/cpu.max": "200000 100000"}, 2),
     ],
 )
 def test_no_thread_count_means_the_allowance(monkeypatch, tmp_path, files, allowed):
@@ -76,6 +77,7 @@ def test_no_thread_count_means_the_allowance(monkeypatch, tmp_path, files, allow
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(options, "_GROUPS", tmp_path)
+    monkeypatch.setattr(options, "_MOUNTS", tmp_path / "absent")
     monkeypatch.setattr(options, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8), raising=False)
     assert meeting(2, threads=None, scheduler="parallel").explain().threads == allowed
