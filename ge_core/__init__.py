@@ -6,11 +6,24 @@ inner packages import nothing themselves: with such a cycle, a thread could find
 
 import importlib
 import os
-import threading
+import sys
 from typing import TYPE_CHECKING
 
-from ge_core import isa as isa
+from ge_core import forks
 from ge_core.version import VERSION
+
+
+def _is_command() -> bool:
+    """Whether this import is the start of `ge-core` or of `python -m ge_core`."""
+    program = sys.argv[0] if sys.argv else ""
+    if program == "-m":  # Python is still looking for the module
+        return any(word in ("ge_core", "-mge_core") for word in sys.orig_argv)
+    return os.path.basename(program) == "ge-core"
+
+
+# The command imports it later, where it can turn a wrong GE_CORE_ISA into a one-line error.
+if not _is_command():
+    importlib.import_module("ge_core.isa")
 
 __version__ = VERSION
 __all__ = [
@@ -51,13 +64,8 @@ _HOMES = {
     for name in names.split()
 }
 
-# A child that was forked in the middle of an import could never finish it.
-_importing = threading.RLock()
-os.register_at_fork(
-    before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
-)
-
 if TYPE_CHECKING:
+    from ge_core import isa as isa
     from ge_core import onnx as onnx
     from ge_core._chain import BufferPool
     from ge_core.compiler.explanation import Explanation
@@ -90,8 +98,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES and name not in ("dask", "onnx"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with _importing:
-            module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        module = forks.imported(f"{__name__}.{_HOMES.get(name, name)}")
         return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
 
 

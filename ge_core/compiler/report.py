@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from functools import cached_property
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core._chain import BAD_INDEX, CANCELLED
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import Kernel
@@ -23,7 +22,8 @@ def kernel_failure(
     if isinstance(cause, GraphError) and node.op.follows_numpy:
         return located(cause, node.source)
     label = f"{node}" if node.source is None else f"{node} at {node.source}"
-    keeps_type = node.op.follows_numpy or node.op.from_user or isinstance(cause, MemoryError)
+    is_general = isinstance(cause, MemoryError) or not isinstance(cause, Exception)  # or Ctrl-C
+    keeps_type = node.op.follows_numpy or node.op.from_user or is_general
     if cause is not None and keeps_type:
         add_note(cause, f"{'inside' if node.op.family == 'control' else 'raised by'} {label}")
         return cause
@@ -57,6 +57,6 @@ class Report:
     ) -> BaseException:
         return kernel_failure(self.nodes[task], status, message, cause)
 
-    @cached_property
+    @forks.cached_property
     def task_counts(self) -> Counter[Node]:
         return Counter(self.nodes)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import atexit
-import threading
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from ge_core import forks
 from ge_core.engines.base import OpsKernelBuilder
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node, rejection
 
 ENGINES: dict[str, OpsKernelBuilder] = {}
-_registering = threading.RLock()
+_registering = forks.new_lock()
 
 
 def register_engine(

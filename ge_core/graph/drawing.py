@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.types import describe
 from ge_core.text import cell
@@ -85,7 +85,8 @@ def _size(dag: Dag) -> int:
 
 def notebook_forms(dag: Dag, write: Callable[[], str], text: str) -> dict[str, str]:
     """By media type: the picture, or else why there is none."""
-    import subprocess  # it is slow to import
+    with forks.delayed:
+        import subprocess  # it is slow to import
 
     if _size(dag) > tuning.MOST_DRAWN_NODES:
         return {"text/plain": f"{text}\nIt is too large to draw here; to_dot() has it all."}

@@ -9,13 +9,13 @@ from __future__ import annotations
 import enum
 import itertools
 import operator
-import os
-import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
+
+from ge_core import forks
 
 UNSET = -1
 
@@ -81,10 +81,7 @@ class Binding(NamedTuple):
 UNBOUND = Binding()
 
 _container_ids, _scope_ids = itertools.count(), itertools.count()
-_rebinding = threading.RLock()
-os.register_at_fork(
-    before=_rebinding.acquire, after_in_parent=_rebinding.release, after_in_child=_rebinding.release
-)
+_rebinding = forks.new_lock()
 
 
 def _received(mem: MemAttr, que: QueAttr, buf: BufAttr, opt: OptAttr) -> Binding:

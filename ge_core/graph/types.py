@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ge_core import forks
 from ge_core._chain import DTYPE_CODES, MAX_RANK
 from ge_core.errors import GraphError
 
@@ -163,7 +164,7 @@ def read_only(array: Array) -> Array:
 def has_masked_items(value: object) -> bool:
     # Checking the type first keeps numpy.ma, which is slow to import, out of ordinary programs.
     is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
-    return is_subclass and bool(np.ma.is_masked(value))
+    return is_subclass and bool(forks.imported("numpy.ma").is_masked(value))
 
 
 def has_own_arithmetic(value: object) -> bool:

@@ -1,9 +1,8 @@
 """The ONNX front end. The `onnx` package is imported only when a model is loaded."""
 
-import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from ge_core import forks
 from ge_core.onnx.load import load_onnx
 from ge_core.onnx.session import InferenceSession
 
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["InferenceSession", "backend", "load_onnx"]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name != "backend":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module("ge_core.onnx.backend")
+    return forks.imported("ge_core.onnx.backend")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import operator
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TypeProto, helper
 
+from ge_core import forks
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge, Node, ObjectConstant
 from ge_core.graph.types import DType
@@ -28,14 +28,15 @@ class Reference:
 
     def __init__(self, node: NodeProto, opsets: Mapping[str, int], dtypes: Sequence[DType]) -> None:
         self._node, self._opsets, self._dtypes = node, dict(opsets), dtypes
-        self._turn = threading.RLock()  # its operators keep state while they run
+        self._turn = forks.new_lock()  # its operators keep state while they run
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reference, (self._node, self._opsets, self._dtypes)
 
-    @cached_property
+    @forks.cached_property
     def evaluator(self) -> Any:
-        from onnx.reference import ReferenceEvaluator
+        with forks.delayed:
+            from onnx.reference import ReferenceEvaluator
 
         node = self._node
         given, made = (

@@ -7,8 +7,9 @@ from collections.abc import Container, Mapping
 from importlib.util import find_spec
 from typing import IO, TYPE_CHECKING, Any
 
+from ge_core import forks
+from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.options import Options
-from ge_core.compiler.planner import collector_paused
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.runtime.executor import Executor
 
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 def read_model(source: Model) -> ModelProto:
     if find_spec("onnx") is None:
         raise ImportError("loading a model needs the onnx package: pip install onnx")
-    from ge_core.onnx.protos import parse
+    with forks.delayed:
+        from ge_core.onnx.protos import parse
 
     return parse(source)
 
@@ -34,8 +36,9 @@ def compile_model(
     kernels: Mapping[str, Any] | None,
     overridden: Container[str] = (),
 ) -> Executor:
-    from ge_core.onnx.importer import import_model
-    from ge_core.onnx.protos import read_shape
+    with forks.delayed:
+        from ge_core.onnx.importer import import_model
+        from ge_core.onnx.protos import read_shape
 
     for title, kernel in (kernels or {}).items():
         if not (isinstance(title, str) and (callable(kernel) or isinstance(kernel, NativeKernel))):

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copyreg
-import importlib
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ge_core import _ufuncs
+from ge_core import _ufuncs, forks
 from ge_core.graph.operator import Operator
 from ge_core.ops import registry
 
@@ -34,7 +33,7 @@ _HOMES = [
 def _constants() -> dict[str, Operator]:
     return {
         name: value
-        for module in map(importlib.import_module, _HOMES)
+        for module in map(forks.imported, _HOMES)
         for name, value in vars(module).items()
         if type(value) is Operator
     }
@@ -46,7 +45,7 @@ def _constant(name: str) -> Operator:
 
 def _of_own_ufunc(make: Callable[..., Operator], name: str, position: int) -> Operator:
     for home in ("ge_core._linalg", "ge_core._numbers"):  # each makes its own when imported
-        importlib.import_module(home)
+        forks.imported(home)
     return make(_ufuncs.MADE[name][position])
 
 

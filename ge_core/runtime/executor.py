@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import operator
-import threading
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core._call import Dispatcher
 from ge_core._plan import Plan
 from ge_core.compiler.explanation import Explanation
@@ -28,7 +27,7 @@ from ge_core.version import Stamp
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-_subscribing = threading.Lock()
+_subscribing = forks.new_lock()
 
 
 def _better_known(inferred: Shape | None, declared: Shape | None) -> Shape | None:
@@ -94,13 +93,13 @@ class Executor(Dispatcher):
 
     def submit(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Future[Any]:
         """Copies the arrays, and has the pool make the call. Any error is the future's."""
-        from ge_core.runtime import submissions  # concurrent.futures is slow to import
-
+        # concurrent.futures is slow to import.
+        submissions = forks.imported("ge_core.runtime.submissions")
         try:
             call = partial(self._run, *self._take(args, kwargs), out)
         except Exception as error:
-            return submissions.failed(error)
-        return submissions.submit(self, self._context.threads, call)
+            return cast("Future[Any]", submissions.failed(error))
+        return cast("Future[Any]", submissions.submit(self, self._context.threads, call))
 
     def map(self, items: Iterable[Any], buffersize: int = 2) -> Generator[Any, None, None]:
         """The result for each item, which is the one input or a tuple of several, in order.
@@ -144,7 +143,7 @@ class Executor(Dispatcher):
             self._pipelines[blocks] = other
         return self._pipelines[blocks], len(self._stages)
 
-    @cached_property
+    @forks.cached_property
     def _stages(self) -> Mapping[int, int]:
         return number_groups(self._source.nodes)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-import threading
 from collections.abc import Iterable
 from typing import Any, Self
 
+from ge_core import forks
 from ge_core._chain import BufferPool, ContextBlock
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.graph.op_desc import OpDesc, snapshot
@@ -55,7 +55,7 @@ class KernelContextHolder:
 
     def __init__(self, context: KernelContext) -> None:
         self._context = context
-        self._running = threading.RLock()
+        self._running = forks.new_lock()
 
     @property
     def kernel_context(self) -> KernelContext:
@@ -64,15 +64,14 @@ class KernelContextHolder:
     def run(self, kernel: NativeKernel | None = None) -> None:
         """Runs the kernel, or the operator's own. An output that is None gets a new array."""
         # single_op builds contexts, so it can't be imported above.
-        from ge_core.runtime.single_op import run_kernel, run_operator
-
+        single_op = forks.imported("ge_core.runtime.single_op")
         if kernel is not None and not isinstance(kernel, NativeKernel):
             raise TypeError(f"expected a NativeKernel, got {type(kernel).__name__}")
         with self._running:
             if kernel is None:
-                run_operator(self.kernel_context)
+                single_op.run_operator(self.kernel_context)
             else:
-                run_kernel(self.kernel_context, kernel)
+                single_op.run_kernel(self.kernel_context, kernel)
 
     def close(self) -> None:
         self._context._block.close()
@@ -101,7 +100,7 @@ class KernelRunContextBuilder:
     def __init__(self) -> None:
         self._inputs: list[Slot] = []
         self._outputs: list[Slot] = []
-        self._building = threading.RLock()
+        self._building = forks.new_lock()
 
     def inputs(self, values: Iterable[Any]) -> Self:
         """Appends borrowed values."""

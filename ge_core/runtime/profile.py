@@ -7,14 +7,14 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core._call import Dispatcher
 from ge_core.errors import StateError
 from ge_core.graph.source import Source
 from ge_core.runtime.recording import Recording
 from ge_core.text import cell, counted, duration, printable, table
 
-_attaching = threading.Lock()
+_attaching = forks.new_lock()
 
 
 class NodeTime(NamedTuple):
@@ -154,9 +154,10 @@ class Profile:
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that Perfetto opens: each kernel call, with a lane for each thread."""
         # Few programs need these, and they are slow to import.
-        import json
+        with forks.delayed:
+            import json
 
-        from ge_core.files import replacing
+            from ge_core.files import replacing
 
         left_out = max(self._reading().span_count - tuning.MOST_SPANS, 0)
         trace = {

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core._plan import Plan, Run
 from ge_core._timing import Probe, Timeline, clock_costs, thread_id
 from ge_core.compiler.report import Report
@@ -62,7 +62,7 @@ class Recording:
         self._outermost: list[_Probed] = []
         self.calls = 0
         self.thread_names: dict[int | None, str] = {}
-        self._counting = threading.Lock()
+        self._counting = forks.new_lock()
 
     def timed(self, plan: Plan) -> Plan:
         """What a call runs in place of this plan."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ge_core import forks
 from ge_core._staged import StagedRun
 from ge_core.errors import Cancelled, InputError, StateError
 from ge_core.graph.ir import Edge, Node, Traced
@@ -70,7 +71,7 @@ class SubgraphContext:
         self._watch = (
             [watch] if isinstance(watch, str | Traced) else None if watch is None else [*watch]
         )
-        self._changed = threading.Condition()
+        self._changed = threading.Condition(forks.new_lock())
         self._inputs: dict[int, Any] | None = None
         self._watched: WatchedGraph | None = None
         self._variants: dict[Any, Executor] = {}

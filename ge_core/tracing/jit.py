@@ -12,7 +12,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core._call import Dispatcher
 from ge_core._jit import JitDispatcher, Part, Trace, part_of
 from ge_core._plan import Plan
@@ -103,7 +103,7 @@ class JitFunction(JitDispatcher, Executor):
         function = self._twin if is_decorator else self._function
         return _unpickled, (Stamp(), function, self._options, self._static_names, self._is_method)
 
-    @functools.cached_property
+    @forks.cached_property
     def _twin(self) -> Callable[..., Any]:
         """The function, under a name by which pickle finds it. Its own now leads to this."""
         function: Any = self._function

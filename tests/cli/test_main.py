@@ -253,3 +253,12 @@ def test_being_killed_leaves_no_draft(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGTERM))
     assert cli("run", "m.onnx", "both.npz", "-o", "out.npz")[0] == 128 + signal.SIGTERM
     assert {*tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("command", [["-m", "ge_core"], ["ge-core"]])
+def test_a_wrong_instruction_set_gets_one_line(command, tmp_path):
+    (tmp_path / "ge-core").write_text("from ge_core.cli.main import main\nexit(main())")
+    options = {"env": {**os.environ, "GE_CORE_ISA": "mmx"}, "cwd": tmp_path, "text": True}
+    done = subprocess.run([sys.executable, *command, "demo"], capture_output=True, **options)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1
+    assert done.stderr.startswith("ge-core: error: GE_CORE_ISA is 'mmx'")
