@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 from typing import Any
 
-from ge_core import _python
+from ge_core import _python, forks
 from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef, gil_kernel
 from ge_core.engines.steps import Steps, results_of
 from ge_core.errors import KernelError
@@ -36,6 +37,12 @@ def _conform(label: str, types: Sequence[TensorDesc], several: bool, result: Any
     return arrays
 
 
+def _in_turn(function: Any) -> Any:
+    if not str(type(function).__module__).startswith("numba."):
+        return function
+    return forks.imported("ge_core.engines.native.turns").python_in_turn(function)
+
+
 def tensor_task(
     node: Node, function: Callable[..., Any], inputs: Sequence[Any], several: bool
 ) -> TaskDef:
@@ -43,7 +50,7 @@ def tensor_task(
     outputs = [result for result in results_of(node) if not result.dtype.hasobject]
     types = [TensorDesc(result.dtype, result.shape) for result in outputs]  # type: ignore[arg-type]
     conform = partial(_conform, repr(node), types, several)
-    params = function, conform, None if several else types[0][0]
+    params = _in_turn(function), conform, None if several else types[0][0]
     return TaskDef(_FOR_TENSORS, inputs, outputs, params, cost=inf)
 
 
@@ -53,11 +60,12 @@ class PythonEngine(BuiltInEngine):
 
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
         if node.op.object_result is not None:
+            function = _in_turn(node.kernel) if "numba" in sys.modules else node.kernel
             for edge in node.inputs:
                 if not edge.dtype.hasobject:
                     break
             else:
-                fields = _FOR_OBJECT, node.inputs, node.outputs, node.kernel, (), inf, False, False
+                fields = _FOR_OBJECT, node.inputs, node.outputs, function, (), inf, False, False
                 return [tuple.__new__(TaskDef, fields)]  # twice as fast as TaskDef(*fields)
         steps = Steps(context)
         # Inputs past the arguments only lend their types to the outputs.
@@ -65,5 +73,5 @@ class PythonEngine(BuiltInEngine):
         if node.op.object_result is None:
             steps.add(tensor_task(node, node.kernel, inputs, node.attrs["several"]))
         else:
-            steps.add(TaskDef(_FOR_OBJECT, inputs, node.outputs, node.kernel, cost=inf))
+            steps.add(TaskDef(_FOR_OBJECT, inputs, node.outputs, function, cost=inf))
         return steps.tasks

@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ge_core import forks
 from ge_core.engines.base import Kernel
-from ge_core.engines.native.pointers import data_address, function_address
+from ge_core.engines.native.pointers import data_address, function_address, is_numba_cfunc
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs
 from ge_core.graph.types import TensorDesc, byte_count
@@ -52,13 +53,18 @@ class NativeKernel:
         self._op = native_call(name, outputs)
         self._over_arrays, self._function = None, function
         if _is_numba_function(function):
-            from ge_core.engines.native.over_arrays import ArrayFunction  # imports numba
+            with forks.delayed:
+                from ge_core.engines.native.over_arrays import ArrayFunction  # imports numba
 
             if user_data is not None:
                 raise TypeError("a numba function over arrays takes no user_data")
             self._over_arrays = ArrayFunction(function)
         else:
-            self._kernel = Kernel(name, function_address(function), True, (function, data_owner))
+            address, entry = function_address(function), function
+            if is_numba_cfunc(function):
+                entry = forks.imported("ge_core.engines.native.turns").native_in_turn(function)
+                address = entry.address
+            self._kernel = Kernel(name, address, True, (function, entry, data_owner))
 
     def __repr__(self) -> str:
         return f"<NativeKernel {self._op.name}>"

@@ -16,8 +16,10 @@ from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
+from ge_core import forks
 from ge_core._chain import word_offsets
 from ge_core.engines.base import Kernel
+from ge_core.engines.native.turns import native_in_turn
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs
 
@@ -109,10 +111,12 @@ class ArrayFunction:
         if key not in self._kernels:
             try:
                 arguments = self._arguments(operands, len(inputs), has_workspace, constants)
-                compiled = _compile(self._function, arguments)
+                with forks.delayed:  # numba compiles under a lock
+                    compiled = _compile(self._function, arguments)
             except (NumbaError, NotImplementedError) as error:
                 raise GraphError(f"numba can't compile {self._name}: {error}") from error
-            self._kernels[key] = Kernel(self._name, compiled.address, True, compiled)
+            entry = native_in_turn(compiled)
+            self._kernels[key] = Kernel(self._name, entry.address, True, (compiled, entry))
         return self._kernels[key]
 
     def _arguments(

@@ -50,8 +50,12 @@ def _check_signature(fits: bool, found: object) -> None:
         raise TypeError(f"a native kernel is `{_SIGNATURE}`, not {found}")
 
 
+def is_numba_cfunc(function: Any) -> bool:
+    return type(function).__module__.startswith("numba.") and hasattr(function, "address")
+
+
 def _function_pointer(function: Any) -> int | None:
-    if type(function).__module__.startswith("numba.") and hasattr(function, "address"):
+    if is_numba_cfunc(function):
         function = function.ctypes
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         arguments = function.argtypes  # None for a library's function that nobody has declared
