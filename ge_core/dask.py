@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+import dask
+from dask.callbacks import Callback
 from dask.core import flatten
+from dask.local import get_sync
 
 from ge_core import tuning
+from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.options import Options
-from ge_core.compiler.planner import collector_paused
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
 from ge_core.graph.types import OBJECT
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
 from ge_core.runtime.executor import Executor
+
+_VERSION = dask.__version__  # type: ignore[attr-defined]
+# Some older versions have these names, but with other meanings.
+if [*map(int, re.findall(r"\d+", _VERSION))] < [2024, 12, 1]:
+    raise ImportError(f"ge_core.dask needs Dask 2024.12.1 or later, not {_VERSION}")
+
+from dask._task_spec import (  # noqa: E402
+    Alias,
+    DataNode,
+    GraphNode,
+    Task,
+    TaskRef,
+    convert_legacy_graph,
+)
 
 __all__ = ["get"]
 
@@ -24,8 +41,14 @@ __all__ = ["get"]
 def get(dsk: Any, keys: Any, **options: Any) -> Any:
     """The values of `keys`, a key or nested lists of them, computed on the calling thread.
 
-    The options of Dask's other schedulers, such as `num_workers`, are accepted and have no effect.
+    `cache` and `callbacks` are as in `dask.get`. The options of Dask's other schedulers, such as
+    `num_workers`, are accepted and have no effect.
     """
+    cache, callbacks = options.get("cache"), options.get("callbacks")
+    has_cache = cache is not None or dask.config.get("cache", None) is not None
+    if has_cache or (Callback.active if callbacks is None else callbacks):
+        # Both read and write the state of Dask's own scheduler, at every task.
+        return get_sync(dsk, keys, cache=cache, callbacks=callbacks)
     wanted = [*dict.fromkeys(flatten(keys) if isinstance(keys, list) else [keys])]
     with collector_paused():
         tasks = convert_legacy_graph(dsk if isinstance(dsk, Mapping) else dsk.__dask_graph__())

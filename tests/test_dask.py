@@ -1,3 +1,4 @@
+import io
 import operator
 import random
 import subprocess
@@ -9,11 +10,13 @@ import dask.array as da
 import dask.bag as db
 import numpy as np
 import pytest
-from dask.task_spec import Alias, DataNode, List, Task, TaskRef
+from dask._task_spec import Alias, DataNode, List, Task, TaskRef
+from dask.callbacks import Callback
+from dask.diagnostics import ProgressBar
 
 import ge_core as ge
 from ge_core.dask import get
-from tests.support import assert_same
+from tests.support import assert_same, run_script
 
 
 def test_arrays():
@@ -101,3 +104,47 @@ def test_errors():
 def test_dask_and_numba_stay_optional():
     program = "import sys, ge_core; print({'dask', 'numba', 'cffi'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_a_cache_gives_values_and_takes_results():
+    dsk = {"b": Task("b", operator.add, TaskRef("a"), 1)}
+    ours, theirs = {"a": 1}, {"a": 1}
+    assert get(dsk, "b", cache=ours) == dask.get(dsk, "b", cache=theirs) == 2 and ours == theirs
+    with dask.config.set(cache={"a": 5}):
+        assert get(dsk, ["b"]) == (6,)
+
+
+@pytest.mark.parametrize("how", ["with", "option"])
+def test_callbacks_see_what_they_would_in_dask(how):
+    def events(scheduler):
+        seen = []
+        callback = Callback(
+            start=lambda dsk: seen.append(len(dsk)),
+            pretask=lambda key, dsk, state: seen.append(key),
+            posttask=lambda key, result, dsk, state, worker: seen.append(result),
+            finish=lambda dsk, state, failed: seen.append(failed),
+        )
+        dsk = {"a": (abs, -1), "b": (operator.neg, "a")}
+        if how == "option":
+            scheduler(dsk, "b", callbacks=[callback._callback])
+        else:
+            with callback:
+                scheduler(dsk, "b")
+        return seen
+
+    assert events(get) == events(dask.get) == [2, "a", 1, "b", -1, False]
+
+
+def test_a_progress_bar():
+    with ProgressBar(out=(shown := io.StringIO()), dt=0.001):
+        assert da.ones(100, chunks=10).sum().compute(scheduler=get, num_workers=2) == 100
+    assert "100% Completed" in shown.getvalue()
+
+
+def test_too_old_a_dask_is_named():
+    run_script("""
+        import dask, pytest
+        dask.__version__ = "2024.12.0"
+        with pytest.raises(ImportError, match="2024.12.1 or later, not 2024.12.0"):
+            ge.dask
+    """)
