@@ -10,6 +10,8 @@ from ge_core._pipeline import Pipeline
 if TYPE_CHECKING:
     from ge_core.runtime.executor import Executor
 
+_END = object()
+
 
 def results(
     executor: Executor, items: Iterator[Any], buffersize: int
@@ -20,24 +22,29 @@ def results(
     staged, stage_count = executor._pipelined(buffersize)
     pipeline = Pipeline(stage_count, threads)
 
-    def feed() -> None:
-        plan, inputs = staged._take(executor._as_arguments(next(items)), {})
+    def feed() -> bool:
+        """False at the iterable's end. A StopIteration from anything else is an error."""
+        if (item := next(items, _END)) is _END:
+            return False
+        plan, inputs = staged._take(executor._as_arguments(item), {})
         observer = executor._observer(plan) if executor._subscribers else None
         stand_in = executor._stand_in
         pipeline.feed(stand_in(plan) if stand_in else plan, inputs, observer)
+        return True
 
-    ending: list[Exception] = []  # the items before it come first
+    has_more = True
+    errors: list[Exception] = []  # the items before it come first
     try:
         while True:
             try:
-                while not ending and len(pipeline) < buffersize:
-                    feed()
+                while has_more and not errors and len(pipeline) < buffersize:
+                    has_more = feed()
             except Exception as error:
-                ending.append(error)
+                errors.append(error)
             if not pipeline:
                 break
             yield staged._results(*pipeline.collect())
-        if not isinstance(ending[0], StopIteration):
-            raise ending.pop()
+        if errors:
+            raise errors.pop()
     finally:
         pipeline.close()

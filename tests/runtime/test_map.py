@@ -226,3 +226,17 @@ def test_a_buffer_may_hold_what_crosses_stages():
         graph.output(b - 1)
     exe, items = graph.compile(threads=2), [sample(4, seed=i) for i in range(9)]
     assert_same([*exe.map(items)], [*map(exe, items)])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("source", ["tracing", "subscriber", "input"])
+def test_only_the_iterables_stop_iteration_ends_it_quietly(source, threads):
+    def stop(*_, **__):
+        raise StopIteration
+
+    exe = ge.jit(stop if source == "tracing" else np.negative, threads=threads)
+    if source == "subscriber":
+        exe.subscribe(stop)
+    item = type("Lazy", (), {"__array__": stop})() if source == "input" else 1.0
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(exe.map([item]))
