@@ -67,6 +67,7 @@ cdef extern from "ge_kernel.h" nogil:
         RunInfo* root
         int64_t next_poll
         int64_t counts_uses
+        const void* watched
 
     ctypedef struct KernelContext "ge_context":
         int32_t input_count
@@ -122,7 +123,7 @@ cdef inline void start_thread_info(RunInfo* run, void* released_thread) noexcept
     """For a thread that takes part in parallel runs. `run` may be uninitialised."""
     start_run_info(run, NULL)
     run.released_thread, run.next_poll, run.counts_uses = released_thread, 0, True
-    run.message[0] = 0
+    run.message[0], run.watched = 0, NULL
 
 
 cdef inline bint is_last_use(const RunInfo* run, const Operand* operand) noexcept nogil:

@@ -29,28 +29,20 @@ from ge_core._chain cimport (
     GE_OK,
     Chain,
     Operand,
-    RunInfo,
-    hold_gil,
     operands_of,
     release_gil,
 )
 from ge_core._plan cimport Plan, Run
-from ge_core._pool cimport Cancellation, is_cancelled, watched
+from ge_core._polling cimport is_poll_due, poll
+from ge_core._pool cimport Cancellation, is_cancelled, watched_by
 from ge_core._sched cimport bind
 
 import copy
-import os
-import threading
-
-from ge_core import tuning
 
 
 cdef extern from "platform.h" nogil:
     int64_t ge_atomic_read(const int64_t* word)
     void ge_atomic_write(int64_t* word, int64_t value)
-    int64_t ge_coarse_milliseconds()
-    unsigned long PyThread_get_thread_ident()
-    int PyErr_CheckSignals()
 
 
 cdef enum:
@@ -76,17 +68,9 @@ cdef struct State:
     int body_count, carry_count, sequence_count, failed_body
     bint has_condition, is_reversed
     int64_t trips_per_poll, activation_count, iteration_count
-
-cdef int64_t POLL_MS = tuning.POLL_MS
-cdef unsigned long main_thread = threading.main_thread().ident
-
-
-def _adopt_main_thread():
-    global main_thread
-    main_thread = PyThread_get_thread_ident()
-
-
-os.register_at_fork(after_in_child=_adopt_main_thread)
+    # A body's counter and condition. Workers may use them, so they can't lie on the stack.
+    int64_t position
+    char is_going
 
 
 cdef inline char* workspace_of(KernelContext* context) noexcept nogil:
@@ -160,20 +144,6 @@ cdef int switch(KernelContext* context) noexcept nogil:
                 share(context.run, outputs[i].chain, value, outputs[i].desc.dtype)
         clear_outputs(context, body)
     return leave(context, status, was_released)
-
-
-cdef int poll(RunInfo* run) noexcept nogil:
-    """Now and then, lets other threads and signal handlers run."""
-    cdef int64_t now = ge_coarse_milliseconds()
-    if now < run.root.next_poll:
-        return GE_OK
-    if run.root.next_poll and PyThread_get_thread_ident() == main_thread:
-        hold_gil(run)
-        if PyErr_CheckSignals() < 0:
-            return GE_FAILED
-    release_gil(run)
-    run.root.next_poll = ge_coarse_milliseconds() + POLL_MS
-    return GE_OK
 
 
 cdef int count_trips(KernelContext* context, const State* state, int64_t* trips) noexcept nogil:
@@ -292,21 +262,21 @@ cdef int collect_owned(
 
 cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcept nogil:
     cdef ExecutionData* body = state.bodies.data
-    cdef int64_t position = 0, trip = 0, until_poll = state.trips_per_poll
-    cdef char is_going = True
-    cdef const Cancellation* cancellation = watched()
+    cdef int64_t position, trip = 0, until_poll = state.trips_per_poll
+    cdef const Cancellation* cancellation = watched_by(context.run)
     cdef int i, status
     if body == NULL:
         state.failed_body = 0
         return GE_FAILED
-    body.externals[0] = <char*>&position
+    state.is_going = True
+    body.externals[0] = <char*>&state.position
     for i in range(2 + state.carry_count + state.sequence_count, context.input_count):
         body.externals[i - 1] = <char*>operands_of(context)[i].chain.data
     if state.has_condition:
-        body.externals[context.input_count - 1] = &is_going
+        body.externals[context.input_count - 1] = &state.is_going
     release_gil(context.run)
-    while is_going and trip < trips:
-        position = trips - 1 - trip if state.is_reversed else trip
+    while state.is_going and trip < trips:
+        state.position = position = trips - 1 - trip if state.is_reversed else trip
         status = take_trip(context, state, position, trip + 1 if state.has_condition else trips)
         if status != GE_OK:
             return status
@@ -316,9 +286,12 @@ cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcep
             return GE_CANCELLED
         until_poll -= 1
         if until_poll == 0:
-            until_poll, status = state.trips_per_poll, poll(context.run)
-            if status != GE_OK:
-                return status
+            until_poll = state.trips_per_poll
+            if is_poll_due(context.run):
+                status = poll(context.run)
+                if status != GE_OK:
+                    return status
+                release_gil(context.run)  # so that other threads run, if the body has kept it
     return GE_OK
 
 
@@ -378,7 +351,7 @@ cdef class Frame:
             <Body*>PyMem_RawCalloc(len(bodies), sizeof(Body) + output_count * sizeof(int)),
             <Slot*>PyMem_RawCalloc(output_count + 1, sizeof(Slot)),
             len(bodies), carry_count, sequence_count, -1, has_condition, is_reversed,
-            trips_per_poll, 0, 0,
+            trips_per_poll, 0, 0, 0, False,
         )
         if self.state.bodies == NULL or self.state.slots == NULL:
             raise MemoryError()

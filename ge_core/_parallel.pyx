@@ -1,12 +1,11 @@
 """Runs a graph on several threads, and finds out whether that pays."""
 
 from cpython.ref cimport PyObject
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, strcpy
 
 from ge_core._box cimport release
 from ge_core._chain cimport (
-    GE_FAILED,
     GE_OK,
     KernelContext,
     Operand,
@@ -17,6 +16,7 @@ from ge_core._chain cimport (
     start_thread_info,
 )
 from ge_core._heap cimport pop_least, sift_up
+from ge_core._polling cimport INTERRUPTED, is_poll_due, poll
 from ge_core._pool cimport (
     NO_TASK,
     Cancellation,
@@ -28,12 +28,14 @@ from ge_core._pool cimport (
     atomic_write,
     await_news,
     close_job,
+    get_float_mode,
     leave_gil,
     lock,
     open_job,
+    swap_float_mode,
     unlock,
     watch,
-    watched,
+    watched_by,
 )
 from ge_core._sched cimport Trial, node_id
 
@@ -42,24 +44,10 @@ from ge_core import tuning
 
 cdef extern from "platform.h" nogil:
     int64_t ge_nanoseconds()
-    int PyErr_CheckSignals()
     void PyErr_Clear()
     void PyErr_Fetch(PyObject** kind, PyObject** value, PyObject** traceback)
     void PyErr_Restore(PyObject* kind, PyObject* value, PyObject* traceback)
 
-
-cdef struct GraphJob:
-    Job job
-    ExecutionData* data
-    const RunInfo* owner
-    Observer observe
-    void* state
-    Cancellation failed
-    int32_t queued, running  # under the lock: nodes in the heap, and threads at work
-    int32_t least            # the top of the heap or NO_TASK, for reading without the lock
-    # Written by the thread that set `failed`.
-    int status
-    PyObject* exception[3]
 
 cdef int64_t SHARED_NS = tuning.SHARED_NS
 cdef int64_t FINE_TASK_NS = tuning.FINE_TASK_NS
@@ -134,7 +122,11 @@ cdef void follow(GraphJob* self, node_id node, RunInfo* run) noexcept nogil:
     cdef bint is_locked = False
     cdef int status
     while True:
-        status = fire(self, node, run)
+        status = poll(run) if run == self.owner and is_poll_due(run) else GE_OK
+        if status != GE_OK:
+            node = INTERRUPTED
+        else:
+            status = fire(self, node, run)
         if status != GE_OK:
             record_failure(self, node, status, run)
             lock()
@@ -163,7 +155,8 @@ cdef void follow(GraphJob* self, node_id node, RunInfo* run) noexcept nogil:
 cdef void work(Job* job, int32_t node, RunInfo* run) noexcept nogil:
     cdef GraphJob* self = <GraphJob*>job
     cdef const Cancellation* before = watch(&self.failed)
-    run.nodes = self.data.run.nodes
+    run.nodes, run.watched = self.data.run.nodes, &self.failed
+    cdef uint64_t own_mode = 0 if run == self.owner else swap_float_mode(self.float_mode)
     self.running += 1
     while node != NO_TASK:
         unlock()
@@ -174,12 +167,15 @@ cdef void work(Job* job, int32_t node, RunInfo* run) noexcept nogil:
     self.running -= 1
     if not self.running and run != self.owner:
         announce(0)
+    if run != self.owner:
+        swap_float_mode(own_mode)
     watch(before)
 
 
 cdef void work_until_done(GraphJob* self, RunInfo* run) noexcept nogil:
     cdef node_id node
     cdef int64_t next_poll = 0
+    cdef int status
     self.owner = run
     lock()
     open_job(&self.job)
@@ -192,10 +188,9 @@ cdef void work_until_done(GraphJob* self, RunInfo* run) noexcept nogil:
             leave_gil(run)
         elif not await_news(&next_poll) and not atomic_read(&self.failed.is_set):
             unlock()
-            hold_gil(run)
-            if PyErr_CheckSignals() < 0:
-                record_failure(self, INTERRUPTED, GE_FAILED, run)
-            release_gil(run)
+            status = poll(run)
+            if status != GE_OK:
+                record_failure(self, INTERRUPTED, status, run)
             lock()
         node = take(&self.job)
     close_job(&self.job)
@@ -203,18 +198,19 @@ cdef void work_until_done(GraphJob* self, RunInfo* run) noexcept nogil:
 
 
 cdef int run_parallel_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil:
-    cdef GraphJob self
+    cdef GraphJob* self = <GraphJob*>data.job
     cdef RunInfo run
     self.job = Job(take, work, data.threads - 1, NULL)
     self.data, self.observe, self.state = data, observe, state
-    self.failed = Cancellation(False, watched())
+    self.failed, self.float_mode = Cancellation(False, watched_by(&data.run)), get_float_mode()
     self.queued, self.running, self.least, self.status = data.start_count, 0, NO_TASK, GE_OK
     memcpy(data.ready, data.start_nodes, data.start_count * sizeof(node_id))  # sorted: a heap
 
     release_gil(&data.run)
     start_thread_info(&run, data.run.released_thread)
-    run.root = data.run.root
-    work_until_done(&self, &run)
+    run.next_poll, run.watched = data.run.root.next_poll, &self.failed
+    work_until_done(self, &run)
+    data.run.root.next_poll = run.next_poll
     if self.status != GE_OK:
         memcpy(data.indegree, data.wait_indegree, data.node_count * sizeof(int32_t))
         memcpy(data.uses_left, data.use_counts, data.chain_count * sizeof(int32_t))

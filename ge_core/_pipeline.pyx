@@ -9,7 +9,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from libc.stdint cimport INT64_MAX, int32_t, int64_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
 from ge_core._chain cimport (
     GE_CANCELLED,
@@ -21,6 +21,7 @@ from ge_core._chain cimport (
     take_exception,
 )
 from ge_core._plan cimport Arena, Plan, Ring, Run, notify
+from ge_core._polling cimport INTERRUPTED, NEVER, is_poll_due, poll
 from ge_core._pool cimport (
     NO_TASK,
     Cancellation,
@@ -29,13 +30,16 @@ from ge_core._pool cimport (
     atomic_swap,
     await_news,
     close_job,
+    get_float_mode,
+    inherited_cancellation,
     is_cancelled,
     lock,
     open_job,
     provide,
+    swap_float_mode,
     unlock,
     watch,
-    watched,
+    watched_by,
 )
 from ge_core._sched cimport ExecutionData, run_between
 
@@ -58,6 +62,8 @@ cdef struct Flight:  # an item on its way
     const Ring* rings    # [ring_count] its plan's
     Py_ssize_t ring_count
     void* item           # the Item that holds this
+    uint64_t float_mode  # the owner's, when it fed the item
+    bint is_interrupted  # by a poll
     Flight* next
 
 cdef struct Stage:
@@ -123,8 +129,15 @@ cdef void announce_stages(const Line* line) noexcept nogil:
 
 
 cdef int before_each_node(void* item, int32_t node, bint finished) noexcept nogil:
-    if is_cancelled(watched()):
+    cdef Flight* flight = &(<Item>item).flight
+    cdef RunInfo* run = &flight.data.run
+    if is_cancelled(watched_by(run)):
         return GE_CANCELLED
+    if not finished and (<Item>item).plan.polling != NEVER and is_poll_due(run):
+        status = poll(run)
+        if status != GE_OK:
+            flight.is_interrupted = True
+            return status
     if (<Item>item).observer is None:
         return GE_OK
     return notify(<void*>(<Item>item).observer, node, finished)
@@ -133,17 +146,23 @@ cdef int before_each_node(void* item, int32_t node, bint finished) noexcept nogi
 cdef int run_stage(const Line* line, Flight* flight, int32_t stage, RunInfo* run) noexcept nogil:
     cdef ExecutionData* data = flight.data
     cdef int status
-    data.run.released_thread, data.run.next_poll = run.released_thread, 0
+    cdef uint64_t own_mode = swap_float_mode(flight.float_mode)
+    data.run.released_thread, data.run.next_poll = run.released_thread, run.next_poll
+    data.run.watched = &line.closed
     if line.stage_count > 1:
         bounds = (<Item>flight.item).plan.stage_starts + stage
         status = run_between(data, bounds[0], bounds[1], before_each_node, flight.item)
     else:
         status = (<Item>flight.item).plan.run_nodes(data, <void*>(<Item>flight.item).observer)
+    if own_mode != flight.float_mode:
+        swap_float_mode(own_mode)
+    if flight.is_interrupted:
+        data.run.failed_task = INTERRUPTED
     if status != GE_OK:
         with gil:
             (<Item>flight.item).cause = take_exception()
     release_gil(&data.run)
-    data.run.released_thread = NULL
+    data.run.released_thread, run.next_poll = NULL, data.run.next_poll
     return status
 
 
@@ -269,7 +288,8 @@ cdef class Pipeline:
         plan.point(item.run, arena, inputs, item.outputs)
         item.run.running = item.run.is_nested = True  # so the collector leaves it open
         item.flight = Flight(
-            self.fed, 0, GE_OK, item.run.data, plan.rings, plan.ring_count, <void*>item, NULL
+            self.fed, 0, GE_OK, item.run.data, plan.rings, plan.ring_count, <void*>item,
+            get_float_mode(), False, NULL,
         )
         cdef Flight* latest = &(<Item>self.items[len(self.items) - 1]).flight if self else NULL
         self.items.append(item)
@@ -290,6 +310,7 @@ cdef class Pipeline:
         cdef Item item = self.items[0]
         cdef RunInfo run
         cdef bint is_finished = False
+        inherited_cancellation()  # only closing cancels a pipeline, but its stages `watch`
         start_thread_info(&run, NULL)
         while not is_finished:
             PyErr_CheckSignals()

@@ -11,6 +11,8 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from numpy cimport npy_intp
 
+from ge_core._parallel cimport GraphJob
+from ge_core._polling cimport Polling
 from ge_core._sched cimport Blueprint, ExecutionData, TopologicalResourceGuard, node_id
 
 cdef enum:
@@ -40,6 +42,7 @@ cdef class Run(TopologicalResourceGuard):
     cdef readonly dict frames  # task -> the state of its control kernel
     cdef tuple staging     # outputs to write into when the caller's `out` can't be used directly
     cdef object probe      # of a timed run: owns what its nodes and NodeInfos have become
+    cdef GraphJob job      # of a parallel run
     cdef Run next_idle
 
     cdef int forget_failures(self) except -1
@@ -52,6 +55,8 @@ cdef class Plan:
     cdef readonly size_t nbytes
     cdef readonly bint starts_with_gil
     cdef readonly bint can_fail
+    cdef readonly Polling polling
+    cdef bint may_wait           # whether it, or a body in it, may poll or use workers
     cdef Py_ssize_t input_count, output_count
     cdef tuple input_shapes
     cdef readonly tuple output_types

@@ -4,6 +4,7 @@ from typing import Any, final
 import numpy as np
 
 from ge_core._control import Frame
+from ge_core._polling import Polling
 from ge_core._sched import Blueprint, TopologicalResourceGuard
 
 @final
@@ -24,6 +25,7 @@ class Plan:
         output_types: Sequence[tuple[np.dtype[Any], tuple[int, ...] | None]],
         starts_with_gil: bool,
         can_fail: bool,
+        polling: Polling,
         nbytes: int,
         threads: int,
         report: Any,
@@ -44,6 +46,10 @@ class Plan:
     @property
     def can_fail(self) -> bool: ...
     @property
+    def polling(self) -> Polling: ...
+    @property
     def nbytes(self) -> int: ...
     @property
     def output_types(self) -> tuple[tuple[np.dtype[Any], tuple[int, ...] | None], ...]: ...
+
+def span_comparisons() -> int: ...

@@ -18,13 +18,16 @@ from ge_core._chain cimport (
     take_exception,
     take_message,
 )
-from ge_core._parallel cimport INTERRUPTED, run_faster_way, run_parallel, run_parallel_observed
-from ge_core._pool cimport provide
+from ge_core._overlap cimport Span, overlap_by_pairs, overlap_by_sorting
+from ge_core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
+from ge_core._polling cimport INTERRUPTED, NEVER, add_polling
+from ge_core._pool cimport inherited_cancellation, provide
 from ge_core._sched cimport MEASURED, PARALLEL, bind, run_between
 
 import numpy as np
 
-from ge_core import _sched
+from ge_core import _sched, tuning
+from ge_core.errors import Cancelled
 
 cnp.import_array()
 
@@ -40,6 +43,10 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef extern from "platform.h":
     char* ge_scalar_data(object scalar)
+
+
+cdef Py_ssize_t MOST_OVERLAP_PAIRS = tuning.MOST_OVERLAP_PAIRS
+cdef size_t comparisons = 0
 
 
 @cython.final
@@ -64,8 +71,9 @@ cdef class Run(TopologicalResourceGuard):
     def __init__(self, Plan plan not None):
         cdef Py_ssize_t task
         self.build(plan.blueprint)
+        add_polling(self.data, plan.polling)
         if plan.blueprint.schedule >= PARALLEL:
-            self.data.run_in_order = self.data.run_graph
+            self.data.run_in_order, self.data.job = self.data.run_graph, &self.job
             is_measured = plan.blueprint.schedule == MEASURED
             self.data.run_graph = run_faster_way if is_measured else run_parallel
         self.frames = {}
@@ -90,11 +98,15 @@ cdef inline cnp.ndarray array_at(tuple items, Py_ssize_t index):
     return <cnp.ndarray>PyTuple_GET_ITEM(items, index)
 
 
-cdef bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
-    """For contiguous arrays."""
-    cdef char* a_start = cnp.PyArray_BYTES(a)
-    cdef char* b_start = cnp.PyArray_BYTES(b)
-    return a_start < b_start + cnp.PyArray_NBYTES(b) and b_start < a_start + cnp.PyArray_NBYTES(a)
+cdef int by_start(const void* a, const void* b) noexcept nogil:
+    global comparisons
+    comparisons += 1
+    return ((<Span*>a).start > (<Span*>b).start) - ((<Span*>a).start < (<Span*>b).start)
+
+
+def span_comparisons():
+    """How many the checks of `out=` have made while sorting. Tests count cost by it."""
+    return comparisons
 
 
 cdef inline bint same_size(cnp.ndarray a, cnp.ndarray b) noexcept:
@@ -175,13 +187,14 @@ cdef class Plan:
 
     def __cinit__(
         self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
-        bint can_fail, size_t nbytes, int threads, report,
+        bint can_fail, Polling polling, size_t nbytes, int threads, report,
     ):
         self.blueprint = blueprint
         self.report = report
         self.nbytes = nbytes
         self.starts_with_gil = starts_with_gil
         self.can_fail = can_fail
+        self.polling, self.may_wait = polling, polling != NEVER or threads > 1
         self.input_count = len(input_shapes)
         self.input_shapes = tuple(input_shapes)
         self.output_count = len(output_types)
@@ -201,7 +214,7 @@ cdef class Plan:
         """The same plan, but it shares no Run with this one, and prepares each that it makes."""
         cdef Plan other = Plan(
             self.blueprint, self.input_shapes, self.output_types, self.starts_with_gil,
-            self.can_fail, self.nbytes, self.threads, self.report,
+            self.can_fail, self.polling, self.nbytes, self.threads, self.report,
         )
         other.trace, other.prepare_run = self.trace, prepare_run
         return other
@@ -304,6 +317,9 @@ cdef class Plan:
         cdef ExecutionData* data = run.data
         if self.threads > 1:
             provide(self.threads)
+        # The schedule's own loop never asks what is watched, but bodies may.
+        if data.run_graph != data.run_whole or (self.may_wait and run.frames):
+            data.run.watched = inherited_cancellation()
         if observer is not None:
             observer.run_started()
         if not self.starts_with_gil:
@@ -346,23 +362,19 @@ cdef class Plan:
         """`cause` is the exception that the kernel left set, or None."""
         task, message = run.data.run.failed_task, take_message(&run.data.run)
         if task == INTERRUPTED:
-            return cause
+            return Cancelled("the run was cancelled") if cause is None else cause
         if task in run.frames:
             cause = run.frames[task].failure(status, cause)
         return self.report.failure(task, status, message, cause)
 
     cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept:
-        cdef Py_ssize_t i, j
+        cdef Py_ssize_t i
         for i in range(self.output_count):
             if not cnp.PyArray_ISCARRAY(array_at(out, i)):
                 return False
-            for j in range(i):
-                if overlap(array_at(out, i), array_at(out, j)):
-                    return False
-            for j in range(self.input_count):
-                if cnp.PyArray_Check(inputs[j]) and overlap(array_at(out, i), array_at(inputs, j)):
-                    return False
-        return True
+        if self.output_count * (self.input_count + self.output_count // 2) <= MOST_OVERLAP_PAIRS:
+            return not overlap_by_pairs(inputs, out)
+        return not overlap_by_sorting(inputs, out, by_start)
 
     cdef int execute_into(self, Run run, char* arena, tuple inputs, tuple out, observer) except -1:
         """Acts as if `out` were written last: a failed run leaves it as it was."""

@@ -8,8 +8,11 @@
 #   owner has seen, under the lock, that none is running, it may close the job and free it.
 # - Whoever makes work or ends it calls `announce` before unlocking. A waiter reads the count of
 #   announcements under the lock, and again before it sleeps, so no wake-up is lost.
+# - A task runs in the floating-point mode of the thread that asked for it.
+# - Nothing that another thread reads may lie on the owner's stack. When a Python kernel switches
+#   to another greenlet, as under gevent, that greenlet takes over the stack's addresses.
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from ge_core._chain cimport RunInfo
 
@@ -19,6 +22,8 @@ cdef extern from "platform.h" nogil:
     void atomic_write "ge_atomic_write"(int32_t* word, int32_t value)
     int32_t atomic_swap "ge_atomic_swap"(int32_t* word, int32_t value)
     int32_t atomic_add "ge_atomic_add"(int32_t* word, int32_t amount)  # gives the sum
+    uint64_t get_float_mode "ge_float_mode"()
+    uint64_t swap_float_mode "ge_swap_float_mode"(uint64_t mode)
 
 
 cdef enum:
@@ -44,9 +49,15 @@ cdef inline bint is_cancelled(const Cancellation* watched) noexcept nogil:
     return watched != NULL
 
 
-# What this thread watches, also in nested calls. NULL is nothing. `watch` gives the one before.
-cdef const Cancellation* watched() noexcept nogil
+cdef inline const Cancellation* watched_by(const RunInfo* run) noexcept nogil:
+    return <const Cancellation*>run.root.watched
+
+
+# Sets what the calls that this thread's Python kernels make will watch, and gives the one before.
 cdef const Cancellation* watch(const Cancellation* cancellation) noexcept nogil
+# These need the GIL. A call that may `watch` or be cancelled starts by asking for the first.
+cdef const Cancellation* inherited_cancellation() noexcept
+cdef void* current_greenlet() noexcept  # NULL for a thread's main one
 
 cdef void lock() noexcept nogil
 cdef void unlock() noexcept nogil

@@ -1,10 +1,13 @@
 """The workers: how they start, find work, and sleep."""
 
+from cpython.pythread cimport PyThread_get_thread_ident, PyThread_start_new_thread
+
 from ge_core._chain cimport hold_gil, release_gil, start_thread_info
 
 import atexit
 import collections
 import os
+import sys
 import threading
 import time
 
@@ -26,15 +29,16 @@ cdef extern from "platform.h" nogil:
     void ge_spin_while_equal(const int32_t* word, int32_t value, int64_t nanoseconds)
     int64_t ge_nanoseconds()
     bint ge_is_exiting()
+    Py_ssize_t PyDict_GET_SIZE(object mapping)
 
 
 cdef extern from * nogil:
     """
     static __thread const void* ge_watched;
-    static __thread int ge_is_worker;
+    static __thread int ge_is_worker, ge_has_greenlets;
     """
     const void* ge_watched
-    bint ge_is_worker
+    bint ge_is_worker, ge_has_greenlets
 
 
 cdef struct Pool:
@@ -56,6 +60,9 @@ cdef int MOST_ERRANDS = tuning.MOST_ERRANDS
 # The GIL guards these.
 cdef int worker_count, open_errands
 cdef object errands
+cdef dict modules = sys.modules
+cdef Py_ssize_t modules_without_greenlet = -1  # their count, when it was last found missing
+cdef object get_greenlet = None
 
 
 def _start_empty():
@@ -75,13 +82,42 @@ _start_empty()
 os.register_at_fork(after_in_child=_start_empty)
 
 
-cdef const Cancellation* watched() noexcept nogil:
+cdef inline bint may_have_greenlets() noexcept:
+    return PyDict_GET_SIZE(modules) != modules_without_greenlet  # cheaper than a look-up
+
+
+cdef void* find_greenlet() noexcept:
+    global modules_without_greenlet, get_greenlet
+    if get_greenlet is None:
+        module = modules.get("greenlet")
+        modules_without_greenlet = len(modules) if module is None else -1
+        get_greenlet = getattr(module, "getcurrent", None)
+        if get_greenlet is None:
+            return NULL
+    greenlet = get_greenlet()
+    return NULL if greenlet.parent is None else <void*>greenlet
+
+
+cdef void* current_greenlet() noexcept:
+    return find_greenlet() if may_have_greenlets() else NULL
+
+
+cdef inline const Cancellation* outermost_cancellation() noexcept:
+    return &exiting if ge_is_worker else NULL
+
+
+cdef const Cancellation* inherited_cancellation() noexcept:
+    global ge_has_greenlets
+    # Greenlets share the thread's record, which may then be of an unrelated call that has ended.
+    if may_have_greenlets() and (ge_has_greenlets or find_greenlet() != NULL):
+        ge_has_greenlets = True
+        return outermost_cancellation()
     return <const Cancellation*>ge_watched
 
 
 cdef const Cancellation* watch(const Cancellation* cancellation) noexcept nogil:
     global ge_watched
-    cdef const Cancellation* before = watched()
+    cdef const Cancellation* before = <const Cancellation*>ge_watched
     ge_watched = cancellation
     return before
 
@@ -197,6 +233,20 @@ def _serve():
         open_errands -= 1
 
 
+cdef void serve_natively(void* unused) noexcept nogil:
+    with gil:
+        _serve()
+
+
+cdef int start_worker() except -1:
+    # gevent and eventlet patch `threading` to make greenlets, which would never run beside us.
+    if not threads_are_patched():
+        threading.Thread(target=_serve, name="ge_core worker", daemon=True).start()
+    elif <long>PyThread_start_new_thread(serve_natively, NULL) == -1:
+        raise RuntimeError("can't start new thread")
+    return 0
+
+
 cdef int provide(int threads) except -1:
     global worker_count
     if threads - 1 > pool.most_helpers:
@@ -208,7 +258,7 @@ cdef int provide(int threads) except -1:
             break
         worker_count += 1
         try:
-            threading.Thread(target=_serve, name="ge_core worker", daemon=True).start()
+            start_worker()
         except RuntimeError:  # the system has no more; owners do the work themselves
             worker_count -= 1
             break
@@ -219,9 +269,25 @@ def is_worker():
     return ge_is_worker
 
 
+def threads_are_patched():
+    return threading.get_ident() != <unsigned long>PyThread_get_thread_ident()
+
+
+def float_mode():
+    return get_float_mode()
+
+
+def call_in_float_mode(uint64_t mode, function):
+    cdef uint64_t own = swap_float_mode(mode)
+    try:
+        return function()
+    finally:
+        swap_float_mode(own)
+
+
 def call_apart(function):
     """Out of reach of whatever may cancel the work that this thread is in."""
-    cdef const Cancellation* before = watch(&exiting if ge_is_worker else NULL)
+    cdef const Cancellation* before = watch(outermost_cancellation())
     try:
         function()
     finally:

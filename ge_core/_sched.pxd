@@ -54,7 +54,11 @@ cdef struct Trial:
 
 # Pointers are into the guard's block, unless they say otherwise.
 cdef struct ExecutionData:
-    int (*run_graph)(ExecutionData* data) noexcept nogil  # the loop of its schedule
+    int (*run_graph)(ExecutionData* data) noexcept nogil  # run_whole, or a loop in its place
+    # The loop of its schedule, on one thread: whole, and for consecutive parts from node 0 on.
+    int (*run_whole)(ExecutionData* data) noexcept nogil
+    int (*run_part)(ExecutionData* data, node_id first, node_id end) noexcept nogil
+    int64_t quick_nodes      # how many it has fired since a run was last slow; see _polling.pxd
     int32_t node_count
     int32_t start_count
     Node* nodes              # [node_count + 1]; the last one ends a sequential run
@@ -69,12 +73,14 @@ cdef struct ExecutionData:
     int32_t* wait_indegree   # [node_count] their initial counts
     node_id* start_nodes     # [start_count]
     node_id* ready           # [node_count + 1]
+    Py_ssize_t queue_end     # in `ready`, between two parts
     # These are for PARALLEL and MEASURED.
     int32_t threads, chain_count
     int32_t* use_counts      # [chain_count] operands that refer to it; 0 if it is never released
     int32_t* uses_left       # [chain_count]
     const char* takes_gil    # [node_count] the blueprint's
     int (*run_in_order)(ExecutionData* data) noexcept nogil
+    void* job                # a GraphJob, which the Run owns
     Trial trial
     RunInfo run
 
@@ -100,6 +106,8 @@ cdef enum:
 # than GE_OK ends the run.
 ctypedef int (*Observer)(void* state, node_id node, bint finished) noexcept nogil
 
+# Ends a run early, and leaves the indegrees ready for the next. Gives `status`.
+cdef int abandon(ExecutionData* data, node_id failed, int status) noexcept nogil
 cdef int run_between(
     ExecutionData* data, node_id first, node_id end, Observer observe, void* state
 ) noexcept nogil

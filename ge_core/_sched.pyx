@@ -58,15 +58,19 @@ cdef inline int finish(ExecutionData* data, Node* cursor, int status) noexcept n
     return status
 
 
-cdef int run_like_kernels(ExecutionData* data) noexcept nogil:
-    cdef Node* cursor = data.nodes
-    cdef const Node* end = cursor + data.node_count
+cdef inline int run_like_part(ExecutionData* data, node_id first, node_id end) noexcept nogil:
+    cdef Node* cursor = data.nodes + first
+    cdef const Node* limit = data.nodes + end
     cdef int status = GE_OK
     # It doesn't call `stop`, since a call site with one target is predicted sooner.
-    while cursor != end:
+    while cursor != limit:
         if fire_next(&cursor, &status):
             return finish(data, cursor, status)
     return GE_OK
+
+
+cdef int run_like_kernels(ExecutionData* data) noexcept nogil:
+    return run_like_part(data, 0, data.node_count)
 
 
 cdef int run_varied_kernels(ExecutionData* data) noexcept nogil:
@@ -77,6 +81,15 @@ cdef int run_varied_kernels(ExecutionData* data) noexcept nogil:
     while not GE_ANY_OF_64(fire_next(&cursor, &status)):
         pass
     return finish(data, cursor, status)
+
+
+cdef int run_varied_part(ExecutionData* data, node_id first, node_id end) noexcept nogil:
+    cdef Node* cursor = data.nodes + first
+    cdef int status = GE_OK
+    for _ in range((end - first) // 64):
+        if GE_ANY_OF_64(fire_next(&cursor, &status)):
+            return finish(data, cursor, status)
+    return run_like_part(data, cursor - data.nodes, end)
 
 
 cdef inline node_id* wake_watchers(
@@ -101,24 +114,38 @@ cdef inline node_id* wake_watchers(
 
 cdef int abandon(ExecutionData* data, node_id failed, int status) noexcept nogil:
     data.run.failed_task = failed
-    memcpy(data.indegree, data.wait_indegree, data.node_count * sizeof(int32_t))
+    if data.indegree != NULL:
+        memcpy(data.indegree, data.wait_indegree, data.node_count * sizeof(int32_t))
     return status
 
 
-cdef int run_topological(ExecutionData* data) noexcept nogil:
-    cdef node_id* head = data.ready
-    cdef node_id* tail = head + data.start_count
+cdef inline Py_ssize_t open_queue(ExecutionData* data, node_id first) noexcept nogil:
+    """Where the queue ends. The start nodes are sorted, and so also a heap."""
+    if first:
+        return data.queue_end
+    memcpy(data.ready, data.start_nodes, data.start_count * sizeof(node_id))
+    return data.start_count
+
+
+cdef int run_topological_part(ExecutionData* data, node_id first, node_id end) noexcept nogil:
+    cdef node_id* head = data.ready + first
+    cdef node_id* tail = data.ready + open_queue(data, first)
+    cdef const node_id* limit = data.ready + end
     cdef node_id current
     cdef int status
-    memcpy(head, data.start_nodes, data.start_count * sizeof(node_id))
-    while head != tail:
+    while head != limit:
         current = head[0]
         head += 1
         status = data.nodes[current].kernel(data.nodes[current].context)
         if status != GE_OK:
             return abandon(data, current, status)
         tail = wake_watchers(data, current, tail)
+    data.queue_end = tail - data.ready
     return GE_OK
+
+
+cdef int run_topological(ExecutionData* data) noexcept nogil:
+    return run_topological_part(data, 0, data.node_count)
 
 
 cdef inline Py_ssize_t wake_into_heap(
@@ -130,18 +157,22 @@ cdef inline Py_ssize_t wake_into_heap(
     return grown
 
 
-cdef int run_by_priority(ExecutionData* data) noexcept nogil:
-    cdef Py_ssize_t size = data.start_count
+cdef int run_priority_part(ExecutionData* data, node_id first, node_id end) noexcept nogil:
+    cdef Py_ssize_t size = open_queue(data, first)
     cdef node_id current
     cdef int status
-    memcpy(data.ready, data.start_nodes, size * sizeof(node_id))  # sorted, and so a heap
-    while size:
+    for _ in range(end - first):
         current = pop_least(data.ready, size)
         status = data.nodes[current].kernel(data.nodes[current].context)
         if status != GE_OK:
             return abandon(data, current, status)
         size = wake_into_heap(data, current, size - 1)
+    data.queue_end = size
     return GE_OK
+
+
+cdef int run_by_priority(ExecutionData* data) noexcept nogil:
+    return run_priority_part(data, 0, data.node_count)
 
 
 cdef int run_between(
@@ -164,17 +195,23 @@ cdef int run_between(
     return GE_OK
 
 
-cdef void choose_loop(ExecutionData* data, Schedule schedule) noexcept:
+cdef bint has_varied_kernels(const ExecutionData* data) noexcept:
     cdef Py_ssize_t index, changes = 0
-    if schedule == TOPOLOGICAL or schedule == PRIORITY:
-        data.run_graph = run_topological if schedule == TOPOLOGICAL else run_by_priority
-        return
     for index in range(data.node_count):
         changes += data.nodes[index].kernel != data.nodes[index + 1].kernel
-    if changes * NODES_PER_MISPREDICTION > data.node_count:
-        data.run_graph = run_varied_kernels
+    return changes * NODES_PER_MISPREDICTION > data.node_count
+
+
+cdef void choose_loop(ExecutionData* data, Schedule schedule) noexcept:
+    if schedule == TOPOLOGICAL:
+        data.run_whole, data.run_part = run_topological, run_topological_part
+    elif schedule == PRIORITY:
+        data.run_whole, data.run_part = run_by_priority, run_priority_part
+    elif has_varied_kernels(data):
+        data.run_whole, data.run_part = run_varied_kernels, run_varied_part
     else:
-        data.run_graph = run_like_kernels
+        data.run_whole, data.run_part = run_like_kernels, run_like_part
+    data.run_graph = data.run_whole
 
 
 cdef inline void* data_of(array) noexcept:

@@ -18,7 +18,7 @@ from ge_core._chain cimport (
     take_exception,
 )
 from ge_core._plan cimport Arena, Plan, Run
-from ge_core._pool cimport Cancellation, atomic_write, provide, watch, watched
+from ge_core._pool cimport Cancellation, atomic_write, inherited_cancellation, provide, watch
 from ge_core._sched cimport SKIP, node_id, run_between
 
 cnp.import_array()
@@ -63,10 +63,11 @@ cdef class StagedRun:
         """Runs the tasks. `observer(task, finished)` may say True to skip one that hasn't."""
         cdef Run run = self.run
         run.check_idle()
-        run.running, self.observer = True, observer
         provide(self.plan.threads)
-        self.cancellation.outer = watched()
-        watch(&self.cancellation)
+        self.cancellation.outer = inherited_cancellation()
+        run.running, self.observer = True, observer
+        run.data.run.watched = &self.cancellation
+        cdef const Cancellation* before = watch(&self.cancellation)
         try:
             release_gil(&run.data.run)
             status = run_between(run.data, 0, run.data.node_count, step, <void*>self)
@@ -75,7 +76,7 @@ cdef class StagedRun:
                 cause = take_exception()
                 raise self.observer_error or self.plan.failure(run, status, cause)
         finally:
-            watch(self.cancellation.outer)
+            watch(before)
             run.running, self.observer, self.observer_error = False, None, None
 
     def cancel(self):

@@ -3,9 +3,11 @@
 from cpython.exc cimport PyErr_CheckSignals
 
 from ge_core._call cimport Dispatcher
+from ge_core._pool cimport current_greenlet
 
 import os
 
+from ge_core import greenlets
 from ge_core.errors import StateError
 
 
@@ -37,6 +39,7 @@ cdef class StateHolder:
 
     cdef PyThread_type_lock lock  # owned
     cdef unsigned long holder     # the thread that has it, or 0
+    cdef void* greenlet           # likewise, of that thread
     cdef long forks_seen          # when it was last taken
     cdef readonly object _state
     cdef public Dispatcher _step  # (state, x) -> (state, y)
@@ -52,8 +55,11 @@ cdef class StateHolder:
 
     cdef int take_turn(self) except -1:
         cdef unsigned long thread = PyThread_get_thread_ident()
-        if self.holder == thread and self.forks_seen == forks:
-            raise StateError("a Stream can't be called or set from inside its own step")
+        cdef void* greenlet = current_greenlet()
+        while self.holder == thread and self.forks_seen == forks:
+            # Waiting on the lock would stop the whole thread, and the holder with it.
+            if self.greenlet == greenlet or not greenlets.let_others_run():
+                raise StateError("a Stream can't be called or set from inside its own step")
         if self.forks_seen != forks:
             # A thread of the parent may have it. The state only changes whole, so it is still good.
             self.forks_seen = forks
@@ -64,7 +70,7 @@ cdef class StateHolder:
             PyErr_CheckSignals()
             with nogil:
                 outcome = PyThread_acquire_lock_timed(self.lock, -1, True)
-        self.holder = thread
+        self.holder, self.greenlet = thread, greenlet
         return 0
 
     cdef void end_turn(self) noexcept:

@@ -50,6 +50,28 @@ EARLY_TASKS = 6
 POLL_MS = 20
 POLL_NS = 5_000
 
+# A plan that is estimated at more than that work looks at the clock before each node, until it has
+# fired so many in a row at under this mean time. Too low a time or too many nodes, and quick plans
+# pay for the clock; too high or too few, and Ctrl-C waits for a whole call.
+QUICK_NODES = 2_000
+QUICK_NODE_NS = 2_000
+
+# With so many tasks that may take any time, a quick plan still looks now and then, at most this
+# many nodes apart. Too low, and it shows in bench/test_scheduling.py; too high, and Ctrl-C is late
+# in the first call whose kernels turn slow.
+MANY_OPEN_ENDED_TASKS = 64
+LONGEST_POLL_STRIDE = 1024
+
+# The bytes that a copy moves in a nanosecond, and the share of a call's estimated time that staging
+# its outputs may take, so that Ctrl-C leaves `out=` as it was. Too low a share, and more calls
+# leave `out=` half written; too high, and `out=` gets slower.
+COPY_BYTES_PER_NS = 5
+STAGING_SHARE = 0.01
+
+# The most pairs of arrays that `out=` checks for overlap one by one. Too low, and small calls pay
+# for a sort; too high, and a call with many outputs takes quadratic time.
+MOST_OVERLAP_PAIRS = 256
+
 # How long a thread with nothing to do watches for work before it sleeps. Too low, and each call
 # pays for waking it (bench/test_threads.py); too high, and an idle pool burns a core.
 SPIN_NS = 500_000
@@ -85,6 +107,10 @@ MOST_ERRANDS = 64
 # How long closing a map, and exit, wait for kernels that are still running. Too low, and they
 # outlast it; too high, and one that is stuck holds up the caller.
 CLOSE_WAIT_S = 1.0
+
+# How long a greenlet sleeps before it looks again whether a Stream is free. Too low, and waiting
+# burns a core; too high, and the Stream stands idle.
+GREENLET_PAUSE_S = 0.001
 
 # The most blocks in a queue between stages. Too low, and a fast stage can't use a large
 # buffersize to run ahead; too high, and that buffersize takes memory.

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import copy
-import gc
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core._plan import Plan
+from ge_core._polling import Polling
 from ge_core._sched import Blueprint, Schedule
 from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turns, turns
+from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.gil import place_releases
 from ge_core.compiler.lowering import lower
 from ge_core.compiler.memory import plan_memory
 from ge_core.compiler.optimise import drop_dead_nodes, optimise, prepare
 from ge_core.compiler.options import Options
+from ge_core.compiler.polls import choose_polling, is_worth_staging
 from ge_core.compiler.report import Report
 from ge_core.compiler.schedule import Scheduled, schedule
 from ge_core.compiler.segments import SegmentPlans, box_carried_values, box_results, cut_segments
@@ -35,19 +35,6 @@ class Pipelined(NamedTuple):
 
     stages: Mapping[int, int]  # by group
     blocks: int  # in a queue of the compiler's own
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Planning makes many objects and no cycles. Scanning them would double its time."""
-    was_enabled = gc.isenabled()
-    if was_enabled:  # or another thread paused it, and may resume it at any moment
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Planner:
@@ -126,7 +113,7 @@ class Planner:
 
     def _plan_tile(self, dag: Dag, layouts: Sequence[View]) -> Plan:
         lowered = lower(dag, self.context, Mode.NORMAL, may_alias=True, layouts=layouts)
-        return self._assemble(dag, schedule(dag.nodes, lowered, "auto", 1), 1)
+        return self._assemble(dag, schedule(dag.nodes, lowered, "auto", 1), 1, is_tile=True)
 
     def _assemble(
         self,
@@ -135,6 +122,7 @@ class Planner:
         threads: int,
         nested: Sequence[Plan] = (),
         ring_blocks: int = 0,
+        is_tile: bool = False,
     ) -> Plan:
         lowered = scheduled.lowered
         if scheduled.schedule == Schedule.SEQUENTIAL:
@@ -144,15 +132,22 @@ class Planner:
         tables = tabulate(dag, scheduled, kernels, layout, threads)
         blueprint = Blueprint(tables)
         kept = {key: (edge, tables.kept_chains.get(edge)) for key, edge in dag.kept.items()}
+        report = Report(dag, lowered, kernels, tiers.active.name, kept)
+        # Outputs are staged for some calls with out=.
+        output_bytes = sum(edge.nbytes for _, edge in dag.outputs if not edge.is_owned)
+        is_staged = not is_tile and len(kernels) > 1 and is_worth_staging(report.cost, output_bytes)
         return Plan(
             blueprint,
             [None if edge.is_owned else edge.sizes for edge in dag.inputs.values()],
             [(edge.dtype, None if edge.is_owned else edge.sizes) for _, edge in dag.outputs],
             starts_with_gil,
-            can_fail=any(kernel.can_fail for kernel in kernels),
-            nbytes=self._footprint(dag, tables, blueprint) + sum(plan.nbytes for plan in nested),
+            can_fail=is_staged or any(kernel.can_fail for kernel in kernels),
+            polling=Polling.NEVER if is_tile else choose_polling(lowered.tasks, report.cost),
+            nbytes=self._footprint(dag, tables, blueprint)
+            + output_bytes
+            + sum(plan.nbytes for plan in nested),
             threads=max([threads, *(plan.threads for plan in nested)]),
-            report=Report(dag, lowered, kernels, tiers.active.name, kept),
+            report=report,
         )
 
     def _plan_bodies(self, node: Node) -> list[Plan]:
@@ -168,14 +163,11 @@ class Planner:
         """The bytes that a plan may come to hold and that no other plan shares."""
         nbytes = blueprint.block_bytes + tuning.PLAN_OVERHEAD_BYTES
         nbytes += tuning.TASK_OVERHEAD_BYTES * len(tables.kernels)
-        # Outputs are staged for some calls with out=.
-        fixed = (edge for _, edge in dag.outputs if not edge.is_owned)
-        nbytes += sum(edge.nbytes for edge in fixed)
         own = {key: n for key, n in _constants(dag).items() if key not in self._shared_constants}
         derived = (storage for storage in tables.constants if isinstance(storage, DerivedStorage))
         return nbytes + sum(own.values()) + sum(s.nbytes for s in derived if id(s.source) in own)
 
-    @cached_property
+    @forks.cached_property
     def _shared_constants(self) -> dict[int, int]:
         pending, found = [self.dag], {}
         for dag in pending:

@@ -100,6 +100,7 @@ typedef struct ge_run {
   struct ge_run* root; /* that of the call, where this is a branch's or a loop body's */
   int64_t next_poll;   /* of the root: when a loop next looks for signals; 0 at the start */
   int64_t counts_uses; /* whether the run loop releases values, so that last_use means nothing */
+  const void* watched; /* of the root: what may cancel the run */
 } ge_run;
 
 /* Followed in memory by its operands: inputs, outputs, then the workspace if it has one. */

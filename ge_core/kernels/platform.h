@@ -3,6 +3,7 @@
 #define GE_PLATFORM_H
 
 #include <Python.h>
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
@@ -67,6 +68,41 @@ static inline int ge_is_exiting(void) {
 #else
   return _Py_IsFinalizing();
 #endif
+}
+
+/* How this thread rounds, and whether it flushes subnormal numbers to zero. Each thread has its own
+ * mode. The flags of exceptions that have occurred are no part of it. */
+#if defined(__x86_64__)
+#define GE_MXCSR_FLAGS 0x3fu
+static inline uint64_t ge_float_mode(void) {
+  uint16_t x87; /* fesetround sets both units, and fegetround may read either */
+  __asm__ volatile("fnstcw %0" : "=m"(x87));
+  return (uint64_t)x87 << 32 | (__builtin_ia32_stmxcsr() & ~GE_MXCSR_FLAGS);
+}
+static inline void ge_set_float_mode(uint64_t mode) {
+  const uint16_t x87 = (uint16_t)(mode >> 32);
+  __asm__ volatile("fldcw %0" : : "m"(x87));
+  __builtin_ia32_ldmxcsr((uint32_t)mode | (__builtin_ia32_stmxcsr() & GE_MXCSR_FLAGS));
+}
+#elif defined(__aarch64__)
+static inline uint64_t ge_float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static inline void ge_set_float_mode(uint64_t mode) {
+  __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+#else
+static inline uint64_t ge_float_mode(void) { return (uint64_t)fegetround(); }
+static inline void ge_set_float_mode(uint64_t mode) { fesetround((int)mode); }
+#endif
+
+/* Gives the mode that it replaces. Reading is cheap, and writing is not. */
+static inline uint64_t ge_swap_float_mode(uint64_t mode) {
+  const uint64_t before = ge_float_mode();
+  if (before != mode) ge_set_float_mode(mode);
+  return before;
 }
 
 /* Reads acquire, writes release, and the others do both. */

@@ -4,21 +4,41 @@ from __future__ import annotations
 
 import os
 import threading
+from _thread import RLock
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from ge_core import _pool
+from ge_core import _pool, forks, greenlets
 
 
-class Submission(Future[Any]):
+class _Outcome(Future[Any]):
+    """A future that workers can finish under gevent, and that asyncio can wrap."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        if _pool.threads_are_patched():
+            self._condition = threading.Condition(RLock())
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        if not isinstance(error, StopIteration):
+            return error
+        # asyncio asks this way. It would hang on a StopIteration, or take it for the result.
+        wrapper = RuntimeError(f"the call raised {error!r}")
+        wrapper.__cause__ = error
+        return wrapper
+
+
+class Submission(_Outcome):
     """If a kernel waits for one that could be queued behind that very kernel, it runs it."""
 
     def __init__(self, call: Callable[[], Any], line: _Line) -> None:
         super().__init__()
         self._unclaimed, self._line = [call], line
+        self._float_mode = _pool.float_mode()
 
     def _run(self) -> None:
         try:
@@ -27,7 +47,7 @@ class Submission(Future[Any]):
             return
         if self.set_running_or_notify_cancel():
             try:
-                result = call()
+                result = _pool.call_in_float_mode(self._float_mode, call)
             except BaseException as error:
                 self.set_exception(error)
                 del self  # the traceback holds this frame
@@ -61,16 +81,9 @@ class _Line:
 
 
 _lines: dict[object, _Line] = {}  # of the Executors that have calls under way
-_changing = threading.RLock()
+_changing = forks.new_lock()
 
-
-def _forget_parents_calls() -> None:
-    global _changing
-    _changing = threading.RLock()
-    _lines.clear()
-
-
-os.register_at_fork(after_in_child=_forget_parents_calls)
+os.register_at_fork(after_in_child=_lines.clear)
 
 
 def _next_in(line: _Line, owner: object) -> Submission | None:
@@ -104,10 +117,11 @@ def submit(owner: object, threads: int, call: Callable[[], Any]) -> Future[Any]:
         line.servers += needs_server
     if needs_server and not _pool.post(partial(_serve, line, owner)):
         _serve(line, owner)  # no thread can be started, as at exit
+    greenlets.keep_hub_waiting(submission)
     return submission
 
 
 def failed(error: Exception) -> Future[Any]:
-    future: Future[Any] = Future()
+    future = _Outcome()
     future.set_exception(error)
     return future

@@ -104,3 +104,26 @@ def test_a_kernel_that_waits_for_another_executor_leaves_its_calls_alone():
 
     calling(wait_for_the_last).submit(None).result(PATIENCE)
     assert seen == [0, 1, 2]
+
+
+class Exhausted(StopIteration):
+    pass
+
+
+@pytest.mark.parametrize("kind", [StopIteration, Exhausted])
+@pytest.mark.parametrize("when", ["running", "tracing"])
+def test_asyncio_gets_an_exception_for_a_stop_iteration(kind, when):
+    def stop(_):
+        raise kind(5)
+
+    future = (calling(stop) if when == "running" else ge.jit(stop)).submit(1)
+
+    async def main():
+        async with asyncio.timeout(PATIENCE):
+            await asyncio.wrap_future(future)
+
+    with pytest.raises(RuntimeError) as caught:
+        asyncio.run(main())
+    assert type(caught.value.__cause__) is kind
+    with pytest.raises(kind):
+        future.result()
