@@ -42,10 +42,11 @@ def arranged(
 
     if len(args) > len(names):
         raise error(f"got {len(args)} arguments, but ")
+    positions = {name: position for position, name in enumerate(names)}
     for name in keywords:
-        if name not in names:
+        if name not in positions:
             raise error(f"unknown input {name!r}; ")
-        if name in names[: len(args)]:
+        if positions[name] < len(args):
             raise InputError(f"input {name!r} was given twice, by position and by name")
     rest = names[len(args) :]
     if missing := [name for name in rest if name not in keywords and name not in optional]:
