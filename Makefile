@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
-KERNELS := $(wildcard ge_core/kernels/* ge_core/include/*.h)
-CYTHON := $(wildcard ge_core/*.pyx ge_core/*.pxd)
+found = $(shell find ge_core -name '$(1)')
+KERNELS := $(call found,*.h) $(call found,*.[ch]pp)
+CYTHON := $(call found,*.pyx) $(call found,*.pxd)
 
 .PHONY: demo test bench lint docs sdist clean check-all check-memory check-threads
 
@@ -27,7 +28,7 @@ lint: $(VENV)/built $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/clang-format --dry-run --Werror $(KERNELS) $(wildcard bench/peers/* tests/*/*.c examples/*/*.c)
 	$(BIN)/mypy
 	$(BIN)/stubtest --mypy-config-file pyproject.toml --allowlist tests/stubtest_allowlist.txt \
-		$(subst /,.,$(basename $(wildcard ge_core/*.pyi)))
+		$(subst /,.,$(basename $(call found,*.pyi)))
 
 docs: $(VENV)/built $(VENV)/group-test
 	$(BIN)/python docs/make_tables.py
@@ -36,7 +37,7 @@ sdist: $(VENV)/group-test
 	rm -rf dist && $(BIN)/python -m build --sdist --quiet
 
 clean:
-	rm -rf build dist ge_core/*.so *.egg-info $(VENV)/built
+	rm -rf build dist $(call found,*.so) *.egg-info $(VENV)/built
 
 # Each check works in build/, on a copy of the tests that can't import the checkout's package.
 check-all: check-memory check-threads check-python3.11 check-python3.12 check-python3.13

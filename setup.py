@@ -10,9 +10,10 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 PACKAGE = Path("ge_core")
-HEADERS = [str(path) for pattern in ("*/*.h", "*/*.hpp") for path in PACKAGE.glob(pattern)]
-INCLUDE_DIRS = [str(PACKAGE / "include"), str(PACKAGE / "kernels"), numpy.get_include()]
-SIMD_SOURCE = str(PACKAGE / "kernels" / "tier.cpp")
+SIMD = PACKAGE / "kernels" / "simd"
+HEADERS = [str(path) for pattern in ("*.h", "*.hpp") for path in PACKAGE.rglob(pattern)]
+INCLUDE_DIRS = [*map(str, (PACKAGE / "include", PACKAGE / "core", SIMD)), numpy.get_include()]
+SIMD_SOURCE = str(SIMD / "tier.cpp")
 
 # Contraction stays off so that a*b+c rounds twice, as in NumPy; kernels ask for FMA by name.
 COMMON_FLAGS = ["-g0", "-ffp-contract=off", "-fno-math-errno"]
@@ -46,7 +47,7 @@ class BuildWithTiers(build_ext):
         self.parallel = self.parallel or os.cpu_count()
 
     def build_extension(self, ext: Extension) -> None:
-        if ext.name == "ge_core._simd":
+        if ext.name == "ge_core.kernels.simd._simd":
             ext.extra_objects = [self._compile_tier(tier) for tier in TIER_FLAGS]
         super().build_extension(ext)
 
@@ -63,7 +64,7 @@ class BuildWithTiers(build_ext):
 
 def extension(source: Path) -> Extension:
     return Extension(
-        f"ge_core.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [str(source)],
         include_dirs=INCLUDE_DIRS,
         depends=[*HEADERS, SIMD_SOURCE],
@@ -79,7 +80,7 @@ def extension(source: Path) -> Extension:
 
 setup(
     ext_modules=cythonize(
-        [extension(source) for source in sorted(PACKAGE.glob("_*.pyx"))],
+        [extension(source) for source in sorted(PACKAGE.rglob("_*.pyx"))],
         build_dir="build/cython",
         compiler_directives=DIRECTIVES,
     ),

@@ -6,6 +6,7 @@
 #   and it refuses to be changed or closed.
 
 cimport cython
+from cpython.exc cimport PyErr_SetString
 from libc.stdint cimport int32_t, int64_t
 
 
@@ -110,6 +111,12 @@ cdef inline void hold_gil(RunInfo* run) noexcept nogil:
     if run.released_thread != NULL:
         PyEval_RestoreThread(run.released_thread)
         run.released_thread = NULL
+
+
+cdef inline void fail(void* kind, const char* message) noexcept nogil:
+    """Sets a Python exception from a kernel, with or without the GIL."""
+    with gil:
+        PyErr_SetString(<object>kind, message)
 
 
 cdef inline void start_run_info(RunInfo* run, const NodeInfo* nodes) noexcept nogil:

@@ -16,7 +16,7 @@ from ge_core._chain cimport (
     params_address,
     start_run_info,
 )
-from ge_core._heap cimport pop_least, sift_up
+from ge_core.core._heap cimport pop_least, sift_up
 
 import numpy as np
 

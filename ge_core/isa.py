@@ -2,7 +2,7 @@
 
 import os
 
-from ge_core import _simd
+from ge_core.kernels.simd import _simd
 
 _USABLE = [name for name, *_ in _simd.usable_tiers()]
 CHOSEN = os.environ.get("GE_CORE_ISA", "").strip().lower() or _USABLE[-1]

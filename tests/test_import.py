@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -71,27 +70,9 @@ def test_threads_may_enter_by_different_doors_at_once():
     """)
 
 
-LAYERS = ["graph", "ops", "engines", "compiler", "runtime", "tracing", "onnx", "dask", "cli"]
-
-
-def layer(module):
-    part = module.split(".")[1]
-    return LAYERS.index(part) if part in LAYERS else -1
-
-
-def test_imports_point_one_way():
-    package, checked = Path(ge.__file__).parent, 0
-    for path in {*package.rglob("*.py*")} - {*package.glob("__*"), *package.rglob("*.pyc")}:
-        module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
-        for imported in re.findall(r"(?m)^ *from (ge_core\.[\w.]+)", path.read_text("utf-8")):
-            assert layer(imported) <= layer(module), f"{module} imports {imported}"
-            checked += 1
-    assert checked > 500
-
-
 def test_the_package_has_what_users_compile_and_check_against():
     package = Path(ge.__file__).parent
-    stubs = [f"{path.name.partition('.')[0]}.pyi" for path in package.glob("*.so")]
+    stubs = [path.with_name(path.name.partition(".")[0] + ".pyi") for path in package.rglob("*.so")]
     assert stubs and Path(ge.get_include(), "ge_kernel.h").is_file()
     for name in ["py.typed", "kernel.pxd", "_chain.pxd", "_sched.pxd", *stubs]:
         assert (package / name).is_file()

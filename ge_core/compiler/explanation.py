@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ge_core._plan import Plan
 from ge_core._sched import Schedule
+from ge_core.core._plan import Plan
 from ge_core.graph import drawing
 from ge_core.graph.ir import Edge, Node
 from ge_core.graph.memory import UNBOUND

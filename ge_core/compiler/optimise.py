@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _simd, tuning
+from ge_core import tuning
 from ge_core.compiler.fusion import fuse_groups
 from ge_core.compiler.patterns import replace_patterns
 from ge_core.compiler.weights import fold_into_weights
@@ -16,6 +16,7 @@ from ge_core.engines.tiers import has_simd_dtype
 from ge_core.engines.vector.elementwise import ACTIVATIONS
 from ge_core.engines.vector.fused import PlanTile
 from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.kernels.simd import _simd
 from ge_core.ops.control import must_run
 from ge_core.ops.conv import CONV
 from ge_core.ops.elementwise import ufunc_operator

@@ -8,8 +8,6 @@ from itertools import compress
 from typing import NamedTuple
 
 from ge_core import forks, tuning
-from ge_core._plan import Plan
-from ge_core._polling import Polling
 from ge_core._sched import Blueprint, Schedule
 from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turns, turns
 from ge_core.compiler.collector import collector_paused
@@ -25,6 +23,8 @@ from ge_core.compiler.segments import SegmentPlans, box_carried_values, box_resu
 from ge_core.compiler.specialise import Evaluator, Folder, specialise
 from ge_core.compiler.strided import share_contiguous_copies
 from ge_core.compiler.tables import Tables, tabulate
+from ge_core.core._plan import Plan
+from ge_core.core._polling import Polling
 from ge_core.engines import tiers
 from ge_core.engines.base import DerivedStorage, Mode, RunContext
 from ge_core.graph.ir import Dag, Edge, Node

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from ge_core import tuning
-from ge_core._polling import Polling
+from ge_core.core._polling import Polling
 from ge_core.engines.base import TaskDef
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ge_core import tuning
-from ge_core._links import by_source, find_links, longest_path
 from ge_core._sched import Schedule, firing_order
+from ge_core.compiler._links import by_source, find_links, longest_path
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import TaskDef
 from ge_core.graph.ir import Node

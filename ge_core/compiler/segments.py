@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from ge_core import tuning
-from ge_core._call import Dispatcher
-from ge_core._jit import JitDispatcher, Trace
-from ge_core._plan import Plan
+from ge_core.core._call import Dispatcher
+from ge_core.core._jit import JitDispatcher, Trace
+from ge_core.core._plan import Plan
 from ge_core.engines.registry import ENGINES
 from ge_core.graph.ir import Dag, Edge, Node, Traced, rejection
 from ge_core.graph.operator import Operator

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from ge_core import _control, tuning
-from ge_core._plan import Plan
+from ge_core import tuning
+from ge_core.core._plan import Plan
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
 from ge_core.engines.steps import Steps, results_of
 from ge_core.graph.ir import Edge, Node
 from ge_core.graph.view import View, aligned_size
+from ge_core.kernels import _control
 from ge_core.ops.control import LOOP, loop_results
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _dynamic
 from ge_core._chain import MAX_RANK
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
 from ge_core.engines.numpy.loops import binary_loop, division_loop, ufunc_loop
@@ -17,6 +16,7 @@ from ge_core.engines.steps import Loop, Steps, cast_loop, results_of
 from ge_core.engines.vector.elementwise import vector_loop
 from ge_core.graph.ir import Edge, Node
 from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64
+from ge_core.kernels import _dynamic
 from ge_core.ops.elementwise import loop_dtypes
 from ge_core.ops.reduce import reduced_axes
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ge_core import _labels
 from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef, gil_kernel
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
+from ge_core.kernels import _labels
 
 
 class LabelsEngine(BuiltInEngine):

@@ -8,13 +8,14 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from ge_core import _python, forks
+from ge_core import forks
 from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef, gil_kernel
 from ge_core.engines.steps import Steps, results_of
 from ge_core.errors import KernelError
 from ge_core.graph.conversion import Mismatch, to_array
 from ge_core.graph.ir import Node
 from ge_core.graph.types import Array, TensorDesc, describe, shapes_agree
+from ge_core.kernels import _python
 
 _FOR_OBJECT = gil_kernel("python", *_python.KERNELS["for_object"])
 _FOR_TENSORS = gil_kernel("python", *_python.KERNELS["for_tensors"])

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge_core import _loops, _movement, tuning
+from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, Mode, RunContext, TaskDef
 from ge_core.engines.slices import cut
 from ge_core.graph.ir import Edge, Node
 from ge_core.graph.types import DType
 from ge_core.graph.view import View, iteration_space
+from ge_core.kernels import _loops, _movement
 
 COPY = TaskDef(Kernel("copy", _movement.KERNELS["copy"]))
 _FLAT_DRIVERS = {2: _loops.KERNELS["map_flat_unary"], 3: _loops.KERNELS["map_flat_binary"]}

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ge_core import _simd, isa
+from ge_core import isa
 from ge_core._chain import DTYPE_CODES
 from ge_core.graph.ir import Node
 from ge_core.graph.types import FLOAT32, FLOAT64, DType
+from ge_core.kernels.simd import _simd
 
 
 class Tier(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _linalg, _numbers, _ufuncs
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
 from ge_core.graph.types import BOOL, DType, Shape, tensor_dtype
 from ge_core.graph.view import View
+from ge_core.kernels.ufuncs import _linalg, _numbers, _ufuncs
 from ge_core.ops import rules
 from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, REAL, all_alike

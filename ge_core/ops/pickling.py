@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ge_core import _ufuncs, forks
+from ge_core import forks
 from ge_core.graph.operator import Operator
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import registry
 
 _HOMES = [
@@ -45,7 +46,10 @@ def _constant(name: str) -> Operator:
 
 
 def _of_own_ufunc(make: Callable[..., Operator], name: str, position: int) -> Operator:
-    for home in ("ge_core._linalg", "ge_core._numbers"):  # each makes its own when imported
+    for home in (
+        "ge_core.kernels.ufuncs._linalg",
+        "ge_core.kernels.ufuncs._numbers",
+    ):  # each makes its own when imported
         forks.imported(home)
     return make(_ufuncs.MADE[name][position])
 

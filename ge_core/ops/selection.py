@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _ufuncs
 from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.ir import Edge
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
 from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, Sizes, format_shape
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes, values
 from ge_core.ops.elementwise import ufunc_operator

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge_core._trees import GROUP
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import FLOAT64, INT64, Array, Shape
+from ge_core.kernels._trees import GROUP
 
 # Bits for a feature that is less than, equal to and greater than the threshold.
 LESS, EQUAL, GREATER, MISSING = 1, 2, 4, 8

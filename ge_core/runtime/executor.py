@@ -9,11 +9,11 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, cast
 
 from ge_core import forks, tuning
-from ge_core._call import Dispatcher
-from ge_core._plan import Plan
 from ge_core.compiler.explanation import Explanation
 from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
+from ge_core.core._call import Dispatcher
+from ge_core.core._plan import Plan
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, OptionalInput, Traced

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ge_core._staged import StagedRun
+from ge_core.core._staged import StagedRun
 from ge_core.errors import InputError, StateError
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import Array, describe, shapes_agree

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ge_core._pipeline import Pipeline
+from ge_core.core._pipeline import Pipeline
 
 if TYPE_CHECKING:
     from ge_core.runtime.executor import Executor

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from ge_core import forks, tuning
-from ge_core._call import Dispatcher
+from ge_core.core._call import Dispatcher
 from ge_core.errors import StateError
 from ge_core.graph.source import Source
 from ge_core.runtime.recording import Recording

@@ -10,9 +10,9 @@ from functools import partial
 from typing import NamedTuple
 
 from ge_core import forks, tuning
-from ge_core._plan import Plan, Run
-from ge_core._timing import Probe, Timeline, clock_costs, thread_id
 from ge_core.compiler.report import Report
+from ge_core.core._plan import Plan, Run
+from ge_core.core._timing import Probe, Timeline, clock_costs, thread_id
 from ge_core.graph.ir import Node
 from ge_core.graph.source import Source
 from ge_core.ops.control import SWITCH

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core import forks
-from ge_core._staged import StagedRun
+from ge_core.core._staged import StagedRun
 from ge_core.errors import Cancelled, InputError, StateError
 from ge_core.graph.ir import Edge, Node, Traced
 from ge_core.graph.types import TensorInfo, is_static

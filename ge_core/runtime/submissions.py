@@ -11,7 +11,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from ge_core import _pool, forks, greenlets
+from ge_core import forks
+from ge_core.core import _pool, greenlets
 
 
 class _Outcome(Future[Any]):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ge_core._jit import Part, part_of
+from ge_core.core._jit import Part, part_of
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import DType, Shape, describe, widest

@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 import ge_core.tracing.functions.built_in  # noqa: F401 (Values need the rules)
-from ge_core._collector import untrack
 from ge_core.compiler.options import Options
+from ge_core.core._collector import untrack
 from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import ForeignValueError, GraphError
 from ge_core.graph import drawing

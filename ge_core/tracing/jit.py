@@ -13,11 +13,11 @@ from typing import Any, overload
 import numpy as np
 
 from ge_core import forks, tuning
-from ge_core._call import Dispatcher
-from ge_core._jit import JitDispatcher, Part, Trace, part_of
-from ge_core._plan import Plan
 from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
+from ge_core.core._call import Dispatcher
+from ge_core.core._jit import JitDispatcher, Part, Trace, part_of
+from ge_core.core._plan import Plan
 from ge_core.engines.base import RunContext
 from ge_core.errors import ArgumentsError, GraphError, InputError
 from ge_core.graph.conversion import from_container

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ge_core._jit import JitDispatcher
+from ge_core.core._jit import JitDispatcher
 from ge_core.errors import GraphError
 from ge_core.graph.source import is_library
 from ge_core.tracing import libraries

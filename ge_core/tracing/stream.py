@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ge_core._jit import AnyLength, Part, part_of
-from ge_core._stream import StateHolder
 from ge_core.compiler.options import Options
+from ge_core.core._jit import AnyLength, Part, part_of
+from ge_core.core._stream import StateHolder
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.conversion import from_container
 from ge_core.graph.equality import same_graph

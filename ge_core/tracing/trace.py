@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core._jit import AnyLength, Part, part_of
+from ge_core.core._jit import AnyLength, Part, part_of
 from ge_core.errors import GraphError
 from ge_core.graph.source import Source, located
 from ge_core.tracing.graph import Graph

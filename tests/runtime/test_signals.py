@@ -10,7 +10,7 @@ import pytest
 
 import ge_core as ge
 from ge_core import tuning
-from ge_core._polling import Polling
+from ge_core.core._polling import Polling
 from tests.support import PATIENCE, sample
 
 NODES = 150

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ge_core as ge
-from ge_core._numbers import MATH
+from ge_core.kernels.ufuncs._numbers import MATH
 from tests.support import DTYPES, sample
 from tests.tracing.compare import assert_identical, check
 

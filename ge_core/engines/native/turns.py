@@ -13,7 +13,8 @@ from typing import Any
 import numba
 from numba.core import types
 
-from ge_core import _turns, forks
+from ge_core import forks
+from ge_core.kernels import _turns
 
 _FIRE_IN_TURN = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)(
     _turns.FIRE_IN_TURN

@@ -6,10 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from ge_core import _loops, _ufuncs, tuning
+from ge_core import tuning
 from ge_core.engines.steps import Loop
 from ge_core.errors import GraphError
 from ge_core.graph.types import DType
+from ge_core.kernels import _loops
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.elementwise import raises
 
 _HOMES = (np._core.umath, _ufuncs)  # type: ignore[attr-defined]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ge_core import _loops, _sums, tuning
+from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.matrices import as_matrices
 from ge_core.engines.numpy.loops import binary_loop, loop_address
@@ -16,6 +16,7 @@ from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View, merge_axes
+from ge_core.kernels import _loops, _sums
 from ge_core.ops.gufunc import core_names
 
 _MULTIPLY_IN_BLOCKS = Kernel("matmul", _sums.KERNELS["multiply_in_blocks"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _sorting, _sums, tuning
+from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.numpy.loops import binary_loop, division_loop
 from ge_core.engines.recipes import Recipe
@@ -17,6 +17,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.types import FLOAT32, DType
 from ge_core.graph.view import View, iteration_space, memory_order, merge_axes
+from ge_core.kernels import _sorting, _sums
 from ge_core.ops.reduce import reduced_axes
 
 _FIND_EXTREMES = Kernel("find_extremes", _sorting.KERNELS["find_extremes"])

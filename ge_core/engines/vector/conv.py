@@ -10,7 +10,7 @@ import struct
 
 import numpy as np
 
-from ge_core import _simd, _sums, tuning
+from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.recipes import Recipe
@@ -21,6 +21,8 @@ from ge_core.engines.vector.gemm import multiply
 from ge_core.engines.vector.layout import padding_copies
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View
+from ge_core.kernels import _sums
+from ge_core.kernels.simd import _simd
 from ge_core.ops.conv import Window, conv_window
 
 
@@ -37,7 +39,7 @@ def _live_taps(window: Window) -> range:
 
 
 def _as_images(node: Node, steps: Steps) -> list[View]:
-    """The operands of kernels/depthwise.hpp. One spatial axis is a single row."""
+    """The operands of depthwise.hpp. One spatial axis is a single row."""
     x, w, bias = (edge and edge.view for edge in node.inputs)
     out = node.outputs[0].view
     if len(x.shape) == 3:

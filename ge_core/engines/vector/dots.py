@@ -1,11 +1,10 @@
-"""Arranges operands for kernels/dots.hpp and kernels/correlate.hpp, which pack nothing."""
+"""Arranges operands for dots.hpp and correlate.hpp, which pack nothing."""
 
 from __future__ import annotations
 
 import struct
 
-from ge_core import _simd, _sums, tuning
-from ge_core._simd import Walk
+from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.recipes import Recipe
@@ -13,6 +12,9 @@ from ge_core.engines.slices import VECTOR_GRAIN, cut, spans
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View, merge_axes
+from ge_core.kernels import _sums
+from ge_core.kernels.simd import _simd
+from ge_core.kernels.simd._simd import Walk
 
 
 def _strip_vectors(out: View) -> int:

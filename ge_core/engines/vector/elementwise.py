@@ -6,13 +6,14 @@ from functools import cache
 
 import numpy as np
 
-from ge_core import _loops, tuning
+from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.recipes import Recipe, axes_like_inputs
 from ge_core.engines.steps import Loop, Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Operator
 from ge_core.graph.types import DType
+from ge_core.kernels import _loops
 
 _EXACT = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.square, np.sqrt}
 # np.tanh isn't here: NumPy code gets NumPy's bits.

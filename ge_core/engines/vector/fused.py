@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge_core import _control, _tiles, tuning
+from ge_core import tuning
 from ge_core._chain import MAX_RANK
-from ge_core._plan import Plan
+from ge_core.core._plan import Plan
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.control import FrameMaker
 from ge_core.engines.driver import size_node
@@ -30,6 +30,7 @@ from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.memory import MemUtils, Position
 from ge_core.graph.types import INT64, UINT8, Sizes, Strides
 from ge_core.graph.view import View, iteration_space
+from ge_core.kernels import _control, _tiles
 from ge_core.ops.reduce import numpy_reduction, reduced_axes
 
 # Plans a graph whose inputs, then outputs, have these strides.

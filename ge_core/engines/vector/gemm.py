@@ -1,4 +1,4 @@
-"""Arranges operands for the matrix kernel, kernels/gemm.hpp, and packs constant weights."""
+"""Arranges operands for the matrix kernel, gemm.hpp, and packs constant weights."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from ge_core import _simd, tuning
+from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.slices import best_axis, spans
@@ -15,6 +15,7 @@ from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.types import Array, DType
 from ge_core.graph.view import View, aligned_zeros, merge_axes
+from ge_core.kernels.simd import _simd
 
 # A slice has whole register tiles: so many rows, or so many panels of columns.
 _ROW_GRAIN, _PANEL_GRAIN = 6, 2

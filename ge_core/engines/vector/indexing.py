@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
-from ge_core import _movement, tuning
+from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.numpy.loops import binary_loop
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.types import INT64
+from ge_core.kernels import _movement
 
 _GATHER = Kernel("gather", _movement.KERNELS["gather"], can_fail=True)
 _SCATTER = Kernel("scatter", _movement.KERNELS["scatter"], can_fail=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import cast
 
-from ge_core import _simd, tuning
+from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.matrices import as_matrices, swapped
@@ -15,6 +15,7 @@ from ge_core.engines.vector.dots import dot_products
 from ge_core.engines.vector.gemm import multiply
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View, merge_axes
+from ge_core.kernels.simd import _simd
 
 
 def _is_weights(matrices: View) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from ge_core import _trees, tuning
+from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.recipes import Recipe
 from ge_core.engines.slices import spans
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
+from ge_core.kernels import _trees
 
 _SUM_TREES = Kernel("sum_trees", _trees.KERNELS["sum_trees"])
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _ufuncs
 from ge_core.errors import GraphError
 from ge_core.graph.types import BOOL, FLOAT64
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.elementwise import loop_dtypes, ufunc_operator
 from ge_core.ops.gufunc import gufunc_operator
 from ge_core.ops.memory import COMPLEX_PART

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ge_core import _ufuncs
 from ge_core.errors import GraphError
 from ge_core.graph.types import BOOL, INT64, Sizes, is_static, shapes_agree
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.indexing import INDEX, NONZERO, POSITIONS, TAKE
 from ge_core.ops.memory import PUT
 from ge_core.tracing.buffer import Origin

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ge_core import _linalg
 from ge_core.errors import GraphError
 from ge_core.graph.types import FLOAT64
+from ge_core.kernels.ufuncs import _linalg
 from ge_core.ops.contraction import chain_order
 from ge_core.ops.gufunc import gufunc_operator
 from ge_core.tracing.dispatch import Gives, traces

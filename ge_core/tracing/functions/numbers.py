@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _numbers
 from ge_core.errors import GraphError
 from ge_core.graph.types import BOOL, FLOAT64, INT64
+from ge_core.kernels.ufuncs import _numbers
 from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.elementwise import COMPARISONS
 from ge_core.tracing.functions.operands import cast, run_loop, tensor

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _numbers, _ufuncs
 from ge_core.errors import GraphError
 from ge_core.graph.ir import OBJECT_ADVICE
 from ge_core.graph.operator import Operator
@@ -23,6 +22,7 @@ from ge_core.graph.types import (
     is_static,
     tensor_dtype,
 )
+from ge_core.kernels.ufuncs import _numbers, _ufuncs
 from ge_core.ops import rules
 from ge_core.ops.elementwise import CAST, ufunc_operator
 from ge_core.ops.layout import SIZE

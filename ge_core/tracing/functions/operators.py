@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _ufuncs
 from ge_core.errors import GraphError
 from ge_core.graph.types import FLOAT32, FLOAT64
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.elementwise import loop_dtypes
 from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions import numbers

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ge_core import _ufuncs
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Operator
 from ge_core.graph.types import FLOAT64, INT64
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.gufunc import gufunc_operator
 from ge_core.ops.reduce import ARGSORT, SORT
 from ge_core.tracing.dispatch import Gives, traces

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ge_core import _ufuncs
 from ge_core.errors import GraphError
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.correlate import CORRELATE
 from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.operands import (

@@ -1,0 +1,1 @@
+"""The native run time: plans, their cache, calls, workers and pipelines."""

@@ -1,0 +1,302 @@
+"""The call boundary: from Python arguments to a cached plan, and back, with no bytecode.
+
+Everything here runs with the GIL. Arguments in an unusual form, and every error message, are
+left to the hooks that the Python subclass provides. Warm paths call `cpdef` methods through the
+class, since from Python 3.12 on, looking for an override allocates.
+"""
+
+cimport numpy as cnp
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.ref cimport Py_INCREF, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+
+from ge_core.core._layout cimport is_read_in_place, strides_of
+from ge_core.core._plan cimport Run
+
+from collections.abc import Mapping
+
+from ge_core.errors import InputError, StateError
+
+cnp.import_array()
+
+
+cdef extern from "platform.h":
+    Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
+    void ge_enable_vectorcall(object, void* field)
+
+
+cdef dict NO_KEYWORDS = {}
+
+# Enough that a few hundred batch sizes rarely share a bucket.
+cdef enum:
+    BUCKET_BITS = 8
+
+
+cdef inline bint is_ready(PyObject* argument, PyObject* dtype) noexcept:
+    """Whether kernels can read the argument where it lies."""
+    return (
+        cnp.PyArray_CheckExact(<object>argument)
+        and <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>argument) == dtype
+        and (
+            cnp.PyArray_CHKFLAGS(<cnp.ndarray>argument, cnp.NPY_ARRAY_CARRAY_RO)
+            or is_read_in_place(<cnp.ndarray>argument)
+        )
+    )
+
+
+cdef inline bint is_object(tuple dtypes, Py_ssize_t index) noexcept:
+    return (<cnp.dtype>PyTuple_GET_ITEM(dtypes, index)).type_num == cnp.NPY_OBJECT
+
+
+cdef uint64_t signature_key(tuple inputs, tuple dtypes) noexcept:
+    cdef uint64_t key = 0
+    cdef Py_ssize_t i
+    cdef int axis
+    for i in range(len(inputs)):
+        if not is_object(dtypes, i):
+            for axis in range(cnp.PyArray_NDIM(<cnp.ndarray>inputs[i])):
+                key = mix(key, cnp.PyArray_DIM(<cnp.ndarray>inputs[i], axis))
+    return key
+
+
+cdef class Dispatcher:
+    """The native half of an Executor."""
+
+    def __init__(self, tuple names not None, tuple dtypes not None, traced_type, cache_limit):
+        if self.names is not None:
+            raise StateError("this Executor is already initialised")
+        self.names = names
+        self._subscribers = ()
+        self.dtypes = dtypes
+        self.traced_type = traced_type
+        self.buckets = [None] * (1 << BUCKET_BITS)
+        self.cache_limit = cache_limit
+        if type(self).__call__ is Dispatcher.__call__:
+            self.vectorcall = <void*>call_vectored
+            ge_enable_vectorcall(self, &self.vectorcall)
+
+    def __call__(self, /, *args, out=None, **kwargs):
+        return self.call(args, kwargs, out)
+
+    cdef object call(self, tuple args, dict kwargs, out):
+        cdef tuple given = self.arrange(args, kwargs)
+        cdef tuple inputs = self.prepare(given)
+        if inputs is None:
+            return self._inline(given, out)
+        cdef Plan plan = Dispatcher._plan_for(self, inputs)
+        return self.results(plan, self.invoke(plan, inputs, out), out)
+
+    cdef object results(self, Plan plan, tuple outputs, out):
+        """In the form that the caller gets."""
+        if len(outputs) == 1:
+            return outputs[0]
+        return outputs if outputs else None
+
+    # A call in parts, for those that run later or elsewhere.
+
+    def _take(self, tuple args not None, dict kwargs not None):
+        """The plan, and inputs that the caller can no longer change."""
+        inputs = Dispatcher._inputs(self, args, kwargs)
+        cdef Plan plan = Dispatcher._plan_for(self, inputs)
+        return plan, plan.snapshot(inputs)
+
+    def _run(self, Plan plan not None, tuple inputs not None, out):
+        return self.results(plan, self.invoke(plan, inputs, out), out)
+
+    def _results(self, Plan plan not None, tuple outputs not None):
+        return self.results(plan, outputs, None)
+
+    def _run_feeds(self, feeds):
+        """Every output, as a list, from a mapping of inputs by name."""
+        if type(feeds) is not dict:
+            if not isinstance(feeds, Mapping):
+                raise InputError(f"feeds map names to inputs, and can't be {type(feeds).__name__}")
+            feeds = dict(feeds)
+        inputs = Dispatcher._inputs(self, (), feeds)
+        return list(self.invoke(Dispatcher._plan_for(self, inputs), inputs, None))
+
+    cpdef tuple _inputs(self, tuple args, dict kwargs):
+        """The arguments of a call as kernels read them."""
+        inputs = self.prepare(self.arrange(args, kwargs))
+        if inputs is None:
+            raise self._traced_error()
+        return inputs
+
+    cdef tuple arrange(self, tuple args, dict kwargs):
+        """One argument for each input, in the inputs' order."""
+        if self.names is None:
+            raise StateError("this Executor isn't initialised")
+        cdef Py_ssize_t i, count = len(self.names), keywords = len(kwargs)
+        cdef PyObject* argument
+        if len(args) + keywords != count:
+            return self._arrange_incomplete(args, kwargs)
+        if keywords == 0:
+            return args
+        cdef tuple given = PyTuple_New(count)
+        for i in range(count):
+            if i < len(args):
+                argument = PyTuple_GET_ITEM(args, i)
+            else:
+                argument = PyDict_GetItemWithError(kwargs, self.names[i])
+            if argument == NULL:
+                return self._arrange_incomplete(args, kwargs)
+            Py_INCREF(<object>argument)
+            PyTuple_SET_ITEM(given, i, <object>argument)
+        return given
+
+    cdef tuple prepare(self, tuple given):
+        """Converts the arguments that need it. None if one of them is being traced."""
+        cdef Py_ssize_t i
+        cdef list converted = None
+        for i in range(len(given)):
+            if is_ready(PyTuple_GET_ITEM(given, i), PyTuple_GET_ITEM(self.dtypes, i)):
+                continue
+            if isinstance(given[i], self.traced_type):
+                return None
+            if is_object(self.dtypes, i):
+                continue
+            if converted is None:
+                converted = list(given)
+            converted[i] = convert_plainly(given[i], self.dtypes[i])
+            if converted[i] is None:
+                converted[i] = readable(self._convert(i, given[i]), self.dtypes[i])
+        return given if converted is None else tuple(converted)
+
+    cdef tuple invoke(self, Plan plan, tuple inputs, out):
+        cdef tuple outputs, targets
+        if self._stand_in is not None:
+            plan = self._stand_in(plan)
+        if out is None:
+            outputs = plan.new_outputs()
+        else:
+            outputs = out if type(out) is tuple else (out,)
+            targets = outputs if plan.accepts(outputs) else self._out_arrays(plan, out)
+        cdef Run run = plan.borrow()
+        cdef Arena arena = self.idle_arena if self.idle_arena is not None else Arena()
+        cdef char* start
+        self.idle_arena = arena.next_idle
+        try:
+            start = arena.reserve(plan.blueprint.arena_bytes)
+            if out is None:
+                plan.execute(run, start, inputs, outputs, self.observer_of(plan))
+            else:
+                plan.execute_into(run, start, inputs, targets, self.observer_of(plan))
+        finally:
+            arena.next_idle = self.idle_arena
+            self.idle_arena = arena
+            plan.give_back(run)
+        return outputs
+
+    cdef object observer_of(self, Plan plan):
+        return self._observer(plan) if self._subscribers else None
+
+    cpdef Plan _plan_for(self, tuple inputs):
+        cdef Plan plan = self._latest
+        if plan is not None and plan.fits(inputs):
+            return plan
+        cdef uint64_t key = signature_key(inputs, self.dtypes)
+        plan = self.first_with(key)
+        while plan is not None and not (plan.key == key and plan.fits(inputs)):
+            plan = plan.next_in_bucket
+        if plan is None:
+            shapes, strides = [], []
+            for i in range(len(inputs)):
+                shapes.append(None if is_object(self.dtypes, i) else inputs[i].shape)
+                strides.append(None if is_object(self.dtypes, i) else strides_of(inputs[i]))
+            plan = self._add_plan(tuple(shapes), tuple(strides))
+        self.mark_used(plan)
+        return plan
+
+    cdef Plan first_with(self, uint64_t key):
+        """The head of the list of plans that may have this key."""
+        return self.buckets[key >> (64 - BUCKET_BITS)]
+
+    cdef void mark_used(self, Plan plan) noexcept:
+        self.clock += 1
+        plan.last_use = self.clock
+        self._latest = plan
+
+    cpdef Plan _add_plan(self, tuple shapes, tuple strides):
+        cdef Plan plan = self._make_plan(shapes, strides)
+        for shape in shapes:
+            for size in shape or ():
+                plan.key = mix(plan.key, size)
+        self.remember(plan)
+        return plan
+
+    def _cached_plans(self):
+        cdef Plan plan
+        plans = []
+        for plan in self.buckets:
+            while plan is not None:
+                plans.append(plan)
+                plan = plan.next_in_bucket
+        return plans
+
+    cdef int remember(self, Plan plan) except -1:
+        """Caches a plan. At the limit, the least recently used go until half of it is free."""
+        cdef Plan kept
+        if self.cached_bytes + plan.nbytes > self.cache_limit:
+            plans = sorted(self._cached_plans(), key=last_use_of, reverse=True)
+            self.buckets = [None] * (1 << BUCKET_BITS)
+            self.cached_bytes = 0
+            for kept in plans:
+                kept.next_in_bucket = None
+            for kept in plans:
+                if self.cached_bytes + kept.nbytes + plan.nbytes > self.cache_limit // 2:
+                    break
+                self.link(kept)
+        self.link(plan)
+        return 0
+
+    cdef void link(self, Plan plan) noexcept:
+        cdef Py_ssize_t bucket = plan.key >> (64 - BUCKET_BITS)
+        plan.next_in_bucket = <Plan>self.buckets[bucket]
+        self.buckets[bucket] = plan
+        self.cached_bytes += plan.nbytes
+
+
+cdef object call_vectored(
+    Dispatcher self, PyObject** stack, size_t flagged_count, PyObject* keyword_names
+):
+    """Dispatcher.__call__, without the dict copies that it would make for `out=`."""
+    cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
+    cdef tuple args = PyTuple_New(count)
+    cdef dict kwargs = NO_KEYWORDS
+    out = None
+    for i in range(count):
+        Py_INCREF(<object>stack[i])
+        PyTuple_SET_ITEM(args, i, <object>stack[i])
+    if keyword_names != NULL:
+        for i, name in enumerate(<tuple>keyword_names):
+            if <str>name == "out":
+                out = <object>stack[count + i]
+                continue
+            if kwargs is NO_KEYWORDS:
+                kwargs = {}
+            kwargs[name] = <object>stack[count + i]
+    return self.call(args, kwargs, out)
+
+
+def last_use_of(Plan plan not None):
+    return plan.last_use
+
+
+cdef object readable(cnp.ndarray array, cnp.dtype dtype):
+    """The array, whose dtype is equivalent, or a copy of it, as kernels can read it."""
+    if is_read_in_place(array):
+        return array
+    return cnp.PyArray_FROM_OTF(array, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO)
+
+
+cdef object convert_plainly(argument, cnp.dtype dtype):
+    """Copies what already has the right dtype but the wrong form; None for anything else."""
+    if cnp.PyArray_CheckExact(argument):
+        if not cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(argument), dtype.type_num):
+            return None
+        return readable(argument, dtype)
+    if type(argument) is not (<object>dtype).type and not (
+        type(argument) is float and dtype.type_num == cnp.NPY_FLOAT64
+    ):
+        return None
+    return cnp.PyArray_FROM_OTF(argument, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO)

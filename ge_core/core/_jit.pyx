@@ -1,0 +1,370 @@
+"""The call boundary of ge.jit: from nested arguments to the plan of their trace, and back.
+
+Everything here runs with the GIL. Tracing and error messages are left to the Python subclass.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport Py_TYPE
+from cpython.ref cimport Py_INCREF
+from cpython.set cimport PySet_GET_SIZE
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.string cimport memcmp, memcpy
+
+from ge_core.core._call cimport Dispatcher, mix
+from ge_core.core._layout cimport is_read_in_place, strides_of
+from ge_core.core._plan cimport Plan
+
+import enum
+import functools
+import types
+
+import numpy as np
+
+from ge_core.errors import ArgumentsError
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_Scalar(void* data, cnp.dtype descr, void* base)
+    object PyArray_Return(cnp.ndarray stolen)
+
+
+cpdef enum Part:
+    # Given at run time.
+    ARRAY
+    SCALAR    # NumPy's
+    NUMBER    # Python's
+    # Part of the signature.
+    STATIC
+    SEQUENCE  # a list, a tuple or a named tuple
+    MAPPING
+    UNUSUAL
+
+cdef enum:
+    INLINE_WORDS = 96
+    MAX_NESTING = 64
+
+cdef cnp.dtype INT64 = np.dtype(np.int64)
+cdef tuple IMMUTABLE = (
+    str, bytes, type, range, frozenset, enum.Enum, np.dtype, np.ufunc, types.EllipsisType,
+    types.FunctionType, types.BuiltinFunctionType, type(np.sum), functools.partial, Dispatcher,
+)
+
+
+cdef inline bint is_tensor_type(int number) noexcept:
+    return number == cnp.NPY_FLOAT16 or (number <= cnp.NPY_CDOUBLE and number != cnp.NPY_LONGDOUBLE)
+
+
+cpdef Part part_of(item) except *:
+    """By its real type: a Value, whatever it poses as, is UNUSUAL."""
+    kind = type(item)
+    if cnp.PyArray_CheckExact(item):
+        return ARRAY if is_tensor_type(cnp.PyArray_TYPE(item)) else UNUSUAL
+    if kind is float or kind is int or kind is complex:
+        return NUMBER
+    if kind is tuple or kind is list:
+        return SEQUENCE
+    if kind is dict:
+        return MAPPING
+    if item is None or kind is bool or kind is str:
+        return STATIC
+    if cnp.PyArray_CheckScalar(item) and not cnp.PyArray_Check(item):
+        if is_tensor_type(cnp.PyArray_DescrFromScalar(item).type_num):
+            return SCALAR
+    if isinstance(item, tuple) and hasattr(kind, "_make"):
+        return SEQUENCE
+    return STATIC if issubclass(kind, IMMUTABLE) else UNUSUAL
+
+
+@cython.final
+cdef class AnyLength:
+    """An array whose first axis isn't part of the signature. The plan takes it as an object."""
+
+    cdef readonly cnp.ndarray array
+
+    def __cinit__(self, cnp.ndarray array not None):
+        self.array = array
+
+
+@cython.final
+cdef class Signature:
+    """What decides whether two calls share a trace, as words and the objects behind hashes."""
+
+    cdef uint64_t* words  # [capacity] inline, or owned
+    cdef Py_ssize_t count, capacity
+    cdef uint64_t key
+    cdef list statics     # or None
+    # The call's inputs. While they are just its first arguments, `inputs` is None.
+    cdef tuple args
+    cdef list inputs
+    cdef Py_ssize_t input_count
+    cdef bint is_traced
+    cdef uint64_t inline_words[INLINE_WORDS]
+
+    def __cinit__(self):
+        self.words = self.inline_words
+        self.capacity = INLINE_WORDS
+
+    def __dealloc__(self):
+        if self.words != self.inline_words:
+            PyMem_Free(self.words)
+
+    cdef inline void restart(self, tuple args) noexcept:
+        self.count = self.key = self.input_count = self.is_traced = 0
+        self.statics = None
+        self.args = args
+
+    cdef inline int add_input(self, item) except -1:
+        cdef Py_ssize_t position = self.input_count
+        self.input_count += 1
+        if self.inputs is None:
+            if position < len(self.args) and self.args[position] is item:
+                return 0
+            self.inputs = list(self.args[:position])
+        self.inputs.append(item)
+        return 0
+
+    cdef inline tuple take_inputs(self):
+        cdef tuple inputs = self.args
+        if self.inputs is not None:
+            inputs = tuple(self.inputs)
+        elif self.input_count < len(inputs):
+            inputs = inputs[:self.input_count]
+        self.args = self.inputs = None
+        return inputs
+
+    cdef int grow(self) except -1:
+        cdef uint64_t* larger = <uint64_t*>PyMem_Malloc(2 * self.capacity * sizeof(uint64_t))
+        if larger == NULL:
+            raise MemoryError()
+        memcpy(larger, self.words, self.count * sizeof(uint64_t))
+        if self.words != self.inline_words:
+            PyMem_Free(self.words)
+        self.words = larger
+        self.capacity *= 2
+        return 0
+
+    cdef inline int add(self, uint64_t word) except -1:
+        if self.count == self.capacity:
+            self.grow()
+        self.words[self.count] = word
+        self.count += 1
+        self.key = mix(self.key, word)
+        return 0
+
+    cdef int add_static(self, item) except -1:
+        """The type counts too, since 1 == 1.0 == True."""
+        self.add(STATIC)
+        self.add(<uintptr_t>Py_TYPE(item))
+        self.add(hash(item))
+        if self.statics is None:
+            self.statics = []
+        self.statics.append(item)
+        return 0
+
+    cdef inline int add_array(self, cnp.ndarray array) except -1:
+        cdef int axis, rank = cnp.PyArray_NDIM(array), number = cnp.PyArray_TYPE(array)
+        # The layout decides whether NumPy's reshape of a result is a view.
+        cdef bint is_scattered = rank > 1 and not cnp.PyArray_IS_C_CONTIGUOUS(array)
+        cdef bint is_strided = not cnp.PyArray_IS_C_CONTIGUOUS(array) and is_read_in_place(array)
+        self.add(ARRAY | number << 8 | rank << 16 | is_scattered << 24 | is_strided << 25)
+        for axis in range(rank):
+            self.add(cnp.PyArray_DIM(array, axis))
+        if is_strided:
+            for axis in range(rank):
+                self.add(cnp.PyArray_STRIDE(array, axis))
+        elif not cnp.PyArray_ISCARRAY_RO(array):
+            array = cnp.PyArray_FROM_OTF(array, number, cnp.NPY_ARRAY_CARRAY_RO)
+        return self.add_input(array)
+
+    cdef bint equals(self, Signature other) except -1:
+        return (
+            self.key == other.key
+            and self.count == other.count
+            and memcmp(self.words, other.words, self.count * sizeof(uint64_t)) == 0
+            and (self.statics is None or self.statics == other.statics)
+        )
+
+
+@cython.final
+cdef class Trace:
+    """`results` is None for a flat tuple of arrays, and else what `assemble` takes."""
+
+    cdef Signature signature
+    cdef object results
+    cdef object owner  # of a method: gives the instance, or None once that is gone
+    cdef readonly tuple inputs, outputs
+    cdef object __weakref__
+
+    def __cinit__(self, results, owner, tuple inputs not None, tuple outputs not None):
+        self.results = results
+        self.owner = owner
+        self.inputs = inputs
+        self.outputs = outputs
+
+
+cdef object assemble(tuple result, tuple outputs, bint as_given):
+    """`result` is (part, content): an output's position, an object, or (type, keys, results)."""
+    cdef Part part = result[0]
+    if part == STATIC:
+        return result[1]
+    if part == SEQUENCE or part == MAPPING:
+        kind, keys, parts = <tuple>result[1]
+        items = []
+        for item in <tuple>parts:
+            items.append(assemble(item, outputs, as_given))
+        if part == MAPPING:
+            return dict(zip(keys, items))
+        return tuple(items) if kind is tuple else items if kind is list else kind._make(items)
+    output = outputs[result[1]]
+    if part == ARRAY or as_given:
+        return output
+    if part == NUMBER:
+        return cnp.PyArray_GETITEM(output, cnp.PyArray_DATA(output))
+    Py_INCREF(output)
+    return PyArray_Return(output)
+
+
+cdef class JitDispatcher(Dispatcher):
+    cdef public frozenset _static_keys  # positions and names
+    cdef public bint _is_method, _has_out_parameter
+    cdef public object _as_method       # the same function, with an instance as first argument
+    cdef Signature spare                # one that no call is using, or None
+
+    def __get__(self, instance, owner):
+        method = self if self._is_method else self._as_method or self._make_method()
+        return method if instance is None else types.MethodType(method, instance)
+
+    cdef object call(self, tuple args, dict kwargs, out):
+        cdef Signature signature = self.read(args, kwargs)
+        if signature.is_traced:
+            return self._inline_call(args, kwargs, out)
+        if out is not None and self._has_out_parameter:
+            raise ArgumentsError("out= is the Executor's own; give the function's by position")
+        cdef tuple inputs = signature.take_inputs()
+        cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
+        return JitDispatcher.results(self, plan, self.invoke(plan, inputs, out), out)
+
+    cdef object results(self, Plan plan, tuple outputs, out):
+        results = (<Trace>plan.trace).results
+        return outputs if results is None else assemble(results, outputs, out is not None)
+
+    def _flat_inputs(self, tuple args not None):
+        return self.read(args, {}).take_inputs()
+
+    def _take(self, tuple args not None, dict kwargs not None):
+        cdef Signature signature = self.read_real(args, kwargs)
+        cdef tuple inputs = signature.take_inputs()
+        cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
+        return plan, plan.snapshot(inputs)
+
+    def _plan_of_call(self, tuple args not None, dict kwargs not None):
+        cdef Signature signature = self.read_real(args, kwargs)
+        return self.plan_of(signature, args, kwargs, signature.take_inputs())
+
+    cdef Signature read_real(self, tuple args, dict kwargs):
+        cdef Signature signature = self.read(args, kwargs)
+        if signature.is_traced:
+            raise self._traced_error()
+        return signature
+
+    cdef Plan plan_of(self, Signature signature, tuple args, dict kwargs, tuple inputs):
+        cdef Plan plan = self._latest
+        if plan is not None and serves(plan, signature):
+            self.spare = signature
+            return plan
+        plan = self.first_with(signature.key)
+        while plan is not None and not serves(plan, signature):
+            plan = plan.next_in_bucket
+        cdef Trace trace
+        if plan is None:
+            strides = []
+            for item in inputs:
+                strides.append(strides_of(item))
+            plan, trace = self._trace(args, kwargs, strides)
+            trace.signature = signature
+            plan.trace, plan.key = trace, signature.key
+            self.remember(plan)
+        else:
+            self.spare = signature
+        self.mark_used(plan)
+        return plan
+
+    cdef Signature read(self, tuple args, dict kwargs):
+        cdef Signature signature = self.spare if self.spare is not None else Signature()
+        self.spare = None
+        signature.restart(args)
+        cdef bint has_statics = PySet_GET_SIZE(self._static_keys) > 0
+        cdef Py_ssize_t i
+        for i in range(len(args)):
+            if i == 0 and self._is_method:
+                signature.add(<uintptr_t><void*>args[0])
+            elif has_statics and i in self._static_keys:
+                self.read_part(signature, args[i], i, True, 0)
+            elif cnp.PyArray_CheckExact(args[i]) and is_tensor_type(cnp.PyArray_TYPE(args[i])):
+                signature.add_array(<cnp.ndarray>args[i])  # the usual case, without the recursion
+            else:
+                self.read_part(signature, args[i], i, False, 0)
+        if kwargs:
+            for name, item in kwargs.items():
+                signature.add(UNUSUAL)  # which no positional argument starts with
+                signature.add_static(name)
+                self.read_part(signature, item, name, has_statics and name in self._static_keys, 0)
+        return signature
+
+    cdef int read_part(
+        self, Signature signature, item, argument, bint is_static, int depth
+    ) except -1:
+        cdef Part part = part_of(item)
+        cdef int overflow
+        cdef int64_t integer
+        cdef double real
+        if part == SEQUENCE or part == MAPPING:
+            if depth == MAX_NESTING:
+                raise self._refusal(argument, f"is nested more than {MAX_NESTING} deep")
+            signature.add(part | len(item) << 8 | (type(item) is list) << 7)
+            if part == SEQUENCE and type(item) is not tuple and type(item) is not list:
+                signature.add_static(type(item))
+            for child in item:
+                if part == MAPPING:
+                    self.read_part(signature, child, argument, True, depth + 1)
+                    child = item[child]
+                self.read_part(signature, child, argument, is_static, depth + 1)
+        elif part == UNUSUAL and isinstance(item, self.traced_type):
+            signature.is_traced = True
+        elif part == STATIC or (is_static and type(item) is int):
+            signature.add_static(item)
+        elif is_static and type(item) is float:
+            real = item  # by its bits, which tell 0.0 from -0.0 and make NaN equal itself
+            memcpy(&integer, &real, sizeof(real))
+            signature.add(SCALAR)
+            signature.add(integer)
+        elif is_static:
+            signature.add_static(self._static_key(argument, item))
+        elif part == ARRAY:
+            signature.add_array(item)
+        elif type(item) is AnyLength:
+            signature.add_static((item.array.dtype, item.array.shape[1:]))
+            signature.add_input(item.array)
+        elif part == UNUSUAL:
+            signature.add_array(<cnp.ndarray?>self._as_array(argument, item))
+        elif type(item) is int:
+            integer = PyLong_AsLongLongAndOverflow(item, &overflow)
+            if overflow:
+                raise self._refusal(argument, "has an int that int64 can't hold")
+            signature.add(NUMBER)
+            signature.add_input(PyArray_Scalar(&integer, INT64, NULL))
+        else:
+            signature.add(part | <uintptr_t>Py_TYPE(item) << 8)
+            signature.add_input(item)
+        return 0
+
+
+cdef inline bint serves(Plan plan, Signature signature) except -1:
+    cdef Trace trace = <Trace>plan.trace
+    # Another instance may have taken a dead one's address.
+    return trace.signature.equals(signature) and (trace.owner is None or trace.owner() is not None)

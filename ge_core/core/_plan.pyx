@@ -1,0 +1,411 @@
+"""Runs a plan: borrows execution data, binds the call's arrays to its chains, and fires it."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+from libc.string cimport memcpy
+
+from ge_core._chain cimport (
+    GE_FAILED,
+    GE_OK,
+    Chain,
+    hold_gil,
+    release_gil,
+    set_chain,
+    take_exception,
+    take_message,
+)
+from ge_core._sched cimport MEASURED, PARALLEL, bind, run_between
+from ge_core.core._box cimport Box, copy_to_array, unboxed
+from ge_core.core._layout cimport copy_alike, has_strides
+from ge_core.core._overlap cimport Use, overlap_by_pairs, overlap_by_sorting
+from ge_core.core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
+from ge_core.core._polling cimport INTERRUPTED, NEVER, add_polling
+from ge_core.core._pool cimport inherited_cancellation, provide
+
+import numpy as np
+
+from ge_core import _sched, tuning
+from ge_core.errors import Cancelled
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    # Steals a reference to `descr`.
+    object PyArray_NewFromDescr(
+        PyTypeObject* type, void* descr, int rank, const npy_intp* shape, void* strides,
+        void* data, int flags, void* base,
+    )
+
+
+cdef extern from "platform.h":
+    char* ge_scalar_data(object scalar)
+
+
+cdef Py_ssize_t MOST_OVERLAP_PAIRS = tuning.MOST_OVERLAP_PAIRS
+cdef size_t comparisons = 0
+
+
+@cython.final
+cdef class Arena:
+    def __dealloc__(self):
+        PyMem_RawFree(self.memory)
+
+    cdef char* reserve(self, size_t size) except NULL:
+        cdef size_t alignment
+        if size > self.size or self.memory == NULL:
+            alignment = _sched.ALIGNMENT
+            PyMem_RawFree(self.memory)
+            self.memory, self.size = PyMem_RawCalloc(1, size + alignment), size
+            if self.memory == NULL:
+                raise MemoryError(f"can't allocate an arena of {size} bytes")
+            self.start = <char*>self.memory + -<size_t>self.memory % alignment
+        return self.start
+
+
+@cython.final
+cdef class Run(TopologicalResourceGuard):
+    def __init__(self, Plan plan not None):
+        cdef Py_ssize_t task
+        self.build(plan.blueprint)
+        add_polling(self.data, plan.polling)
+        if plan.blueprint.schedule >= PARALLEL:
+            self.data.run_in_order, self.data.job = self.data.run_graph, &self.job
+            is_measured = plan.blueprint.schedule == MEASURED
+            self.data.run_graph = run_faster_way if is_measured else run_parallel
+        self.frames = {}
+        for task, make_frame in plan.blueprint.tables.frame_makers.items():
+            frame = self.frames[task] = make_frame()
+            self.data.nodes[task].context.user_data = <void*>frame
+        if plan.prepare_run is not None:
+            plan.prepare_run(self)
+
+    cdef int forget_failures(self) except -1:
+        """Releases what a run left behind when it ended early, in its bodies too."""
+        cdef Py_ssize_t i
+        for frame in self.frames.values():
+            frame.forget_failure()
+        self.data.run.message[0] = 0
+        for i in reversed(range(self.chain_count)):
+            release_value(&self.chains[i])
+        return 0
+
+
+cdef inline cnp.ndarray array_at(tuple items, Py_ssize_t index):
+    return <cnp.ndarray>PyTuple_GET_ITEM(items, index)
+
+
+cdef int by_start(const void* a, const void* b) noexcept nogil:
+    global comparisons
+    comparisons += 1
+    cdef const char* first = (<Use*>a).span.start
+    cdef const char* second = (<Use*>b).span.start
+    return (first > second) - (first < second)
+
+
+def span_comparisons():
+    """How many the checks of `out=` have made while sorting. Tests count cost by it."""
+    return comparisons
+
+
+cdef inline bint same_size(cnp.ndarray a, cnp.ndarray b) noexcept:
+    return cnp.PyArray_NBYTES(a) == cnp.PyArray_NBYTES(b)
+
+
+cdef inline const npy_intp* next_extents(const npy_intp* extents) noexcept:
+    return extents + 1 + (0 if extents[0] == OBJECT else extents[0])
+
+
+cdef inline bint has_extents(cnp.ndarray array, const npy_intp* extents) noexcept:
+    cdef int axis
+    if cnp.PyArray_NDIM(array) != extents[0]:
+        return False
+    for axis in range(extents[0]):
+        if cnp.PyArray_DIM(array, axis) != extents[1 + axis]:
+            return False
+    return True
+
+
+cdef inline void point_at(char** externals, tuple values, const npy_intp* extents) noexcept:
+    cdef Py_ssize_t i
+    for i in range(len(values)):
+        if extents[0] == OBJECT:
+            externals[i] = <char*>PyTuple_GET_ITEM(values, i)
+        elif extents[0] or cnp.PyArray_CheckExact(values[i]):
+            externals[i] = cnp.PyArray_BYTES(array_at(values, i))
+        else:
+            externals[i] = ge_scalar_data(values[i])
+        extents = next_extents(extents)
+
+
+cdef inline void release_value(Chain* chain) noexcept:
+    if chain.deleter != NULL:
+        set_chain(chain, NULL, NULL)
+
+
+cdef int take_outputs(Chain* chains, dict positions, tuple dtypes, tuple outputs) except -1:
+    cdef Py_ssize_t position, chain
+    for position, chain in positions.items():
+        if chains[chain].data != NULL:
+            if (<cnp.dtype>dtypes[position]).type_num == cnp.NPY_OBJECT:
+                output = <object>chains[chain].data
+            else:
+                output = copy_to_array(unboxed(<Box*>chains[chain].data))
+            Py_INCREF(output)
+            PyTuple_SET_ITEM(outputs, position, output)
+            Py_DECREF(None)
+    for chain in positions.values():
+        release_value(&chains[chain])
+    return 0
+
+
+cdef int notify(void* observer, node_id node, bint finished) noexcept nogil:
+    with gil:
+        return GE_OK if call_observer(<object>observer, node, finished) else GE_FAILED
+
+
+cdef bint call_observer(observer, node_id node, bint finished) noexcept:
+    try:
+        observer.task_event(node, finished)
+    except BaseException as error:
+        observer.error = error
+        return False
+    return True
+
+
+cdef list extents_of(shapes):
+    extents = []
+    for shape in shapes:
+        extents += (OBJECT,) if shape is None else (len(shape), *shape)
+    return extents
+
+
+@cython.final
+cdef class Plan:
+    """A shape of None stands for an object, or for a tensor of run-time shape."""
+
+    def __cinit__(
+        self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
+        bint can_fail, Polling polling, size_t nbytes, int threads, report,
+        tuple input_strides=None,
+    ):
+        self.blueprint = blueprint
+        self.report = report
+        self.nbytes = nbytes
+        self.starts_with_gil = starts_with_gil
+        self.can_fail = can_fail
+        self.polling, self.may_wait = polling, polling != NEVER or threads > 1
+        self.input_count = len(input_shapes)
+        self.input_shapes = tuple(input_shapes)
+        self.input_strides = input_strides
+        self.output_count = len(output_types)
+        self.output_types = tuple(output_types)
+        self.output_dtypes, output_shapes = zip(*output_types) if output_types else ((), ())
+        self.owned_outputs = blueprint.tables.owned_outputs
+        self.threads = threads
+        self.stage_starts = <int32_t*>cnp.PyArray_DATA(blueprint.tables.stage_starts)
+        self.rings = <Ring*>cnp.PyArray_DATA(blueprint.tables.rings)
+        self.ring_count = len(blueprint.tables.rings)
+        given, made = extents_of(input_shapes), extents_of(output_shapes)
+        self.extents = np.array(given + made, np.intp)
+        self.input_extents = <npy_intp*>cnp.PyArray_DATA(self.extents)
+        self.output_extents = self.input_extents + len(given)
+
+    def with_own_runs(self, prepare_run):
+        """The same plan, but it shares no Run with this one, and prepares each that it makes."""
+        cdef Plan other = Plan(
+            self.blueprint, self.input_shapes, self.output_types, self.starts_with_gil,
+            self.can_fail, self.polling, self.nbytes, self.threads, self.report,
+            self.input_strides,
+        )
+        other.trace, other.prepare_run = self.trace, prepare_run
+        return other
+
+    cdef bint fits(self, tuple inputs) noexcept:
+        cdef const npy_intp* expected = self.input_extents
+        cdef Py_ssize_t i
+        for i in range(self.input_count):
+            if expected[0] != OBJECT and not (
+                has_extents(array_at(inputs, i), expected)
+                and self.has_layout(array_at(inputs, i), i)
+            ):
+                return False
+            expected = next_extents(expected)
+        return True
+
+    cdef inline bint has_layout(self, cnp.ndarray array, Py_ssize_t position) noexcept:
+        if self.input_strides is None:
+            return cnp.PyArray_IS_C_CONTIGUOUS(array)
+        return has_strides(array, self.input_strides[position])
+
+    cdef bint accepts(self, tuple out) noexcept:
+        """Whether `out` is plainly right: exact, writable arrays of the outputs' types."""
+        cdef const npy_intp* extents = self.output_extents
+        cdef Py_ssize_t i
+        if len(out) != self.output_count or self.owned_outputs:
+            return False
+        for i in range(self.output_count):
+            if not (
+                cnp.PyArray_CheckExact(out[i])
+                and cnp.PyArray_ISWRITEABLE(array_at(out, i))
+                and <void*>cnp.PyArray_DESCR(array_at(out, i)) == <void*>self.output_dtypes[i]
+                and has_extents(array_at(out, i), extents)
+            ):
+                return False
+            extents = next_extents(extents)
+        return True
+
+    cdef tuple snapshot(self, tuple inputs):
+        """With copies of the tensors."""
+        cdef const npy_intp* extents = self.input_extents
+        copies = []
+        for value in inputs:
+            is_array = extents[0] != OBJECT and cnp.PyArray_CheckExact(value)
+            copies.append(copy_alike(value) if is_array else value)
+            extents = next_extents(extents)
+        return tuple(copies)
+
+    cdef Run borrow(self):
+        cdef Run run = self.idle
+        # The collector closes runs, and another finalizer may still call their Executor.
+        if run is None or run.closed:
+            self.idle = None
+            return Run(self)
+        self.idle = run.next_idle
+        run.next_idle = None
+        return run
+
+    cdef void give_back(self, Run run) noexcept:
+        run.next_idle = self.idle
+        self.idle = run
+
+    cdef tuple new_outputs(self):
+        cdef tuple outputs = PyTuple_New(self.output_count)
+        cdef const npy_intp* extents = self.output_extents
+        cdef PyObject* dtype
+        cdef Py_ssize_t i
+        for i in range(self.output_count):
+            if extents[0] == OBJECT:
+                output = None
+            else:
+                dtype = PyTuple_GET_ITEM(self.output_dtypes, i)
+                Py_INCREF(<object>dtype)
+                output = PyArray_NewFromDescr(
+                    &PyArray_Type, <void*>dtype, extents[0], extents + 1, NULL, NULL, 0, NULL
+                )
+            extents = next_extents(extents)
+            Py_INCREF(output)
+            PyTuple_SET_ITEM(outputs, i, output)
+        return outputs
+
+    cdef void point(self, Run run, char* arena, tuple inputs, tuple outputs) noexcept:
+        point_at(run.data.externals, inputs, self.input_extents)
+        point_at(run.data.externals + self.input_count, outputs, self.output_extents)
+        bind(run.data, arena)
+        run.data.run.next_poll = 0
+
+    cdef void point_rings(self, Run run, char* arena, int64_t item) noexcept:
+        """Before `point`. The blocks of an item are the externals after its outputs."""
+        cdef char** blocks = run.data.externals + self.input_count + self.output_count
+        cdef const Ring* ring
+        cdef Py_ssize_t i
+        for i in range(self.ring_count):
+            ring = &self.rings[i]
+            blocks[i] = arena + ring.offset + item % ring.buf_num * ring.block_bytes
+
+    cdef int execute(self, Run run, char* arena, tuple inputs, tuple outputs, observer) except -1:
+        """Fills `outputs`, which must come from new_outputs if a chain owns any of them."""
+        run.check_idle()
+        self.point(run, arena, inputs, outputs)
+        run.running = True
+        try:
+            return self.fire(run, outputs, observer)
+        finally:
+            run.running = False
+
+    cdef int fire(self, Run run, tuple outputs, observer) except -1:
+        cdef ExecutionData* data = run.data
+        if self.threads > 1:
+            provide(self.threads)
+        # The schedule's own loop never asks what is watched, but bodies may.
+        if data.run_graph != data.run_whole or (self.may_wait and run.frames):
+            data.run.watched = inherited_cancellation()
+        if observer is not None:
+            observer.run_started()
+        if not self.starts_with_gil:
+            release_gil(&data.run)
+        cdef int status = self.run_nodes(data, <void*>observer)
+        hold_gil(&data.run)
+        if status == GE_OK and observer is None and not self.owned_outputs:
+            return 0
+        cause = take_exception() if status != GE_OK else None
+        try:
+            return self.conclude(run, status, cause, outputs, observer)
+        finally:
+            cause = None
+
+    cdef int run_nodes(self, ExecutionData* data, void* observer) noexcept nogil:
+        if observer == <void*>None:
+            return data.run_graph(data)
+        if data.threads:
+            return run_parallel_observed(data, notify, observer)
+        return run_between(data, 0, data.node_count, notify, observer)
+
+    cdef int conclude(self, Run run, int status, cause, tuple outputs, observer) except -1:
+        """Raises the run's error, or else takes the outputs that its chains own."""
+        if status != GE_OK:
+            error = self.failure(run, status, cause)
+            run.forget_failures()
+            if observer is not None:
+                error = observer.run_failed(run.data.run.failed_task, error)
+            try:
+                raise error
+            finally:
+                error = cause = None
+        if self.owned_outputs:
+            take_outputs(run.data.chains, self.owned_outputs, self.output_dtypes, outputs)
+        if observer is not None:
+            observer.run_ended()
+        return 0
+
+    cdef object failure(self, Run run, int status, cause):
+        """`cause` is the exception that the kernel left set, or None."""
+        task, message = run.data.run.failed_task, take_message(&run.data.run)
+        if task == INTERRUPTED:
+            return Cancelled("the run was cancelled") if cause is None else cause
+        if task in run.frames:
+            cause = run.frames[task].failure(status, cause)
+        return self.report.failure(task, status, message, cause)
+
+    cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept:
+        cdef Py_ssize_t i
+        for i in range(self.output_count):
+            if not cnp.PyArray_ISCARRAY(array_at(out, i)):
+                return False
+        if self.output_count * (self.input_count + self.output_count // 2) <= MOST_OVERLAP_PAIRS:
+            return not overlap_by_pairs(inputs, out)
+        return not overlap_by_sorting(inputs, out, by_start)
+
+    cdef int execute_into(self, Run run, char* arena, tuple inputs, tuple out, observer) except -1:
+        """Acts as if `out` were written last: a failed run leaves it as it was."""
+        cdef Py_ssize_t i
+        cdef cnp.ndarray source, target
+        if not self.can_fail and observer is None and self.can_write_directly(inputs, out):
+            return self.execute(run, arena, inputs, out, None)
+        if run.staging is None:
+            run.staging = self.new_outputs()
+        self.execute(run, arena, inputs, run.staging, observer)
+        for i in range(self.output_count):
+            source, target = array_at(run.staging, i), array_at(out, i)
+            # A Python kernel may have changed the target since it was checked.
+            if cnp.PyArray_ISCARRAY(target) and same_size(target, source):
+                memcpy(
+                    cnp.PyArray_DATA(target), cnp.PyArray_DATA(source), cnp.PyArray_NBYTES(source)
+                )
+            else:
+                cnp.PyArray_CopyInto(target, source)
+        return 0

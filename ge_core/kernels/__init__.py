@@ -1,0 +1,1 @@
+"""Every built-in kernel. The engines choose among them."""

@@ -1,0 +1,29 @@
+from collections.abc import Sequence
+from typing import final
+
+from ge_core.core._plan import Plan, Run
+
+KERNELS: dict[str, int]
+
+@final
+class Frame:
+    def __new__(
+        cls,
+        bodies: Sequence[Plan | Exception],
+        output_count: int,
+        slots: Sequence[tuple[int, int, Sequence[int]]] = ...,
+        carry_count: int = ...,
+        sequence_count: int = ...,
+        has_condition: bool = ...,
+        is_reversed: bool = ...,
+        trips_per_poll: int = ...,
+    ) -> Frame: ...
+    @property
+    def bodies(self) -> list[Plan | Exception]: ...
+    @property
+    def runs(self) -> list[Run | None]: ...
+    @property
+    def counts(self) -> tuple[int, int]: ...
+    def forget_counts(self) -> None: ...
+    def failure(self, status: int, cause: BaseException | None) -> BaseException | None: ...
+    def forget_failure(self) -> None: ...

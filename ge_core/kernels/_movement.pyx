@@ -1,0 +1,164 @@
+"""Kernels that move bytes and so depend on item size alone."""
+
+from libc.stdint cimport int32_t, uintptr_t
+from libc.stdio cimport snprintf
+from libc.string cimport memcpy, memset
+from numpy cimport npy_intp
+
+from ge_core._chain cimport (
+    GE_BAD_INDEX,
+    GE_MAX_RANK,
+    GE_MESSAGE_BYTES,
+    GE_OK,
+    Operand,
+    TensorDesc,
+    operands_of,
+)
+from ge_core.core._box cimport tensor_of
+from ge_core.kernels._loops cimport LoopParams
+from ge_core.kernels._strided cimport advance, start_walk
+
+
+cdef inline void copy_items(
+    char* target, int64_t target_step, const char* source, int64_t source_step, int64_t count,
+    size_t itemsize,
+) noexcept nogil:
+    for _ in range(count):
+        memcpy(target, source, itemsize)
+        target += target_step
+        source += source_step
+
+
+cdef inline void copy_row(
+    char* target, int64_t target_step, const char* source, int64_t source_step, int64_t count,
+    int64_t itemsize,
+) noexcept nogil:
+    # Each constant size becomes one load and one store.
+    if count > 1 and source_step == itemsize and target_step == itemsize:
+        memcpy(target, source, count * itemsize)
+    elif itemsize == 4:
+        copy_items(target, target_step, source, source_step, count, 4)
+    elif itemsize == 8:
+        copy_items(target, target_step, source, source_step, count, 8)
+    elif itemsize == 1:
+        copy_items(target, target_step, source, source_step, count, 1)
+    elif itemsize == 2:
+        copy_items(target, target_step, source, source_step, count, 2)
+    else:
+        copy_items(target, target_step, source, source_step, count, itemsize)
+
+
+cdef int copy(KernelContext* context) noexcept nogil:
+    """Copies input i to output i, in order. Each pair has one shape, of rank 1 or more."""
+    cdef int inner, count = context.input_count
+    cdef const Operand* pair = operands_of(context)
+    cdef const TensorDesc* source
+    cdef char* pointers[2]
+    cdef int64_t index[GE_MAX_RANK]
+    for _ in range(count):
+        source = pair[0].desc
+        inner = source.rank - 1
+        start_walk(pair, 2, count, inner, pointers, index)
+        while source.size != 0:
+            copy_row(
+                pointers[1], pair[count].desc.strides[inner], pointers[0], source.strides[inner],
+                source.shape[inner], source.itemsize,
+            )
+            if not advance(pair, 2, count, inner, pointers, index):
+                break
+        pair += 1
+    return GE_OK
+
+
+cdef int refuse_index(KernelContext* context, int64_t index, int64_t length) noexcept nogil:
+    snprintf(
+        context.run.message, GE_MESSAGE_BYTES,
+        "index %lld is out of bounds for an axis of size %lld", <long long>index, <long long>length,
+    )
+    return GE_BAD_INDEX
+
+
+cdef int gather_rows(
+    KernelContext* context, char* target, Tensor source, int64_t outer, int64_t length,
+    int64_t inner, Tensor indices, int64_t lowest,
+) noexcept nogil:
+    cdef int64_t i, index, itemsize = source.desc.itemsize, count = indices.desc.size
+    cdef bint are_wide = indices.desc.itemsize == 8
+    cdef const char* block = source.data
+    for _ in range(outer):
+        for i in range(count):
+            index = (<int64_t*>indices.data)[i] if are_wide else (<int32_t*>indices.data)[i]
+            if index < lowest or index >= length:
+                return refuse_index(context, index, length)
+            if index < 0:
+                index += length
+            copy_row(target, itemsize, block + index * inner * itemsize, itemsize, inner, itemsize)
+            target += inner * itemsize
+        block += length * inner * itemsize
+    return GE_OK
+
+
+cdef int scatter_rows(
+    KernelContext* context, char* target, int64_t length, int64_t inner, Tensor indices, Tensor rows
+) noexcept nogil:
+    """user_data is NULL, or the loop that combines each row with what is there."""
+    cdef const LoopParams* combine = <LoopParams*>context.user_data
+    cdef int64_t i, index, itemsize = rows.desc.itemsize
+    cdef npy_intp[3] steps = [itemsize, itemsize, itemsize]
+    cdef char* pointers[3]
+    for i in range(indices.desc.size):
+        index = (<int64_t*>indices.data)[i]
+        if not -length <= index < length:
+            return refuse_index(context, index, length)
+        if index < 0:
+            index += length
+        pointers[0] = pointers[2] = target + index * inner * itemsize
+        pointers[1] = rows.data + i * inner * itemsize
+        if combine == NULL:
+            copy_row(pointers[0], itemsize, pointers[1], itemsize, inner, itemsize)
+        else:
+            combine.loop(pointers, <npy_intp*>&inner, steps, combine.data)
+    return GE_OK
+
+
+cdef int gather(KernelContext* context) noexcept nogil:
+    """From [outer, length, inner] and indices. user_data is 1 where they may count from the end."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const int64_t* shape = operands[0].desc.shape
+    return gather_rows(
+        context, <char*>operands[2].chain.data, tensor_of(operands), shape[0], shape[1], shape[2],
+        tensor_of(operands + 1), -shape[1] if context.user_data != NULL else 0,
+    )
+
+
+cdef int scatter(KernelContext* context) noexcept nogil:
+    """From indices and rows, into [length, inner]."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const int64_t* shape = operands[2].desc.shape
+    return scatter_rows(
+        context, <char*>operands[2].chain.data, shape[0], shape[1], tensor_of(operands),
+        tensor_of(operands + 1),
+    )
+
+
+cdef int look_up(KernelContext* context) noexcept nogil:
+    """From [length, inner] and int64 indices. One out of range gives a row of zeros."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const char* table = <char*>operands[0].chain.data
+    cdef char* target = <char*>operands[2].chain.data
+    cdef int64_t index, row_bytes = operands[0].desc.strides[0]
+    for index in (<int64_t*>operands[1].chain.data)[:operands[1].desc.size]:
+        if 0 <= index < operands[0].desc.shape[0]:
+            memcpy(target, table + index * row_bytes, row_bytes)
+        else:
+            memset(target, 0, row_bytes)
+        target += row_bytes
+    return GE_OK
+
+
+KERNELS = {
+    "copy": <uintptr_t>&copy,
+    "gather": <uintptr_t>&gather,
+    "scatter": <uintptr_t>&scatter,
+    "look_up": <uintptr_t>&look_up,
+}

@@ -1,0 +1,1 @@
+"""Ufuncs for the jobs that NumPy has none for. The `numpy` engine runs them like any other."""
