@@ -16,9 +16,10 @@ from ge_core import tuning
 from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.options import Options
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.types import OBJECT
-from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
+from ge_core.ops.custom import PythonCall
 from ge_core.runtime.executor import Executor
 
 _VERSION = dask.__version__  # type: ignore[attr-defined]
@@ -108,7 +109,8 @@ def _build(tasks: Mapping[Any, Any], wanted: Sequence[Any]) -> Dag:
     # The tasks being visited: key -> function, arguments left, and operands so far.
     path: dict[Any, tuple[Any, Iterator[Any], list[Edge]]] = {}
     key: Any = object()
-    function, arguments, operands = None, iter(wanted), list[Edge]()
+    function: Any = None
+    arguments, operands = iter(wanted), list[Edge]()
     has_sharing = False
     while True:
         for argument in arguments:
@@ -128,7 +130,7 @@ def _build(tasks: Mapping[Any, Any], wanted: Sequence[Any]) -> Dag:
         else:
             if not path:
                 break
-            node = Node(PYTHON_CALL, operands, NO_ATTRS, key, (), None, function)
+            node = PythonCall(function, operands, key)
             edges[key] = edge = Edge(OBJECT, ())
             node.outputs = (edge,)
             dag.nodes.append(node)

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from ge_core import tuning
 from ge_core.engines import tiers
+from ge_core.graph import verifier as ir_verifier
 from tests import verifier
 from tests.support import shared_library
 
@@ -14,6 +15,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+ir_verifier.is_enabled = True
 
 
 @pytest.fixture(params=tiers.USABLE)

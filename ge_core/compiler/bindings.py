@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.memory import UNSET
 from ge_core.graph.source import located
 from ge_core.graph.types import describe
@@ -40,7 +41,7 @@ def check_ends(dag: Dag, outer: frozenset[Edge] = frozenset()) -> None:
 def check_fixed_shapes(dag: Dag) -> None:
     for node in dag.nodes:
         for edge in node.outputs:
-            if edge in dag.bound and edge.is_owned:
+            if edge in dag.bound and not edge.is_fixed:
                 raise GraphError(f"{node.label_of(edge)} can't be bound: its shape depends on data")
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from ge_core._sched import Schedule
 from ge_core.core._plan import Plan
 from ge_core.graph import drawing
-from ge_core.graph.ir import Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Node
 from ge_core.graph.memory import UNBOUND
 from ge_core.graph.types import DType, Shape, describe
-from ge_core.ops.elementwise import FUSED
+from ge_core.ops.control import Control
+from ge_core.ops.fused import FUSED
 from ge_core.text import cell, counted, table
 
 
@@ -48,9 +50,9 @@ class Task(NamedTuple):
 
 
 def _place(edge: Edge) -> tuple[str, int | None]:
-    if edge.is_owned:
+    if not edge.is_fixed:
         return "heap", None
-    if not hasattr(edge, "view"):
+    if not edge.is_placed:
         return "tile", None
     storage = edge.view.storage
     if not storage.in_arena:
@@ -59,23 +61,18 @@ def _place(edge: Edge) -> tuple[str, int | None]:
     return place, storage.offset + edge.view.offset
 
 
-def _parts(node: Node) -> Sequence[str]:
-    return node.attrs.get("parts", [node.name]) if not node.op.from_user else [node.name]
-
-
 def _tasks(plan: Plan) -> Iterator[tuple[Node, Task]]:
-    report = plan.report
-    grouped: dict[Node, tuple[str, list[str]]] = {}
-    for node, engine, kernel in zip(report.nodes, report.engines, report.kernels, strict=True):
-        grouped.setdefault(node, (engine, []))[1].append(kernel.name)
-    for node, (engine, kernels) in grouped.items():
-        members = node.attrs["members"] if node.op is FUSED else [node]
-        names = tuple(dict.fromkeys(name for member in members for name in _parts(member)))
-        bodies = node.kernel if node.op.family == "control" else ()
+    kernels_of: dict[Node, list[str]] = {}
+    for node, kernel in zip(plan.report.nodes, plan.report.kernels, strict=True):
+        kernels_of.setdefault(node, []).append(kernel.name)
+    for node, kernels in kernels_of.items():
+        members = node.members or [node]
+        names = tuple({name: None for m in members for name in m.absorbed or [m.name]})
+        bodies = node.plans if isinstance(node, Control) else ()
         task = Task(
             node.name,
             node.op.name,
-            engine,
+            node.engine or "",
             tuple(kernels),
             tuple((edge.dtype, edge.shape) for edge in node.outputs),
             names if len(names) > 1 else (),
@@ -120,7 +117,7 @@ class Explanation:
                 yield *head, ", ".join(map(str, task.tensors))
             for position, body in enumerate(task.bodies):
                 note = "fails on these shapes" if body is None else ""
-                yield f"{indent}  {drawing.body_title(node, position)}:", "", "", note
+                yield f"{indent}  {node.title_of_body(position)}:", "", "", note
                 yield from () if body is None else body._rows(indent + "    ")
 
     def __repr__(self) -> str:

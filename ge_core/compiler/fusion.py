@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Set
 
 import numpy as np
 
-from ge_core.engines.vector.fused import PlanTile
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node, count_uses
+from ge_core.graph.operator import Kind
 from ge_core.graph.types import FLOAT32, FLOAT64
 from ge_core.ops.control import must_run
-from ge_core.ops.elementwise import CAST, FUSED
+from ge_core.ops.elementwise import CAST, DIV, POW
+from ge_core.ops.fused import FusedGroup
 from ge_core.ops.reduce import REORDERABLE, reduced_axes
 
-_REDUCTIONS = "reduce", "mean"
+_REDUCTIONS = Kind.REDUCTION, Kind.MEAN
 
 
 class _Group:
@@ -26,29 +27,29 @@ class _Group:
 
 def _is_elementwise(node: Node) -> bool:
     if node.op is CAST:
-        return bool(node.inputs[0].dtype != node.outputs[0].dtype)
+        return bool(node.input(0).dtype != node.outputs[0].dtype)
     # ONNX's integer Div and Pow can fail, and a failure has to come in its turn.
-    may_fail = node.op.name in ("Div", "Pow") and node.outputs[0].dtype.kind != "f"
-    return node.op.family == "elementwise" and not may_fail
+    may_fail = (node.op is DIV or node.op is POW) and node.outputs[0].dtype.kind != "f"
+    return node.op.kind is Kind.ELEMENTWISE and not may_fail
 
 
 def _can_close(node: Node) -> bool:
     """Whether the reduction can be done in parts, in its own dtype."""
     if node.op.ufunc not in REORDERABLE:
         return False
-    source = node.inputs[0]
+    source = node.input(0)
     needs_wider = source.dtype == np.float16 or (
-        node.op.family == "mean" and source.dtype not in (FLOAT32, FLOAT64)
+        node.op.kind is Kind.MEAN and source.dtype not in (FLOAT32, FLOAT64)
     )
     axes = reduced_axes(node.inputs, node.attrs)
     return not needs_wider and any(source.sizes[axis] > 1 for axis in axes)
 
 
 def _is_movable(node: Node) -> bool:
-    if node.after or node.has_owned_operand or must_run(node):
+    if node.after or not node.has_fixed_operands or must_run(node):
         return False
     # An empty input makes an empty result, unless it is reduced.
-    return 0 not in node.outputs[0].sizes and 0 not in node.inputs[0].sizes
+    return 0 not in node.outputs[0].sizes and 0 not in node.input(0).sizes
 
 
 def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
@@ -58,7 +59,7 @@ def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
         sources = [edge for edge in (*node.inputs, *node.after) if edge in groups]
         is_elementwise = _is_elementwise(node)
         own = None
-        may_join = is_elementwise or (sources and node.op.family in _REDUCTIONS)
+        may_join = is_elementwise or (sources and node.op.kind in _REDUCTIONS)
         if may_join and node not in fixed and _is_movable(node):
             own = _Group(position) if is_elementwise or _can_close(node) else None
         for edge in sources:
@@ -85,21 +86,20 @@ def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
     return [group for group in dict.fromkeys(groups.values()) if len(group.positions) > 1]
 
 
-def fuse_groups(dag: Dag, fixed: Set[Node], plan_tile: PlanTile) -> None:
+def fuse_groups(dag: Dag, fixed: Set[Node]) -> None:
     if not any(map(_is_elementwise, dag.nodes)):
         return
-    readers = Counter(edge for node in dag.nodes for edge in (*node.inputs, *node.after))
-    readers.update(dag.results())
+    readers = dag.count_uses()
     nodes: list[Node | None] = list(dag.nodes)
     for group in _find_groups(dag, fixed):
         members = [dag.nodes[position] for position in sorted(group.positions)]
-        inside = Counter(edge for node in members for edge in node.inputs if edge is not None)
-        made = dict.fromkeys(edge for node in members for edge in node.outputs)
+        inside = count_uses(members)
+        made = {edge: None for node in members for edge in node.outputs}
         outputs = [edge for edge in made if readers[edge] > inside[edge]]
-        fused = members[-1].helper(FUSED, [edge for edge in inside if edge not in made], outputs)
-        fused.name = "+".join(dict.fromkeys(member.name for member in members))
-        fused.attrs, fused.kernel = {"members": members}, plan_tile
+        # A reduction reads the group's own value, and its constant axes are no operand of a tile.
+        read = inside if _is_elementwise(members[-1]) else count_uses(members[:-1])
+        inputs = [edge for edge in read if edge is not None and edge not in made]
         for position in group.positions:
             nodes[position] = None
-        nodes[max(group.positions)] = fused
+        nodes[max(group.positions)] = FusedGroup(members, inputs, outputs)
     dag.nodes = [node for node in nodes if node is not None]

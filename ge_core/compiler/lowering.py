@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
+from ge_core.core._plan import Plan
 from ge_core.engines.base import Mode, RunContext, TaskDef
-from ge_core.engines.driver import lower_node, updated_tasks
+from ge_core.engines.driver import Drafts, choose_and_size, tasks_of, updated_tasks
 from ge_core.engines.registry import ENGINES
 from ge_core.engines.steps import copy_task
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph import verifier
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
+from ge_core.graph.operator import NO_ATTRS
 from ge_core.graph.types import Strides
 from ge_core.graph.view import View
-from ge_core.ops.elementwise import FUSED
+from ge_core.ops.fused import FusedGroup
 from ge_core.ops.layout import IDENTITY
 
 _COPY_ENGINE = "vector"
 
+# Plans the graph for one tile of a fused group. The strides are as `lower` takes them.
+PlanTile = Callable[[Dag, Strides], Plan]
+
 
 class Lowered(NamedTuple):
     tasks: list[TaskDef]
-    # For each task:
-    nodes: list[Node]
-    engines: list[str]
+    nodes: list[Node]  # the node that each task is for
 
 
 def _external(edge: Edge, position: int, strides: Strides) -> View:
+    """The view of a call's input or output."""
     view = View.allocate(edge.dtype, edge.sizes)
     view.storage.external = position
     own = strides[position] if position < len(strides) else None
     return view if own is None else view.restrided(view.shape, own)
 
 
-def _update(lowered: Lowered, drafts: dict[Node, Any], context: RunContext) -> None:
+def _update(lowered: Lowered, drafts: Drafts, context: RunContext) -> None:
     updated = {node: iter(updated_tasks(node, draft, context)) for node, draft in drafts.items()}
     for index, node in enumerate(lowered.nodes):
         if node in updated:
@@ -39,53 +46,69 @@ def _update(lowered: Lowered, drafts: dict[Node, Any], context: RunContext) -> N
 
 
 def lower(
-    dag: Dag, context: RunContext, mode: Mode, may_alias: bool, strides: Strides = ()
+    dag: Dag,
+    context: RunContext,
+    mode: Mode,
+    may_alias: bool,
+    plan_tile: PlanTile,
+    strides: Strides = (),
 ) -> Lowered:
-    """The tasks are in the order of the nodes, to which it adds those that copy outputs.
+    """The tasks are in the order of the nodes. It adds nodes that copy outputs to the graph.
 
     `strides` lists those of the inputs, then of the outputs. Any that it leaves out are in C order.
     """
-    lowered = tasks, nodes, engines = Lowered([], [], [])
+    lowered = tasks, nodes = Lowered([], [])
     for position, edge in enumerate(dag.inputs.values()):
-        if not edge.is_owned:
+        if edge.is_fixed:
             edge.view = _external(edge, position, strides)
-    own, bound = {*dag.kept.values(), *dag.bound}, dag.bound
-    drafts: dict[Node, Any] = {}
+    own_bytes, bound = {*dag.kept.values(), *dag.bound}, dag.bound.keys()
+    drafts: Drafts = {}
     for node in dag.nodes:
-        # A view of a bound value would outlast its turn in the block.
+        # A view of a bound value would still be read after another value had taken its block.
         node.may_alias = may_alias and (
-            not own or (own.isdisjoint(node.outputs) and bound.keys().isdisjoint(node.inputs))
+            not own_bytes or (own_bytes.isdisjoint(node.outputs) and bound.isdisjoint(node.inputs))
         )
-        asked = Mode.FFTS_PLUS if node.op is FUSED and mode else mode
-        name, made = lower_node(node, context, asked, drafts)
-        for task in made:
+        engine, asked = choose_and_size(node), mode
+        if type(node) is FusedGroup and node.tile_graphs:
+            node.tile_plans = [plan_tile(*tile) for tile in node.tile_graphs]
+            asked = Mode.FFTS_PLUS if mode is Mode.FFTS else mode
+        for task in tasks_of(node, engine, context, asked, drafts):
             tasks.append(task)
             nodes.append(node)
-            engines.append(name)
     if drafts:
         _update(lowered, drafts, context)
-    for edge, binding in bound.items():
+    for edge, binding in dag.bound.items():
         edge.view.storage._binding = binding
-
-    for position, (name, edge) in enumerate(dag.outputs, len(dag.inputs)):
-        if edge.is_owned:
-            continue
-        view, target = edge.view, _external(edge, position, strides)
-        whole = view.offset == 0 and view.size * view.dtype.itemsize == view.storage.nbytes
-        is_free = view.storage.in_arena and edge not in bound
-        if is_free and whole and view.is_contiguous and target.is_contiguous:
-            view.storage.external = position  # its producer writes the caller's array
-        elif view.size:
-            node = Node(IDENTITY, [edge], {}, f"output {name or position - len(dag.inputs)}")
-            node.outputs, node.group = [Edge(edge.dtype, edge.shape)], _last_group(dag)
-            node.outputs[0].view = target
-            dag.nodes.append(node)
-            copy = ENGINES[_COPY_ENGINE].gen_mem_copy_task(1)
-            tasks.append(copy_task([(view, target)], copy))
-            nodes.append(node)
-            engines.append(_COPY_ENGINE)
+    _deliver_outputs(dag, lowered, strides)
     return lowered
 
 
-def _last_group(dag: Dag) -> int:
-    return dag.nodes[-1].group if dag.nodes else 0
+def _deliver_outputs(dag: Dag, lowered: Lowered, strides: Strides) -> None:
+    """An output's producer writes the caller's array if it can. Otherwise a copy does."""
+    for position, (name, edge) in enumerate(dag.outputs, len(dag.inputs)):
+        if not edge.is_fixed:
+            continue
+        view, target = edge.view, _external(edge, position, strides)
+        whole = view.offset == 0 and view.size * view.dtype.itemsize == view.storage.nbytes
+        is_free = view.storage.in_arena and edge not in dag.bound
+        if is_free and whole and view.is_contiguous and target.is_contiguous:
+            view.storage.external = position
+        elif view.size:
+            node = Node(IDENTITY, [edge], NO_ATTRS, f"output {name or position - len(dag.inputs)}")
+            node.outputs, node.engine = [Edge(edge.dtype, edge.shape)], _COPY_ENGINE
+            node.outputs[0].view, node.group = target, dag.nodes[-1].group if dag.nodes else 0
+            dag.nodes.append(node)
+            copy = ENGINES[_COPY_ENGINE].gen_mem_copy_task(1)
+            lowered.tasks.append(copy_task([(view, target)], copy))
+            lowered.nodes.append(node)
+
+
+def verify_tasks(dag: Dag, lowered: Lowered) -> None:
+    """As `verify`, for a lowered graph and its tasks. It does nothing outside the tests."""
+    verifier.verify(dag, verifier.Level.LOWERED, "lowering")
+    for task, node in zip(*lowered, strict=True) if verifier.is_enabled else ():
+        for operand in (*task.inputs, *task.outputs, *task.workspace):
+            if type(operand) is View:
+                verifier.check_bounds(operand, node)
+        writes = (operand.storage for operand in task.outputs if type(operand) is View)
+        verifier.require(all(s.data is None for s in writes), node, "writes a constant")

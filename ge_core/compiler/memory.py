@@ -40,7 +40,7 @@ def _check_overwritten_inputs(dag: Dag, uses: Uses) -> None:
     for edge, node in makers.items():
         target = edge.view.storage
         new = target._binding  # which a pipeline may have changed
-        for read in filter(makers.__contains__, node.inputs):
+        for read in filter(makers.__contains__, node.operands):
             old, source = read.view.storage._binding, read.view.storage
             if old.container != new.container or old.lies_beside(new):
                 continue
@@ -82,11 +82,11 @@ def _settle(blocks: Iterable[Block], start: int) -> None:
 
 def plan_memory(dag: Dag, scheduled: Scheduled, in_place: bool, ring_blocks: int) -> Layout:
     """Sets every storage's offset. A pipeline has `ring_blocks`, the most that a ring needs."""
-    tasks, nodes, _ = scheduled.lowered
+    tasks, nodes = scheduled.lowered
     touching: Sequence[int] = [
         index for index, node in enumerate(nodes) if not node.is_shared or tasks[index].workspace
     ]
-    kept = (edge.view.storage for edge in dag.kept.values() if not edge.is_owned)
+    kept = (edge.view.storage for edge in dag.kept.values() if edge.is_fixed)
     uses = find_uses(((scheduled.steps[index], tasks[index]) for index in touching), kept)
     stage_of: dict[int, int] = defaultdict(int)
     rings: list[Ring] = []

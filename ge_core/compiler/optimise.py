@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Set
 from typing import Any
 
@@ -14,8 +13,10 @@ from ge_core.compiler.patterns import replace_patterns
 from ge_core.compiler.weights import fold_into_weights
 from ge_core.engines.tiers import has_simd_dtype
 from ge_core.engines.vector.elementwise import ACTIVATIONS
-from ge_core.engines.vector.fused import PlanTile
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
+from ge_core.graph.operator import Kind
+from ge_core.graph.verifier import Level, verify
 from ge_core.kernels.simd import _simd
 from ge_core.ops.control import must_run
 from ge_core.ops.conv import CONV
@@ -26,22 +27,20 @@ from ge_core.ops.product import GEMM, MATMUL
 def prepare(dag: Dag) -> None:
     """What can be done once for all shapes."""
     fold_into_weights(dag, _fixed_nodes(dag))
+    verify(dag, Level.SPECIALISED, "fold_into_weights")
 
 
-def optimise(dag: Dag, plan_tile: PlanTile) -> None:
+def optimise(dag: Dag) -> None:
     if all(node.op.has_effects for node in dag.nodes):
         return
     fixed = _fixed_nodes(dag)
-    replace_patterns(dag, fixed)
-    square_powers(dag)
-    drop_dead_nodes(dag)
-    merge_twins(dag, fixed)
-    fuse_epilogues(dag, fixed)
-    fuse_groups(dag, fixed, plan_tile)
+    for run_pass in PASSES:
+        run_pass(dag, fixed)
+        verify(dag, Level.OPTIMISED, run_pass.__name__)
 
 
 def _fixed_nodes(dag: Dag) -> Set[Node]:
-    """Those to leave as and where they are: a bound value's turn, or a watcher, depends on it."""
+    """The nodes that no pass may move or merge: those that touch bound or watched values."""
     bound, kept = dag.bound.keys(), {*dag.kept.values()}
     return {
         node
@@ -57,7 +56,7 @@ def _operand_key(edge: Edge | None) -> Hashable:
     return (edge.dtype, edge.shape, edge.data.tobytes()) if is_small else id(edge.data)
 
 
-def merge_twins(dag: Dag, fixed: Set[Node]) -> None:
+def merge_common_subexpressions(dag: Dag, fixed: Set[Node]) -> None:
     """Of the nodes that compute the same from the same, keeps the first."""
     firsts: dict[Hashable, Node] = {}
     replaced: dict[Any, Any] = {}
@@ -67,9 +66,9 @@ def merge_twins(dag: Dag, fixed: Set[Node]) -> None:
             node.inputs = [*map(replaced.get, node.inputs, node.inputs)]
             node.after = [*map(replaced.get, node.after, node.after)]
         first = node
-        is_opaque = node.op.from_user or node.op.has_effects or node.op.family == "control"
+        is_opaque = node.op.from_user or node.op.has_effects or node.op.kind is Kind.CONTROL
         if not (is_opaque or node.after or node in fixed):
-            # A repr tells 0.0 from -0.0, but abridges an array.
+            # repr tells 0.0 from -0.0, which == doesn't. It abridges arrays, so those go by id.
             attrs = [id(x) if type(x) is np.ndarray else repr(x) for x in node.attrs.values()]
             operands = map(_operand_key, node.inputs)
             key = node.op, node.group, node.priority, *node.attrs, *attrs, *operands
@@ -90,20 +89,20 @@ def _is_plus_zero(edge: Edge) -> bool:
     return edge.data is not None and _is_scalar(edge, 0) and not np.signbit(edge.data).any()
 
 
-def square_powers(dag: Dag) -> None:
+def square_powers(dag: Dag, fixed: Set[Node]) -> None:
     for node in dag.nodes:
-        if node.op.ufunc is np.power and node.op.family == "elementwise" and has_simd_dtype(node):
-            (base, exponent), (result,) = node.inputs, node.outputs
+        if node.op.ufunc is np.power and node.op.kind is Kind.ELEMENTWISE and has_simd_dtype(node):
+            (base, exponent), (result,) = node.operands, node.outputs
             if (
                 _is_scalar(exponent, 2)
                 and (base.dtype, base.shape) == (result.dtype, result.shape)
-                and not result.is_owned
+                and result.is_fixed
             ):
                 node.op, node.inputs = ufunc_operator(np.square), [base]
 
 
-def drop_dead_nodes(dag: Dag) -> None:
-    needed = {*dag.results(), *dag.bound}
+def drop_dead_nodes(dag: Dag, fixed: Set[Node] = frozenset()) -> None:
+    needed: set[Edge | None] = {*dag.results(), *dag.bound}
     kept = []
     for node in reversed(dag.nodes):
         if not needed.isdisjoint(node.outputs) or must_run(node):
@@ -114,10 +113,10 @@ def drop_dead_nodes(dag: Dag) -> None:
 
 def _absorb(product: Node, node: Node, position: int) -> bool:
     """Makes the product also do `node`, whose input at `position` it is, if it can."""
-    ufunc, others = node.op.ufunc, [*node.inputs[:position], *node.inputs[position + 1 :]]
+    ufunc, others = node.op.ufunc, [*node.operands[:position], *node.operands[position + 1 :]]
     if node.after or (node.priority, node.group) != (product.priority, product.group):
         return False
-    if any(other.is_owned or other.dtype != product.outputs[0].dtype for other in others):
+    if any(not other.is_fixed or other.dtype != product.outputs[0].dtype for other in others):
         return False
     has_addend = len(product.inputs) > 2 and product.inputs[2] is not None
     if ufunc is np.add and len(others) == 1 and product.op is not CONV and not has_addend:
@@ -125,8 +124,8 @@ def _absorb(product: Node, node: Node, position: int) -> bool:
         product.attrs = {**product.attrs, "beta": 1.0}
     elif ufunc is np.maximum and len(others) == 1 and _is_plus_zero(others[0]):
         product.attrs = {**product.attrs, "activation": "relu"}
-    elif ACTIVATIONS.get(node.op.name, "") in _simd.ACTIVATIONS and not node.op.follows_numpy:
-        product.attrs = {**product.attrs, "activation": ACTIVATIONS[node.op.name]}
+    elif ACTIVATIONS.get(node.op, "") in _simd.ACTIVATIONS:
+        product.attrs = {**product.attrs, "activation": ACTIVATIONS[node.op]}
     else:
         return False
     product.absorb(node)
@@ -137,15 +136,14 @@ def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
     """Moves an addition, then an activation, into the matrix product that alone feeds them."""
     if not any(node.op in (MATMUL, GEMM, CONV) for node in dag.nodes):
         return
-    readers = Counter(edge for node in dag.nodes for edge in (*node.inputs, *node.after))
-    readers.update(dag.results())
+    readers = dag.count_uses()
     nodes: list[Node | None] = list(dag.nodes)
     open_products: dict[Edge, int] = {}  # by the edge that they write
     for index, node in enumerate(dag.nodes):
         if node in fixed:
             continue
-        if node.op.family == "elementwise":
-            for position, edge in enumerate(node.inputs):
+        if node.op.kind is Kind.ELEMENTWISE:
+            for position, edge in enumerate(node.operands):
                 if edge not in open_products or edge.shape != node.outputs[0].shape:
                     continue
                 product = nodes[open_products[edge]]
@@ -157,6 +155,16 @@ def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
                     break
         if node.op in (MATMUL, GEMM, CONV) and has_simd_dtype(node):
             (result,) = node.outputs
-            if readers[result] == 1 and not result.is_owned and "activation" not in node.attrs:
+            if readers[result] == 1 and result.is_fixed and "activation" not in node.attrs:
                 open_products[result] = index
     dag.nodes = [node for node in nodes if node is not None]
+
+
+PASSES = (
+    replace_patterns,
+    square_powers,
+    drop_dead_nodes,
+    merge_common_subexpressions,
+    fuse_epilogues,
+    fuse_groups,
+)

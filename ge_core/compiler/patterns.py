@@ -15,27 +15,45 @@ from typing import Any
 import numpy as np
 
 from ge_core.engines.tiers import has_simd_dtype
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import Operator
-from ge_core.ops.elementwise import GELU, GELU_TANH, HARD_SWISH
+from ge_core.ops.elementwise import (
+    ADD,
+    CAST,
+    DIV,
+    EQUAL,
+    ERF,
+    GELU,
+    GELU_TANH,
+    HARD_SWISH,
+    MAX,
+    MIN,
+    MUL,
+    POW,
+    SQRT,
+    SUB,
+    TANH,
+)
 from ge_core.ops.indexing import LOOK_UP
-from ge_core.ops.reduce import STANDARDISE, reduced_axes
+from ge_core.ops.product import MATMUL
+from ge_core.ops.reduce import REDUCE_MEAN, STANDARDISE, reduced_axes
 
 Found = dict[str, Edge]
 
-_COMMUTATIVE = ("Add", "Max", "Min", "Equal")
+_COMMUTATIVE = (ADD, MAX, MIN, EQUAL)
 _PRODUCT_DEPTH = 3
-_CUBIC = "Add", "x", ("*", 0.044715, "x", "x", "x")
-_CENTRED = "Sub", "x", ("ReduceMean", "x")
-_VARIANCE = "ReduceMean", ("*", 1, _CENTRED, _CENTRED)
+_CUBIC = ADD, "x", ("*", 0.044715, "x", "x", "x")
+_CENTRED = SUB, "x", (REDUCE_MEAN, "x")
+_VARIANCE = REDUCE_MEAN, ("*", 1, _CENTRED, _CENTRED)
 _ACTIVATIONS: list[tuple[Any, Operator]] = [
-    (("*", 0.5, "x", ("Add", 1, ("Erf", ("*", 0.5**0.5, "x")))), GELU),
-    (("*", 0.5, "x", ("Add", 1, ("Tanh", ("*", (2 / math.pi) ** 0.5, _CUBIC)))), GELU_TANH),
-    (("*", 1 / 6, "x", ("Min", 6, ("Max", 0, ("Add", "x", 3)))), HARD_SWISH),
-    (("*", 1, "x", ("Min", 1, ("Max", 0, ("Add", ("*", 1 / 6, "x"), 0.5)))), HARD_SWISH),
-    (("Div", _CENTRED, ("Sqrt", ("Add", _VARIANCE, "epsilon"))), STANDARDISE),
+    (("*", 0.5, "x", (ADD, 1, (ERF, ("*", 0.5**0.5, "x")))), GELU),
+    (("*", 0.5, "x", (ADD, 1, (TANH, ("*", (2 / math.pi) ** 0.5, _CUBIC)))), GELU_TANH),
+    (("*", 1 / 6, "x", (MIN, 6, (MAX, 0, (ADD, "x", 3)))), HARD_SWISH),
+    (("*", 1, "x", (MIN, 1, (MAX, 0, (ADD, ("*", 1 / 6, "x"), 0.5)))), HARD_SWISH),
+    ((DIV, _CENTRED, (SQRT, (ADD, _VARIANCE, "epsilon"))), STANDARDISE),
 ]
-_ONE_HOT_PRODUCT = "MatMul", ("Cast", ("Equal", "indices", "count")), "table"
+_ONE_HOT_PRODUCT = MATMUL, (CAST, (EQUAL, "indices", "count")), "table"
 
 
 def _number(edge: Edge) -> Any:
@@ -46,7 +64,7 @@ def _is_near(value: float | None, wanted: float) -> bool:
     return value is not None and abs(value - wanted) <= 2e-7 * abs(wanted)
 
 
-def _operators(pattern: Any) -> set[str]:
+def _operators(pattern: Any) -> set[Operator]:
     is_node = type(pattern) is tuple
     return {pattern[0]}.union(*map(_operators, pattern[1:])) - {"*"} if is_node else set()
 
@@ -54,7 +72,7 @@ def _operators(pattern: Any) -> set[str]:
 class _Matcher:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._makers = {node.outputs[0]: node for node in nodes}
-        present = {node.op.name for node in nodes}
+        present = {node.op for node in nodes}
         self.activations = [entry for entry in _ACTIVATIONS if _operators(entry[0]) <= present]
         self._products: dict[Edge, list[tuple[float, list[Edge]]]] = {}
 
@@ -65,13 +83,13 @@ class _Matcher:
             return
         yield 1, [edge]
         node = self._makers.get(edge)
-        if node is None or not depth or node.op.name not in ("Mul", "Div", "Pow"):
+        if node is None or not depth or node.op not in (MUL, DIV, POW):
             return
-        (left, right), kind = node.inputs, node.op.name
-        if kind == "Pow" and _number(right) in (2, 3):
+        (left, right), op = node.operands, node.op
+        if op is POW and _number(right) in (2, 3):
             yield 1, [left] * int(_number(right))
-        for scale, edges in self._factors(left, depth - 1) if kind != "Pow" else ():
-            if kind == "Mul":
+        for scale, edges in self._factors(left, depth - 1) if op is not POW else ():
+            if op is MUL:
                 yield from (
                     (scale * c, edges + more) for c, more in self._factors(right, depth - 1)
                 )
@@ -99,9 +117,9 @@ class _Matcher:
                 if len(edges) == len(pattern) - 2 and _is_near(scale, pattern[1]):
                     for order in dict.fromkeys(permutations(edges)):
                         yield from self._all(pattern[2:], order, found)
-        elif (node := self._makers.get(edge)) is not None and node.op.name == pattern[0]:
-            edges = [*node.inputs]
-            if pattern[0] == "ReduceMean":
+        elif (node := self._makers.get(edge)) is not None and node.op == pattern[0]:
+            edges = node.operands
+            if pattern[0] == REDUCE_MEAN:
                 edges = edges[:1] if _is_over_rows(node) else []
             if len(edges) == len(pattern) - 1:
                 for order in permutations(edges) if pattern[0] in _COMMUTATIVE else [(*edges,)]:
@@ -109,7 +127,7 @@ class _Matcher:
 
 
 def _is_over_rows(node: Node) -> bool:
-    last = len(node.inputs[0].sizes) - 1
+    last = len(node.input(0).sizes) - 1
     return bool(node.attrs["keepdims"]) and reduced_axes(node.inputs, node.attrs) == [last]
 
 
@@ -141,16 +159,16 @@ def _as_look_up(node: Node, matcher: _Matcher) -> None:
 
 
 def replace_patterns(dag: Dag, fixed: Set[Node]) -> None:
-    if not any(node.op.name in ("Erf", "Tanh", "Min", "Sqrt", "Equal") for node in dag.nodes):
+    if not any(node.op in (ERF, TANH, MIN, SQRT, EQUAL) for node in dag.nodes):
         return
     nodes = [
         node
         for node in dag.nodes
         if not (node.op.follows_numpy or node.op.from_user or node.after or node in fixed)
-        and not node.has_owned_operand
+        and node.has_fixed_operands
     ]
     matcher = _Matcher(nodes)
     for node in nodes:
-        if node.op.name in ("Mul", "Div", "MatMul") and has_simd_dtype(node):
-            rewrite = _as_look_up if node.op.name == "MatMul" else _as_activation
+        if node.op in (MUL, DIV, MATMUL) and has_simd_dtype(node):
+            rewrite = _as_look_up if node.op == MATMUL else _as_activation
             rewrite(node, matcher)

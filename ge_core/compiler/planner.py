@@ -12,7 +12,7 @@ from ge_core._sched import Blueprint, Schedule
 from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turns, turns
 from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.gil import place_releases
-from ge_core.compiler.lowering import lower
+from ge_core.compiler.lowering import lower, verify_tasks
 from ge_core.compiler.memory import plan_memory
 from ge_core.compiler.optimise import drop_dead_nodes, optimise, prepare
 from ge_core.compiler.options import Options
@@ -27,8 +27,11 @@ from ge_core.core._plan import Plan
 from ge_core.core._polling import Polling
 from ge_core.engines import tiers
 from ge_core.engines.base import DerivedStorage, Mode, RunContext
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag
 from ge_core.graph.types import Sizes, Strides
+from ge_core.graph.verifier import Level, verify
+from ge_core.ops.control import Control
 
 
 class Pipelined(NamedTuple):
@@ -49,6 +52,7 @@ class Planner:
         self._evaluate = evaluate
         self.context = context or RunContext(options.thread_count())
         self._pipelined: Pipelined | None = None
+        verify(dag, Level.BUILT, "building")
         if dag.bound:
             check_ends(dag)
         with collector_paused():
@@ -96,7 +100,7 @@ class Planner:
         """Uses up a specialised graph."""
         scheduler, threads = self.options.scheduler, self.context.threads
         if self.options.optimize:
-            optimise(dag, self._plan_tile)
+            optimise(dag)
         if strides:
             share_contiguous_copies(dag, compress(dag.inputs, strides))
         if dag.bound:
@@ -105,23 +109,26 @@ class Planner:
         cut_segments(dag, self._segment_plans, self._plan_for)
         if dag.bound:
             order_turns(dag)
+        verify(dag, Level.OPTIMISED, "cut_segments")
         nested = [
             plan
             for node in dag.nodes
-            if node.op.family == "control"
+            if isinstance(node, Control)
             for plan in self._plan_bodies(node)
         ]
         # A pipeline's threads go to its stages, and a staged run goes node by node.
         if pipelined or dag.kept or scheduler not in ("auto", "parallel"):
             threads = 1
         mode = Mode.FFTS if threads > 1 else Mode.NORMAL
-        lowered = lower(dag, self.context, mode, self.options.optimize, strides)
+        lowered = lower(dag, self.context, mode, self.options.optimize, self._plan_tile, strides)
+        verify_tasks(dag, lowered)
         stages, ring_blocks = pipelined or (None, 0)
         scheduled = schedule(dag.nodes, lowered, scheduler, threads, stages)
         return self._assemble(dag, scheduled, threads, nested, ring_blocks, strides)
 
     def _plan_tile(self, dag: Dag, strides: Strides) -> Plan:
-        lowered = lower(dag, self.context, Mode.NORMAL, may_alias=True, strides=strides)
+        lowered = lower(dag, self.context, Mode.NORMAL, True, self._plan_tile, strides)
+        verify_tasks(dag, lowered)
         return self._assemble(dag, schedule(dag.nodes, lowered, "auto", 1), 1, is_tile=True)
 
     def _assemble(
@@ -144,12 +151,12 @@ class Planner:
         kept = {key: (edge, tables.kept_chains.get(edge)) for key, edge in dag.kept.items()}
         report = Report(dag, lowered, kernels, tiers.active.name, kept)
         # Outputs are staged for some calls with out=.
-        output_bytes = sum(edge.nbytes for _, edge in dag.outputs if not edge.is_owned)
+        output_bytes = sum(edge.nbytes for _, edge in dag.outputs if edge.is_fixed)
         is_staged = not is_tile and len(kernels) > 1 and is_worth_staging(report.cost, output_bytes)
         return Plan(
             blueprint,
-            [None if edge.is_owned else edge.sizes for edge in dag.inputs.values()],
-            [(edge.dtype, None if edge.is_owned else edge.sizes) for _, edge in dag.outputs],
+            [edge.sizes if edge.is_fixed else None for edge in dag.inputs.values()],
+            [(edge.dtype, edge.sizes if edge.is_fixed else None) for _, edge in dag.outputs],
             starts_with_gil,
             can_fail=is_staged or any(kernel.can_fail for kernel in kernels),
             polling=Polling.NEVER if is_tile else choose_polling(lowered.tasks, report.cost),
@@ -161,14 +168,13 @@ class Planner:
             input_strides=strides or None,
         )
 
-    def _plan_bodies(self, node: Node) -> list[Plan]:
-        """Leaves in `node.kernel` a plan for each, or the error that it raises if it runs."""
-        node.kernel = []
-        for body in node.attrs["bodies"]:
+    def _plan_bodies(self, node: Control) -> list[Plan]:
+        """Fills `node.plans`, and gives those that aren't errors."""
+        for body in node.bodies:
             if body.failure is None:
                 box_results(node, body)
-            node.kernel.append(body.failure or self._plan(body))
-        return [plan for plan in node.kernel if isinstance(plan, Plan)]
+        node.plans = [body.failure or self._plan(body) for body in node.bodies]
+        return [plan for plan in node.plans if isinstance(plan, Plan)]
 
     def _footprint(self, dag: Dag, tables: Tables, blueprint: Blueprint) -> int:
         """The bytes that a plan may come to hold and that no other plan shares."""

@@ -9,7 +9,8 @@ from ge_core._chain import BAD_INDEX, CANCELLED
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import Kernel
 from ge_core.errors import Cancelled, GraphError, KernelError, KernelIndexError, add_note
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.source import located
 
 
@@ -25,7 +26,7 @@ def kernel_failure(
     is_general = isinstance(cause, MemoryError) or not isinstance(cause, Exception)  # or Ctrl-C
     keeps_type = node.op.follows_numpy or node.op.from_user or is_general
     if cause is not None and keeps_type:
-        add_note(cause, f"{'inside' if node.op.family == 'control' else 'raised by'} {label}")
+        add_note(cause, f"{'inside' if node.bodies else 'raised by'} {label}")
         return cause
     kind = KernelIndexError if status == BAD_INDEX else KernelError
     error = kind(f"{node}: {message or cause or f'its kernel returned status {status}'}")
@@ -47,7 +48,7 @@ class Report:
         kept: dict[Edge, tuple[Edge, int | None]],
     ) -> None:
         self.dag = dag
-        self.nodes, self.engines, self.kernels = lowered.nodes, lowered.engines, kernels
+        self.nodes, self.kernels = lowered.nodes, kernels
         self.cost = sum(task.cost for task in lowered.tasks) + tuning.TASK_NS * len(kernels)
         self.isa = isa
         self.kept = kept  # the user's edge -> the plan's, and its chain if that owns it

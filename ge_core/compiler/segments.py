@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -20,11 +19,12 @@ from ge_core.core._call import Dispatcher
 from ge_core.core._jit import JitDispatcher, Trace
 from ge_core.core._plan import Plan
 from ge_core.engines.registry import ENGINES
-from ge_core.graph.ir import Dag, Edge, Node, Traced, rejection
-from ge_core.graph.operator import Operator
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node, Traced, count_uses, rejection
 from ge_core.graph.types import INT64, Array, is_static
-from ge_core.ops.control import LOOP
-from ge_core.ops.custom import python_tensor_call
+from ge_core.ops.control import LOOP, Control, Loop
+from ge_core.ops.custom import TensorCall, python_tensor_call
+from ge_core.ops.indexing import NONZERO, POSITIONS
 from ge_core.ops.layout import IDENTITY, RESHAPE
 from ge_core.ops.registry import shape_inputs
 
@@ -65,14 +65,9 @@ class _Segment:
         return self._make_plan(self._dag, given)
 
 
-@cache
-def _dynamic(op: Operator) -> Operator:
-    return replace(op, engines=("dynamic",))
-
-
 def _boxed(edge: Edge, like: Edge, owner: Node, nodes: list[Node]) -> Edge:
     """`edge`, as a Box if `like` is one. The node that makes it goes into `nodes`."""
-    if edge.is_owned or not like.is_owned:
+    if not edge.is_fixed or like.is_fixed:
         return edge
     nodes.append(owner.helper(IDENTITY, [edge], [Edge(edge.dtype, like.shape)]))
     return nodes[-1].outputs[0]
@@ -82,21 +77,22 @@ def box_carried_values(dag: Dag) -> None:
     """A value that will change its shape must enter its loop as a Box."""
     nodes: list[Node] = []
     for node in dag.nodes:
-        if node.op is LOOP:
-            node.inputs = inputs = list(node.inputs)
-            for position, like in enumerate(node.outputs[: node.attrs["carried"]], 2):
+        if type(node) is Loop:
+            node.inputs = inputs = node.operands
+            for position, like in enumerate(node.outputs[: node.state_count], 2):
                 inputs[position] = _boxed(inputs[position], like, node, nodes)
         nodes.append(node)
     dag.nodes = nodes
 
 
-def box_results(node: Node, body: Dag) -> None:
-    """A body gives a Box wherever its node does, except that it stacks no rows."""
-    likes = node.outputs[: node.attrs.get("carried")]
-    for position, like in enumerate(likes, node.attrs.get("has_condition", 0)):
+def box_results(node: Control, body: Dag) -> None:
+    """Where the node's output has a run-time shape, makes the body's result have one too."""
+    has_condition = isinstance(node, Loop) and node.has_condition
+    likes = node.outputs[: node.state_count] if isinstance(node, Loop) else node.outputs
+    for position, like in enumerate(likes, has_condition):
         name, edge = body.outputs[position]
         body.outputs[position] = name, _boxed(edge, like, node, body.nodes)
-    if node.attrs.get("has_condition") and (flag := body.outputs[0][1]).is_owned:
+    if has_condition and not (flag := body.outputs[0][1]).is_fixed:
         # The loop reads it in place. This also checks that it has one element.
         shape = body.constant(np.zeros(0, INT64))
         body.nodes.append(node.helper(RESHAPE, [flag, shape], [Edge(flag.dtype, ())]))
@@ -109,23 +105,21 @@ def _has_open_shape(node: Node) -> bool:
 
 
 def _takes_boxes(node: Node) -> bool:
-    if node.op is LOOP:
-        sequences = node.inputs[2 + node.attrs["carried"] :][: node.attrs["sequences"]]
-        return all(edge.shape is not None and is_static(edge.shape[1:]) for edge in sequences)
+    if isinstance(node, Loop):
+        return all(edge.shape is not None and is_static(edge.shape[1:]) for edge in node.sequences)
     return node.op.takes_objects
 
 
 def _opens_shapes(node: Node) -> bool:
     """Whether fixed inputs might still leave its outputs' shapes open."""
-    return node.op.takes_objects or node.op.name in ("NonZero", "flatnonzero")
+    return node.op.takes_objects or node.op in (NONZERO, POSITIONS)
 
 
 def cut_segments(dag: Dag, plans: Callable[[], SegmentPlans], make_plan: MakePlan) -> None:
     made_tensors = (e for node in dag.nodes if node.op.object_result is None for e in node.outputs)
     if all(is_static(edge.shape) for edge in chain(dag.inputs.values(), made_tensors)):
         return
-    readers = Counter(edge for node in dag.nodes for edge in (*node.inputs, *node.after))
-    readers.update(dag.results())
+    readers = dag.count_uses()
     nodes: list[Node] = []
     segment: list[Node] = []
     made: set[Edge] = set()
@@ -150,7 +144,7 @@ def cut_segments(dag: Dag, plans: Callable[[], SegmentPlans], make_plan: MakePla
         if not is_open or _takes_boxes(node):
             nodes.append(node)
         elif not segment and ENGINES["dynamic"].supports(node):
-            node.op = _dynamic(node.op)
+            node.engine = "dynamic"
             nodes.append(node)
         else:
             segment.append(node)
@@ -162,7 +156,7 @@ def cut_segments(dag: Dag, plans: Callable[[], SegmentPlans], make_plan: MakePla
 def _segment_node(
     members: list[Node],
     made: set[Edge],
-    readers: Counter[Edge],
+    readers: Counter[Edge | None],
     plans: SegmentPlans,
     make_plan: MakePlan,
 ) -> Node:
@@ -173,18 +167,19 @@ def _segment_node(
 
     values = from_outside(edge for node in members for edge in shape_inputs(node))
     inputs = from_outside([*values, *(edge for node in members for edge in node.inputs)])
-    inside = Counter(edge for node in members for edge in (*node.inputs, *node.after))
+    inside = count_uses(members)
     outputs = [edge for node in members for edge in node.outputs if readers[edge] > inside[edge]]
     first = members[0]
-    if first.op is LOOP and any(edge.dtype.hasobject for edge in first.inputs):
+    if first.op is LOOP and any(edge.dtype.hasobject for edge in first.operands):
         raise rejection(first, "a loop with Python objects needs rows of fixed shape")
 
     dag = Dag()
     dag.inputs = {str(position): edge for position, edge in enumerate(inputs)}
     dag.nodes = list(members)
     dag.outputs = [("", edge) for edge in outputs if not edge.dtype.hasobject]
-    node = first.helper(_SEGMENT, inputs, outputs)
-    node.name = "+".join(member.name for member in members)
+    function = _Segment(dag, len(values), plans, make_plan)
+    name = "+".join(member.name for member in members)
+    node = TensorCall(function, inputs, name, _SEGMENT, returns_tuple=True).stand_for(first)
+    node.outputs = outputs
     node.after = from_outside(edge for member in members for edge in member.after)
-    node.kernel, node.attrs = _Segment(dag, len(values), plans, make_plan), {"several": True}
     return node

@@ -8,10 +8,13 @@ from typing import Any
 
 from ge_core import tuning
 from ge_core.errors import GraphError, GraphValueError, NestingError
-from ge_core.graph.ir import Dag, Edge, Node, output_shapes, rejection
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node, output_shapes, rejection
+from ge_core.graph.operator import Kind
 from ge_core.graph.types import INT64, Array, Shape, format_shape, is_static, shapes_agree, widest
+from ge_core.graph.verifier import Level, verify
 from ge_core.ops.composite import expansion
-from ge_core.ops.control import SWITCH, Repasses, loop_results, settled
+from ge_core.ops.control import Loop, Repasses, Switch
 from ge_core.ops.layout import IDENTITY
 
 # Runs a node whose inputs are all constant, unless that would take over so many nanoseconds. Gives
@@ -49,7 +52,8 @@ class Folder:
 
 
 def specialise(source: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
-    """`given` has each input's shape, which may be open. One that is a constant stops being one.
+    """`given` has each input's shape, which may be open. An input whose edge in `given` has data
+    becomes a constant, and leaves the inputs.
 
     The result shares with `source` what no plan changes: constants, the edges of objects, and
     nodes that touch nothing else.
@@ -64,6 +68,7 @@ def specialise(source: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
     _copy_nodes(source, dag, copies, folder)
     dag.outputs = [(name, copies.get(edge, edge)) for name, edge in source.outputs]
     dag.kept = {key: copies.get(edge, edge) for key, edge in source.kept.items()}
+    verify(dag, Level.SPECIALISED, "specialise")
     return dag
 
 
@@ -83,14 +88,14 @@ def _copy_nodes(
         after = [*map(copies.get, original.after, original.after)] if original.after else ()
         node = original.rewired(inputs, after, original.name)
         if owner is not None:
-            node.origin, node.group = owner.origin, owner.group
+            node.work_for(owner)
         if gives_object:
             node.outputs = original.outputs
             dag.nodes.append(node)
             continue
         is_bound = bool(source.bound) and not source.bound.keys().isdisjoint(original.outputs)
         must_stay = is_bound or not kept.isdisjoint(original.outputs)
-        if node.op is SWITCH and (body := _chosen(node)) and not must_stay:
+        if type(node) is Switch and (body := _chosen(node)) and not must_stay:
             inside: dict[Any, Any] = dict(zip(body.inputs.values(), inputs[1:], strict=True))
             _copy_nodes(body, dag, inside, folder, node)
             outputs: Sequence[Edge] = [inside.get(edge, edge) for _, edge in body.outputs]
@@ -110,9 +115,9 @@ def _copy_nodes(
 
 def _has_same_operands(node: Node, original: Node) -> bool:
     """Whether its shape rule would see just what it saw before."""
-    if node.op.from_user or node.op.family == "control":
+    if node.op.from_user or node.op.kind is Kind.CONTROL:
         return False
-    for new, old in zip(node.inputs, original.inputs, strict=True):
+    for new, old in zip(node.operands, original.operands, strict=True):
         if new is not old and (new.shape != old.shape or new.data is not old.data):
             return False
     return True
@@ -120,8 +125,10 @@ def _has_same_operands(node: Node, original: Node) -> bool:
 
 def _add(dag: Dag, node: Node, original: Node, folder: Folder, is_bound: bool) -> Sequence[Edge]:
     dtypes = [edge.dtype for edge in original.outputs]
-    if node.op.family == "control":
-        (_specialise_branches if node.op is SWITCH else _specialise_loop)(node, folder)
+    if type(node) is Switch:
+        _specialise_branches(node, folder)
+    elif type(node) is Loop:
+        _specialise_loop(node, folder)
     if node.op.object_result is not None or _has_same_operands(node, original):
         shapes: Sequence[Shape | None] = [edge.shape for edge in original.outputs]
     else:
@@ -131,7 +138,8 @@ def _add(dag: Dag, node: Node, original: Node, folder: Folder, is_bound: bool) -
         _check_foreseen(node, original)
     folded = None if is_bound and node.op.from_type is None else _fold(node, folder)
     if folded is not None and (node.after or is_bound):
-        # Those that wait for it must still wait for what it does. A bound value keeps its place.
+        # Keep an Identity here, so that successors still wait for this node's after= nodes, and so
+        # that a bound value keeps its place.
         node.op, node.inputs, folded = IDENTITY, [dag.constant(folded[0])], None
     if folded is not None:
         return [*map(dag.constant, folded)]
@@ -152,7 +160,8 @@ def _expanded(node: Node) -> Dag | None:
 
 
 def _make_wait(body: Dag, node: Node) -> None:
-    """Its first and last nodes wait for what `node` does. What reads only constants still folds."""
+    """Gives the node's after= to the definition's first and last nodes. Nodes that read only
+    constants don't get it, so that they still fold."""
     body.outputs = [("", _own_copy(body, node, edge)) for _, edge in body.outputs]
     given = {edge for edge in node.inputs if edge is not None and edge.data is None}
     for inner in body.nodes:
@@ -166,9 +175,9 @@ def _own_copy(dag: Dag, owner: Node, edge: Edge) -> Edge:
     return dag.nodes[-1].outputs[0]
 
 
-def _chosen(node: Node) -> Dag | None:
+def _chosen(node: Switch) -> Dag | None:
     """The branch that a constant selects."""
-    selector, bodies = node.inputs[0].data, node.attrs["bodies"]
+    selector, bodies = node.input(0).data, node.bodies
     if selector is None or selector.size != 1:
         return None
     index = selector.item() if selector.dtype == INT64 else not selector.item()
@@ -179,7 +188,7 @@ def _chosen(node: Node) -> Dag | None:
 
 
 def _specialised_body(body: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
-    """One that doesn't fit these shapes only fails if it runs."""
+    """A body that doesn't fit these shapes keeps the error, and raises it only if it runs."""
     failed = Dag()
     failed.outputs, failed.failure = body.outputs, body.failure
     if body.failure is None:
@@ -192,31 +201,29 @@ def _specialised_body(body: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
     return failed
 
 
-def _specialise_branches(node: Node, folder: Folder) -> None:
-    (selector, *operands), chosen = node.inputs, _chosen(node)
-    bodies = node.attrs["bodies"] if chosen is None else [chosen]
-    node.attrs = {"bodies": [_specialised_body(body, operands, folder) for body in bodies]}
+def _specialise_branches(node: Switch, folder: Folder) -> None:
+    (selector, *operands), chosen = node.operands, _chosen(node)
+    bodies = node.bodies if chosen is None else [chosen]
+    node.bodies = [_specialised_body(body, operands, folder) for body in bodies]
     node.inputs = [selector, *(edge for edge in operands if edge.data is None)]
 
 
-def _specialise_loop(node: Node, folder: Folder) -> None:
-    """Opens the sizes of carried values until the body keeps to them."""
-    first_row = 2 + node.attrs["carried"]
-    end = first_row + node.attrs["sequences"]
-    carried = [Edge(edge.dtype, edge.shape) for edge in node.inputs[2:first_row]]
-    rows = [Edge(edge.dtype, edge.shape and edge.shape[1:]) for edge in node.inputs[first_row:end]]
+def _specialise_loop(node: Loop, folder: Folder) -> None:
+    """Opens the sizes of the state until the body gives a state that fits them."""
+    (source,), captured = node.bodies, node.captured
+    state = [Edge(edge.dtype, edge.shape) for edge in node.state]
+    rows = [Edge(edge.dtype, edge.shape and edge.shape[1:]) for edge in node.sequences]
     for attempt in itertools.count():
-        given = [Edge(INT64, ()), *carried, *rows, *node.inputs[end:]]
         with folder.repasses.during(attempt > 0):
-            body = _specialised_body(node.attrs["bodies"][0], given, folder)
-        attrs = {**node.attrs, "bodies": [body]}
-        results = loop_results(attrs)
-        shapes = [widest(a.shape, b.shape) for a, b in zip(carried, results, strict=False)]
-        if body.failure is not None or shapes == [edge.shape for edge in carried]:
+            body = _specialised_body(source, [Edge(INT64, ()), *state, *rows, *captured], folder)
+        node.bodies = [body]
+        shapes = [widest(a.shape, b.shape) for a, b in zip(state, node.body_results, strict=False)]
+        if body.failure is not None or shapes == [edge.shape for edge in state]:
             break
-        carried = [Edge(edge.dtype, shape) for edge, shape in zip(carried, shapes, strict=True)]
-    node.attrs = settled(attrs)
-    node.inputs = [*node.inputs[:end], *(edge for edge in node.inputs[end:] if edge.data is None)]
+        state = [Edge(edge.dtype, shape) for edge, shape in zip(state, shapes, strict=True)]
+    node.drop_constant_condition()
+    own = node.inputs[: len(node.inputs) - len(captured)]
+    node.inputs = [*own, *(edge for edge in captured if edge.data is None)]
 
 
 def _check_foreseen(node: Node, original: Node) -> None:
@@ -232,9 +239,9 @@ def _check_foreseen(node: Node, original: Node) -> None:
 
 def _fold(node: Node, folder: Folder) -> Sequence[Array] | None:
     if node.op.from_type is not None:
-        data = node.op.from_type(node.inputs[0], node.attrs)
+        data = node.op.from_type(node.input(0), node.attrs)
         return None if data is None else [data]
-    if node.op.has_effects or node.after or node.op.family == "control":
+    if node.op.has_effects or node.after or node.op.kind is Kind.CONTROL:
         return None
     given = 0
     for edge in node.inputs:

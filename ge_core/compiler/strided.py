@@ -8,9 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
+from ge_core.graph.operator import Kind
 from ge_core.ops.conv import CONV
-from ge_core.ops.elementwise import CAST, FUSED
+from ge_core.ops.elementwise import CAST
+from ge_core.ops.fused import FUSED
 from ge_core.ops.memory import CONTIGUOUS, WINDOW
 from ge_core.ops.product import GEMM, MATMUL
 
@@ -23,18 +26,22 @@ def _readers_of_copies(dag: Dag) -> set[Node]:
     needed: set[Edge] = set()
     for node in reversed(dag.nodes):
         op = node.op
-        if op is CONTIGUOUS or node.has_owned_operand:
+        if op is CONTIGUOUS or not node.has_fixed_operands:
             follows = False
         elif op is WINDOW:
-            fits = node.attrs["place"].fits_any_layout(node.inputs[0].sizes)
+            fits = node.attrs["place"].fits_any_layout(node.input(0).sizes)
             follows = fits and needed.isdisjoint(node.outputs)
-        elif op.family == "view":
+        elif op.kind is Kind.VIEW:
             follows = needed.isdisjoint(node.outputs)
         else:
-            follows = op in _FOLLOW_STRIDES or op.family in ("elementwise", "reduce", "mean")
+            follows = op in _FOLLOW_STRIDES or op.kind in (
+                Kind.ELEMENTWISE,
+                Kind.REDUCTION,
+                Kind.MEAN,
+            )
         if not follows:
             found.add(node)
-            needed.update(node.inputs)
+            needed.update(node.operands)
     return found
 
 

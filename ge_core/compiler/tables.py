@@ -16,7 +16,8 @@ from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.control import FrameMaker
 from ge_core.engines.native.attributes import Record, encode, node_spans
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant, rejection
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import Dag, Node, rejection
 from ge_core.graph.types import OBJECT
 from ge_core.graph.view import Storage, View, aligned_zeros
 
@@ -103,7 +104,7 @@ def _locate(
     for position, edge in enumerate(dag.inputs.values()):
         if edge in ids:
             bases[ids[edge]] = position
-    outputs = [ids[edge] for edge in dag.results() if edge.is_owned]
+    outputs = [ids[edge] for edge in dag.results() if not edge.is_fixed]
     releasable[[*tensors.values(), *objects, *outputs]] = False
     return bases, offsets, releasable, [*constants, *objects.values()]
 
@@ -138,11 +139,11 @@ def tabulate(
             else:
                 used_chains.append(ids.setdefault(operand, len(ids)))
                 used_descs.append(0 if operand.dtype.hasobject else _box_desc(descs, operand))
-    kept_chains = {e: ids.setdefault(e, len(ids)) for e in dag.kept.values() if e.is_owned}
+    kept_chains = {e: ids.setdefault(e, len(ids)) for e in dag.kept.values() if not e.is_fixed}
     owned_outputs = {
         position: ids.setdefault(edge, len(ids))
         for position, (_, edge) in enumerate(dag.outputs)
-        if edge.is_owned
+        if not edge.is_fixed
     }
 
     bases, offsets, releasable, constants = _locate(ids, dag)

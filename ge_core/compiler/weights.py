@@ -5,14 +5,15 @@ It runs once, before shapes are known, so that all plans share the result.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Set
 
 import numpy as np
 
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.types import FLOAT64, Array, frozen_array
 from ge_core.ops.conv import CONV
+from ge_core.ops.elementwise import ADD, MUL
 
 
 def _by_channel(edge: Edge, weights: Array) -> Array | None:
@@ -26,7 +27,7 @@ def _by_channel(edge: Edge, weights: Array) -> Array | None:
 
 
 def _absorb(dag: Dag, conv: Node, node: Node, other: Edge) -> bool:
-    x, w, bias = conv.inputs
+    x, w, bias = conv.input(0), conv.input(1), conv.inputs[2]
     if w.data is None or (bias is not None and bias.data is None):
         return False
     vector = _by_channel(other, w.data)
@@ -34,9 +35,9 @@ def _absorb(dag: Dag, conv: Node, node: Node, other: Edge) -> bool:
         return False
     shift = np.zeros(len(vector)) if bias is None else bias.data
     with np.errstate(all="ignore"):
-        if node.op.name == "Mul":
+        if node.op is MUL:
             w = dag.constant(frozen_array((w.data.T * vector).T, w.dtype))
-        shift = shift * vector if node.op.name == "Mul" else shift + vector
+        shift = shift * vector if node.op is MUL else shift + vector
         conv.inputs = [x, w, dag.constant(frozen_array(shift, w.dtype))]
     conv.absorb(node)
     return True
@@ -46,12 +47,11 @@ def fold_into_weights(dag: Dag, fixed: Set[Node]) -> None:
     convs = {node.outputs[0]: node for node in dag.nodes if node.op is CONV and node not in fixed}
     if not convs:
         return
-    readers = Counter(edge for node in dag.nodes for edge in (*node.inputs, *node.after))
-    readers.update(dag.results())
+    readers = dag.count_uses()
     absorbed = set()
     for node in dag.nodes:
-        if node.op.name in ("Mul", "Add") and not node.op.from_user and node not in fixed:
-            for edge, other in (node.inputs, node.inputs[::-1]):
+        if node.op in (MUL, ADD) and node not in fixed:
+            for edge, other in (node.operands, node.operands[::-1]):
                 if edge in convs and readers[edge] == 1 and _absorb(dag, convs[edge], node, other):
                     convs[node.outputs[0]] = convs.pop(edge)
                     absorbed.add(node)

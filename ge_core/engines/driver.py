@@ -8,14 +8,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from ge_core.engines.base import Kernel, Mode, OpsKernelBuilder, RunContext, TaskDef
-from ge_core.engines.native.kernel import NativeKernel
+from ge_core.engines.native.kernel import NativeCall, NativeKernel
 from ge_core.engines.python import tensor_task
 from ge_core.engines.registry import engine_for
 from ge_core.engines.steps import Steps
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge, Node, ObjectConstant, rejection
+from ge_core.graph.edge import ObjectConstant
+from ge_core.graph.ir import Node, rejection
+from ge_core.graph.operator import Kind
 from ge_core.graph.types import byte_count
 from ge_core.graph.view import View
+
+Drafts = dict[Node, Sequence[TaskDef]]
 
 _NO_UPDATE = OpsKernelBuilder.update_task
 
@@ -28,14 +32,26 @@ def _sliced(node: Node, engine: OpsKernelBuilder, context: RunContext, mode: Mod
     return engine.generate_task(node, context, Mode.NORMAL)
 
 
-def lower_node(
-    node: Node, context: RunContext, mode: Mode, drafts: dict[Node, Any]
-) -> tuple[str, Sequence[TaskDef]]:
-    """Its engine's name, and its tasks. `drafts` collects those that their engine may update."""
-    name, engine = engine_for(node)
+def choose_and_size(node: Node) -> OpsKernelBuilder:
+    """Gives the node's engine. Afterwards, each of the node's fixed outputs has its view."""
+    engine = engine_for(node)
     try:
-        size_node(node, engine)
-        if mode and node.kernel is None and node.op.from_user:
+        engine.calc_op_running_param(node)
+        if node.op.object_result is None:
+            for edge in node.outputs:
+                if edge.is_fixed and not edge.is_placed:
+                    _allocate_outputs(node)
+    except GraphError as error:
+        raise rejection(node, error) from error.__cause__
+    return engine
+
+
+def tasks_of(
+    node: Node, engine: OpsKernelBuilder, context: RunContext, mode: Mode, drafts: Drafts
+) -> Sequence[TaskDef]:
+    """Of a node that is sized. `drafts` collects the tasks that their engine may still update."""
+    try:
+        if mode and node.op.from_user and node.op.kind is not Kind.CALL:
             tasks = _sliced(node, engine, context, mode)
         else:
             tasks = engine.generate_task(node, context, mode)
@@ -44,13 +60,13 @@ def lower_node(
         raise rejection(node, error) from error.__cause__
     if type(engine).update_task is not _NO_UPDATE and tasks:
         drafts[node] = tasks
-    return name, completed
+    return completed
 
 
 def updated_tasks(node: Node, draft: Sequence[TaskDef], context: RunContext) -> Sequence[TaskDef]:
     tasks = [*draft]
     try:
-        engine_for(node)[1].update_task(node, tasks)
+        engine_for(node).update_task(node, tasks)
         if len(tasks) != len(draft):
             raise GraphError(f"update_task changed its {len(draft)} tasks to {len(tasks)}")
         return complete_tasks(node, tasks, context)
@@ -58,18 +74,9 @@ def updated_tasks(node: Node, draft: Sequence[TaskDef], context: RunContext) -> 
         raise rejection(node, error) from error.__cause__
 
 
-def size_node(node: Node, engine: OpsKernelBuilder) -> None:
-    """Afterwards, each output of fixed shape has its view."""
-    engine.calc_op_running_param(node)
-    if node.op.object_result is not None:
-        return
-    fixed = [edge for edge in node.outputs if not edge.is_owned]
-    if fixed and not hasattr(fixed[0], "view"):
-        _allocate_outputs(node, fixed)
-
-
-def _allocate_outputs(node: Node, edges: Sequence[Edge]) -> None:
+def _allocate_outputs(node: Node) -> None:
     """For an engine that recorded sizes at most, and no views."""
+    edges = [edge for edge in node.outputs if edge.is_fixed]
     for edge in edges:
         edge.view = View.allocate(edge.dtype, edge.sizes)
     storages = [edge.view.storage for edge in edges]
@@ -107,11 +114,12 @@ def _with_operands(node: Node, tasks: Sequence[Any], context: RunContext) -> lis
             raise GraphError(f"expected TaskDef(kernel) or TaskDef(kernel, params=), not {task!r}")
         kernel, params = task.kernel, task.params
         if isinstance(kernel, NativeKernel):
-            if kernel is not node.kernel and kernel._workspace_bytes(node.inputs) > size:
+            is_own = isinstance(node, NativeCall) and kernel is node.kernel
+            if not is_own and kernel._workspace_bytes(node.inputs) > size:
                 raise GraphError(f"{kernel!r} needs more workspace than its engine recorded")
             params = kernel._user_data if params is None else _as_bytes(params)
             code = kernel._bind(node.inputs, outputs, bool(size), node.attrs)
-            # Beside the first there would be the copies that lay out its inputs.
+            # The first task can't be concurrent, since it follows the copies of its inputs.
             concurrent = bool(task.concurrent) and position > 0
             steps.add(TaskDef(code, inputs, outputs, params, workspace, math.inf, concurrent))
         elif callable(kernel) and params is None:

@@ -14,10 +14,15 @@ from ge_core.engines.numpy.loops import binary_loop, division_loop, ufunc_loop
 from ge_core.engines.numpy.reduce import identity_of, rounds_as_it_sums
 from ge_core.engines.steps import Loop, Steps, cast_loop, results_of
 from ge_core.engines.vector.elementwise import vector_loop
-from ge_core.graph.ir import Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Node
+from ge_core.graph.operator import Kind, Operator
 from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64
 from ge_core.kernels import _dynamic
-from ge_core.ops.elementwise import loop_dtypes
+from ge_core.ops.elementwise import CAST, loop_dtypes
+from ge_core.ops.indexing import GATHER, NONZERO, POSITIONS, TAKE
+from ge_core.ops.layout import CONCAT, IDENTITY, SHAPE, SIZE
+from ge_core.ops.memory import PUT
 from ge_core.ops.reduce import reduced_axes
 
 # A kernel's name, its params, and how many of the node's inputs it reads. None if it can't.
@@ -29,7 +34,7 @@ def _integers(*values: int) -> bytes:
 
 
 def _elementwise_loop(node: Node) -> Loop | None:
-    ufunc, dtypes = node.op.ufunc, tuple(edge.dtype for edge in (*node.inputs, *node.outputs))
+    ufunc, dtypes = node.op.ufunc, tuple(edge.dtype for edge in (*node.operands, *node.outputs))
     if (loop := vector_loop(node)) is not None:
         return loop
     if ufunc is None or len(dtypes) != ufunc.nargs or ufunc.nargs > _dynamic.MAX_OPERANDS:
@@ -46,11 +51,12 @@ def _elementwise(node: Node) -> Call:
 
 
 def _cast(node: Node) -> Call:
-    return "map", cast_loop(node.inputs[0].dtype, node.outputs[0].dtype).params, None
+    return "map", cast_loop(node.input(0).dtype, node.outputs[0].dtype).params, None
 
 
 def _reduce(node: Node) -> Call:
-    (source, axes), ufunc, is_mean = node.inputs, node.op.ufunc, node.op.family == "mean"
+    source, axes = node.input(0), node.inputs[1]
+    ufunc, is_mean = node.op.ufunc, node.op.kind is Kind.MEAN
     assert ufunc is not None
     if source.dtype == np.float16 or (is_mean and source.dtype not in (FLOAT32, FLOAT64)):
         return None  # these need a wider total
@@ -77,24 +83,29 @@ def _shape(node: Node) -> Call:
     return "shape", _integers(start, end), None
 
 
-_CALLS: dict[str, Callable[[Node], Call]] = {
-    "elementwise": _elementwise,
-    "Cast": _cast,
-    "Identity": _cast,
-    "reduce": _reduce,
-    "mean": _reduce,
-    "Gather": lambda node: ("gather", _integers(node.attrs["axis"]), None),
-    "Concat": lambda node: ("concatenate", _integers(node.attrs["axis"]), None),
-    "put": lambda node: None if node.attrs.get("combine") else ("put", None, None),
-    "flatnonzero": lambda node: ("nonzero", 0, None),
-    "NonZero": lambda node: ("nonzero", 1, None),
-    "Shape": _shape,
-    "Size": lambda node: ("size", None, None),
+def _gather(node: Node) -> Call:
+    return "gather", _integers(node.attrs["axis"]), None
+
+
+_CALLS: dict[Operator | Kind, Callable[[Node], Call]] = {
+    Kind.ELEMENTWISE: _elementwise,
+    CAST: _cast,
+    IDENTITY: _cast,
+    Kind.REDUCTION: _reduce,
+    Kind.MEAN: _reduce,
+    GATHER: _gather,
+    TAKE: _gather,
+    CONCAT: lambda node: ("concatenate", _integers(node.attrs["axis"]), None),
+    PUT: lambda node: None if node.attrs.get("combine") else ("put", None, None),
+    POSITIONS: lambda node: ("nonzero", 0, None),
+    NONZERO: lambda node: ("nonzero", 1, None),
+    SHAPE: _shape,
+    SIZE: lambda node: ("size", None, None),
 }
 
 
 def _call(node: Node) -> Call:
-    rule = None if node.op.from_user else _CALLS.get(node.op.family) or _CALLS.get(node.op.name)
+    rule = _CALLS.get(node.op) or _CALLS.get(node.op.kind)
     return None if rule is None else rule(node)
 
 

@@ -13,7 +13,7 @@ def swapped(view: View) -> View:
 
 def as_matrices(node: Node, result: View) -> tuple[View, View, View]:
     """A, B and `result`, which has the output's shape, with equal batch axes and two more."""
-    a, b = node.inputs[0].view, node.inputs[1].view
+    a, b = node.input(0).view, node.input(1).view
     if node.attrs.get("transA") and len(a.shape) > 1:
         a = swapped(a)
     if node.attrs.get("transB"):

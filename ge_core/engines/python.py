@@ -16,6 +16,7 @@ from ge_core.graph.conversion import Mismatch, to_array
 from ge_core.graph.ir import Node
 from ge_core.graph.types import Array, TensorDesc, describe, shapes_agree
 from ge_core.kernels import _python
+from ge_core.ops.custom import PythonCall, TensorCall
 
 _FOR_OBJECT = gil_kernel("python", *_python.KERNELS["for_object"])
 _FOR_TENSORS = gil_kernel("python", *_python.KERNELS["for_tensors"])
@@ -60,19 +61,18 @@ class PythonEngine(BuiltInEngine):
         """Tensors need their own bytes, which is the default, and objects none."""
 
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
-        if node.op.object_result is not None:
-            function = _in_turn(node.kernel) if "numba" in sys.modules else node.kernel
-            for edge in node.inputs:
-                if not edge.dtype.hasobject:
-                    break
-            else:
-                fields = _FOR_OBJECT, node.inputs, node.outputs, function, (), inf, False, False
-                return [tuple.__new__(TaskDef, fields)]  # twice as fast as TaskDef(*fields)
-        steps = Steps(context)
-        # Inputs past the arguments only lend their types to the outputs.
-        inputs = steps.operands(node.inputs[: node.attrs.get("arguments")])
-        if node.op.object_result is None:
-            steps.add(tensor_task(node, node.kernel, inputs, node.attrs["several"]))
-        else:
-            steps.add(TaskDef(_FOR_OBJECT, inputs, node.outputs, function, cost=inf))
-        return steps.tasks
+        assert isinstance(node, PythonCall)
+        if type(node) is TensorCall:
+            steps = Steps(context)
+            inputs = steps.operands(node.inputs[: node.argument_count])
+            steps.add(tensor_task(node, node.function, inputs, node.returns_tuple))
+            return steps.tasks
+        function = _in_turn(node.function) if "numba" in sys.modules else node.function
+        for edge in node.inputs:
+            if edge is not None and edge.is_fixed:
+                steps = Steps(context)
+                inputs = steps.operands(node.inputs)
+                steps.add(TaskDef(_FOR_OBJECT, inputs, node.outputs, function, cost=inf))
+                return steps.tasks
+        fields = _FOR_OBJECT, node.inputs, node.outputs, function, (), inf, False, False
+        return [tuple.__new__(TaskDef, fields)]  # twice as fast as TaskDef(*fields)

@@ -1,4 +1,4 @@
-"""What the built-in engines share: a table with one recipe for each family of operators."""
+"""What the built-in engines share: a table with a recipe for each operator, or kind of them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
+from ge_core.graph.operator import Kind, Operator
 from ge_core.graph.types import Sizes
 from ge_core.graph.view import View, memory_order
 
@@ -21,8 +22,12 @@ class Recipe(NamedTuple):
     size: Callable[[Node], None] | None = None
 
 
+# An operator's own recipe comes before that of its kind.
+Recipes = Mapping[Operator | Kind, Recipe]
+
+
 class RecipeEngine(BuiltInEngine):
-    recipes: ClassVar[Mapping[str, Recipe]]
+    recipes: ClassVar[Recipes]
 
     def supports(self, node: Node) -> bool:
         check = self._recipe(node).supports
@@ -30,7 +35,7 @@ class RecipeEngine(BuiltInEngine):
 
     def calc_op_running_param(self, node: Node) -> None:
         recipe, op = self._recipe(node), node.op
-        aliases = op.views(node, node.inputs[0].view) if op.views and node.may_alias else None
+        aliases = op.views(node, node.input(0).view) if op.views and node.may_alias else None
         if aliases is not None:
             for edge, view in zip(node.outputs, aliases, strict=True):
                 edge.view = view
@@ -52,7 +57,7 @@ class RecipeEngine(BuiltInEngine):
         return steps.tasks
 
     def _recipe(self, node: Node) -> Recipe:
-        return self.recipes[node.op.family or node.op.name]
+        return self.recipes.get(node.op) or self.recipes[node.op.kind]
 
 
 def axes_like_inputs(node: Node, shape: Sizes | None = None) -> list[int] | None:

@@ -41,11 +41,15 @@ def _finalize_engines() -> None:
         warnings.warn("; ".join(failures), RuntimeWarning, stacklevel=1)
 
 
-def engine_for(node: Node) -> tuple[str, OpsKernelBuilder]:
+def engine_for(node: Node) -> OpsKernelBuilder:
+    """The first of the operator's engines that supports the node, unless it already has one."""
+    if node.engine is not None:
+        return ENGINES[node.engine]
     for name in node.op.engines:
         engine = ENGINES.get(name)
         if engine is None:
             raise rejection(node, f"its engine, {name!r}, is not registered")
         if engine.supports(node):
-            return name, engine
+            node.engine = name
+            return engine
     raise rejection(node, "no engine has a kernel for these dtypes")

@@ -11,7 +11,8 @@ from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, Mode, RunContext, TaskDef
 from ge_core.engines.slices import cut
-from ge_core.graph.ir import Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Node
 from ge_core.graph.types import DType
 from ge_core.graph.view import View, iteration_space
 from ge_core.kernels import _loops, _movement
@@ -37,7 +38,7 @@ def cast_loop(source: DType, target: DType) -> Loop:
 
 
 def results_of(node: Node) -> list[View | Edge]:
-    return [edge if edge.is_owned else edge.view for edge in node.outputs]
+    return [edge.view if edge.is_fixed else edge for edge in node.outputs]
 
 
 def scalar(value: object, dtype: DType) -> View:
@@ -117,8 +118,7 @@ class Steps:
 
     def operands(self, edges: Iterable[Edge | None]) -> list[View | Edge]:
         """As users' kernels get them: tensors contiguous, and absent ones left out."""
-        present = (edge for edge in edges if edge is not None)
-        return [edge if edge.is_owned else self.contiguous(edge.view) for edge in present]
+        return [self.contiguous(e.view) if e.is_fixed else e for e in filter(None, edges)]
 
     def cast(self, source: View, target: View) -> None:
         self.map(cast_loop(source.dtype, target.dtype), [source], [target])

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 from ge_core import forks, tuning
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.types import describe
 from ge_core.text import cell
 
@@ -31,10 +32,6 @@ def _type(edge: Edge) -> str:
     return describe(edge.dtype, edge.shape)
 
 
-def body_title(node: Node, position: int) -> str:
-    return "body" if node.op.name == "loop" else f"branch {position}"
-
-
 def name_and_operator(node: Node) -> list[str]:
     return [node.name] if node.name.startswith(f"{node.op.name}#") else [node.name, node.op.name]
 
@@ -56,7 +53,7 @@ def _statements(dag: Dag, caption: Caption, ids: Iterator[str]) -> Iterator[str]
         for position, body in enumerate(node.bodies):
             anchor = next(ids)
             yield f"subgraph cluster_{anchor} {{"
-            yield _label([body_title(node, position)])
+            yield _label([node.title_of_body(position)])
             yield f"{anchor} [shape=point style=invis]"
             yield from _statements(body, caption, ids)
             yield "}"

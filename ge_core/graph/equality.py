@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.graph.ir import Dag, Edge, Node, ObjectConstant
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import Dag, Node
+from ge_core.graph.operator import Kind
 
 
 def _same_attribute(a: Any, b: Any) -> bool:
@@ -18,9 +20,14 @@ def _same_attribute(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and not isinstance(a, np.ndarray) and a == b)
 
 
-def _identity(node: Node) -> tuple[Any, ...]:
-    # A call has an operator of its own, which only says what its outputs are.
-    return node.op if node.kernel is None else id(node.kernel), node.priority, *node.attrs
+def _same_work(a: Node, b: Node) -> bool:
+    # Each call has an operator of its own, which only says what its outputs are.
+    same_op = a.op is b.op or (a.op.kind is Kind.CALL and type(a) is type(b))
+    return (
+        same_op
+        and (a.priority, *a.attrs) == (b.priority, *b.attrs)
+        and _same_attribute([*a.attrs.values(), *a.carried()], [*b.attrs.values(), *b.carried()])
+    )
 
 
 def same_graph(a: Dag, b: Dag) -> bool:
@@ -46,8 +53,7 @@ def same_graph(a: Dag, b: Dag) -> bool:
     return (
         pair([*a.inputs.values()], [*b.inputs.values()])
         and all(
-            _identity(x) == _identity(y)
-            and all(map(_same_attribute, x.attrs.values(), y.attrs.values()))
+            _same_work(x, y)
             and same_edges([*x.inputs, None, *x.after], [*y.inputs, None, *y.after])
             and pair(x.outputs, y.outputs)
             for x, y in zip(a.nodes, b.nodes, strict=True)

@@ -1,33 +1,24 @@
-"""Edges, nodes, and the graph that holds them in an order in which they can run."""
+"""Nodes, and the graph that holds them in an order in which they can run.
+
+A node that carries more than attributes has a subclass: see ops/custom.py, ops/control.py,
+ops/fused.py and engines/native/kernel.py.
+"""
 
 from __future__ import annotations
 
 import copy
-import math
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from itertools import chain
+from operator import attrgetter
+from typing import Any, Self
 
 from ge_core.errors import GraphError, GraphIndexError, GraphValueError
-from ge_core.graph.constants import shared_array
+from ge_core.graph.edge import Edge, NotKnownYet
 from ge_core.graph.memory import Binding
-from ge_core.graph.operator import Attrs, NotKnownYet, Operator
+from ge_core.graph.operator import NO_ATTRS, Attrs, Operation, Operator
 from ge_core.graph.source import Source, located
-from ge_core.graph.types import (
-    OBJECT,
-    TOKEN,
-    Array,
-    DType,
-    Shape,
-    Sizes,
-    check_limits,
-    describe,
-    is_static,
-    read_only,
-    tensor_dtype,
-)
-from ge_core.graph.view import View
+from ge_core.graph.types import Array, DType, Shape, check_limits, describe
 
 MAX_NODES = 2_000_000
 
@@ -37,123 +28,43 @@ OBJECT_ADVICE = (
 )
 
 
-class Edge:
-    """A value: a graph input, a constant (`data`), or one output of a node."""
-
-    __slots__ = ("data", "dtype", "shape", "view")
-
-    # A constant's from the start; other tensors get theirs when lowered. Objects have none.
-    view: View
-
-    def __init__(self, dtype: DType, shape: Shape | None, data: Array | None = None) -> None:
-        self.dtype = dtype
-        self.shape = shape
-        self.data = data
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled_edge, (self.dtype, self.dtype is TOKEN, self.shape, self.data)
-
-    @property
-    def dims(self) -> Shape:
-        if self.shape is None:
-            raise NotKnownYet
-        return self.shape
-
-    @property
-    def sizes(self) -> Sizes:
-        """The shape, in a graph that has been specialised to its inputs."""
-        return self.shape  # type: ignore[return-value]
-
-    @property
-    def nbytes(self) -> int:
-        """Of a tensor whose shape is fixed."""
-        return math.prod(self.sizes) * self.dtype.itemsize
-
-    @property
-    def is_owned(self) -> bool:
-        """In a specialised graph: whether its chain owns it, as an object or a Box."""
-        return self.dtype.hasobject or not is_static(self.shape)
-
-    def integers(self) -> list[int]:
-        """The elements of a constant that a shape depends on."""
-        if self.dtype.kind not in "iu":
-            raise GraphError(f"shapes, axes and bounds must be integers, not {self.dtype}")
-        if self.data is None:
-            raise NotKnownYet
-        return list(self.data.ravel().tolist())
-
-
-class ObjectConstant(Edge):
-    """A Python object that a kernel is given as it is."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: object) -> None:
-        self.dtype = OBJECT
-        self.shape = ()
-        self.data = None
-        self.value = value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        value = self.value
-        is_frozen = type(value) is np.ndarray and not value.flags.writeable
-        return _unpickled_object, (value, is_frozen)
-
-
-class OptionalInput(Edge):
-    """An input that holds a Python object, which is None if the call leaves it out."""
-
-    __slots__ = ()
-
-    def __init__(self) -> None:
-        super().__init__(OBJECT, ())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OptionalInput, ()
-
-
-def _unpickled_edge(dtype: DType, is_token: bool, shape: Shape | None, data: Array | None) -> Edge:
-    """Pickle makes a new object of each dtype, and ours are told apart by identity."""
-    if data is not None:
-        return Dag().constant(shared_array(data))
-    return Edge((TOKEN if is_token else OBJECT) if dtype.hasobject else tensor_dtype(dtype), shape)
-
-
-def _unpickled_object(value: Any, is_frozen: bool) -> ObjectConstant:
-    return ObjectConstant(read_only(value) if is_frozen else value)
-
-
-class Node:
+class Node(Operation):
     """One use of an operator."""
 
     __slots__ = (
-        "after", "attrs", "group", "inputs", "kernel", "may_alias", "name", "op", "origin",
-        "output_bytes", "outputs", "priority", "source", "workspace_bytes",
+        "_origin", "absorbed", "after", "engine", "group", "may_alias", "name", "output_bytes",
+        "priority", "source", "workspace_bytes",
     )  # fmt: skip
+
+    # The graphs of a branch or a loop.
+    bodies: Sequence[Dag] = ()
+    # The nodes of a fused group.
+    members: Sequence[Node] = ()
 
     def __init__(
         self,
         op: Operator,
-        inputs: Sequence[Any],
+        inputs: Sequence[Edge | None],
         attrs: Attrs,
         name: str,
         after: Sequence[Edge] = (),
         priority: float | None = None,
-        kernel: Any = None,
     ) -> None:
         self.op = op
-        self.inputs = inputs  # Edges; None for an absent optional one
+        self.inputs = inputs
         self.attrs = attrs
-        self.outputs: Sequence[Edge] = ()
+        self.outputs = ()
         self.name = name
-        self.after = after  # what it waits for but doesn't read
+        self.after = after  # values that it waits for but doesn't read
         self.priority = priority
-        self.kernel = kernel  # of a call: a Python callable or a NativeKernel
         self.source: Source | None = None  # the user's line that made it
         self.group = 0
-        self.origin: Node | None = None  # the node of the user's graph whose work it does
+        self._origin: Node | None = None
+        # The names of all the nodes whose work it does, if the optimiser has moved some into it.
+        self.absorbed: tuple[str, ...] = ()
+        # The rest is for lowering. Its engine records the bytes.
+        self.engine: str | None = None  # the name of the engine, once one is chosen
         self.may_alias = True  # whether its outputs may be views of its input
-        # Recorded by the node's engine.
         self.output_bytes: Sequence[int] | None = None
         self.workspace_bytes = 0
 
@@ -162,38 +73,71 @@ class Node:
         return self.op.name
 
     @property
-    def bodies(self) -> Sequence[Dag]:
-        return self.attrs["bodies"] if self.op.family == "control" else ()
-
-    @property
-    def has_owned_operand(self) -> bool:
-        for edge in (*self.inputs, *self.outputs):
-            if edge is not None and (edge.dtype.hasobject or not is_static(edge.shape)):
-                return True
-        return False
+    def origin(self) -> Node:
+        """The node of the user's graph whose work it does, which may be itself."""
+        return self._origin or self
 
     @property
     def is_shared(self) -> bool:
-        """In a specialised graph: whether it touches nothing of one plan, and so wasn't copied."""
-        return self.origin is None and self.op.object_result is not None
+        """Whether it is the user's own node, which every plan uses and none may change.
 
-    def rewired(self, inputs: Sequence[Any], after: Sequence[Edge], name: str) -> Node:
-        """A copy with other operands, and no outputs yet."""
-        node = Node(self.op, inputs, self.attrs, name, after, self.priority, self.kernel)
-        node.source, node.group, node.origin = self.source, self.group, self.origin or self
+        Specialising copies each node, except for one that reads no tensor of a plan and makes none.
+        """
+        return self._origin is None and self.op.object_result is not None
+
+    @property
+    def has_fixed_operands(self) -> bool:
+        """Whether all its inputs and outputs are tensors of known sizes."""
+        for edge in (*self.inputs, *self.outputs):
+            if edge is not None and not edge.is_fixed:
+                return False
+        return True
+
+    def carried(self) -> tuple[object, ...]:
+        """What a subclass holds that decides the node's results, for comparing graphs."""
+        return ()
+
+    def infer_dtypes(self) -> Sequence[DType]:
+        return self.op.dtypes(self.inputs, self.attrs)
+
+    def infer_shapes(self) -> Sequence[Shape | None]:
+        return self.op.shapes(self.inputs, self.attrs)
+
+    def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
+        """A copy with other operands, and no outputs yet. A subclass adds what it carries."""
+        node = object.__new__(type(self))
+        Node.__init__(node, self.op, inputs, self.attrs, name, after, self.priority)
+        node.source, node.group, node.absorbed = self.source, self.group, self.absorbed
+        node._origin = self._origin or self
         return node
 
+    def work_for(self, owner: Node) -> None:
+        """Makes this node part of the work of `owner`, for stages, watchers and subscribers."""
+        self._origin, self.group = owner.origin, owner.group
+
+    def join_graph(self, group: int) -> None:
+        """Makes a copy a node of the user's graph in its own right."""
+        self._origin, self.group = None, group
+
+    def stand_for(self, owner: Node) -> Self:
+        """As `work_for`, and it also takes the owner's priority and its line in the source."""
+        self.work_for(owner)
+        self.source, self.priority = owner.source, owner.priority
+        return self
+
     def helper(self, op: Operator, inputs: Sequence[Edge], outputs: Sequence[Edge]) -> Node:
-        """Another node that works on this one's behalf."""
-        node = self.rewired(inputs, (), self.name)
-        node.op, node.attrs, node.kernel, node.outputs = op, {}, None, outputs
+        """A new node that does a part of this node's work, under its name."""
+        node = Node(op, inputs, NO_ATTRS, self.name).stand_for(self)
+        node.outputs = outputs
         return node
 
     def absorb(self, reader: Node) -> None:
-        """Takes the outputs of a node whose work it now does too. attrs["parts"] names them all."""
-        parts = (*self.attrs.get("parts", [self.name]), reader.name)
-        self.attrs, self.outputs = {**self.attrs, "parts": parts}, reader.outputs
-        self.name = "+".join(dict.fromkeys(parts))
+        """Takes over the outputs of a node whose work it now does too."""
+        self.absorbed = (*(self.absorbed or [self.name]), reader.name)
+        self.name, self.outputs = "+".join(dict.fromkeys(self.absorbed)), reader.outputs
+
+    def title_of_body(self, position: int) -> str:
+        return "body"
 
     def label_of(self, output: Edge) -> str:
         position = f"output {self.outputs.index(output)}" if len(self.outputs) > 1 else "the result"
@@ -212,13 +156,17 @@ class Dag:
         self.outputs: list[tuple[str, Edge]] = []
         # Values that stay readable after a run: the user's edge -> what it has become.
         self.kept: dict[Edge, Edge] = {}
-        # What MemUtils was told. While a graph is traced, its bodies share its table.
+        # The bindings that MemUtils made. While a graph is traced, its bodies share this dict.
         self.bound: dict[Edge, Binding] = {}
         # Of a branch or loop body: why it can't run on these shapes.
         self.failure: GraphError | None = None
 
     def results(self) -> list[Edge]:
         return [*(edge for _, edge in self.outputs), *self.kept.values()]
+
+    def count_uses(self) -> Counter[Edge | None]:
+        """How often each value is read, waited for, or given as a result."""
+        return count_uses(self.nodes, self.results())
 
     def copy(self) -> Dag:
         """Later additions to either don't reach the other."""
@@ -229,9 +177,7 @@ class Dag:
 
     def constant(self, data: Array) -> Edge:
         """`data` is contiguous, and nobody writes it again."""
-        edge = Edge(data.dtype, data.shape, data)
-        edge.view = View.of_constant(data)
-        return edge
+        return Edge(data.dtype, data.shape, data)
 
     def name_for(self, op: Operator) -> str:
         return f"{op.name}#{len(self.nodes)}"
@@ -249,12 +195,17 @@ class Dag:
             node.outputs = (Edge(op.object_result, ()),)
         else:
             try:
-                dtypes = op.dtypes(node.inputs, node.attrs)
+                dtypes = node.infer_dtypes()
             except GraphError as error:
                 raise rejection(node, error, type(error)) from error.__cause__
             node.outputs = list(map(Edge, dtypes, output_shapes(node, dtypes)))
         self.nodes.append(node)
         return node
+
+
+def count_uses(nodes: Sequence[Node], results: Sequence[Edge] = ()) -> Counter[Edge | None]:
+    reads, waits = (chain.from_iterable(map(attrgetter(x), nodes)) for x in ("inputs", "after"))
+    return Counter(chain(reads, waits, results))
 
 
 def too_many_nodes() -> GraphError:
@@ -265,8 +216,8 @@ def too_many_nodes() -> GraphError:
 
 def output_shapes(node: Node, dtypes: Sequence[DType]) -> Sequence[Shape | None]:
     try:
-        shapes = node.op.shapes(node.inputs, node.attrs)
-        if node.op.from_user and node.op.dtypes(node.inputs, node.attrs) != dtypes:
+        shapes = node.infer_shapes()
+        if node.op.from_user and node.infer_dtypes() != dtypes:
             raise GraphError("the number and dtypes of its outputs can't depend on shapes")
         for dtype, shape in zip(dtypes, shapes, strict=True):
             check_limits(dtype, shape or ())
@@ -279,7 +230,7 @@ def output_shapes(node: Node, dtypes: Sequence[DType]) -> Sequence[Shape | None]
 
 
 def rejection(node: Node, reason: object, kind: type[GraphError] = GraphError) -> GraphError:
-    operands = ", ".join(describe(e.dtype, e.shape) for e in node.inputs if e is not None)
+    operands = ", ".join(describe(e.dtype, e.shape) for e in node.operands)
     return located(kind(f"{node} on ({operands}): {reason}"), node.source)
 
 

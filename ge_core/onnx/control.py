@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.types import INT64
 from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node

@@ -13,11 +13,17 @@ from onnx import NodeProto, TypeProto, helper
 
 from ge_core import forks
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge, Node, ObjectConstant
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import Node
 from ge_core.graph.types import DType
 from ge_core.onnx.protos import edge_of_type, read_attributes
 from ge_core.onnx.scope import Scope
-from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL, REFERENCE_CALL, python_tensor_call
+from ge_core.ops.custom import (
+    REFERENCE_CALL,
+    PythonCall,
+    TensorCall,
+    python_tensor_call,
+)
 
 # Constant inputs up to this size may decide shapes.
 _SHAPE_ELEMENTS = 64
@@ -85,11 +91,11 @@ def _add_call(
     results, outputs = scope.dag.add(call).outputs, list[Edge]()
     for position, kind in enumerate(types):
         like = edge_of_type(kind)
-        node = Node(
-            PYTHON_CALL, results, NO_ATTRS, call.name, (), None, operator.itemgetter(position)
-        )
+        take = operator.itemgetter(position)
+        node = PythonCall(take, results, call.name)
         if not like.dtype.hasobject:
-            node.op, node.attrs = python_tensor_call([(like.dtype, like.shape)]), {"several": False}
+            op = python_tensor_call([(like.dtype, like.shape)])
+            node = TensorCall(take, results, call.name, op, returns_tuple=False)
         outputs += scope.dag.add(node).outputs
         scope.importer.note_type(outputs[-1], kind)
     return outputs
@@ -111,7 +117,7 @@ def by_user(
     )
     types = [scope.declared.get(output, like_first) for output in node.output]
     kernel = partial(_call_user, function, attrs, len(types))
-    return _add_call(scope, Node(PYTHON_CALL, (), NO_ATTRS, name, (), None, kernel), inputs, types)
+    return _add_call(scope, PythonCall(kernel, (), name), inputs, types)
 
 
 def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge | None]) -> Any:
@@ -161,7 +167,7 @@ def by_reference(
         _ = kernel.evaluator
     except Exception:
         return None
-    call = Node(REFERENCE_CALL, (), NO_ATTRS, name, (), None, kernel)
+    call = PythonCall(kernel, (), name, REFERENCE_CALL)
     outputs = _add_call(scope, call, inputs, types)
     if labels and outputs:
         scope.importer.labels.tables[outputs[0]] = np.array(labels, object)

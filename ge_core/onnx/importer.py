@@ -17,9 +17,10 @@ from onnx import (
     ValueInfoProto,
 )
 
-from ge_core.engines.native.kernel import NativeKernel
+from ge_core.engines.native.kernel import NativeCall, NativeKernel
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.ir import MAX_NODES, Dag, Edge, Node, ObjectConstant, OptionalInput
+from ge_core.graph.edge import Edge, ObjectConstant, OptionalInput
+from ge_core.graph.ir import MAX_NODES, Dag
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
 from ge_core.onnx import control, fallback, functions, ml, objects, recurrent
@@ -39,7 +40,7 @@ from ge_core.onnx.protos import (
 from ge_core.onnx.scope import Scope
 from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
-from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
+from ge_core.ops.custom import PythonCall
 from ge_core.ops.labels import DECODE, ZIP_MAP
 
 # Operators that become several nodes, or nested graphs.
@@ -194,7 +195,7 @@ class Importer:
         if not isinstance(kernel, NativeKernel):
             return fallback.by_user(scope, node, name, inputs, kernel)
         attrs = read_attributes(node)
-        return scope.dag.add(Node(kernel._op, inputs, attrs, name, kernel=kernel)).outputs
+        return scope.dag.add(NativeCall(kernel, inputs, attrs, name)).outputs
 
     def _add_native(
         self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
@@ -295,7 +296,7 @@ def _constant_value(attrs: Mapping[str, Any]) -> Array:
 
 
 def _add_call(dag: Dag, name: str, function: Callable[[Any], Any], edge: Edge) -> Edge:
-    return dag.add(Node(PYTHON_CALL, [edge], NO_ATTRS, name, kernel=function)).outputs[0]
+    return dag.add(PythonCall(function, [edge], name)).outputs[0]
 
 
 def _add_input(scope: Scope, info: ValueInfoProto) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.types import INT64, OBJECT, Array
 from ge_core.ops.composite import Builder
 from ge_core.ops.labels import DECODE

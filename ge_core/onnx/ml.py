@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.types import FLOAT32, FLOAT64, INT64, Array
 from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops import trees

@@ -21,7 +21,7 @@ from onnx import (
 )
 
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.types import (
     INT64,
     OBJECT,

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Node
 from ge_core.graph.types import INT64, Shape, TensorInfo, is_static, shapes_agree
 from ge_core.onnx.control import add_loop
 from ge_core.onnx.scope import Expansion, Scope

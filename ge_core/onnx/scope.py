@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Dag, Edge, ObjectConstant
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import Dag
 from ge_core.ops.composite import Builder
 
 if TYPE_CHECKING:

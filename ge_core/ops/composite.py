@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.graph.ir import Dag, Edge, Node
-from ge_core.graph.operator import Attrs, DTypeRule, Inputs, NotKnownYet, Operator, ShapeRule
+from ge_core.graph.edge import Edge, NotKnownYet
+from ge_core.graph.ir import Dag, Node
+from ge_core.graph.operator import Attrs, DTypeRule, Inputs, Kind, Operation, Operator, ShapeRule
 from ge_core.graph.types import FLOAT32, INT64, DType, Shape, Sizes, frozen_array, is_static
 from ge_core.ops import registry, rules
 
@@ -132,14 +133,15 @@ def composite(
         find_shapes,
         (),
         attributes or {},
+        Kind.COMPOSITE,
         expand=lambda builder, node: apply(builder, node.inputs, node.attrs),
         **options,
     )
 
 
-def in_float32(builder: Builder, node: Node) -> Sequence[Edge] | None:
+def in_float32(builder: Builder, node: Operation) -> Sequence[Edge] | None:
     """The `expand` of an operator that has no float16 kernel."""
-    if (dtype := node.inputs[0].dtype) != np.float16:
+    if (dtype := node.input(0).dtype) != np.float16:
         return None
     wide = [edge and builder.cast(edge, FLOAT32) for edge in node.inputs]
     return [builder.cast(builder.emit(node.op, *wide, **node.attrs), dtype)]

@@ -1,23 +1,18 @@
-"""Branches and loops. attrs["bodies"] are closed graphs: what they capture is among the inputs.
-
-switch  (selector, *operands). The selector is an int64 index or, for two branches, a bool that is
-        true for the first. Each body takes all the operands.
-loop    (limit, condition, *carried, *sequences, *captured) -> (*carried, *stacked). The body is
-        (position, *carried, *rows, *captured) -> (condition, *carried, *rows), without the
-        condition unless attrs["has_condition"].
-"""
+"""Branches and loops. Their bodies are closed graphs: what a body captures is among the inputs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from ge_core.core._plan import Plan
 from ge_core.errors import GraphError, NestingError
-from ge_core.graph.ir import Dag, Edge, Node
-from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
+from ge_core.graph.operator import NO_ATTRS, Kind, Operator, carried_by_node
 from ge_core.graph.types import BOOL, INT64, Dim, DType, Shape, widest
 from ge_core.ops import rules
 
@@ -35,83 +30,158 @@ def _check_single(edge: Edge, what: str, *dtypes: DType) -> None:
         raise GraphError(f"{what} must have exactly one element")
 
 
-def _runnable(attrs: Attrs) -> list[list[Edge]]:
-    """The outputs of each branch that can run."""
-    bodies = [body for body in attrs["bodies"] if body.failure is None]
-    if not bodies:
-        raise attrs["bodies"][0].failure
-    return [[edge for _, edge in body.outputs] for body in bodies]
+def _control(name: str) -> Operator:
+    options: dict[str, Any] = {"kind": Kind.CONTROL, "takes_objects": True, "follows_numpy": True}
+    return Operator(name, ("inputs+",), carried_by_node, carried_by_node, ("control",), **options)
 
 
-def _switch_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
-    first, *others = ([edge.dtype for edge in outputs] for outputs in _runnable(attrs))
-    for other in others:
-        if other != first:
-            raise GraphError(f"its branches give different dtypes: {first} and {other}")
-    return first
+SWITCH, LOOP = _control("switch"), _control("loop")
 
 
-def _switch_shapes(inputs: Inputs, attrs: Attrs) -> list[Shape | None]:
-    _check_single(inputs[0], "a condition", BOOL, INT64)
-    return [widest(*(e.shape for e in edges)) for edges in zip(*_runnable(attrs), strict=True)]
+class Control(Node):
+    __slots__ = ("bodies", "plans")
+
+    def __init__(
+        self, op: Operator, inputs: Sequence[Edge], bodies: Sequence[Dag], name: str
+    ) -> None:
+        super().__init__(op, inputs, NO_ATTRS, name)
+        self.bodies = bodies
+        # For each body, once it is planned: its plan, or the error to raise if it comes to run.
+        self.plans: Sequence[Plan | GraphError] = ()
+
+    def carried(self) -> tuple[object, ...]:
+        return ([*self.bodies],)
+
+    def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
+        node = super().rewired(inputs, after, name)
+        node.bodies, node.plans = self.bodies, ()
+        return node
 
 
-def loop_results(attrs: Attrs) -> list[Edge]:
-    """The body's carried values and rows."""
-    return [edge for _, edge in attrs["bodies"][0].outputs[attrs["has_condition"] :]]
+class Switch(Control):
+    """Runs one of its bodies, each of which takes all the inputs after the first.
+
+    The first input is an int64 index or, for two branches, a bool that is true for the first.
+    """
+
+    __slots__ = ()
+
+    def title_of_body(self, position: int) -> str:
+        return f"branch {position}"
+
+    def _runnable_results(self) -> list[list[Edge]]:
+        """The outputs of each branch that can run."""
+        bodies = [body for body in self.bodies if body.failure is None]
+        if not bodies and (failure := self.bodies[0].failure):
+            raise failure
+        return [[edge for _, edge in body.outputs] for body in bodies]
+
+    def infer_dtypes(self) -> list[DType]:
+        first, *others = ([edge.dtype for edge in edges] for edges in self._runnable_results())
+        for other in others:
+            if other != first:
+                raise GraphError(f"its branches give different dtypes: {first} and {other}")
+        return first
+
+    def infer_shapes(self) -> list[Shape | None]:
+        _check_single(self.input(0), "a condition", BOOL, INT64)
+        results = zip(*self._runnable_results(), strict=True)
+        return [widest(*(edge.shape for edge in edges)) for edges in results]
 
 
-def _loop_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
-    dtypes, count = [edge.dtype for edge in loop_results(attrs)], attrs["carried"]
-    if dtypes[:count] != [edge.dtype for edge in inputs[2 : 2 + count]]:
-        raise GraphError("its body must give a value of the same dtype for each carried one")
-    return dtypes
+class Loop(Control):
+    """(limit, condition, *state, *sequences, *captured) -> (*state, *stacked rows).
 
+    The body is (position, *state, *rows, *captured) -> (condition, *state, *rows). It gives the
+    condition only if `has_condition`.
+    """
 
-def _trip_count(inputs: Inputs, attrs: Attrs) -> Dim:
-    limit, condition = inputs[0].data, inputs[1].data
-    count: Dim = None if limit is None or limit.item() == NO_LIMIT else max(limit.item(), 0)
-    for sequence in inputs[2 + attrs["carried"] :][: attrs["sequences"]]:
-        if sequence.shape == ():
-            raise GraphError("a sequence to scan must have an axis")
-        if sequence.shape is not None:
-            length = sequence.shape[0]
-            count = length if count is None else rules.equal_dims(count, length, "the lengths")
-    return None if attrs["has_condition"] or condition is None else count if condition else 0
+    __slots__ = ("has_condition", "reverse", "sequence_count", "state_count")
 
+    has_condition: bool
+    reverse: bool
+    sequence_count: int
+    state_count: int
 
-def _loop_shapes(inputs: Inputs, attrs: Attrs) -> list[Shape | None]:
-    (body,), results, count = attrs["bodies"], loop_results(attrs), attrs["carried"]
-    _check_single(inputs[0], "a trip count", INT64)
-    _check_single(inputs[1], "a condition", BOOL)
-    shapes = [edge.shape for edge in inputs[2 : 2 + count]]
-    if body.failure is None:
-        if attrs["has_condition"]:
-            _check_single(body.outputs[0][1], "a condition", BOOL)
-        inside = zip([*body.inputs.values()][1:], results, shapes, strict=False)
-        shapes = [widest(given.shape, made.shape, first) for given, made, first in inside]
-    trips = _trip_count(inputs, attrs)
-    return shapes + [None if row.shape is None else (trips, *row.shape) for row in results[count:]]
+    @property
+    def state(self) -> list[Edge]:
+        """The values that the first trip starts from."""
+        return self.operands[2 : 2 + self.state_count]
 
+    @property
+    def sequences(self) -> list[Edge]:
+        return self.operands[2 + self.state_count :][: self.sequence_count]
 
-def _must_run(node: Node) -> bool:
-    return any(
-        body.failure is not None or any(map(must_run, body.nodes)) for body in node.attrs["bodies"]
-    )
+    @property
+    def captured(self) -> list[Edge]:
+        return self.operands[2 + self.state_count + self.sequence_count :]
+
+    @property
+    def body_results(self) -> list[Edge]:
+        """The next state, then the rows."""
+        return [edge for _, edge in self.bodies[0].outputs[self.has_condition :]]
+
+    def carried(self) -> tuple[object, ...]:
+        counts = self.state_count, self.sequence_count
+        return *super().carried(), *counts, self.has_condition, self.reverse
+
+    def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
+        node = super().rewired(inputs, after, name)
+        node.state_count, node.sequence_count = self.state_count, self.sequence_count
+        node.has_condition, node.reverse = self.has_condition, self.reverse
+        return node
+
+    def drop_constant_condition(self) -> None:
+        """Removes the body's condition if it is always true."""
+        (body,) = self.bodies
+        if self.has_condition and body.failure is None:
+            if not body.outputs:
+                raise GraphError("a loop's body must give a condition")
+            flag = body.outputs[0][1].data
+            if flag is not None and flag.dtype == BOOL and flag.size == 1 and flag.item():
+                del body.outputs[0]
+                self.has_condition = False
+
+    def infer_dtypes(self) -> list[DType]:
+        dtypes = [edge.dtype for edge in self.body_results]
+        if dtypes[: self.state_count] != [edge.dtype for edge in self.state]:
+            raise GraphError("its body must give a value of the same dtype for each carried one")
+        return dtypes
+
+    def infer_shapes(self) -> list[Shape | None]:
+        (body,), results = self.bodies, self.body_results
+        _check_single(self.input(0), "a trip count", INT64)
+        _check_single(self.input(1), "a condition", BOOL)
+        shapes = [edge.shape for edge in self.state]
+        if body.failure is None:
+            if self.has_condition:
+                _check_single(body.outputs[0][1], "a condition", BOOL)
+            inside = zip([*body.inputs.values()][1:], results, shapes, strict=False)
+            shapes = [widest(given.shape, made.shape, first) for given, made, first in inside]
+        trips, rows = self._trip_count(), results[self.state_count :]
+        return shapes + [None if row.shape is None else (trips, *row.shape) for row in rows]
+
+    def _trip_count(self) -> Dim:
+        limit, condition = self.input(0).data, self.input(1).data
+        count: Dim = None if limit is None or limit.item() == NO_LIMIT else max(limit.item(), 0)
+        for sequence in self.sequences:
+            if sequence.shape == ():
+                raise GraphError("a sequence to scan must have an axis")
+            if sequence.shape is not None:
+                length = sequence.shape[0]
+                count = length if count is None else rules.equal_dims(count, length, "the lengths")
+        return None if self.has_condition or condition is None else count if condition else 0
 
 
 def must_run(node: Node) -> bool:
-    """Whether it matters even if nothing reads it."""
-    return node.op.has_effects or (node.op.can_raise is not None and node.op.can_raise(node))
-
-
-def _control(name: str, dtypes: Any, shapes: Any) -> Operator:
-    options: dict[str, Any] = {"takes_objects": True, "follows_numpy": True, "can_raise": _must_run}
-    return Operator(name, ("inputs+",), dtypes, shapes, ("control",), family="control", **options)
-
-
-SWITCH = _control("switch", _switch_dtypes, _switch_shapes)
-LOOP = _control("loop", _loop_dtypes, _loop_shapes)
+    """Whether the node matters even if nothing reads it: it has effects, or it may raise."""
+    op = node.op
+    if op.has_effects or (op.can_raise is not None and op.can_raise(node.inputs)):
+        return True
+    for body in node.bodies:  # noqa: SIM110 (a generator is slower, and most nodes have no body)
+        if body.failure is not None or any(map(must_run, body.nodes)):
+            return True
+    return False
 
 
 def check_nesting(depth: int) -> None:
@@ -120,8 +190,8 @@ def check_nesting(depth: int) -> None:
 
 
 class Repasses:
-    """Counts the nested loops whose bodies are being gone over again, since their state's type
-    changed. Each of them doubles the work."""
+    """A loop's body is processed again if the type of its state changes. This counts the nested
+    loops that are doing so at once, since each of them doubles the work."""
 
     def __init__(self) -> None:
         self._depth = 0
@@ -154,7 +224,7 @@ def switch_node(selector: Edge, branches: Sequence[tuple[Dag, Captures]], name: 
     for body, captures in branches:
         inside = (captures.get(edge, Edge(edge.dtype, edge.shape)) for edge in operands)
         body.inputs = {str(position): edge for position, edge in enumerate(inside)}
-    return Node(SWITCH, [selector, *operands], {"bodies": bodies}, name)
+    return Switch(SWITCH, [selector, *operands], bodies, name)
 
 
 def loop_node(
@@ -171,19 +241,8 @@ def loop_node(
     check_nesting(_depth([body]))
     inside = [*body.inputs.values(), *captures.values()]
     body.inputs = {str(position): edge for position, edge in enumerate(inside)}
-    attrs = {"bodies": [body], "carried": len(carried), "sequences": len(sequences)}
-    inputs = [limit, condition, *carried, *sequences, *captures]
-    return Node(LOOP, inputs, settled({**attrs, "has_condition": True, "reverse": reverse}), name)
-
-
-def settled(attrs: dict[str, Any]) -> dict[str, Any]:
-    """A loop's attributes, without a condition that its body always finds true."""
-    (body,) = attrs["bodies"]
-    if attrs["has_condition"] and body.failure is None:
-        if not body.outputs:
-            raise GraphError("a loop's body must give a condition")
-        flag = body.outputs[0][1].data
-        if flag is not None and flag.dtype == BOOL and flag.size == 1 and flag.item():
-            del body.outputs[0]
-            attrs["has_condition"] = False
-    return attrs
+    loop = Loop(LOOP, [limit, condition, *carried, *sequences, *captures], [body], name)
+    loop.state_count, loop.sequence_count = len(carried), len(sequences)
+    loop.has_condition, loop.reverse = True, reverse
+    loop.drop_constant_condition()
+    return loop

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import Dim, Shape, known_size
 from ge_core.ops import rules

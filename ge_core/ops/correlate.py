@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ge_core.graph.ir import Edge, Node
-from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.edge import Edge
+from ge_core.graph.operator import Attrs, Inputs, Operation, Operator
 from ge_core.graph.types import Shape
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, in_float32
@@ -20,9 +20,9 @@ def _shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [(attrs["before"] + length + attrs["after"] - taps + 1,)]
 
 
-def _expand(b: Builder, node: Node) -> Sequence[Edge] | None:
+def _expand(b: Builder, node: Operation) -> Sequence[Edge] | None:
     """Integers have no kernel. Padding is harmless for them, since no tap can be infinite."""
-    signal, taps = node.inputs
+    signal, taps = node.operands
     if signal.dtype.kind == "f":
         return in_float32(b, node)
     padded = b.Pad(signal, [node.attrs["before"], node.attrs["after"]])

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import ge_core.ops.built_in  # noqa: F401 (so that their names are taken)
 from ge_core.errors import GraphError
+from ge_core.graph.edge import Edge, NotKnownYet
+from ge_core.graph.ir import Node
 from ge_core.graph.op_desc import input_spans, is_variadic
-from ge_core.graph.operator import REQUIRED, Attrs, Inputs, NotKnownYet, Operator
+from ge_core.graph.operator import NO_ATTRS, REQUIRED, Attrs, Inputs, Kind, Operator
 from ge_core.graph.types import (
     OBJECT,
     TOKEN,
@@ -26,7 +28,6 @@ from ge_core.ops import registry
 Types = list[tuple[DType, Shape]]
 Infer = Callable[[list[Any], Attrs], Any]
 
-NO_ATTRS: Attrs = {}  # shared, and never written
 _ARGUMENTS = ("inputs*",)
 # Stand in for open sizes and ranks while a graph is built. Every number up to 8 divides the first.
 _TRIAL_SIZES = (840, 1680, 1, 0)
@@ -108,6 +109,7 @@ def _call(name: str, engine: str, types: Callable[[Inputs], Any], **options: Any
         lambda inputs, attrs: [dtype for dtype, _ in types(inputs)],
         lambda inputs, attrs: [shape for _, shape in types(inputs)],
         (engine,),
+        kind=Kind.CALL,
         from_user=True,
         has_effects=True,
         **options,
@@ -129,9 +131,65 @@ def python_tensor_call(likes: Sequence[tuple[DType, Shape | None] | int]) -> Ope
     return _call("call", "python", types, takes_objects=True, made_by=made_by)
 
 
+class PythonCall(Node):
+    """Calls a Python function with the node's inputs. Its result is any object."""
+
+    __slots__ = ("function",)
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        inputs: Sequence[Edge],
+        name: str,
+        op: Operator = PYTHON_CALL,
+    ) -> None:
+        Node.__init__(self, op, inputs, NO_ATTRS, name)
+        self.function = function
+
+    def carried(self) -> tuple[object, ...]:
+        return (id(self.function),)
+
+    def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
+        node = super().rewired(inputs, after, name)
+        node.function = self.function
+        return node
+
+
+class TensorCall(PythonCall):
+    """A call whose results are tensors, of the types that its operator gives."""
+
+    __slots__ = ("argument_count", "returns_tuple")
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        inputs: Sequence[Edge],
+        name: str,
+        op: Operator,
+        returns_tuple: bool,
+        argument_count: int | None = None,
+    ) -> None:
+        super().__init__(function, inputs, name, op)
+        self.returns_tuple = returns_tuple
+        # The function doesn't get the inputs after these. They only lend their types to outputs.
+        self.argument_count = len(inputs) if argument_count is None else argument_count
+
+    def carried(self) -> tuple[object, ...]:
+        return *super().carried(), self.returns_tuple, self.argument_count
+
+    def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
+        node = super().rewired(inputs, after, name)
+        node.returns_tuple, node.argument_count = self.returns_tuple, self.argument_count
+        return node
+
+
 def native_call(name: str, outputs: Any) -> Operator:
     if callable(outputs):
-        options: dict[str, Any] = {"has_effects": True, "made_by": (native_call, (name, outputs))}
+        options: dict[str, Any] = {
+            "kind": Kind.CALL,
+            "has_effects": True,
+            "made_by": (native_call, (name, outputs)),
+        }
         return _inferring(name, lambda descs, _: outputs(descs), "native", **options)
     types = declared_types(outputs)
     options = {"object_result": None if types else TOKEN, "made_by": (native_call, (name, types))}

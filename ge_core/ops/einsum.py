@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.operator import REQUIRED
 from ge_core.graph.view import contiguous_strides
 from ge_core.ops import rules

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Node
-from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
+from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Kind, Operation, Operator
 from ge_core.graph.types import BOOL, DType, Shape, tensor_dtype
 from ge_core.graph.view import View
 from ge_core.kernels.ufuncs import _linalg, _numbers, _ufuncs
@@ -27,9 +27,9 @@ def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 def _elementwise(
     name: str, inputs: tuple[str, ...], ufunc: np.ufunc | None, dtypes: DTypeRule
 ) -> Operator:
-    # What has no ufunc is the vector engine's alone, and that has no float16.
-    expand = in_float32 if ufunc is None and name != "Relu" else None
-    options: dict[str, Any] = {"family": "elementwise", "ufunc": ufunc, "expand": expand}
+    # An operator with no ufunc has only the vector engine's kernels, and those lack float16.
+    expand = in_float32 if ufunc is None else None
+    options: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "ufunc": ufunc, "expand": expand}
     return Operator(name, inputs, dtypes, _shapes, _ENGINES, **options)
 
 
@@ -67,10 +67,10 @@ def ufunc_operator(ufunc: np.ufunc) -> Operator:
         dtypes,
         lambda inputs, attrs: _shapes(inputs, attrs) * ufunc.nout,
         _ENGINES,
-        family="elementwise",
+        kind=Kind.ELEMENTWISE,
         ufunc=ufunc,
         follows_numpy=True,
-        can_raise=lambda node: raises(ufunc, node.inputs[-1].dtype),
+        can_raise=lambda inputs: raises(ufunc, inputs[-1].dtype),
         made_by=(ufunc_operator, (ufunc,)),
     )
 
@@ -90,7 +90,7 @@ def _cast_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
     return [attrs["to"]]
 
 
-def _cast_views(node: Node, source: View) -> list[View] | None:
+def _cast_views(node: Operation, source: View) -> list[View] | None:
     return [source] if source.dtype == node.attrs["to"] else None
 
 
@@ -107,12 +107,6 @@ CAST = Operator(
     ("vector",),
     attributes={"to": (rules.element_type, REQUIRED), **FLOAT8_ATTRIBUTES},
     views=_cast_views,
-)
-
-# attrs["members"] are elementwise nodes of one shape, and maybe last a reduction. It is only made
-# once shapes are known, so it has no rules.
-FUSED = Operator(
-    "fused", ("inputs+",), lambda *_: [], lambda *_: [], ("vector",), follows_numpy=True
 )
 
 _UNARY: dict[str, tuple[np.ufunc | None, str]] = {
@@ -136,7 +130,6 @@ _UNARY: dict[str, tuple[np.ufunc | None, str]] = {
     "Neg": (np.negative, "if"),
     "Not": (np.logical_not, "b"),
     "Reciprocal": (np.reciprocal, FLOAT),
-    "Relu": (None, "if"),
     "Round": (np.rint, FLOAT),
     "Sigmoid": (None, FLOAT),
     "Sign": (np.sign, REAL),
@@ -171,8 +164,11 @@ GELU, GELU_TANH, HARD_SWISH = (
     for name in ("gelu", "gelu_tanh", "HardSwish")
 )
 
+RELU = replace(_elementwise("Relu", ("X",), None, all_alike("if")), expand=None)
+
 OPERATORS = [
     CAST,
+    RELU,
     HARD_SWISH,
     _elementwise("Where", ("condition", "X", "Y"), _ufuncs.where, _where_dtypes),
     _elementwise("IsNaN", ("X",), np.isnan, all_alike(FLOAT, BOOL)),
@@ -180,3 +176,9 @@ OPERATORS = [
     *(_elementwise(name, ("A", "B"), f, dtypes) for name, (f, dtypes) in _BINARY.items()),
     *(_elementwise(name, ("data+",), f, all_alike(REAL)) for name, f in _VARIADIC.items()),
 ]
+
+# The operators that passes and engines know individually.
+_named = {op.name: op for op in OPERATORS}.__getitem__
+ADD, SUB, MUL, DIV, POW = map(_named, ["Add", "Sub", "Mul", "Div", "Pow"])
+MIN, MAX, EQUAL = map(_named, ["Min", "Max", "Equal"])
+SQRT, ERF, TANH, SIGMOID = map(_named, ["Sqrt", "Erf", "Tanh", "Sigmoid"])

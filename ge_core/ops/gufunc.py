@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.operator import Attrs, Inputs, Kind, Operator
 from ge_core.graph.types import Dim, Shape
 from ge_core.ops import rules
 from ge_core.ops.elementwise import ufunc_operator
@@ -48,6 +48,6 @@ def gufunc_operator(ufunc: np.ufunc) -> Operator:
         ufunc_operator(ufunc),
         shapes=shapes,
         engines=("numpy",),
-        family="gufunc",
+        kind=Kind.GUFUNC,
         made_by=(gufunc_operator, (ufunc,)),
     )

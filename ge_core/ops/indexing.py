@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ge_core.errors import GraphError, GraphIndexError
-from ge_core.graph.ir import Node
-from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
+from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operation, Operator
 from ge_core.graph.types import INT64, Dim, DType, Shape, known_size
 from ge_core.graph.view import View
 from ge_core.ops import rules
@@ -49,7 +48,7 @@ def _slice(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [tuple(dims)]
 
 
-def _slice_views(node: Node, source: View) -> list[View]:
+def _slice_views(node: Operation, source: View) -> list[View]:
     for axis, bounds in _slice_bounds(node.inputs).items():
         taken = _clamped(source.shape[axis], *bounds)
         source = source.sliced(axis, taken.start, len(taken), taken.step)
@@ -85,7 +84,7 @@ def _split(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [(*dims[:axis], size, *dims[axis + 1 :]) for size in sizes]
 
 
-def _split_views(node: Node, source: View) -> list[View]:
+def _split_views(node: Operation, source: View) -> list[View]:
     axis, start, views = node.attrs["axis"], 0, []
     for part in node.outputs:
         views.append(source.sliced(axis, start, part.sizes[axis]))
@@ -106,8 +105,8 @@ def _gather(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [(*dims[:axis], *inputs[1].dims, *dims[axis + 1 :])]
 
 
-def _gather_views(node: Node, source: View) -> list[View] | None:
-    indices, axis = node.inputs[1].data, node.attrs["axis"]
+def _gather_views(node: Operation, source: View) -> list[View] | None:
+    indices, axis = node.input(1).data, node.attrs["axis"]
     if indices is None or indices.size != 1:
         return None
     index, size = indices.item(), source.shape[axis]
@@ -148,7 +147,7 @@ def _index(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [tuple(dims)]
 
 
-def _index_views(node: Node, source: View) -> list[View] | None:
+def _index_views(node: Operation, source: View) -> list[View] | None:
     items = [i for i in _expanded_key(node.attrs["key"], len(source.shape)) if i is not None]
     for axis, item in enumerate(items):
         taken = range(source.shape[axis])[item]
@@ -172,7 +171,7 @@ GATHER = Operator(
     attributes={"axis": (rules.integer, 0)},
     views=_gather_views,
 )
-TAKE = replace(GATHER, name="take", family="Gather", can_raise=lambda node: True)
+TAKE = replace(GATHER, name="take", can_raise=lambda inputs: True)
 
 # The rows of a matrix, for indices whose last axis has one element. One out of range gives zeros.
 LOOK_UP = Operator(
@@ -212,7 +211,7 @@ OPERATORS = [
         attributes={"axis": (rules.integer, 0), "num_outputs": (rules.integer, None)},
         became_inputs={"split": 13},
     ),
-    Operator(
+    EXTRACT_FEATURES := Operator(
         "ArrayFeatureExtractor", ("X", "indices"), _gather_dtypes, _extract_features, ("vector",)
     ),
 ]

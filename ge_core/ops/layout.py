@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge, Node
-from ge_core.graph.operator import REQUIRED, Attrs, Inputs, NotKnownYet, Operator, ShapeRule
+from ge_core.graph.edge import Edge, NotKnownYet
+from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Kind, Operation, Operator, ShapeRule
 from ge_core.graph.types import (
     INT64,
     Array,
@@ -34,15 +34,15 @@ def view_operator(
     name: str,
     inputs: tuple[str, ...],
     shapes: ShapeRule,
-    views: Callable[[Node, View], list[View] | None],
+    views: Callable[[Operation, View], list[View] | None],
     **options: Any,
 ) -> Operator:
     """An operator whose outputs are the first input's elements, seen another way."""
     dtypes = options.pop("dtypes", like_first())
-    return Operator(name, inputs, dtypes, shapes, _ENGINES, family="view", views=views, **options)
+    return Operator(name, inputs, dtypes, shapes, _ENGINES, kind=Kind.VIEW, views=views, **options)
 
 
-def reshaped_views(node: Node, source: View) -> list[View] | None:
+def reshaped_views(node: Operation, source: View) -> list[View] | None:
     view = source.reshaped(node.outputs[0].sizes)
     return None if view is None else [view]
 
@@ -108,7 +108,7 @@ def _transpose(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [tuple(dims[axis] for axis in _permutation(attrs, len(dims)))]
 
 
-def _transposed_views(node: Node, source: View) -> list[View]:
+def _transposed_views(node: Operation, source: View) -> list[View]:
     return [source.transposed(_permutation(node.attrs, len(source.shape)))]
 
 
@@ -267,7 +267,7 @@ OPERATORS = [
         lambda node, source: [source.broadcast(node.outputs[0].sizes)],
         since=8,
     ),
-    Operator(
+    PAD := Operator(
         "Pad",
         ("data", "pads", "constant_value?", "axes?"),
         _pad_dtypes,
@@ -280,7 +280,7 @@ OPERATORS = [
         became_inputs={"pads": 11},
         upgrade=_upgrade_pad,
     ),
-    Operator(
+    CONSTANT_OF_SHAPE := Operator(
         "ConstantOfShape",
         ("shape",),
         lambda inputs, attrs: [attrs["value"].dtype],

@@ -6,8 +6,7 @@ import operator
 from typing import NamedTuple
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Node
-from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.operator import Attrs, Inputs, Operation, Operator
 from ge_core.graph.types import Shape, Sizes, shapes_agree
 from ge_core.graph.view import View, contiguous_strides
 from ge_core.ops import rules
@@ -52,13 +51,13 @@ def _unravelled(elements: int, shape: Sizes) -> list[int]:
     return distances
 
 
-def _window_views(node: Node, source: View) -> list[View] | None:
+def _window_views(node: Operation, source: View) -> list[View] | None:
     place = node.attrs["place"]
     is_view = source.is_contiguous or place.fits_any_layout(source.shape)
     return [place.within(source)] if is_view else None
 
 
-def _part_views(node: Node, source: View) -> list[View]:
+def _part_views(node: Operation, source: View) -> list[View]:
     dtype = node.outputs[0].dtype
     return [
         source._replace(dtype=dtype, offset=source.offset + node.attrs["part"] * dtype.itemsize)
@@ -86,7 +85,6 @@ WINDOW = Operator(
     rules.like_first(),
     lambda inputs, attrs: [attrs["place"].shape],
     ("vector",),
-    family="window",
     views=_window_views,
 )
 # Lays a tensor out in C order once, for all the nodes that need it so.
@@ -119,5 +117,5 @@ PUT = Operator(
     rules.like_first(),
     _put_shape,
     ("vector",),
-    can_raise=lambda node: True,
+    can_raise=lambda inputs: True,
 )

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge, Node
-from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operator
+from ge_core.graph.edge import Edge
+from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operation, Operator
 from ge_core.graph.types import INT64, DType, Shape, Sizes
 from ge_core.graph.view import View
 from ge_core.ops import rules
@@ -27,7 +27,7 @@ def _slid_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [(*shape[:axis], window.positions, *shape[axis + 1 :], window.taps)]
 
 
-def _slid_views(node: Node, source: View) -> list[View]:
+def _slid_views(node: Operation, source: View) -> list[View]:
     axis, window, strides = node.attrs["axis"], node.attrs["window"], [*source.strides]
     # An axis with one element is never stepped along, and its step might not fit in 64 bits.
     strides.append(strides[axis] * (window.dilation if window.taps > 1 else 1))

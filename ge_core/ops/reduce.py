@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Node
-from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.operator import Attrs, Inputs, Kind, Operation, Operator
 from ge_core.graph.types import INT64, Shape
 from ge_core.graph.view import View
 from ge_core.ops import rules
@@ -49,7 +48,7 @@ def _check_not_empty(dims: Shape, axes: list[int]) -> None:
             raise GraphError(f"axis {axis} is empty, so it has no extreme")
 
 
-def _reduce_views(node: Node, source: View) -> list[View] | None:
+def _reduce_views(node: Operation, source: View) -> list[View] | None:
     if any(source.shape[axis] != 1 for axis in reduced_axes(node.inputs, node.attrs)):
         return None
     return reshaped_views(node, source)
@@ -68,7 +67,7 @@ def _reduction(
         _reduce,
         ("numpy",),
         attributes=REDUCE_ATTRIBUTES,
-        family="mean" if mean else "reduce",
+        kind=Kind.MEAN if mean else Kind.REDUCTION,
         ufunc=ufunc,
         views=_reduce_views,
         became_inputs={"axes": axes_since},
@@ -94,7 +93,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Operator:
             "keepdims": (rules.flag, True),
             "select_last_index": (rules.flag, False),
         },
-        family="extreme",
+        kind=Kind.ARG_EXTREME,
         ufunc=ufunc,
     )
 
@@ -151,7 +150,7 @@ def accumulation(ufunc: np.ufunc) -> Operator:
         dtypes=rules.like_first(),
         shapes=rules.same_shape,
         engines=("numpy",),
-        family="accumulate",
+        kind=Kind.ACCUMULATION,
         made_by=(accumulation, (ufunc,)),
     )
 
@@ -166,12 +165,12 @@ STANDARDISE = Operator("standardise", ("a",), rules.like_first(), rules.same_sha
 OPERATORS = [
     _reduction("ReduceSum", np.add, REAL, axes_since=13),
     _reduction("ReduceProd", np.multiply, REAL),
-    _reduction("ReduceMean", np.add, REAL, mean=True),
+    REDUCE_MEAN := _reduction("ReduceMean", np.add, REAL, mean=True),
     _reduction("ReduceMax", np.maximum, "biuf"),
     _reduction("ReduceMin", np.minimum, "biuf"),
     _extreme("ArgMax", np.maximum),
     _extreme("ArgMin", np.minimum),
-    Operator(
+    TOP_K := Operator(
         "TopK",
         ("X", "k"),
         lambda inputs, attrs: [rules.check_kind(inputs[0].dtype, REAL), INT64],

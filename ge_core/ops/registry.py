@@ -9,7 +9,8 @@ import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.conversion import Mismatch, to_array
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.op_desc import is_variadic, port_name, snapshot
 from ge_core.graph.operator import REQUIRED, Operator
 from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType, frozen_array
@@ -78,7 +79,7 @@ def typed_literals(op: Operator, inputs: Sequence[Any]) -> list[Any]:
     for item, port, is_data in zip(inputs, ports, holds_data, strict=True):
         dtype = data_dtype if is_data else _OTHER_PORTS[port]
         # Pow's exponent may have another dtype than its base.
-        is_fraction = op.name == "Pow" and port == "B" and type(item) is float
+        is_fraction = op.ufunc is np.power and port == "B" and type(item) is float
         if is_fraction and dtype is not None and dtype.kind != "f":
             dtype = FLOAT64
         if type(item) in _LITERALS and dtype is not None and not dtype.hasobject:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, Inputs
 from ge_core.graph.types import FLOAT32, FLOAT64, INT64, Array, DType, Shape
 from ge_core.ops import rules

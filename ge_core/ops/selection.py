@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
 from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, Sizes, format_shape
 from ge_core.kernels.ufuncs import _ufuncs

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
 from ge_core.graph.types import FLOAT32, FLOAT64, DType
 from ge_core.ops import rules

@@ -15,8 +15,9 @@ from ge_core.compiler.planner import Planner
 from ge_core.core._call import Dispatcher
 from ge_core.core._plan import Plan
 from ge_core.errors import GraphError, InputError
+from ge_core.graph.edge import OptionalInput
 from ge_core.graph.groups import number_groups
-from ge_core.graph.ir import Dag, OptionalInput, Traced
+from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
 from ge_core.runtime import arguments, mapping
 from ge_core.runtime.folding import fold

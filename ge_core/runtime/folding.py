@@ -12,11 +12,11 @@ import ge_core.engines.built_in
 import ge_core.ops.built_in  # noqa: F401 (every graph and plan needs both)
 from ge_core.compiler.report import kernel_failure
 from ge_core.engines.base import Kernel, RunContext
-from ge_core.engines.driver import complete_tasks, size_node
+from ge_core.engines.driver import choose_and_size, complete_tasks
 from ge_core.engines.native.attributes import encode, node_spans
-from ge_core.engines.registry import engine_for
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge, Node, ObjectConstant, rejection
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import Node, rejection
 from ge_core.graph.op_desc import OpDesc
 from ge_core.graph.types import Array
 from ge_core.graph.view import Storage, View
@@ -37,7 +37,7 @@ def launch(
 def run_node(node: Node, most_ns: float = math.inf) -> tuple[list[Array], float]:
     """Of a node whose inputs are all constant: new contiguous outputs, and its estimated time."""
     if node.op.from_type is not None:
-        return [np.array(node.op.from_type(node.inputs[0], node.attrs))], 0
+        return [np.array(node.op.from_type(node.input(0), node.attrs))], 0
     buffers: dict[Storage, Array] = {}
 
     def array_of(view: View | ObjectConstant) -> Any:
@@ -50,9 +50,8 @@ def run_node(node: Node, most_ns: float = math.inf) -> tuple[list[Array], float]
             buffers[storage] = np.empty(storage.nbytes, np.uint8)
         return view.over(buffers[storage])
 
-    _, engine = engine_for(node)
+    engine = choose_and_size(node)
     try:
-        size_node(node, engine)
         tasks = complete_tasks(node, engine.gen_single_op_run_task(node), RunContext())
     except GraphError as error:
         raise rejection(node, error) from error.__cause__

@@ -6,7 +6,7 @@ from typing import Any
 
 from ge_core.core._staged import StagedRun
 from ge_core.errors import InputError, StateError
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.types import Array, describe, shapes_agree
 
 

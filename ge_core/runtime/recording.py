@@ -16,7 +16,7 @@ from ge_core.core._timing import Probe, Timeline, clock_costs, thread_id
 from ge_core.graph.ir import Node
 from ge_core.graph.source import Source
 from ge_core.ops.control import SWITCH
-from ge_core.ops.elementwise import FUSED
+from ge_core.ops.fused import FUSED, FusedGroup
 
 
 class Site(NamedTuple):
@@ -47,8 +47,8 @@ def _workers(report: Report) -> Iterator[Node]:
     """For each task, the node that it is for. In a fused group of one tile, that is a member."""
     members: dict[Node, Iterator[Node]] = {}
     for node in report.nodes:
-        if node.op is FUSED and node not in members:
-            members[node] = iter(node.attrs.get("task_members", ()))
+        if isinstance(node, FusedGroup) and node not in members:
+            members[node] = iter(node.task_members)
         yield next(members[node], node) if node.op is FUSED else node
 
 

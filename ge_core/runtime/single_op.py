@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ge_core.compiler.options import Options
-from ge_core.engines.native.kernel import NativeKernel
+from ge_core.engines.native.kernel import NativeCall, NativeKernel
 from ge_core.errors import GraphError, InputError
-from ge_core.graph.ir import Dag, Node
+from ge_core.graph.ir import Dag
 from ge_core.graph.op_desc import port_name
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.types import Array, DType, Sizes, describe, frozen_array
@@ -26,7 +26,7 @@ def _evaluate(op: Operator, inputs: Sequence[Any], attrs: Attrs, name: str) -> l
     given = registry.typed_literals(op, inputs)
     edges = [None if item is None else dag.constant(frozen_array(item)) for item in given]
     node = registry.add_operation(dag, op, edges, attrs, name=name)
-    if not any(edge.is_owned for edge in node.outputs) and expansion(node) is None:
+    if not any(not edge.is_fixed for edge in node.outputs) and expansion(node) is None:
         return run_node(node)[0]
     # Only a graph has several nodes, or chains that can own a result.
     dag.outputs = [("", edge) for edge in node.outputs]
@@ -91,7 +91,7 @@ def run_kernel(context: KernelContext, kernel: NativeKernel) -> None:
     """The kernel works on copies, so that it gets what a graph would give it."""
     desc, dag = context._op, Dag()
     inputs = [*map(frozen_array, _input_values(context))]
-    node = dag.add(Node(kernel._op, [*map(dag.constant, inputs)], desc.attrs, desc.name))
+    node = dag.add(NativeCall(kernel, [*map(dag.constant, inputs)], desc.attrs, desc.name))
     declares_outputs = kernel._op.object_result is None
     types = [(edge.dtype, edge.sizes) for edge in node.outputs] if declares_outputs else None
     targets = _targets(context, types)

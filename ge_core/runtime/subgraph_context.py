@@ -13,8 +13,10 @@ import numpy as np
 from ge_core import forks
 from ge_core.core._staged import StagedRun
 from ge_core.errors import Cancelled, InputError, StateError
-from ge_core.graph.ir import Edge, Node, Traced
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Node, Traced
 from ge_core.graph.types import TensorInfo, is_static
+from ge_core.ops.control import LOOP
 from ge_core.runtime import arguments, kept_values
 from ge_core.runtime.executor import Executor
 from ge_core.runtime.subscribers import Observer
@@ -166,7 +168,7 @@ class SubgraphContext:
             counts = self._firings.get(found, 0), 0
             if self._run is not None:
                 for task, worker in enumerate(self._run.plan.report.nodes):
-                    if worker.origin is found and worker.op.name == "loop":
+                    if worker.origin is found and worker.op is LOOP:
                         counts = self._run.frame_counts(task) or counts
             outputs = [*map(self._read, found.outputs)]
             return NodeState(
@@ -256,7 +258,7 @@ class SubgraphContext:
 
     def _advance(self, graph: WatchedGraph, run: StagedRun, chosen: list[Node]) -> None:
         report, wanted = run.plan.report, {*chosen}
-        origins = [worker.origin or worker for worker in report.nodes]
+        origins = [worker.origin for worker in report.nodes]
         last_tasks = {node: task for task, node in enumerate(origins)}
         subscribers = Observer(self._executor._subscribers, report)
         started: set[Node] = set()

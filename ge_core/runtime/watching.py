@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ge_core.errors import GraphError
+from ge_core.graph.edge import Edge
 from ge_core.graph.groups import number_groups
-from ge_core.graph.ir import Dag, Edge, Node, Traced
+from ge_core.graph.ir import Dag, Node, Traced
 
 
 class WatchedGraph:
@@ -56,7 +57,7 @@ class WatchedGraph:
                 dag.nodes[position] = node.rewired(inputs, node.after, node.name)
                 dag.nodes[position].outputs = node.outputs
             if node in self.watched:
-                kept += [*node.inputs, *node.outputs]
+                kept += [*node.operands, *node.outputs]
             kept += [
                 e for e in inputs if e in self.producers and self.producers[e].group != node.group
             ]

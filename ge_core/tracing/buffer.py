@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.types import Array, fixed_sizes, is_static
 from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW, Place

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ge_core.engines.native.kernel import NativeCall
 from ge_core.errors import GraphError
-from ge_core.graph.ir import OBJECT_ADVICE, Edge, Node, ObjectConstant
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import OBJECT_ADVICE, Node
 from ge_core.graph.op_desc import snapshot
-from ge_core.graph.types import TOKEN, frozen_array, is_tensor_dtype
-from ge_core.ops.custom import declared_types, python_tensor_call
+from ge_core.graph.operator import NO_ATTRS, Attrs
+from ge_core.graph.types import TOKEN, DType, Shape, frozen_array, is_tensor_dtype
+from ge_core.ops.custom import PythonCall, TensorCall, declared_types, python_tensor_call
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static
 from ge_core.tracing.value import Value
 
@@ -39,47 +42,49 @@ def _open_if_traced(item: Any) -> Any:
     return None if is_traced(item) else static(item)
 
 
-def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any] | None) -> None:
-    if not callable(node.kernel):
-        raise GraphError(f"a kernel is a callable or a NativeKernel, not {node.kernel!r}")
+def python_call(
+    graph: Graph, kernel: Any, args: Sequence[Any], name: str, like: Any, attrs: Attrs | None
+) -> Node:
+    if not callable(kernel):
+        raise GraphError(f"a kernel is a callable or a NativeKernel, not {kernel!r}")
     if attrs is not None:
         raise GraphError("attrs= is for a NativeKernel; bind keywords with functools.partial")
-    node.inputs = [
+    inputs = [
         item._edge
         if type(item) is Value and item.graph is graph and not graph._expired
-        else python_argument(graph, item, node.name)
-        for item in node.inputs
+        else python_argument(graph, item, name)
+        for item in args
     ]
     if like is None:
-        return
-    inputs, likes = list(node.inputs), []
-    node.attrs = {"arguments": len(inputs), "several": type(like) is list}
+        return PythonCall(kernel, inputs, name)
+    likes: list[tuple[DType, Shape | None] | int] = []
     for item in like if type(like) is list else [like]:
         if isinstance(item, Value):
             if type(item) is Value:
-                raise GraphError(f"like= of {node.name!r}: {OBJECT_ADVICE}")
+                raise GraphError(f"like= of {name!r}: {OBJECT_ADVICE}")
             likes.append(len(inputs))
-            inputs.append(graph._lift(item, node.name))
+            inputs.append(graph._lift(item, name))
             continue
         pair = (item.dtype, item.shape) if isinstance(item, np.ndarray | np.generic) else item
         try:
-            likes += declared_types([mapped(_open_if_traced, pair)], may_be_open=True)  # type: ignore[arg-type]
+            likes += declared_types([mapped(_open_if_traced, pair)], may_be_open=True)
         except GraphError as error:
             raise GraphError(
-                f"like= of {node.name!r} is a Value, (dtype, shape) or a list of those: {error}"
+                f"like= of {name!r} is a Value, (dtype, shape) or a list of those: {error}"
             ) from None
     if not likes:
-        raise GraphError(f"like= of {node.name!r} is empty")
-    node.op, node.inputs = python_tensor_call(likes), inputs
+        raise GraphError(f"like= of {name!r} is empty")
+    op = python_tensor_call(likes)
+    return TensorCall(kernel, inputs, name, op, type(like) is list, len(args))
 
 
-def complete_native(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any] | None) -> None:
+def native_call(
+    graph: Graph, kernel: Any, args: Sequence[Any], name: str, like: Any, attrs: Attrs | None
+) -> Node:
     if like is not None:
         raise GraphError("like= is for Python kernels; a NativeKernel declares its outputs")
-    if attrs is not None:
-        node.attrs = snapshot(static(dict(attrs)))
-    if node.inputs:
-        values = [graph._lift(item, node.name) for item in node.inputs]
-        node.inputs = [value for value in values if value.dtype is not TOKEN]
-        if len(node.inputs) < len(values):
-            node.after = [*node.after, *(value for value in values if value.dtype is TOKEN)]
+    attrs = NO_ATTRS if attrs is None else snapshot(static(dict(attrs)))
+    values = [graph._lift(item, name) for item in args]
+    node = NativeCall(kernel, [value for value in values if value.dtype is not TOKEN], attrs, name)
+    node.after = [value for value in values if value.dtype is TOKEN]
+    return node

@@ -9,7 +9,7 @@ import numpy as np
 
 from ge_core.core._jit import Part, part_of
 from ge_core.errors import GraphError
-from ge_core.graph.ir import Edge
+from ge_core.graph.edge import Edge
 from ge_core.graph.types import DType, Shape, describe, widest
 from ge_core.tracing.functions.numbers import is_number
 from ge_core.tracing.functions.operands import packed, tensor

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import ForeignValueError, GraphError, GraphIndexError, GraphValueError
-from ge_core.graph.ir import Dag, Edge, ObjectConstant
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import Dag
 from ge_core.graph.types import BOOL, INT64
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
 from ge_core.ops.rules import may_be_single

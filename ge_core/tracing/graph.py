@@ -18,14 +18,15 @@ from ge_core.engines.native.kernel import NativeKernel
 from ge_core.errors import ForeignValueError, GraphError
 from ge_core.graph import drawing
 from ge_core.graph.constants import shared_array
+from ge_core.graph.edge import Edge
 from ge_core.graph.groups import number_groups
-from ge_core.graph.ir import MAX_NODES, Dag, Edge, Node, too_many_nodes
+from ge_core.graph.ir import MAX_NODES, Dag, Node, too_many_nodes
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.source import current_source, located
 from ge_core.graph.types import OBJECT, TensorInfo, check_limits, declared_shape, tensor_dtype
 from ge_core.ops import registry
 from ge_core.ops.control import Repasses, check_nesting
-from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
+from ge_core.ops.custom import PYTHON_CALL, PythonCall
 from ge_core.runtime.executor import Executor
 from ge_core.text import counted
 from ge_core.tracing import calls, dispatch
@@ -144,16 +145,11 @@ class Graph:
             label = self._dag.name_for(op)
         else:
             _check_new(label := name, "node", self._node_names)
-        node = Node(op, args, NO_ATTRS, label, (), None, kernel)
-        node.group = self._group
-        if type(after) is not tuple or after:
-            node.after = self._awaited(after, label)
-        if priority is not None:
-            node.priority = _checked_priority(priority)
-        if is_native:
-            calls.complete_native(self, node, like, attrs)
-        else:
-            calls.complete_python(self, node, like, attrs)
+        awaited = self._awaited(after, label) if type(after) is not tuple or after else ()
+        priority = None if priority is None else _checked_priority(priority)
+        make = calls.native_call if is_native else calls.python_call
+        node = make(self, kernel, args, label, like, attrs)
+        node.after, node.priority, node.group = (*awaited, *node.after), priority, self._group
         outputs = self._dag.add(node).outputs
         if name is not None:
             self._node_names.add(name)
@@ -167,7 +163,7 @@ class Graph:
         nodes, edge = self._dag.nodes, Edge(OBJECT, ())
         if (count := len(nodes)) >= MAX_NODES:
             raise too_many_nodes()
-        node = Node(PYTHON_CALL, inputs, NO_ATTRS, f"call#{count}", (), None, function)
+        node = PythonCall(function, inputs, f"call#{count}")
         node.outputs, node.group = (edge,), self._group
         nodes.append(node)
         untrack(inputs, edge, node.outputs)  # an object's edge refers to its dtype alone

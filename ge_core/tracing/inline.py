@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ge_core.graph.ir import MAX_NODES, Dag, Edge, ObjectConstant, too_many_nodes
+from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.ir import MAX_NODES, Dag, too_many_nodes
 from ge_core.graph.memory import renumbered
 from ge_core.graph.types import TensorInfo, describe, is_static
 from ge_core.ops.layout import REQUIRE_SHAPE
@@ -58,7 +59,7 @@ def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[
     for node in dag.nodes:
         inputs, after = [*map(copy_of, node.inputs)], [*map(copy_of, node.after)]
         added = target.add(node.rewired(inputs, after, f"{node.name}#{len(target.nodes)}"))
-        added.origin, added.group = None, graph._group
+        added.join_graph(graph._group)
         copies.update(zip(node.outputs, added.outputs, strict=True))
     target.bound.update(
         zip(map(copies.__getitem__, dag.bound), renumbered(dag.bound.values()), strict=True)

@@ -198,9 +198,7 @@ def test_malformed_nodes(node, cause):
 
 
 def engines_of(plan):
-    bodies = [
-        body for node in plan.report.nodes if node.op.family == "control" for body in node.kernel
-    ]
+    bodies = [body for node in plan.report.nodes if node.bodies for body in node.plans]
     nested = [engines_of(body) for body in bodies if not isinstance(body, Exception)]
     return {*plan.report.engines}.union(*nested)
 

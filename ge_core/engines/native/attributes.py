@@ -10,7 +10,7 @@ from ge_core._chain import ATTRIBUTE_KINDS
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.op_desc import Spans, input_spans, is_variadic
-from ge_core.graph.operator import Attrs
+from ge_core.graph.operator import Attrs, Kind
 
 Record = tuple[str, int, int, bytes]  # name, kind, count, payload
 
@@ -50,7 +50,7 @@ def encode(attrs: Attrs, spans: Spans) -> list[Record]:
 
 
 def node_spans(node: Node) -> Spans:
-    if node.kernel is not None:
+    if node.op.kind is Kind.CALL:
         return {}  # a call declares no inputs
     counts = {}
     for position, port in enumerate(node.op.inputs):

@@ -6,12 +6,14 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ge_core import forks
 from ge_core.engines.base import Kernel
 from ge_core.engines.native.pointers import data_address, function_address, is_numba_cfunc
 from ge_core.errors import GraphError
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Node
 from ge_core.graph.operator import Attrs, Inputs
 from ge_core.graph.types import TensorDesc, byte_count
 from ge_core.ops.custom import descs_of, native_call
@@ -93,3 +95,23 @@ class NativeKernel:
         if self._over_arrays is None:
             return self._kernel
         return self._over_arrays.kernel(inputs, outputs, has_workspace, attrs)
+
+
+class NativeCall(Node):
+    """Runs a NativeKernel, which can read the node's attributes."""
+
+    __slots__ = ("kernel",)
+
+    def __init__(
+        self, kernel: NativeKernel, inputs: Sequence[Edge | None], attrs: Attrs, name: str
+    ) -> None:
+        Node.__init__(self, kernel._op, inputs, attrs, name)
+        self.kernel = kernel
+
+    def carried(self) -> tuple[object, ...]:
+        return (id(self.kernel),)
+
+    def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
+        node = super().rewired(inputs, after, name)
+        node.kernel = self.kernel
+        return node

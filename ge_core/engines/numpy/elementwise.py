@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ge_core.engines.numpy.loops import division_loop, ufunc_loop
-from ge_core.engines.recipes import Recipe, axes_like_inputs
+from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Node
+from ge_core.graph.operator import Kind
 from ge_core.graph.view import View, iteration_space, memory_order
-from ge_core.ops.elementwise import loop_dtypes
+from ge_core.ops.elementwise import RELU, loop_dtypes
 
 
 def _apply(steps: Steps, ufunc: np.ufunc, inputs: list[View], outputs: list[View]) -> None:
@@ -36,7 +37,7 @@ def _apply(steps: Steps, ufunc: np.ufunc, inputs: list[View], outputs: list[View
 
 
 def _elementwise(node: Node, steps: Steps) -> None:
-    op, inputs = node.op, [edge.view for edge in node.inputs]
+    op, inputs = node.op, [edge.view for edge in node.operands]
     outputs = [edge.view for edge in node.outputs]
     if op.ufunc is None:
         _apply(steps, np.maximum, [*inputs, scalar(0, inputs[0].dtype)], outputs)
@@ -50,10 +51,10 @@ def _elementwise(node: Node, steps: Steps) -> None:
             _apply(steps, op.ufunc, [outputs[0], further], outputs)
 
 
-RECIPES = {
-    "elementwise": Recipe(
+RECIPES: Recipes = {
+    Kind.ELEMENTWISE: Recipe(
         _elementwise,
-        supports=lambda node: node.op.ufunc is not None or node.op.name == "Relu",
+        supports=lambda node: node.op.ufunc is not None or node.op is RELU,
         axes=axes_like_inputs,
     ),
 }

@@ -11,13 +11,15 @@ from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.matrices import as_matrices
 from ge_core.engines.numpy.loops import binary_loop, loop_address
-from ge_core.engines.recipes import Recipe
+from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Node
+from ge_core.graph.operator import Kind
 from ge_core.graph.view import View, merge_axes
 from ge_core.kernels import _loops, _sums
 from ge_core.ops.gufunc import core_names
+from ge_core.ops.product import MATMUL
 
 _MULTIPLY_IN_BLOCKS = Kernel("matmul", _sums.KERNELS["multiply_in_blocks"])
 # By dtype code, the depth up to which NumPy's own loop is accurate enough. It sums float16 in
@@ -47,7 +49,7 @@ def _gufunc(node: Node, steps: Steps) -> None:
     names, first = core_names(ufunc), node.outputs[0].sizes
     outer = first[: len(first) - len(names[ufunc.nin])]
     views, sizes = [], dict[str, int]()
-    for edge, core in zip((*node.inputs, *node.outputs), names, strict=True):
+    for edge, core in zip((*node.operands, *node.outputs), names, strict=True):
         core_shape = edge.sizes[len(edge.sizes) - len(core) :]
         sizes.update(zip(core, core_shape, strict=True))
         views.append(edge.view.broadcast(outer + core_shape))
@@ -77,4 +79,4 @@ def _matmul(node: Node, steps: Steps) -> None:
         _run_cores(steps, np.matmul, views, len(out.shape) - 2, (*a.shape[-2:], b.shape[-1]))
 
 
-RECIPES = {"MatMul": Recipe(_matmul), "gufunc": Recipe(_gufunc)}
+RECIPES: Recipes = {MATMUL: Recipe(_matmul), Kind.GUFUNC: Recipe(_gufunc)}

@@ -10,15 +10,16 @@ import numpy as np
 from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.numpy.loops import binary_loop, division_loop
-from ge_core.engines.recipes import Recipe
+from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import cut
 from ge_core.engines.steps import Loop, Steps, scalar, with_long_rows
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
+from ge_core.graph.operator import Kind
 from ge_core.graph.types import FLOAT32, DType
 from ge_core.graph.view import View, iteration_space, memory_order, merge_axes
 from ge_core.kernels import _sorting, _sums
-from ge_core.ops.reduce import reduced_axes
+from ge_core.ops.reduce import ARGSORT, SORT, TOP_K, reduced_axes
 
 _FIND_EXTREMES = Kernel("find_extremes", _sorting.KERNELS["find_extremes"])
 _SUM_IN_BLOCKS = Kernel("add", _sums.KERNELS["sum_in_blocks"])
@@ -81,7 +82,7 @@ def _combine(node: Node, steps: Steps, source: View, total: View) -> None:
 
 def _axes_like_source(node: Node) -> list[int] | None:
     """So that an image with its channels innermost is pooled into another."""
-    source, axes = node.inputs[0].view, reduced_axes(node.inputs, node.attrs)
+    source, axes = node.input(0).view, reduced_axes(node.inputs, node.attrs)
     kept = [axis for axis in range(len(source.shape)) if node.attrs["keepdims"] or axis not in axes]
     if source.is_contiguous or 0 in source.strides:
         return None
@@ -89,7 +90,7 @@ def _axes_like_source(node: Node) -> list[int] | None:
 
 
 def _reduce(node: Node, steps: Steps) -> None:
-    source, out = node.inputs[0].view, node.outputs[0].view
+    source, out = node.input(0).view, node.outputs[0].view
     if out.dtype != np.float16 or node.op.ufunc not in (np.add, np.multiply):
         return _combine(node, steps, source, out)
     total = View.allocate(FLOAT32, out.shape)  # a float16 sum would stall at 2048 ones
@@ -98,7 +99,7 @@ def _reduce(node: Node, steps: Steps) -> None:
 
 
 def _mean(node: Node, steps: Steps) -> None:
-    source, out = node.inputs[0].view, node.outputs[0].view
+    source, out = node.input(0).view, node.outputs[0].view
     # Wide enough for the sum and the count.
     dtype = np.promote_types(out.dtype, {"i": "i8", "u": "u8"}.get(out.dtype.kind, FLOAT32))
     total = out if dtype == out.dtype else View.allocate(dtype, out.shape)
@@ -110,7 +111,7 @@ def _mean(node: Node, steps: Steps) -> None:
 
 
 def _extreme(node: Node, steps: Steps) -> None:
-    source, out = node.inputs[0].view, node.outputs[0].view
+    source, out = node.input(0).view, node.outputs[0].view
     rank, from_end = len(source.shape), node.attrs["select_last_index"]
     axis = node.attrs["axis"] % rank
     length = source.shape[axis]
@@ -124,7 +125,7 @@ def _extreme(node: Node, steps: Steps) -> None:
 
 
 def _running(node: Node, steps: Steps) -> None:
-    source, out, axis = node.inputs[0].view, node.outputs[0].view, node.attrs["axis"]
+    source, out, axis = node.input(0).view, node.outputs[0].view, node.attrs["axis"]
     assert node.op.ufunc is not None
     rest = source.shape[axis] - 1
     steps.copy((source.sliced(axis, 0, 1), out.sliced(axis, 0, 1)))
@@ -154,14 +155,15 @@ def _sort_into(steps: Steps, name: str, source: View, out: View, stable: bool) -
 
 
 def _sort(node: Node, steps: Steps) -> None:
-    _sort_into(steps, node.op.name, node.inputs[0].view, node.outputs[0].view, node.attrs["stable"])
+    name = "sort" if node.op is SORT else "argsort"
+    _sort_into(steps, name, node.input(0).view, node.outputs[0].view, node.attrs["stable"])
 
 
 def _top(node: Node, steps: Steps) -> None:
-    rank = len(node.inputs[0].sizes)
+    rank = len(node.input(0).sizes)
     axis, last = node.attrs["axis"] % rank, rank - 1
     order = [*range(axis), *range(axis + 1, rank), axis]
-    rows, values, indices = (e.view.transposed(order) for e in (node.inputs[0], *node.outputs))
+    rows, values, indices = (e.view.transposed(order) for e in (node.input(0), *node.outputs))
     length, count = rows.shape[-1], values.shape[-1]
     # Sorted backwards and read backwards, the largest come first, and ties by lowest index.
     first, step = (length - 1, -1) if node.attrs["largest"] else (0, 1)
@@ -176,12 +178,12 @@ def _top(node: Node, steps: Steps) -> None:
             steps.copy((best, out))
 
 
-RECIPES = {
-    "reduce": Recipe(_reduce, axes=_axes_like_source),
-    "mean": Recipe(_mean, axes=_axes_like_source),
-    "extreme": Recipe(_extreme),
-    "accumulate": Recipe(_running),
-    "TopK": Recipe(_top),
-    "sort": Recipe(_sort),
-    "argsort": Recipe(_sort),
+RECIPES: Recipes = {
+    Kind.REDUCTION: Recipe(_reduce, axes=_axes_like_source),
+    Kind.MEAN: Recipe(_mean, axes=_axes_like_source),
+    Kind.ARG_EXTREME: Recipe(_extreme),
+    Kind.ACCUMULATION: Recipe(_running),
+    TOP_K: Recipe(_top),
+    SORT: Recipe(_sort),
+    ARGSORT: Recipe(_sort),
 }

@@ -13,7 +13,7 @@ import numpy as np
 from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
-from ge_core.engines.recipes import Recipe
+from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import best_axis, spans
 from ge_core.engines.steps import Steps, scalar
 from ge_core.engines.vector.elementwise import named_loop
@@ -23,7 +23,7 @@ from ge_core.graph.ir import Node
 from ge_core.graph.view import View
 from ge_core.kernels import _sums
 from ge_core.kernels.simd import _simd
-from ge_core.ops.conv import Window, conv_window
+from ge_core.ops.conv import CONV, Window, conv_window
 
 
 def _channels_last(node: Node) -> list[int]:
@@ -40,8 +40,8 @@ def _live_taps(window: Window) -> range:
 
 def _as_images(node: Node, steps: Steps) -> list[View]:
     """The operands of depthwise.hpp. One spatial axis is a single row."""
-    x, w, bias = (edge and edge.view for edge in node.inputs)
-    out = node.outputs[0].view
+    x, w, out = node.input(0).view, node.input(1).view, node.outputs[0].view
+    bias = None if node.inputs[2] is None else node.input(2).view
     if len(x.shape) == 3:
         x, w, out = (view.with_unit_axis(2) for view in (x, w, out))
     x, out, w = x.transposed([0, 2, 3, 1]), out.transposed([0, 2, 3, 1]), w.transposed([2, 3, 0])
@@ -81,7 +81,7 @@ def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
 
 
 def _conv(node: Node, steps: Steps) -> None:
-    x, w, out = node.inputs[0].view, node.inputs[1].view, node.outputs[0].view
+    x, w, out = node.input(0).view, node.input(1).view, node.outputs[0].view
     rank, groups = len(x.shape) - 2, node.attrs["group"]
     spatial = range(2, 2 + rank)
     windows = [conv_window(node.attrs, rank, i - 2, x.shape[i], w.shape[i]) for i in spatial]
@@ -127,9 +127,9 @@ def _conv(node: Node, steps: Steps) -> None:
 
     addend = None
     if node.inputs[2] is not None:
-        bias = node.inputs[2].view
+        bias = node.input(2).view
         addend = by_group(bias.restrided(out.shape, (0, bias.strides[0], *[0] * rank)))
     return multiply(node, steps, a, b, addend, by_group(out), batch_rank=1)
 
 
-RECIPES = {"Conv": Recipe(_conv, tiers.has_simd_dtype, _channels_last)}
+RECIPES: Recipes = {CONV: Recipe(_conv, tiers.has_simd_dtype, _channels_last)}

@@ -7,7 +7,7 @@ import struct
 from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
-from ge_core.engines.recipes import Recipe
+from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import VECTOR_GRAIN, cut, spans
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
@@ -15,6 +15,7 @@ from ge_core.graph.view import View, merge_axes
 from ge_core.kernels import _sums
 from ge_core.kernels.simd import _simd
 from ge_core.kernels.simd._simd import Walk
+from ge_core.ops.correlate import CORRELATE
 
 
 def _strip_vectors(out: View) -> int:
@@ -73,7 +74,7 @@ def dot_products(
 
 
 def _correlate(node: Node, steps: Steps) -> None:
-    signal, taps = (steps.contiguous(edge.view) for edge in node.inputs)
+    signal, taps = (steps.contiguous(edge.view) for edge in node.operands)
     out = node.outputs[0].view
     kernel = Kernel("correlate", tiers.active.address("correlate", out.dtype))
     strip, cost_each = _strip_vectors(out), tuning.DOT_TERM_NS * taps.size
@@ -87,4 +88,4 @@ def _correlate(node: Node, steps: Steps) -> None:
     steps.add_concurrent(part(*span) for span in spans(out.size, count, VECTOR_GRAIN))
 
 
-RECIPES = {"correlate": Recipe(_correlate)}
+RECIPES: Recipes = {CORRELATE: Recipe(_correlate)}

@@ -8,30 +8,32 @@ import numpy as np
 
 from ge_core import tuning
 from ge_core.engines import tiers
-from ge_core.engines.recipes import Recipe, axes_like_inputs
+from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
 from ge_core.engines.steps import Loop, Steps
 from ge_core.graph.ir import Node
-from ge_core.graph.operator import Operator
+from ge_core.graph.operator import Kind, Operator
 from ge_core.graph.types import DType
 from ge_core.kernels import _loops
+from ge_core.ops.elementwise import CAST, ERF, GELU, GELU_TANH, HARD_SWISH, RELU, SIGMOID, TANH
 
-_EXACT = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.square, np.sqrt}
+_EXACT: dict[np.ufunc | None, str] = {
+    getattr(np, name): name
+    for name in ["add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt"]
+}
 # np.tanh isn't here: NumPy code gets NumPy's bits.
 ACTIVATIONS = {
-    "Relu": "relu",
-    "Sigmoid": "sigmoid",
-    "Tanh": "tanh",
-    "Erf": "erf",
-    "HardSwish": "hard_swish",
-    "gelu": "gelu",
-    "gelu_tanh": "gelu_tanh",
+    RELU: "relu",
+    SIGMOID: "sigmoid",
+    TANH: "tanh",
+    ERF: "erf",
+    HARD_SWISH: "hard_swish",
+    GELU: "gelu",
+    GELU_TANH: "gelu_tanh",
 }
 
 
 def _loop_name(op: Operator) -> str | None:
-    if op.ufunc in _EXACT:
-        return op.ufunc.__name__
-    return None if op.follows_numpy else ACTIVATIONS.get(op.name)
+    return _EXACT.get(op.ufunc) or ACTIVATIONS.get(op)
 
 
 def _supports(node: Node) -> bool:
@@ -40,7 +42,7 @@ def _supports(node: Node) -> bool:
         _loop_name(node.op) is not None
         and tiers.has_simd_dtype(node)
         and len(node.inputs) == (1 if ufunc is None else ufunc.nin)
-        and all(edge.dtype == dtype for edge in node.inputs)
+        and all(edge.dtype == dtype for edge in node.operands)
     )
 
 
@@ -65,14 +67,14 @@ def vector_loop(node: Node) -> Loop | None:
 def _elementwise(node: Node, steps: Steps) -> None:
     out = node.outputs[0].view
     loop = named_loop(_loop_name(node.op), out.dtype, tiers.active.name)
-    steps.map(loop, [edge.view for edge in node.inputs], [out])
+    steps.map(loop, [edge.view for edge in node.operands], [out])
 
 
 def _cast(node: Node, steps: Steps) -> None:
-    steps.cast(node.inputs[0].view, node.outputs[0].view)
+    steps.cast(node.input(0).view, node.outputs[0].view)
 
 
-RECIPES = {
-    "elementwise": Recipe(_elementwise, _supports, axes_like_inputs),
-    "Cast": Recipe(_cast, axes=axes_like_inputs),
+RECIPES: Recipes = {
+    Kind.ELEMENTWISE: Recipe(_elementwise, _supports, axes_like_inputs),
+    CAST: Recipe(_cast, axes=axes_like_inputs),
 }

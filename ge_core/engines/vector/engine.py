@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 from ge_core.engines.base import TaskDef
-from ge_core.engines.recipes import Recipe, RecipeEngine
+from ge_core.engines.recipes import RecipeEngine, Recipes
 from ge_core.engines.steps import COPY
 from ge_core.engines.vector import (
     conv,
@@ -22,10 +21,10 @@ from ge_core.engines.vector import (
 
 
 class VectorEngine(RecipeEngine):
-    recipes: ClassVar[Mapping[str, Recipe]] = {
-        name: recipe
+    recipes: ClassVar[Recipes] = {
+        key: recipe
         for family in (conv, dots, elementwise, fused, indexing, layout, product, reduce, trees)
-        for name, recipe in family.RECIPES.items()
+        for key, recipe in family.RECIPES.items()
     }
 
     def gen_mem_copy_task(self, count: int) -> TaskDef:

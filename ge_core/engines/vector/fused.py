@@ -9,32 +9,33 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ge_core import tuning
 from ge_core._chain import MAX_RANK
-from ge_core.core._plan import Plan
-from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.base import Kernel, Mode, TaskDef
 from ge_core.engines.control import FrameMaker
-from ge_core.engines.driver import size_node
+from ge_core.engines.driver import choose_and_size
 from ge_core.engines.numpy.loops import division_loop
 from ge_core.engines.numpy.reduce import reduce_into
-from ge_core.engines.recipes import Recipe, axes_like_inputs
+from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
 from ge_core.engines.registry import engine_for
 from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps, scalar
-from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.memory import MemUtils, Position
+from ge_core.graph.operator import Kind
 from ge_core.graph.types import INT64, UINT8, Sizes, Strides
 from ge_core.graph.view import View, iteration_space
 from ge_core.kernels import _control, _tiles
+from ge_core.ops.fused import FUSED, FusedGroup
 from ge_core.ops.reduce import numpy_reduction, reduced_axes
 
-# Plans a graph whose inputs, then outputs, have these strides.
-PlanTile = Callable[[Dag, Strides], Plan]
+_WIDEST_ITEM = np.dtype(np.complex128).itemsize
 
 
 class _Run(NamedTuple):
@@ -45,30 +46,42 @@ class _Run(NamedTuple):
     extent: int
 
 
-def _closing(node: Node) -> Node | None:
-    last: Node = node.attrs["members"][-1]
-    return last if last.op.family in ("reduce", "mean") else None
+class _Tiling(NamedTuple):
+    """How a group's iteration space is cut."""
+
+    # Each input and output over the whole space, with its elements in one tile along each axis.
+    # If a reduction spans tiles, the last is a buffer of partial results, one for each tile.
+    operands: Sequence[tuple[View, Sequence[int]]]
+    reduced: Sequence[int]  # axes
+    total: View  # the last output, over the whole space
+
+    def regions(self) -> Iterator[tuple[Sequence[_Run], list[View]]]:
+        """Each set of equal tiles, and the operands there, as [tiles..., elements of one...]."""
+        whole, tile = self.operands[0]
+        for region in itertools.product(*map(_runs, whole.shape, tile)):
+            yield region, [_tiled(*operand, region) for operand in self.operands]
 
 
-def _shape(node: Node) -> Sizes:
-    first: Node = node.attrs["members"][0]
-    return first.outputs[0].sizes
+def _shape(group: FusedGroup) -> Sizes:
+    return group.members[0].outputs[0].sizes
 
 
-def _widest(node: Node) -> int:
-    members = node.attrs["members"]
-    edges = (edge for member in members for edge in (member.inputs[0], *member.outputs))
-    return int(max(edge.dtype.itemsize for edge in edges))
+def _widest(group: FusedGroup) -> int:
+    edges = [edge for member in group.members for edge in (member.input(0), *member.outputs)]
+    return max([edge.dtype.itemsize for edge in edges])
 
 
-def is_tiled(node: Node) -> bool:
-    shape = _shape(node)
-    return math.prod(shape) * _widest(node) > tuning.UNTILED_BYTES and 2 * len(shape) <= MAX_RANK
+def _is_large(group: FusedGroup) -> bool:
+    shape = _shape(group)
+    size = math.prod(shape)
+    if size * _WIDEST_ITEM <= tuning.UNTILED_BYTES or 2 * len(shape) > MAX_RANK:
+        return False
+    return size * _widest(group) > tuning.UNTILED_BYTES
 
 
-def _is_streamed(node: Node) -> bool:
+def _is_streamed(group: FusedGroup) -> bool:
     """Whether its operands are too large to be in any cache."""
-    return sum(edge.nbytes for edge in (*node.inputs, *node.outputs)) > tuning.STREAMED_BYTES
+    return sum(edge.nbytes for edge in (*group.operands, *group.outputs)) > tuning.STREAMED_BYTES
 
 
 def _tile_shape(shape: Sizes, reduced: Sequence[int], room: int) -> list[int]:
@@ -80,7 +93,7 @@ def _tile_shape(shape: Sizes, reduced: Sequence[int], room: int) -> list[int]:
         extent = -(-size // max(round(size / limit), 1))
         if not tile:
             extent = min(extent + -extent % 16, size)  # whole vectors
-        # Alone, an element would be a scalar to NumPy, which has other loops for those.
+        # NumPy runs another loop on a lone element, whose last bit may differ, so leave none over.
         extent += size % extent == 1
         tile.append(extent)
         room, folded = max(room // extent, 1), folded * extent if axis in reduced else folded
@@ -104,116 +117,125 @@ def _tiled(view: View, steps: Sequence[int], region: Sequence[_Run]) -> View:
     return view.restrided([*counts, *inside], [*between, *view.strides], shift)
 
 
-def _body(node: Node, views: Sequence[View], tile: Sizes, reduced: Sequence[int]) -> Dag:
-    """The members, for one tile. `views` are the node's inputs and outputs in it."""
-    dag, closing = Dag(), _closing(node)
-    ends = zip((*node.inputs, *node.outputs), views, strict=True)
-    copies = {edge: Edge(edge.dtype, view.shape) for edge, view in ends}
-    dag.inputs = {str(position): copies[edge] for position, edge in enumerate(node.inputs)}
-    dag.outputs = [("", copies[edge]) for edge in node.outputs]
-    for member in node.attrs["members"]:
+def _tile_graph(
+    group: FusedGroup, views: Sequence[View], tile: Sizes, reduced: Sequence[int]
+) -> Dag:
+    """The members, for one tile. `views` are the group's inputs and outputs in that tile."""
+    dag, ends = Dag(), zip((*group.inputs, *group.outputs), views, strict=True)
+    copies = {edge: Edge(view.dtype, view.shape) for edge, view in ends}
+    dag.inputs = {str(position): copies[edge] for position, edge in enumerate(group.inputs)}
+    dag.outputs = [("", copies[edge]) for edge in group.outputs]
+    for member in group.members:
         copy = member.rewired([*map(copies.get, member.inputs)], (), member.name)
         copy.outputs = [copies.setdefault(edge, Edge(edge.dtype, tile)) for edge in member.outputs]
-        if closing is not None and member is closing:
-            copy.op, copy.attrs = (
-                numpy_reduction(member.op.ufunc),
-                {**member.attrs, "keepdims": True},
-            )
+        if member is group.reduction:
+            copy.op = numpy_reduction(member.op.ufunc)
+            copy.attrs = {**member.attrs, "keepdims": True}
             copy.inputs = [copy.inputs[0], dag.constant(np.array(reduced, INT64))]
         dag.nodes.append(copy)
     return dag
 
 
-def _can_overwrite_inputs(node: Node) -> bool:
+def _can_overwrite_inputs(group: FusedGroup) -> bool:
     """Whether, in each tile, only the last kernel writes a result."""
-    last = node.attrs["members"][-1]
+    last = group.members[-1]
     is_one_loop = last.op.ufunc is None or len(last.inputs) == last.op.ufunc.nin
-    return len(node.outputs) == 1 and _closing(node) is None and is_one_loop
+    return len(group.outputs) == 1 and group.reduction is None and is_one_loop
 
 
-def _tile_tasks(
-    node: Node, steps: Steps, operands: Sequence[tuple[View, Sequence[int]]], reduced: Sequence[int]
-) -> Iterator[TaskDef]:
-    """Each operand comes with its steps. The first has the whole shape and a whole tile's."""
-    (whole, tile), count = operands[0], len(node.inputs)
-    rank, address = len(tile), _tiles.KERNELS["streamed_tiles" if _is_streamed(node) else "tiles"]
-    for region in itertools.product(*map(_runs, whole.shape, tile)):
-        views = [_tiled(*operand, region) for operand in operands]
+def _tiling(group: FusedGroup) -> _Tiling:
+    shape, reduction = _shape(group), group.reduction
+    views = [edge.view for edge in (*group.operands, *group.outputs)]
+    if reduction is not None:
+        axes = reduced_axes(reduction.inputs, reduction.attrs)
+        views[-1] = views[-1].flattened(*(1 if i in axes else n for i, n in enumerate(shape)))
+    order = axes_like_inputs(group, shape)
+    views = iteration_space(
+        [view.broadcast(shape) for view in views], View.allocate(UINT8, shape, order)
+    )
+    total, shape = views[-1], views[-1].shape
+    reduced = [axis for axis, stride in enumerate(total.strides) if not stride]
+    tile_bytes = tuning.STREAMED_TILE_BYTES if _is_streamed(group) else tuning.TILE_BYTES
+    tile = _tile_shape(shape, reduced, tile_bytes // _widest(group))
+    operands = [(view, tile) for view in views]
+    counts = [-(-n // tile[axis]) if axis in reduced else n for axis, n in enumerate(shape)]
+    if any(counts[axis] > 1 for axis in reduced):
+        partial = View.allocate(total.dtype, tuple(counts))
+        operands[-1] = partial, [1 if axis in reduced else n for axis, n in enumerate(tile)]
+    return _Tiling(operands, reduced, total)
+
+
+def _tile_graphs(group: FusedGroup) -> Iterator[tuple[Dag, Strides]]:
+    tiling = _tiling(group)
+    for region, views in tiling.regions():
+        rank, extents = len(region), tuple(run.extent for run in region)
         inside = [view.restrided(view.shape[rank:], view.strides[rank:]) for view in views]
-        extents = tuple(run.extent for run in region)
-        plan = node.kernel(_body(node, inside, extents, reduced), tuple(v.strides for v in inside))
+        yield _tile_graph(group, inside, extents, tiling.reduced), tuple(v.strides for v in inside)
+
+
+def _tile_tasks(group: FusedGroup, steps: Steps, tiling: _Tiling) -> Iterator[TaskDef]:
+    count = len(group.inputs)
+    address = _tiles.KERNELS["streamed_tiles" if _is_streamed(group) else "tiles"]
+    for (region, views), plan in zip(tiling.regions(), group.tile_plans, strict=True):
         task = TaskDef(
             Kernel("tiles", address, plan.can_fail),
             views[:count],
             views[count:],
             FrameMaker(_control.Frame, [plan], 0),
             cost=plan.report.cost * math.prod(run.tiles for run in region),
-            in_place=_can_overwrite_inputs(node) and not plan.can_fail,
+            in_place=_can_overwrite_inputs(group) and not plan.can_fail,
         )
-        for piece in cut(task, range(rank), steps.slice_count(task.cost)):
+        for piece in cut(task, range(len(region)), steps.slice_count(task.cost)):
             scratch = View.workspace(plan.blueprint.arena_bytes)
             MemUtils.create_tbuf_config(Position.VEC_CALC).bind_tensors(scratch.storage)
             yield piece._replace(workspace=[scratch])
 
 
-def _in_tiles(node: Node, steps: Steps) -> None:
-    shape, closing = _shape(node), _closing(node)
-    views = [edge.view for edge in (*node.inputs, *node.outputs)]
-    if closing is not None:
-        axes = reduced_axes(closing.inputs, closing.attrs)
-        views[-1] = views[-1].flattened(*(1 if i in axes else n for i, n in enumerate(shape)))
-    order = axes_like_inputs(node, shape)
-    views = iteration_space(
-        [view.broadcast(shape) for view in views], View.allocate(UINT8, shape, order)
-    )
-    total, shape = views[-1], views[-1].shape
-    reduced = [axis for axis, stride in enumerate(total.strides) if not stride]
-    tile_bytes = tuning.STREAMED_TILE_BYTES if _is_streamed(node) else tuning.TILE_BYTES
-    tile = _tile_shape(shape, reduced, tile_bytes // _widest(node))
-    operands = [(view, tile) for view in views]
-
-    # A reduction that spans tiles leaves a result for each, and those are reduced in their turn.
-    counts = [-(-n // tile[axis]) if axis in reduced else n for axis, n in enumerate(shape)]
-    spans_tiles = any(counts[axis] > 1 for axis in reduced)
-    if spans_tiles:
-        partial = View.allocate(total.dtype, tuple(counts))
-        operands[-1] = partial, [1 if axis in reduced else n for axis, n in enumerate(tile)]
-    steps.add_concurrent(_tile_tasks(node, steps, operands, reduced))
-    if closing is not None:
-        assert closing.op.ufunc is not None
-        out = node.outputs[-1].view
-        if spans_tiles:
-            stretched = total.restrided(counts, total.strides)
-            reduce_into(steps, closing.op.ufunc, partial, out, stretched)
-        if closing.op.family == "mean":
-            count = scalar(math.prod(shape) // out.size, out.dtype)
-            steps.map(division_loop(out.dtype), [out, count], [out])
-
-
-def _size(node: Node) -> None:
-    if not is_tiled(node):
-        engines = {}
-        for member in node.attrs["members"]:
-            engines[member] = engine_for(member)[1]
-            size_node(member, engines[member])
-        node.attrs = {**node.attrs, "engines": engines}
+def _tile_by_tile(group: FusedGroup, steps: Steps) -> None:
+    tiling, reduction = _tiling(group), group.reduction
+    steps.add_concurrent(_tile_tasks(group, steps, tiling))
+    if reduction is None:
         return
-    order, closing = axes_like_inputs(node, _shape(node)), _closing(node)
-    for edge in node.outputs:
-        is_reduced = closing is not None and edge in closing.outputs
-        edge.view = View.allocate(edge.dtype, edge.sizes, None if is_reduced else order)
+    assert reduction.op.ufunc is not None
+    out, total, partial = group.outputs[-1].view, tiling.total, tiling.operands[-1][0]
+    if partial is not total:
+        stretched = total.restrided(partial.shape, total.strides)
+        reduce_into(steps, reduction.op.ufunc, partial, out, stretched)
+    if reduction.op.kind is Kind.MEAN:
+        count = scalar(total.size // out.size, out.dtype)
+        steps.map(division_loop(out.dtype), [out, count], [out])
 
 
-def _emit(node: Node, steps: Steps) -> None:
-    if is_tiled(node):
-        return _in_tiles(node, steps)
-    task_members: list[Node] = []
-    for member, engine in node.attrs["engines"].items():
+def _member_by_member(group: FusedGroup, steps: Steps) -> None:
+    group.task_members = task_members = list[Node]()
+    for member in group.members:
+        engine = engine_for(member) if member.engine else choose_and_size(member)
         tasks = engine.generate_task(member, steps.context, steps.mode)
         steps.tasks += tasks
         task_members += [member] * len(tasks)
-    node.attrs = {**node.attrs, "task_members": task_members}
-    return None
 
 
-RECIPES = {"fused": Recipe(_emit, size=_size)}
+def _size(group: Node) -> None:
+    assert isinstance(group, FusedGroup)
+    if not _is_large(group):
+        for member in group.members:
+            choose_and_size(member)
+        return
+    order, reduction = axes_like_inputs(group, _shape(group)), group.reduction
+    for edge in group.outputs:
+        is_reduced = reduction is not None and edge in reduction.outputs
+        edge.view = View.allocate(edge.dtype, edge.sizes, None if is_reduced else order)
+    group.tile_graphs = [*_tile_graphs(group)]
+
+
+def _emit(group: Node, steps: Steps) -> None:
+    """FFTS cuts each member into slices of its own. FFTS_PLUS shares out the tiles instead, so
+    that each slice goes through the whole group."""
+    assert isinstance(group, FusedGroup)
+    if group.tile_plans and steps.mode is not Mode.FFTS:
+        _tile_by_tile(group, steps)
+    else:
+        _member_by_member(group, steps)
+
+
+RECIPES: Recipes = {FUSED: Recipe(_emit, size=_size)}

@@ -7,11 +7,13 @@ import math
 from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.numpy.loops import binary_loop
-from ge_core.engines.recipes import Recipe
+from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.types import INT64
 from ge_core.kernels import _movement
+from ge_core.ops.indexing import EXTRACT_FEATURES, GATHER, LOOK_UP, TAKE
+from ge_core.ops.memory import PUT
 
 _GATHER = Kernel("gather", _movement.KERNELS["gather"], can_fail=True)
 _SCATTER = Kernel("scatter", _movement.KERNELS["scatter"], can_fail=True)
@@ -19,7 +21,7 @@ _LOOK_UP = Kernel("look_up", _movement.KERNELS["look_up"])
 
 
 def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
-    data, indices = (steps.contiguous(edge.view) for edge in node.inputs)
+    data, indices = (steps.contiguous(edge.view) for edge in node.operands)
     out, shape = node.outputs[0].view, data.shape
     axis %= len(shape)
     data = data.flattened(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
@@ -27,9 +29,16 @@ def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
     steps.add(TaskDef(_GATHER, [data, indices], [out], int(allow_negative), (), cost))
 
 
+def _gather(node: Node, steps: Steps) -> None:
+    _take(node, steps, node.attrs["axis"], allow_negative=True)
+
+
 def _put(node: Node, steps: Steps) -> None:
-    out, operands = node.outputs[0].view, [steps.contiguous(edge.view) for edge in node.inputs[1:]]
-    steps.copy((node.inputs[0].view, out))
+    out, operands = (
+        node.outputs[0].view,
+        [steps.contiguous(edge.view) for edge in node.operands[1:]],
+    )
+    steps.copy((node.input(0).view, out))
     rows = out.flattened(out.shape[0], math.prod(out.shape[1:]))
     ufunc = node.attrs.get("combine")
     params = ufunc and binary_loop(ufunc, out.dtype).params
@@ -37,14 +46,15 @@ def _put(node: Node, steps: Steps) -> None:
 
 
 def _look_up(node: Node, steps: Steps) -> None:
-    table, out = node.inputs[0].view, node.outputs[0].view
-    indices = steps.contiguous(steps.converted(node.inputs[1].view, INT64))
+    table, out = node.input(0).view, node.outputs[0].view
+    indices = steps.contiguous(steps.converted(node.input(1).view, INT64))
     steps.add(TaskDef(_LOOK_UP, [table, indices], [out], cost=tuning.ELEMENT_NS * out.size))
 
 
-RECIPES = {
-    "look_up": Recipe(_look_up),
-    "put": Recipe(_put),
-    "Gather": Recipe(lambda node, steps: _take(node, steps, node.attrs["axis"], True)),
-    "ArrayFeatureExtractor": Recipe(lambda node, steps: _take(node, steps, -1, False)),
+RECIPES: Recipes = {
+    LOOK_UP: Recipe(_look_up),
+    PUT: Recipe(_put),
+    GATHER: Recipe(_gather),
+    TAKE: Recipe(_gather),
+    EXTRACT_FEATURES: Recipe(lambda node, steps: _take(node, steps, -1, False)),
 }

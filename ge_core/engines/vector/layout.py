@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ge_core.engines.recipes import Recipe, axes_like_inputs
+from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Node
+from ge_core.graph.operator import Kind
 from ge_core.graph.view import View
-from ge_core.ops.layout import pad_widths
+from ge_core.ops.layout import CONCAT, CONSTANT_OF_SHAPE, PAD, pad_widths
+from ge_core.ops.memory import UPDATE, WINDOW
 
 Copy = tuple[View, View]
 Widths = Sequence[tuple[int, int]]
 
 
 def _copy_views(node: Node, steps: Steps) -> None:
-    source, outputs = node.inputs[0].view, [edge.view for edge in node.outputs]
+    source, outputs = node.input(0).view, [edge.view for edge in node.outputs]
     assert node.op.views is not None
     views = node.op.views(node, source)
     if views is None:  # a reshape that strides can't express
@@ -25,7 +27,7 @@ def _copy_views(node: Node, steps: Steps) -> None:
 
 def _concat(node: Node, steps: Steps) -> None:
     out, axis, start, copies = node.outputs[0].view, node.attrs["axis"], 0, []
-    for edge in node.inputs:
+    for edge in node.operands:
         copies.append((edge.view, out.sliced(axis, start, edge.sizes[axis])))
         start += edge.sizes[axis]
     steps.copy(*copies)
@@ -78,7 +80,7 @@ def padding_copies(source: View, out: View, widths: Widths, mode: str | View) ->
 
 
 def _pad(node: Node, steps: Steps) -> None:
-    source, value, mode = node.inputs[0].view, node.inputs[2], node.attrs["mode"]
+    source, value, mode = node.input(0).view, node.inputs[2], node.attrs["mode"]
     if mode == "constant":
         mode = (
             scalar(node.attrs["value"], source.dtype) if value is None else value.view.flattened()
@@ -91,22 +93,22 @@ def _fill(node: Node, steps: Steps) -> None:
 
 
 def _window(node: Node, steps: Steps) -> None:
-    whole, place = node.inputs[0].view, node.attrs["place"]
+    whole, place = node.input(0).view, node.attrs["place"]
     if not place.fits_any_layout(whole.shape):
         whole = steps.contiguous(whole)
     steps.copy((place.within(whole), node.outputs[0].view))
 
 
 def _update(node: Node, steps: Steps) -> None:
-    out, writes = node.outputs[0].view, zip(node.inputs, node.attrs["places"], strict=True)
+    out, writes = node.outputs[0].view, zip(node.operands, node.attrs["places"], strict=True)
     steps.copy(*((edge.view, place.within(out)) for edge, place in writes))
 
 
-RECIPES = {
-    "window": Recipe(_window),
-    "update": Recipe(_update),
-    "view": Recipe(_copy_views),
-    "Concat": Recipe(_concat),
-    "Pad": Recipe(_pad, axes=lambda node: axes_like_inputs(node, node.inputs[0].sizes)),
-    "ConstantOfShape": Recipe(_fill),
+RECIPES: Recipes = {
+    WINDOW: Recipe(_window),
+    UPDATE: Recipe(_update),
+    Kind.VIEW: Recipe(_copy_views),
+    CONCAT: Recipe(_concat),
+    PAD: Recipe(_pad, axes=lambda node: axes_like_inputs(node, node.input(0).sizes)),
+    CONSTANT_OF_SHAPE: Recipe(_fill),
 }

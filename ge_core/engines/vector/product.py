@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import cast
 
 from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.matrices import as_matrices, swapped
-from ge_core.engines.recipes import Recipe
+from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.steps import Steps
 from ge_core.engines.vector.dots import dot_products
 from ge_core.engines.vector.gemm import multiply
 from ge_core.graph.ir import Node
 from ge_core.graph.view import View, merge_axes
 from ge_core.kernels.simd import _simd
+from ge_core.ops.product import GEMM, MATMUL
 
 
 def _is_weights(matrices: View) -> bool:
@@ -27,7 +27,7 @@ def _is_weights(matrices: View) -> bool:
 def _addend(node: Node) -> View | None:
     if len(node.inputs) < 3 or node.inputs[2] is None or node.attrs.get("beta") == 0:
         return None
-    return cast(View, node.inputs[2].view.broadcast(node.outputs[0].sizes))
+    return node.input(2).view.broadcast(node.outputs[0].sizes)
 
 
 def _tiny_operands(node: Node) -> list[View] | None:
@@ -59,7 +59,7 @@ def _product(node: Node, steps: Steps) -> None:
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     # A row has the same bits in any batch, so the order of a sum can't depend on how many rows
     # are given at run time. A plain vector on the left is no batch.
-    is_long, is_vector = depth >= tuning.LANE_ORDER_DEPTH, len(node.inputs[0].sizes) == 1
+    is_long, is_vector = depth >= tuning.LANE_ORDER_DEPTH, len(node.input(0).sizes) == 1
     transposes = swapped(b), swapped(a), addend and swapped(addend), swapped(out)
     if columns == 1 and rows > 1 and _is_weights(a):
         return _matrix_by_matrix(node, steps, *transposes)
@@ -100,4 +100,4 @@ def _matrix_by_matrix(
     return multiply(node, steps, a, b.transposed([*batch, rank, rank + 1]), addend, out, len(batch))
 
 
-RECIPES = dict.fromkeys(("MatMul", "Gemm"), Recipe(_product, tiers.has_simd_dtype))
+RECIPES: Recipes = dict.fromkeys((MATMUL, GEMM), Recipe(_product, tiers.has_simd_dtype))

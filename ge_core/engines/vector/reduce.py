@@ -8,10 +8,10 @@ import struct
 from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
-from ge_core.engines.recipes import Recipe
+from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
-from ge_core.ops.reduce import softmax_axes
+from ge_core.ops.reduce import SOFTMAX, STANDARDISE, softmax_axes
 
 
 def _rows_innermost(node: Node) -> list[int]:
@@ -21,7 +21,7 @@ def _rows_innermost(node: Node) -> list[int]:
 
 
 def _softmax(node: Node, steps: Steps) -> None:
-    source, out = node.inputs[0].view, node.outputs[0].view
+    source, out = node.input(0).view, node.outputs[0].view
     length = math.prod(out.shape[axis] for axis in softmax_axes(node.attrs, len(out.shape)))
     source = steps.contiguous(source.transposed(_rows_innermost(node)))
     source, out = (view.flattened(out.size // length, length) for view in (source, out))
@@ -30,14 +30,14 @@ def _softmax(node: Node, steps: Steps) -> None:
 
 
 def _standardise(node: Node, steps: Steps) -> None:
-    views = steps.contiguous(node.inputs[0].view), node.outputs[0].view
+    views = steps.contiguous(node.input(0).view), node.outputs[0].view
     source, out = (view.flattened(view.size // view.shape[-1], view.shape[-1]) for view in views)
     kernel = Kernel("standardise", tiers.active.address("standardise", out.dtype))
     params, cost = struct.pack("d", node.attrs["epsilon"]), 2 * tuning.ELEMENT_NS * out.size
     steps.add_sliced(TaskDef(kernel, [source], [out], params, (), cost, in_place=True), [0])
 
 
-RECIPES = {
-    "Softmax": Recipe(_softmax, tiers.has_simd_dtype, _rows_innermost),
-    "standardise": Recipe(_standardise),
+RECIPES: Recipes = {
+    SOFTMAX: Recipe(_softmax, tiers.has_simd_dtype, _rows_innermost),
+    STANDARDISE: Recipe(_standardise),
 }

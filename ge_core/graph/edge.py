@@ -1,0 +1,118 @@
+"""The values of a graph: tensors and Python objects."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.constants import shared_array
+from ge_core.graph.types import (
+    OBJECT,
+    TOKEN,
+    Array,
+    DType,
+    Shape,
+    Sizes,
+    is_static,
+    read_only,
+    tensor_dtype,
+)
+from ge_core.graph.view import View
+
+
+class NotKnownYet(Exception):
+    """A shape rule needs a rank, size or value that only a later stage has."""
+
+
+class Edge:
+    """A value: a graph input, a constant, or one output of a node. Its type never changes."""
+
+    __slots__ = ("data", "dtype", "is_fixed", "shape", "view")
+
+    # Where a fixed tensor lies. It is set once: for a constant when it is made, and for any other
+    # when its plan is lowered. See `is_placed`.
+    view: View
+
+    def __init__(self, dtype: DType, shape: Shape | None, data: Array | None = None) -> None:
+        self.dtype = dtype
+        self.shape = shape  # None if even the rank is unknown
+        self.data = data  # of a constant: contiguous, and never written again
+        # Whether it is a tensor whose sizes are all known. A plan gives such a tensor a place.
+        # Any other value is made at run time, and its chain owns it.
+        self.is_fixed = data is not None or (not dtype.hasobject and is_static(shape))
+        if data is not None:
+            self.view = View.of_constant(data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_edge, (self.dtype, self.dtype is TOKEN, self.shape, self.data)
+
+    @property
+    def dims(self) -> Shape:
+        """The shape, for a rule that can't go on without the rank."""
+        if self.shape is None:
+            raise NotKnownYet
+        return self.shape
+
+    @property
+    def sizes(self) -> Sizes:
+        """The shape of a fixed tensor."""
+        return self.shape  # type: ignore[return-value]
+
+    @property
+    def nbytes(self) -> int:
+        """Of a fixed tensor."""
+        return math.prod(self.sizes) * self.dtype.itemsize
+
+    @property
+    def is_placed(self) -> bool:
+        return hasattr(self, "view")
+
+    def integers(self) -> list[int]:
+        """The elements of a constant that a shape depends on."""
+        if self.dtype.kind not in "iu":
+            raise GraphError(f"shapes, axes and bounds must be integers, not {self.dtype}")
+        if self.data is None:
+            raise NotKnownYet
+        return list(self.data.ravel().tolist())
+
+
+class ObjectConstant(Edge):
+    """A Python object that a kernel is given as it is."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.dtype, self.shape, self.data, self.is_fixed = OBJECT, (), None, False
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = self.value
+        is_frozen = type(value) is np.ndarray and not value.flags.writeable
+        return _unpickled_object, (value, is_frozen)
+
+
+class OptionalInput(Edge):
+    """An input that holds a Python object, which is None if the call leaves it out."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__(OBJECT, ())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OptionalInput, ()
+
+
+def _unpickled_edge(dtype: DType, is_token: bool, shape: Shape | None, data: Array | None) -> Edge:
+    """Pickle makes a new object of each dtype, and ours are told apart by identity."""
+    if data is not None:
+        data = shared_array(data)
+        return Edge(data.dtype, data.shape, data)
+    return Edge((TOKEN if is_token else OBJECT) if dtype.hasobject else tensor_dtype(dtype), shape)
+
+
+def _unpickled_object(value: Any, is_frozen: bool) -> ObjectConstant:
+    return ObjectConstant(read_only(value) if is_frozen else value)
