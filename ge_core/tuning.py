@@ -50,6 +50,10 @@ GAPPED_BYTES = 1 << 20
 # copied; too high, and each pass over it, and the copy that `submit` takes, is mostly gaps.
 MOST_SPREAD = 4
 
+# The fewest adjacent elements in such an argument for elementwise work to read it in place. Too
+# low, and each kernel starts anew every few elements; too high, and wide rows are copied.
+SHORTEST_RUN = 64
+
 # Bytes of results that a product of a matrix and a vector sums at a time. Too low, and it reads the
 # matrix in pieces too short to be fetched ahead (bench/test_products.py); too high, and the sums
 # leave the first cache.
@@ -98,6 +102,10 @@ STAGING_SHARE = 0.01
 # The most pairs of arrays that `out=` checks for overlap one by one. Too low, and small calls pay
 # for a sort; too high, and a call with many outputs takes quadratic time.
 MOST_OVERLAP_PAIRS = 256
+
+# The estimated work after which a fused group starts a new task, so that signals are noticed. Too
+# low, and planning grows; too high, and Ctrl-C waits for a long chain of elementwise nodes.
+UNPOLLED_NS = 5_000_000
 
 # How long a thread with nothing to do watches for work before it sleeps. Too low, and each call
 # pays for waking it (bench/test_threads.py); too high, and an idle pool burns a core.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 from ge_core import forks, tuning
@@ -75,9 +74,9 @@ class Planner:
         """The shape of an object is None, and so are the strides of a tensor in C order."""
         pairs = zip(self.dag.inputs.values(), shapes, strict=True)
         given = [Edge(edge.dtype, shape) for edge, shape in pairs]
-        return self._plan_for(
-            self.dag, given, self._pipelined, tuple(strides) if any(strides) else ()
-        )
+        # An array that the plan takes as an object has no layout that matters.
+        strides = tuple(own if e.is_fixed else None for e, own in zip(given, strides, strict=False))
+        return self._plan_for(self.dag, given, self._pipelined, strides if any(strides) else ())
 
     @collector_paused()
     def _plan_for(
@@ -102,7 +101,7 @@ class Planner:
         if self.options.optimize:
             optimise(dag)
         if strides:
-            share_contiguous_copies(dag, compress(dag.inputs, strides))
+            share_contiguous_copies(dag, strides)
         if dag.bound:
             check_fixed_shapes(dag)
         box_carried_values(dag)

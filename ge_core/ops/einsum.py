@@ -89,13 +89,27 @@ def _contract(
     rows = [label for label in x.labels if label not in y.labels]
     columns = [label for label in y.labels if label not in x.labels]
 
-    def matrices(term: _Term, first: list[Label], second: list[Label]) -> Any:
-        shape = [math.prod(map(lengths.__getitem__, group)) for group in (batch, first, second)]
-        return b.reshape(term.arranged(b, batch + first + second), *shape)
+    if len(columns) > len(rows):  # only columns must merge into one axis, which may take a copy
+        x, y, rows, columns = y, x, columns, rows
 
-    factors = matrices(x, rows, summed), matrices(y, summed, columns)
-    product = b.MatMul(*factors) if summed else b.emit(ufunc_operator(np.multiply), *factors)
-    labels = batch + rows + columns
+    def shaped(term: _Term, *groups: list[Label]) -> Any:
+        """With one axis for each group of labels."""
+        shape = [math.prod(map(lengths.__getitem__, group)) for group in groups]
+        return b.reshape(term.arranged(b, [label for group in groups for label in group]), *shape)
+
+    outer, each_row = ([[label] for label in labels] for labels in (batch, rows))
+    labels, multiply = batch + rows + columns, ufunc_operator(np.multiply)
+    if len(summed) > 1 and not rows and x.edge.dtype != np.float16:
+        # Fused, this follows the operands' layout, which merging the summed axes might not.
+        every = batch + summed
+        terms = b.emit(multiply, x.arranged(b, every), y.arranged(b, every))
+        return _Term(terms, every).keeping(b, needed)
+    spare: list[list[Label]] = [[]] * (len(rows) - 1)
+    factors = (
+        shaped(x, *outer, *(each_row or [[]]), summed),
+        shaped(y, *outer, *spare, summed, columns),
+    )
+    product = b.MatMul(*factors) if summed else b.emit(multiply, *factors)
     return _Term(b.reshape(product, *map(lengths.__getitem__, labels)), labels)
 
 

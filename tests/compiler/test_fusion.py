@@ -151,3 +151,13 @@ def test_a_node_that_can_fail_keeps_its_name_and_turn():
     with pytest.raises(ge.KernelError, match="node 'ratio'"):
         graph.compile()(np.arange(20_000))
     assert not calls
+
+
+def test_a_long_group_is_several_tasks_between_which_signals_are_noticed():
+    def chain(x):
+        for _ in range(150):
+            x = np.sin(x) + 0.5
+        return x
+
+    (task,) = ge.jit(chain).explain(np.zeros(700_000)).tasks
+    assert task.kernels.count("tiles") > 20

@@ -73,3 +73,14 @@ def test_einsum_in_any_order_equals_numpy(data):
     equation = f"{','.join(terms)}->{''.join(output)}"
     arrays = [sample([lengths[c] for c in term], np.int64, i) for i, term in enumerate(terms)]
     assert_same(ge.jit(lambda *x: np.einsum(equation, *x))(*arrays), np.einsum(equation, *arrays))
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"), [("ijk,j->ik", [(60, 60, 60), (60,)]), ("ij,ij->", [(400, 500)] * 2)]
+)
+@pytest.mark.parametrize("order", "CF")
+def test_einsum_copies_no_large_operand(equation, shapes, order):
+    arrays = [sample(shape, np.int8).astype(float, order) for shape in shapes]
+    exe = ge.jit(lambda *x: np.einsum(equation, *x))
+    assert_same(exe(*arrays), np.einsum(equation, *arrays))
+    assert exe.explain(*arrays).arena_bytes < arrays[0].nbytes / 10

@@ -49,6 +49,18 @@ def test_products(isa, rows, columns, transposed, dtype):
     assert_within_bound(ge.jit(lambda a: product(a, b))(a), a[0, 0], N)
 
 
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="needs NumPy 2.2")
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_matvec_and_vecmat(dtype):
+    def both(a, v):
+        return np.matvec(a.mT, v), np.vecmat(v, a)
+
+    for got in ge.jit(both)(tenths((N, 3), dtype), np.ones(N, dtype)):
+        assert_within_bound(got, dtype(0.1), N)
+    a, v = sample((2, 4, 3), dtype), sample((5, 1, 4), dtype)
+    assert_same(ge.jit(both)(a, v), both(a, v), 1e-5)
+
+
 def test_a_float16_product():
     x = np.full(40_000_000, 2.0**-10, np.float16)
     assert_within_bound(ge.jit(np.matmul)(x, np.broadcast_to(np.float16(1), x.shape)), x[0], len(x))

@@ -112,9 +112,16 @@ def test_a_row_gives_the_same_bits_in_any_batch_and_layout(isa, depth, columns, 
     expected = constant(rows)
     for count in (1, 2, 9):
         assert_same(constant(rows[:count]), expected[:count])
+    for layout in LAYOUTS:
+        assert_same(product_in_layouts(rows[0], "rows", weights, layout), expected[0])
     for count, layout in itertools.product((1, 5, 23), LAYOUTS):
         assert_same(product_in_layouts(rows[:count], layout, weights, "rows"), expected[:count])
         assert_same(product_in_layouts(rows[:count], "rows", weights, layout), expected[:count])
+
+
+def test_a_constant_row_gives_the_same_bits_among_others(isa):
+    weights, v = sample((40, 300)), sample(300)
+    assert_same(ge.jit(lambda v: weights[:1] @ v)(v), ge.jit(lambda v: weights @ v)(v)[:1])
 
 
 @pytest.mark.parametrize("shapes", [[(50_000,), (50_000,)], [(3, 50_000), (50_000, 3)]])

@@ -70,6 +70,27 @@ def test_nodes_that_need_c_order_share_one_copy():
     assert sum(task.kernels.count("copy") for task in tasks if task.op != "Identity") == 1
 
 
+@pytest.mark.parametrize(
+    ("function", "x", "copies"),
+    [
+        (lambda x: (x * 2, x + 1, np.exp(x)), LAYOUTS["columns"], ["input x"]),
+        (lambda x: x * X + x / X, LAYOUTS["columns"], ["input x"]),
+        (lambda x: x * x + x, np.ones((N, N, 4), np.float32)[..., :3], ["input x"]),
+        (lambda x: (x * 2, x + 1), LAYOUTS["part"], []),
+        (lambda x: x.std(0), LAYOUTS["columns"], []),
+    ],
+)
+def test_elementwise_work_follows_strides_only_where_that_is_cheap(function, x, copies):
+    tasks = ge.jit(function).explain(x).tasks
+    assert [task.name for task in tasks if task.op in ("contiguous", "Identity")] == copies
+
+
+@pytest.mark.parametrize("xs", [np.arange(6.0)[::2], LAYOUTS["gaps"], LAYOUTS["columns"]])
+def test_a_stream_scans_any_layout(xs):
+    stream = ge.Stream(lambda total, x: (total + x, total + x), xs[0] * 0)
+    assert_same(stream.scan(xs), np.cumsum(xs, 0))
+
+
 def test_small_arguments_share_the_plan_for_c_order():
     graph = ge.Graph()
     graph.output(graph.input("x", np.float32, (None, None)) + 1)

@@ -185,7 +185,9 @@ def _tile_tasks(group: FusedGroup, steps: Steps, tiling: _Tiling) -> Iterator[Ta
             cost=plan.report.cost * math.prod(run.tiles for run in region),
             in_place=_can_overwrite_inputs(group) and not plan.can_fail,
         )
-        for piece in cut(task, range(len(region)), steps.slice_count(task.cost)):
+        # A long task is cut even for one thread, since Ctrl-C is noticed only between tasks.
+        for_polls = min(int(task.cost / tuning.UNPOLLED_NS), tuning.MOST_SLICES)
+        for piece in cut(task, range(len(region)), max(steps.slice_count(task.cost), for_polls)):
             scratch = View.workspace(plan.blueprint.arena_bytes)
             MemUtils.create_tbuf_config(Position.VEC_CALC).bind_tensors(scratch.storage)
             yield piece._replace(workspace=[scratch])

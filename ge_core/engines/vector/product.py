@@ -56,19 +56,16 @@ def _product(node: Node, steps: Steps) -> None:
     a, b, out = as_matrices(node, result)
     if (addend := _addend(node)) is not None:
         addend = as_matrices(node, addend)[2]
-    (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    # A row has the same bits in any batch, so the order of a sum can't depend on how many rows
-    # are given at run time. A plain vector on the left is no batch.
-    is_long, is_vector = depth >= tuning.LANE_ORDER_DEPTH, len(node.input(0).sizes) == 1
+    # A row has the same bits in any batch, so the order of a sum can't depend on the rows' number.
     transposes = swapped(b), swapped(a), addend and swapped(addend), swapped(out)
-    if columns == 1 and rows > 1 and _is_weights(a):
-        return _matrix_by_matrix(node, steps, *transposes)
-    if columns == 1:
+    if b.shape[-1] == 1:
+        if len(node.input(0).sizes) > 1 and _is_weights(a):
+            return _matrix_by_matrix(node, steps, *transposes)
+        is_long = a.shape[-1] >= tuning.LANE_ORDER_DEPTH
         return _matrix_by_vector(node, steps, a, b, addend, out, in_lane_order=is_long)
     is_one_row = all(out.shape[axis] == 1 for axis in _row_axes(b))
     if is_one_row and not _is_weights(b):  # packing B would cost more than the product
-        in_lane_order = is_long and is_vector and b.strides[-1] != b.dtype.itemsize
-        return _matrix_by_vector(node, steps, *transposes, in_lane_order)
+        return _matrix_by_vector(node, steps, *transposes, in_lane_order=False)
     return _matrix_by_matrix(node, steps, a, b, addend, out)
 
 

@@ -73,6 +73,23 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     return (_conjugate(a)[..., None, :] @ b[..., None])[..., 0, 0]
 
 
+def _matvec(x1: Any, x2: Any, /) -> Any:
+    if tensor(x1).ndim < 2:
+        raise ValueError("its first operand must have two axes or more")
+    return (x1 @ tensor(x2)[..., None])[..., 0]
+
+
+def _vecmat(x1: Any, x2: Any, /) -> Any:
+    if tensor(x2).ndim < 2:
+        raise ValueError("its second operand must have two axes or more")
+    return (_conjugate(tensor(x1))[..., None, :] @ x2)[..., 0, :]
+
+
+if hasattr(np, "matvec"):  # from NumPy 2.2
+    traces(np.matvec)(_matvec)
+    traces(np.vecmat)(_vecmat)
+
+
 @traces(np.kron, in_c_order=False)
 def _kron(a: Any, b: Any) -> Any:
     rank = max(tensor(a).ndim, tensor(b).ndim)
