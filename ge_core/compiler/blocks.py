@@ -51,10 +51,14 @@ def find_uses(tasks: Iterable[tuple[int, TaskDef]], kept: Iterable[Storage]) -> 
     for step, task in tasks:
         uses.tasks[step].append(task)
         for view in (*task.inputs, *task.outputs, *task.workspace):
-            if type(view) is View and (storage := view.storage).nbytes and storage.in_arena:
-                steps = uses.steps.setdefault(storage, [step])
+            if type(view) is not View:
+                continue
+            steps = uses.steps.get(storage := view.storage)
+            if steps is not None:
                 if steps[-1] != step:
                     steps.append(step)
+            elif storage.data is None and storage.external < 0 and storage.nbytes:
+                uses.steps[storage] = [step]
     for steps in lasting:
         steps.append(FOR_EVER)
     return uses
@@ -77,9 +81,11 @@ def runs_in_place(tasks: Sequence[TaskDef], source: Storage, target: Storage) ->
         if not task.in_place or (out := task.outputs[0]).storage is not target:
             return False
         for view in task.inputs:
-            if view.storage is source and (
-                (view.offset, view.shape, view.strides, view.dtype.itemsize)
-                != (out.offset, out.shape, out.strides, out.dtype.itemsize)
+            if view.storage is source and not (
+                view.offset == out.offset
+                and view.shape == out.shape
+                and view.strides == out.strides
+                and view.dtype.itemsize == out.dtype.itemsize
             ):
                 return False
     return True

@@ -15,22 +15,29 @@ from ge_core.ops.elementwise import CAST, DIV, POW
 from ge_core.ops.fused import FusedGroup
 from ge_core.ops.reduce import REORDERABLE, reduced_axes
 
+_ELEMENTWISE = Kind.ELEMENTWISE  # looked up once, since an Enum's attributes are slow
 _REDUCTIONS = Kind.REDUCTION, Kind.MEAN
 
 
 class _Group:
-    """It runs in its last member's place, so it closes once any other node reads from it."""
+    """Nodes that may become one. It runs in its last member's place, so it closes to new members
+    as soon as a node outside it reads from it."""
 
-    def __init__(self, position: int) -> None:
-        self.positions, self.is_open = [position], True
+    __slots__ = ("is_open", "positions", "turn")
+
+    def __init__(self, turn: tuple[int, float | None]) -> None:
+        self.positions: list[int] = []
+        self.is_open = True
+        self.turn = turn  # the stage and the priority, which all its members share
 
 
 def _is_elementwise(node: Node) -> bool:
-    if node.op is CAST:
+    op = node.op
+    if op is CAST:
         return bool(node.input(0).dtype != node.outputs[0].dtype)
-    # ONNX's integer Div and Pow can fail, and a failure has to come in its turn.
-    may_fail = (node.op is DIV or node.op is POW) and node.outputs[0].dtype.kind != "f"
-    return node.op.kind is Kind.ELEMENTWISE and not may_fail
+    # ONNX's integer Div and Pow can fail, and a failure must come in the order of the nodes.
+    may_fail = (op is DIV or op is POW) and node.outputs[0].dtype.kind != "f"
+    return op.kind is _ELEMENTWISE and not may_fail
 
 
 def _can_close(node: Node) -> bool:
@@ -52,37 +59,36 @@ def _is_movable(node: Node) -> bool:
     return 0 not in node.outputs[0].sizes and 0 not in node.input(0).sizes
 
 
+def _merged(a: _Group, b: _Group, dag: Dag, groups: dict[Edge | None, _Group]) -> _Group:
+    smaller, larger = (a, b) if len(a.positions) < len(b.positions) else (b, a)
+    larger.positions += smaller.positions
+    for position in smaller.positions:
+        groups.update(dict.fromkeys(dag.nodes[position].outputs, larger))
+    return larger
+
+
 def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
-    groups: dict[Edge, _Group] = {}
-    makers: dict[Edge, Node] = {}
+    groups: dict[Edge | None, _Group] = {}  # by the values that their members make
     for position, node in enumerate(dag.nodes):
-        sources = [edge for edge in (*node.inputs, *node.after) if edge in groups]
         is_elementwise = _is_elementwise(node)
-        own = None
-        may_join = is_elementwise or (sources and node.op.kind in _REDUCTIONS)
-        if may_join and node not in fixed and _is_movable(node):
-            own = _Group(position) if is_elementwise or _can_close(node) else None
-        for edge in sources:
-            group, maker = groups[edge], makers[edge]
-            if group is own:
+        may_join = is_elementwise or (node.op.kind in _REDUCTIONS and node.inputs[0] in groups)
+        may_join = may_join and node not in fixed and _is_movable(node)
+        may_join = may_join and (is_elementwise or _can_close(node))
+        own, turn = None, (node.group, node.priority)
+        for edge in (*node.inputs, *node.after):
+            if edge is None or (group := groups.get(edge)) is None or group is own:
                 continue
-            if (
-                own is None
-                or not group.is_open
-                or (maker.group, maker.priority) != (node.group, node.priority)
-                or (is_elementwise and edge.shape != node.outputs[0].shape)
-            ):
+            fits = may_join and (not is_elementwise or edge.shape == node.outputs[0].shape)
+            if fits and group.is_open and group.turn == turn:
+                own = group if own is None else _merged(own, group, dag, groups)
+            else:
                 group.is_open = False
-                continue
-            is_larger = len(group.positions) > len(own.positions)
-            smaller, own = (own, group) if is_larger else (group, own)
-            own.positions += smaller.positions
-            for member in smaller.positions:
-                groups.update(dict.fromkeys(dag.nodes[member].outputs, own))
-        if own is not None:
+        if may_join:
+            own = own or _Group(turn)
+            own.positions.append(position)
             own.is_open = is_elementwise
-            groups.update(dict.fromkeys(node.outputs, own))
-            makers.update(dict.fromkeys(node.outputs, node))
+            for edge in node.outputs:
+                groups[edge] = own
     return [group for group in dict.fromkeys(groups.values()) if len(group.positions) > 1]
 
 

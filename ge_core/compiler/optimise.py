@@ -27,7 +27,7 @@ from ge_core.ops.product import GEMM, MATMUL
 def prepare(dag: Dag) -> None:
     """What can be done once for all shapes."""
     fold_into_weights(dag, _fixed_nodes(dag))
-    verify(dag, Level.SPECIALISED, "fold_into_weights")
+    verify(dag, Level.BUILT, "fold_into_weights")
 
 
 def optimise(dag: Dag) -> None:
@@ -65,14 +65,13 @@ def merge_common_subexpressions(dag: Dag, fixed: Set[Node]) -> None:
         if replaced and not node.is_shared:
             node.inputs = [*map(replaced.get, node.inputs, node.inputs)]
             node.after = [*map(replaced.get, node.after, node.after)]
-        first = node
-        is_opaque = node.op.from_user or node.op.has_effects or node.op.kind is Kind.CONTROL
-        if not (is_opaque or node.after or node in fixed):
-            # repr tells 0.0 from -0.0, which == doesn't. It abridges arrays, so those go by id.
-            attrs = [id(x) if type(x) is np.ndarray else repr(x) for x in node.attrs.values()]
-            operands = map(_operand_key, node.inputs)
-            key = node.op, node.group, node.priority, *node.attrs, *attrs, *operands
-            first = firsts.setdefault(key, node)
+        first, op = node, node.op
+        if not (op.from_user or op.has_effects or node.bodies or node.after or node in fixed):
+            key = [op, node.group, node.priority, *map(_operand_key, node.inputs)]
+            for name, value in node.attrs.items():
+                # repr tells 0.0 from -0.0, which == doesn't. It abridges arrays, so those go by id.
+                key += name, id(value) if type(value) is np.ndarray else repr(value)
+            first = firsts.setdefault(tuple(key), node)
         if first is node:
             nodes.append(node)
         else:

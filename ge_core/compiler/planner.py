@@ -19,7 +19,7 @@ from ge_core.compiler.polls import choose_polling, is_worth_staging
 from ge_core.compiler.report import Report
 from ge_core.compiler.schedule import Scheduled, schedule
 from ge_core.compiler.segments import SegmentPlans, box_carried_values, box_results, cut_segments
-from ge_core.compiler.specialise import Evaluator, Folder, specialise
+from ge_core.compiler.specialise import Evaluator, Folder, simplified, specialise
 from ge_core.compiler.strided import share_contiguous_copies
 from ge_core.compiler.tables import Tables, tabulate
 from ge_core.core._plan import Plan
@@ -55,7 +55,7 @@ class Planner:
         if dag.bound:
             check_ends(dag)
         with collector_paused():
-            self.dag = specialise(dag, [*dag.inputs.values()], Folder(evaluate))
+            self.dag = simplified(dag, Folder(evaluate))
             if options.optimize:
                 prepare(self.dag)
         if self.dag.bound:  # what is wrong for every shape is said now

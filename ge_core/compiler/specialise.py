@@ -11,7 +11,7 @@ from ge_core.errors import GraphError, GraphValueError, NestingError
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node, output_shapes, rejection
 from ge_core.graph.operator import Kind
-from ge_core.graph.types import INT64, Array, Shape, format_shape, is_static, shapes_agree, widest
+from ge_core.graph.types import INT64, Array, format_shape, is_static, shapes_agree, widest
 from ge_core.graph.verifier import Level, verify
 from ge_core.ops.composite import expansion
 from ge_core.ops.control import Loop, Repasses, Switch
@@ -51,6 +51,17 @@ class Folder:
             raise rejection(node, f"tables need over the limit of {tuning.FOLD_TOTAL_BYTES} bytes")
 
 
+def simplified(source: Dag, folder: Folder) -> Dag:
+    """Specialises for the declared shapes, once for all plans. The result is never lowered, so it
+    shares with `source` every node that stays as it is."""
+    dag, copies = source.copy(), dict[Any, Any]()
+    dag.nodes, dag.bound = [], {}
+    _copy_nodes(source, dag, copies, folder, shares=not source.bound)
+    _copy_results(source, dag, copies)
+    verify(dag, Level.BUILT, "simplified")
+    return dag
+
+
 def specialise(source: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
     """`given` has each input's shape, which may be open. An input whose edge in `given` has data
     becomes a constant, and leaves the inputs.
@@ -66,26 +77,54 @@ def specialise(source: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
         if like.data is None:
             dag.inputs[name] = copies.get(edge, edge)
     _copy_nodes(source, dag, copies, folder)
-    dag.outputs = [(name, copies.get(edge, edge)) for name, edge in source.outputs]
-    dag.kept = {key: copies.get(edge, edge) for key, edge in source.kept.items()}
+    _copy_results(source, dag, copies)
     verify(dag, Level.SPECIALISED, "specialise")
     return dag
 
 
+def _copy_results(source: Dag, dag: Dag, copies: dict[Any, Any]) -> None:
+    dag.outputs = [(name, copies.get(edge, edge)) for name, edge in source.outputs]
+    dag.kept = {key: copies.get(edge, edge) for key, edge in source.kept.items()}
+
+
+def _needs_no_work(node: Node, inputs: Sequence[Edge | None]) -> bool:
+    """Whether the node, on these inputs in place of its own, has the same outputs as before, and
+    can be neither folded nor replaced."""
+    op, reads_variable = node.op, False
+    if op.from_user or op.expand is not None or op.from_type is not None or node.bodies:
+        return False
+    for new, old in zip(inputs, node.inputs):  # noqa: B905 (they are as long, and `strict` is slow)
+        if new is not None and old is not None:
+            if new is not old and (new.shape != old.shape or new.data is not old.data):
+                return False
+            reads_variable = reads_variable or new.data is None
+    return reads_variable
+
+
 def _copy_nodes(
-    source: Dag, dag: Dag, copies: dict[Any, Any], folder: Folder, owner: Node | None = None
+    source: Dag,
+    dag: Dag,
+    copies: dict[Any, Any],
+    folder: Folder,
+    owner: Node | None = None,
+    shares: bool = False,
 ) -> None:
-    """`owner` is the branching or composite node in whose place `source` is being put."""
-    unchanged, kept = copies.keys().isdisjoint, {*source.kept.values()}
+    """`copies` maps the source's edges to those that replace them, and grows as nodes are copied.
+
+    `owner` is the branching or composite node in whose place `source` is being put. `shares` says
+    that a node which stays as it is need not be copied.
+    """
+    unchanged, copy_of = copies.keys().isdisjoint, copies.get
+    kept, bound = {*source.kept.values()}, source.bound
     for original in source.nodes:
         gives_object = original.op.object_result is not None and owner is None
-        if gives_object and (
+        if (gives_object or (shares and _needs_no_work(original, original.inputs))) and (
             not copies or (unchanged(original.inputs) and unchanged(original.after))
         ):
             dag.nodes.append(original)
             continue
-        inputs = [*map(copies.get, original.inputs, original.inputs)]
-        after = [*map(copies.get, original.after, original.after)] if original.after else ()
+        inputs = [*map(copy_of, original.inputs, original.inputs)]
+        after = [*map(copy_of, original.after, original.after)] if original.after else ()
         node = original.rewired(inputs, after, original.name)
         if owner is not None:
             node.work_for(owner)
@@ -93,46 +132,48 @@ def _copy_nodes(
             node.outputs = original.outputs
             dag.nodes.append(node)
             continue
-        is_bound = bool(source.bound) and not source.bound.keys().isdisjoint(original.outputs)
-        must_stay = is_bound or not kept.isdisjoint(original.outputs)
-        if type(node) is Switch and (body := _chosen(node)) and not must_stay:
-            inside: dict[Any, Any] = dict(zip(body.inputs.values(), inputs[1:], strict=True))
-            _copy_nodes(body, dag, inside, folder, node)
-            outputs: Sequence[Edge] = [inside.get(edge, edge) for _, edge in body.outputs]
-        elif node.op.expand is not None and (body := _expanded(node)):
-            folder.charge(node, body)
-            inside = {}
-            _copy_nodes(body, dag, inside, folder, node)
-            outputs = [inside.get(edge, edge) for _, edge in body.outputs]
-            if must_stay:
-                outputs = [_own_copy(dag, node, edge) for edge in outputs]
+        is_bound = bool(bound) and not bound.keys().isdisjoint(original.outputs)
+        if _needs_no_work(original, inputs):
+            node.outputs = outputs = []
+            for edge in original.outputs:
+                outputs.append(copy := Edge(edge.dtype, edge.shape))
+                copies[edge] = copy
+            dag.nodes.append(node)
         else:
-            outputs = _add(dag, node, original, folder, is_bound)
-        copies.update(zip(original.outputs, outputs, strict=True))
+            must_stay = is_bound or not kept.isdisjoint(original.outputs)
+            results = _inlined(dag, node, folder, must_stay)
+            if results is None:
+                results = _add(dag, node, original, folder, is_bound)
+            copies.update(zip(original.outputs, results, strict=True))
         if is_bound:
-            dag.bound |= {copies[e]: source.bound[e] for e in original.outputs if e in source.bound}
+            dag.bound |= {copies[edge]: bound[edge] for edge in original.outputs if edge in bound}
 
 
-def _has_same_operands(node: Node, original: Node) -> bool:
-    """Whether its shape rule would see just what it saw before."""
-    if node.op.from_user or node.op.kind is Kind.CONTROL:
-        return False
-    for new, old in zip(node.operands, original.operands, strict=True):
-        if new is not old and (new.shape != old.shape or new.data is not old.data):
-            return False
-    return True
+def _inlined(dag: Dag, node: Node, folder: Folder, must_stay: bool) -> Sequence[Edge] | None:
+    """Adds the branch that a constant selects, or the node's definition, and gives its results.
+
+    `must_stay` says that the node's outputs are watched or bound, and so need bytes of their own.
+    """
+    inside: dict[Any, Any] = {}
+    if type(node) is Switch and (body := _chosen(node)) and not must_stay:
+        inside.update(zip(body.inputs.values(), node.inputs[1:], strict=True))
+    elif node.op.expand is not None and (body := _expanded(node)):
+        folder.charge(node, body)
+    else:
+        return None
+    _copy_nodes(body, dag, inside, folder, node)
+    results = [inside.get(edge, edge) for _, edge in body.outputs]
+    return [_own_copy(dag, node, edge) for edge in results] if must_stay else results
 
 
 def _add(dag: Dag, node: Node, original: Node, folder: Folder, is_bound: bool) -> Sequence[Edge]:
+    """Works out the node's outputs. Then it folds the node, or adds it to the graph."""
     dtypes = [edge.dtype for edge in original.outputs]
     if type(node) is Switch:
         _specialise_branches(node, folder)
     elif type(node) is Loop:
         _specialise_loop(node, folder)
-    if node.op.object_result is not None or _has_same_operands(node, original):
-        shapes: Sequence[Shape | None] = [edge.shape for edge in original.outputs]
-    else:
-        shapes = output_shapes(node, dtypes)
+    shapes = [()] if node.op.object_result is not None else output_shapes(node, dtypes)
     node.outputs = [*map(Edge, dtypes, shapes)]
     if node.op.from_user:
         _check_foreseen(node, original)

@@ -86,18 +86,16 @@ def _locate(
     ids: dict[Any, int], dag: Dag
 ) -> tuple[Indices, NDArray[np.int64], NDArray[np.bool_], list[object]]:
     """The chains' bases and offsets, which hold objects that a run releases, and the constants."""
-    count = len(ids)
-    bases, offsets = np.full(count, ADDRESS, np.int32), np.zeros(count, np.int64)
-    releasable = np.ones(count, np.bool_)
+    bases, offsets = np.full(len(ids), ADDRESS, np.int32), np.zeros(len(ids), np.int64)
+    releasable = np.ones(len(ids), np.bool_)
     tensors = {key: chain for key, chain in ids.items() if type(key) is tuple}
-    addresses, constants = _place_constants(s for s, _ in tensors if s.data is not None)
-    for (storage, offset), chain in tensors.items():
-        if storage.data is not None:
-            offset += addresses[storage]
-        else:
-            bases[chain] = ARENA if storage.in_arena else storage.external
-            offset += storage.offset
-        offsets[chain] = offset
+    addresses, constants = _place_constants([s for s, _ in tensors if s.data is not None])
+    chains = [*tensors.values()]
+    bases[chains] = [
+        ADDRESS if s.data is not None else ARENA if s.external < 0 else s.external
+        for s, _ in tensors
+    ]
+    offsets[chains] = [offset + addresses.get(s, s.offset) for s, offset in tensors]
 
     objects = {chain: key.value for key, chain in ids.items() if type(key) is ObjectConstant}
     offsets[[*objects]] = [*map(id, objects.values())]
@@ -105,7 +103,7 @@ def _locate(
         if edge in ids:
             bases[ids[edge]] = position
     outputs = [ids[edge] for edge in dag.results() if not edge.is_fixed]
-    releasable[[*tensors.values(), *objects, *outputs]] = False
+    releasable[[*chains, *objects, *outputs]] = False
     return bases, offsets, releasable, [*constants, *objects.values()]
 
 
@@ -129,15 +127,17 @@ def tabulate(
     shared: dict[bytes, bytes] = {}
     counts: list[int] = []
     used_chains, used_descs, all_params = [], [], []
+    chain_id, desc_id = ids.setdefault, descs.setdefault
     for _, inputs, outputs, params, workspace, _, _, _ in lowered.tasks:
         counts += len(inputs), len(outputs), len(workspace)
         all_params.append(shared.setdefault(params, params) if type(params) is bytes else params)
         for operand in (*inputs, *outputs, *workspace):
             if type(operand) is View:
-                used_chains.append(ids.setdefault(operand[:2], len(ids)))
-                used_descs.append(descs.setdefault(operand[2:], len(descs)))
+                storage, offset, dtype, shape, strides = operand
+                used_chains.append(chain_id((storage, offset), len(ids)))
+                used_descs.append(desc_id((dtype, shape, strides), len(descs)))
             else:
-                used_chains.append(ids.setdefault(operand, len(ids)))
+                used_chains.append(chain_id(operand, len(ids)))
                 used_descs.append(0 if operand.dtype.hasobject else _box_desc(descs, operand))
     kept_chains = {e: ids.setdefault(e, len(ids)) for e in dag.kept.values() if not e.is_fixed}
     owned_outputs = {

@@ -37,10 +37,9 @@ def choose_and_size(node: Node) -> OpsKernelBuilder:
     engine = engine_for(node)
     try:
         engine.calc_op_running_param(node)
-        if node.op.object_result is None:
-            for edge in node.outputs:
-                if edge.is_fixed and not edge.is_placed:
-                    _allocate_outputs(node)
+        for edge in node.outputs:
+            if edge.is_fixed and not edge.is_placed:
+                _allocate_outputs(node)
     except GraphError as error:
         raise rejection(node, error) from error.__cause__
     return engine

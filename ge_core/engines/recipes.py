@@ -30,43 +30,48 @@ class RecipeEngine(BuiltInEngine):
     recipes: ClassVar[Recipes]
 
     def supports(self, node: Node) -> bool:
-        check = self._recipe(node).supports
+        check = self._recipe(node.op).supports
         return check is None or check(node)
 
     def calc_op_running_param(self, node: Node) -> None:
-        recipe, op = self._recipe(node), node.op
+        op = node.op
         aliases = op.views(node, node.input(0).view) if op.views and node.may_alias else None
         if aliases is not None:
             for edge, view in zip(node.outputs, aliases, strict=True):
                 edge.view = view
             node.output_bytes = [0] * len(aliases)
             return
-        if recipe.size is not None:
-            recipe.size(node)
-        else:
-            axes = recipe.axes(node) if recipe.axes else None
-            for edge in node.outputs:
+        _, _, find_axes, size = self._recipe(op)
+        if size is not None:
+            size(node)
+        axes = find_axes(node) if find_axes else None
+        node.output_bytes = sizes = []
+        for edge in node.outputs:
+            if size is None:
                 edge.view = View.allocate(edge.dtype, edge.sizes, axes)
-        node.output_bytes = [edge.view.storage.nbytes for edge in node.outputs]
+            sizes.append(edge.view.storage.nbytes)
 
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> list[TaskDef]:
         steps = Steps(context, mode)
         # Outputs that are empty, or views of the input, leave nothing to compute.
         if any(node.output_bytes or ()):
-            self._recipe(node).emit(node, steps)
+            self._recipe(node.op).emit(node, steps)
         return steps.tasks
 
-    def _recipe(self, node: Node) -> Recipe:
-        return self.recipes.get(node.op) or self.recipes[node.op.kind]
+    def _recipe(self, op: Operator) -> Recipe:
+        return self.recipes.get(op) or self.recipes[op.kind]
 
 
 def axes_like_inputs(node: Node, shape: Sizes | None = None) -> list[int] | None:
     """Keeps an elementwise result in the layout of its input, so that both are read in order."""
     shape = node.outputs[0].sizes if shape is None else shape
-    for edge in filter(None, node.inputs):
-        view = edge.view
-        if view.shape == shape and all(
-            step or size == 1 for size, step in zip(view.shape, view.strides, strict=True)
-        ):
-            return None if view.is_contiguous else memory_order(view)
+    for edge in node.inputs:
+        if edge is not None and edge.shape == shape and len(shape) > 1:
+            view = edge.view
+            if 0 not in view.strides or all(map(_is_not_repeated, shape, view.strides)):
+                return None if view.is_contiguous else memory_order(view)
     return None
+
+
+def _is_not_repeated(size: int, stride: int) -> bool:
+    return stride != 0 or size == 1

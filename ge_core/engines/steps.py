@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +17,17 @@ from ge_core.engines.base import Kernel, Mode, RunContext, TaskDef
 from ge_core.engines.slices import cut
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
-from ge_core.graph.types import DType
+from ge_core.graph.types import DType, Sizes
 from ge_core.graph.view import View, iteration_space
 from ge_core.kernels import _loops, _movement
 
 COPY = TaskDef(Kernel("copy", _movement.KERNELS["copy"]))
+_strides_of = attrgetter("strides")
 _FLAT_DRIVERS = {2: _loops.KERNELS["map_flat_unary"], 3: _loops.KERNELS["map_flat_binary"]}
 
 
-class Loop(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Loop:
     """An elementwise inner loop with NumPy's signature."""
 
     name: str
@@ -29,12 +35,40 @@ class Loop(NamedTuple):
     element_ns: float
     may_raise: bool = False
     # Kernels that have the loop built in, for operands of rank 1 with these strides.
-    flat_kernels: Mapping[tuple[int, ...], int] = {}
+    flat_kernels: Mapping[tuple[int, ...], int] = field(default_factory=dict)
+
+
+class _LoopRun(NamedTuple):
+    """How a loop runs over operands of one shape and layout."""
+
+    kernel: Kernel
+    cost: float
+    written_axes: Sequence[int]
+    in_place: bool
+
+
+@lru_cache(maxsize=1024)
+def _loop_run(loop: Loop, shape: Sizes, input_count: int, *strides: Sizes) -> _LoopRun:
+    address = _loops.KERNELS["map_checked" if loop.may_raise else "map_strided"]
+    if len(shape) == 1 and loop.may_raise and len(strides) in _FLAT_DRIVERS:
+        address = _loops.KERNELS["map_flat_checked"]
+    elif len(shape) == 1 and not loop.may_raise:
+        steps = tuple(step for (step,) in strides)
+        address = loop.flat_kernels.get(steps) or _FLAT_DRIVERS.get(len(strides), address)
+    axes = _written_axes(strides[input_count])
+    # A loop that checks its data may read it again after writing.
+    in_place = len(axes) == len(shape) and len(strides) == input_count + 1 and not loop.may_raise
+    kernel = Kernel(loop.name, address, loop.may_raise)
+    return _LoopRun(kernel, loop.element_ns * math.prod(shape), axes, in_place)
 
 
 def cast_loop(source: DType, target: DType) -> Loop:
-    params = _loops.loop_params(tiers.active.address("cast", source, target), 0)
-    return Loop("cast", params, tuning.ELEMENT_NS)
+    return _cast_loop(tiers.active.address("cast", source, target))
+
+
+@cache
+def _cast_loop(address: int) -> Loop:
+    return Loop("cast", _loops.loop_params(address, 0), tuning.ELEMENT_NS)
 
 
 def results_of(node: Node) -> list[View | Edge]:
@@ -72,12 +106,16 @@ def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskD
     return TaskDef(copy.kernel, sources, targets, copy.params, cost=cost)
 
 
-def _written_axes(output: View) -> list[int]:
-    """Leaves out those that are reduced."""
-    return [axis for axis, stride in enumerate(output.strides) if stride]
+def _written_axes(strides: Sizes) -> list[int]:
+    """Of an output. Leaves out the axes that are reduced."""
+    return [axis for axis, stride in enumerate(strides) if stride]
 
 
 class Steps:
+    """The tasks of one node, as its recipe adds them."""
+
+    __slots__ = ("context", "mode", "tasks", "threads")
+
     def __init__(self, context: RunContext, mode: Mode = Mode.NORMAL) -> None:
         self.context, self.mode = context, mode
         self.threads = context.threads if mode else 1
@@ -107,7 +145,8 @@ class Steps:
     def copy(self, *pairs: tuple[View, View]) -> None:
         task = copy_task(pairs)
         # Several pairs may overlap, and so go in order.
-        self.add_sliced(task, _written_axes(task.outputs[0]) if len(task.outputs) == 1 else ())
+        is_one_pair = len(task.outputs) == 1
+        self.add_sliced(task, _written_axes(task.outputs[0].strides) if is_one_pair else ())
 
     def contiguous(self, view: View) -> View:
         if view.is_contiguous:
@@ -132,9 +171,11 @@ class Steps:
 
     def map(self, loop: Loop, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         """Runs the loop over every element of the outputs."""
-        first = outputs[0]
-        operands = [view.broadcast(first.shape) for view in inputs]
-        self.run_loop(loop, iteration_space([*operands, *outputs], first), len(inputs))
+        first, operands = outputs[0], []
+        for view in inputs:
+            operands.append(view if view.shape == first.shape else view.broadcast(first.shape))
+        operands += outputs
+        self.run_loop(loop, iteration_space(operands, first), len(inputs))
 
     def run_loop(
         self, loop: Loop, operands: Sequence[View], input_count: int, is_running: bool = False
@@ -143,18 +184,9 @@ class Steps:
 
         `is_running` says that an input is an earlier part of the output.
         """
-        address = _loops.KERNELS["map_checked" if loop.may_raise else "map_strided"]
-        is_flat = len(operands[0].shape) == 1
-        if is_flat and loop.may_raise and len(operands) in _FLAT_DRIVERS:
-            address = _loops.KERNELS["map_flat_checked"]
-        elif is_flat and not loop.may_raise:
-            strides = tuple([view.strides[0] for view in operands])
-            address = loop.flat_kernels.get(strides) or _FLAT_DRIVERS.get(len(operands), address)
-        kernel = Kernel(loop.name, address, loop.may_raise)
+        layouts = map(_strides_of, operands)
+        kernel, cost, axes, in_place = _loop_run(loop, operands[0].shape, input_count, *layouts)
         inputs, outputs = operands[:input_count], operands[input_count:]
-        cost, axes = loop.element_ns * outputs[0].size, _written_axes(outputs[0])
-        is_map = len(axes) == len(outputs[0].shape) and not is_running
-        # A loop that checks its data may read it again after writing.
-        in_place = is_map and len(outputs) == 1 and not loop.may_raise
-        task = TaskDef(kernel, inputs, outputs, loop.params, (), cost, in_place=in_place)
-        self.add_sliced(task, () if is_running else axes)
+        fields = kernel, inputs, outputs, loop.params, (), cost, False, in_place and not is_running
+        # TaskDef's own constructor would take twice as long.
+        self.add_sliced(tuple.__new__(TaskDef, fields), () if is_running else axes)

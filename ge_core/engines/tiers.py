@@ -21,9 +21,10 @@ class Tier(NamedTuple):
         return self.functions[function, *map(DTYPE_CODES.__getitem__, dtypes)]
 
 
+SIMD_DTYPES = FLOAT32, FLOAT64
 USABLE = {found[0]: Tier(*found) for found in _simd.usable_tiers()}
 active = USABLE[isa.CHOSEN]
 
 
 def has_simd_dtype(node: Node) -> bool:
-    return node.outputs[0].dtype in (FLOAT32, FLOAT64)
+    return node.outputs[0].dtype in SIMD_DTYPES

@@ -13,6 +13,9 @@ from ge_core._sched import ALIGNMENT
 from ge_core.graph.memory import UNBOUND
 from ge_core.graph.types import UINT8, Array, DType, Sizes
 
+# Planning makes thousands of views, and a named tuple's own constructor is slow Python code.
+_new_tuple = tuple.__new__
+
 
 class Storage:
     """Bytes that views share. They are in the arena, unless `data` or `external` says otherwise."""
@@ -64,8 +67,8 @@ class View(NamedTuple):
             stored = View.allocate(dtype, tuple(shape[axis] for axis in axes))
             return stored.transposed(sorted(range(len(axes)), key=axes.__getitem__))
         itemsize = dtype.itemsize
-        storage = Storage(math.prod(shape) * itemsize)
-        return View(storage, 0, dtype, shape, contiguous_strides(shape, itemsize))
+        storage, strides = Storage(math.prod(shape) * itemsize), contiguous_strides(shape, itemsize)
+        return _new_tuple(View, (storage, 0, dtype, shape, strides))
 
     @staticmethod
     def workspace(nbytes: int) -> View:
@@ -73,8 +76,9 @@ class View(NamedTuple):
 
     @staticmethod
     def of_constant(data: Array) -> View:
-        strides = contiguous_strides(data.shape, data.itemsize)
-        return View(Storage(data.nbytes, data), 0, data.dtype, data.shape, strides)
+        shape = data.shape
+        strides = contiguous_strides(shape, data.itemsize)
+        return _new_tuple(View, (Storage(data.nbytes, data), 0, data.dtype, shape, strides))
 
     @property
     def size(self) -> int:
@@ -95,9 +99,8 @@ class View(NamedTuple):
         return np.ndarray(self.shape, self.dtype, buffer, self.offset, self.strides)
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
-        # Planning makes thousands of these, and a named tuple's own constructor is Python code.
         fields = self.storage, self.offset + shift, self.dtype, tuple(shape), tuple(strides)
-        return tuple.__new__(View, fields)
+        return _new_tuple(View, fields)
 
     def transposed(self, axes: Sequence[int]) -> View:
         if [*axes] == [*range(len(self.shape))]:

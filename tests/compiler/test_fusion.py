@@ -1,9 +1,11 @@
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
 
 import ge_core as ge
+from ge_core.engines.vector.engine import VectorEngine
 from tests.support import assert_same, compile_function, sample
 
 pytestmark = pytest.mark.usefixtures("verified")
@@ -161,3 +163,21 @@ def test_a_long_group_is_several_tasks_between_which_signals_are_noticed():
 
     (task,) = ge.jit(chain).explain(np.zeros(700_000)).tasks
     assert task.kernels.count("tiles") > 20
+
+
+def test_ffts_slices_each_member_and_ffts_plus_the_whole_group(monkeypatch, verified):
+    x, generate_task = sample(1_000_000), VectorEngine.generate_task
+
+    def kernels_when_asked(mode):
+        def asked(engine, node, context, given):
+            assert given is ge.Mode.FFTS_PLUS or not node.members
+            return generate_task(engine, node, context, mode if node.members else given)
+
+        monkeypatch.setattr(VectorEngine, "generate_task", asked)
+        exe = ge.jit(lambda x: x * 2 + 1, threads=2)
+        assert_same(exe(x), x * 2 + 1)
+        return Counter(exe.explain(x).tasks[0].kernels)
+
+    by_member, by_group = map(kernels_when_asked, (ge.Mode.FFTS, ge.Mode.FFTS_PLUS))
+    assert by_member == {"multiply": 8, "add": 8}
+    assert by_group.keys() == {"tiles"} and by_group["tiles"] >= 8

@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import lru_cache
+from operator import attrgetter
+
 import numpy as np
 
 from ge_core.engines.numpy.loops import division_loop, ufunc_loop
 from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
-from ge_core.engines.steps import Steps, scalar
+from ge_core.engines.steps import Loop, Steps, scalar
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
+from ge_core.graph.types import DType
 from ge_core.graph.view import View, iteration_space, memory_order
 from ge_core.ops.elementwise import RELU, loop_dtypes
 
+_dtype_of = attrgetter("dtype")
+
+
+@lru_cache(maxsize=1024)
+def _resolve(ufunc: np.ufunc, *given: DType) -> tuple[Loop, Sequence[DType]]:
+    """The loop that NumPy picks for inputs of these dtypes, and that loop's own dtypes."""
+    dtypes = tuple(loop_dtypes(ufunc, given))
+    return ufunc_loop(ufunc, dtypes), dtypes
+
 
 def _apply(steps: Steps, ufunc: np.ufunc, inputs: list[View], outputs: list[View]) -> None:
-    dtypes = loop_dtypes(ufunc, tuple(view.dtype for view in inputs))
-    first = outputs[0]
-    inputs = [
-        steps.converted(view, dtype).broadcast(first.shape)
-        for view, dtype in zip(inputs, dtypes, strict=False)
-    ]
+    loop, dtypes = _resolve(ufunc, *map(_dtype_of, inputs))
+    first, count, operands = outputs[0], len(inputs), []
+    for i, view in enumerate(inputs):
+        operands.append(steps.converted(view, dtypes[i]).broadcast(first.shape))
     # Only ONNX's Pow on mixed dtypes computes in another dtype than it returns.
     results = outputs
-    if first.dtype != dtypes[ufunc.nin]:
+    if first.dtype != dtypes[count]:
         results = [View.allocate(dtypes[-1], first.shape, memory_order(first))]
-    operands = iteration_space([*inputs, *results], results[0])
-    for i, view in enumerate(operands[: ufunc.nin]):
+    operands = iteration_space(operands + results, results[0])
+    for i, view in enumerate(operands[:count]):
         # NumPy's last bit can depend on the stride, and we promise the contiguous result.
-        if view.dtype.kind in "fc" and view.strides[-1] not in (0, view.dtype.itemsize):
-            row = View.allocate(view.dtype, view.shape)
-            steps.copy((view, row))
-            operands[i] = row
-    steps.run_loop(ufunc_loop(ufunc, tuple(dtypes)), operands, ufunc.nin)
+        if view.strides[-1] not in (0, view.dtype.itemsize) and view.dtype.kind in "fc":
+            operands[i] = View.allocate(view.dtype, view.shape)
+            steps.copy((view, operands[i]))
+    steps.run_loop(loop, operands, count)
     if results is not outputs:
         steps.cast(results[0], first)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -39,6 +39,7 @@ def binary_loop(ufunc: np.ufunc, dtype: DType) -> Loop:
     return ufunc_loop(ufunc, (dtype,) * 3)
 
 
+@cache
 def division_loop(dtype: DType) -> Loop:
     """Division as ONNX means it, which keeps integers integers."""
     if dtype.kind not in "iu":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
+from operator import attrgetter
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ge_core.graph.types import DType
 from ge_core.kernels import _loops
 from ge_core.ops.elementwise import CAST, ERF, GELU, GELU_TANH, HARD_SWISH, RELU, SIGMOID, TANH
 
+_dtype_of, _view_of = attrgetter("dtype"), attrgetter("view")
 _EXACT: dict[np.ufunc | None, str] = {
     getattr(np, name): name
     for name in ["add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt"]
@@ -32,20 +34,6 @@ ACTIVATIONS = {
 }
 
 
-def _loop_name(op: Operator) -> str | None:
-    return _EXACT.get(op.ufunc) or ACTIVATIONS.get(op)
-
-
-def _supports(node: Node) -> bool:
-    ufunc, dtype = node.op.ufunc, node.outputs[0].dtype
-    return (
-        _loop_name(node.op) is not None
-        and tiers.has_simd_dtype(node)
-        and len(node.inputs) == (1 if ufunc is None else ufunc.nin)
-        and all(edge.dtype == dtype for edge in node.operands)
-    )
-
-
 @cache
 def named_loop(name: str, dtype: DType, isa: str) -> Loop:
     tier = tiers.USABLE[isa]
@@ -59,15 +47,26 @@ def named_loop(name: str, dtype: DType, isa: str) -> Loop:
     return Loop(name, params, tuning.ELEMENT_NS, flat_kernels=flat_kernels)
 
 
+@lru_cache(maxsize=1024)
+def _loop_for(op: Operator, isa: str, result: DType, *operands: DType) -> Loop | None:
+    name, count = _EXACT.get(op.ufunc) or ACTIVATIONS.get(op), op.ufunc.nin if op.ufunc else 1
+    fits = name is not None and result in tiers.SIMD_DTYPES and operands == (result,) * count
+    return named_loop(name, result, isa) if fits else None
+
+
 def vector_loop(node: Node) -> Loop | None:
-    dtype = node.outputs[0].dtype
-    return named_loop(_loop_name(node.op), dtype, tiers.active.name) if _supports(node) else None
+    dtypes = map(_dtype_of, node.inputs)
+    return _loop_for(node.op, tiers.active.name, node.outputs[0].dtype, *dtypes)
+
+
+def _supports(node: Node) -> bool:
+    return vector_loop(node) is not None
 
 
 def _elementwise(node: Node, steps: Steps) -> None:
-    out = node.outputs[0].view
-    loop = named_loop(_loop_name(node.op), out.dtype, tiers.active.name)
-    steps.map(loop, [edge.view for edge in node.operands], [out])
+    loop = vector_loop(node)
+    assert loop is not None
+    steps.map(loop, [*map(_view_of, node.inputs)], [node.outputs[0].view])
 
 
 def _cast(node: Node, steps: Steps) -> None:

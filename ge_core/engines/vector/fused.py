@@ -22,7 +22,7 @@ from ge_core.engines.driver import choose_and_size
 from ge_core.engines.numpy.loops import division_loop
 from ge_core.engines.numpy.reduce import reduce_into
 from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
-from ge_core.engines.registry import engine_for
+from ge_core.engines.registry import ENGINES
 from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.edge import Edge
@@ -211,10 +211,10 @@ def _tile_by_tile(group: FusedGroup, steps: Steps) -> None:
 def _member_by_member(group: FusedGroup, steps: Steps) -> None:
     group.task_members = task_members = list[Node]()
     for member in group.members:
-        engine = engine_for(member) if member.engine else choose_and_size(member)
-        tasks = engine.generate_task(member, steps.context, steps.mode)
-        steps.tasks += tasks
-        task_members += [member] * len(tasks)
+        engine = ENGINES[member.engine] if member.engine else choose_and_size(member)
+        for task in engine.generate_task(member, steps.context, steps.mode):
+            steps.tasks.append(task)
+            task_members.append(member)
 
 
 def _size(group: Node) -> None:
