@@ -52,7 +52,8 @@ class _Allocator:
 
 
 def _place_as_they_come(blocks: Sequence[Block]) -> tuple[int, int, int]:
-    """The size, the peak of live bytes, and how many pairs of blocks are live together."""
+    """Places the blocks in order. Gives the arena's size, the peak of live bytes, and how many
+    pairs of blocks are live together."""
     allocator, live_bytes, live, peak, pairs = _Allocator(), 0, 0, 0, 0
     by_last_use = sorted(blocks, key=lambda block: block.last, reverse=True)
     for block in blocks:
@@ -79,7 +80,7 @@ def _neighbours(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
 
 
 def _lowest_fit(order: Sequence[Block], neighbours: dict[Block, list[Block]]) -> dict[Block, int]:
-    """Where each block ends, if it goes as low as those before it allow."""
+    """Places each block, in this order, at the lowest offset that is free. Gives their ends."""
     spans: dict[Block, tuple[int, int]] = {}
     for block in order:
         offset = 0

@@ -21,7 +21,7 @@ def overwrite_error(container: str, live: str, writer: str, reader: Node) -> Gra
 
 
 def check_ends(dag: Dag, outer: frozenset[Edge] = frozenset()) -> None:
-    """The memory of inputs, constants and outputs isn't the planner's to place."""
+    """Refuses a binding of an input, a constant or an output, whose memory the plan doesn't own."""
     for edge in dag.bound:
         if edge.data is not None:
             raise GraphError(f"a constant, {describe(edge.dtype, edge.shape)}, can't be bound")
@@ -46,7 +46,8 @@ def check_fixed_shapes(dag: Dag) -> None:
 
 
 def turns(dag: Dag) -> dict[Node, list[Edge]]:
-    """What each writer of a bound tensor must wait for: the readers of the block's last tenants."""
+    """For each node that writes a bound tensor, the values that it must wait for: the results of
+    the nodes that read what the block held before."""
     readers: dict[Edge, list[int]] = defaultdict(list)
     for position, node in enumerate(dag.nodes):
         for edge in node.inputs:
@@ -55,7 +56,7 @@ def turns(dag: Dag) -> dict[Node, list[Edge]]:
     waits: dict[Node, list[Edge]] = defaultdict(list)
     makers: dict[Edge, Node] = {}
     scopes: dict[int, Edge] = {}
-    # Of each block: the tensors in it now, and those that they replaced.
+    # For each block: the tensors in it now, and the tensors that those replaced.
     tenants: dict[str, tuple[list[Edge], list[Edge]]] = {}
     for position, node in enumerate(dag.nodes):
         for edge in filter(dag.bound.__contains__, node.outputs):

@@ -22,7 +22,9 @@ FOR_EVER = 1 << 62
 
 class Uses(NamedTuple):
     tasks: dict[int, list[TaskDef]]  # of each step that touches the arena
-    steps: dict[Storage, list[int]]  # that touch it, in order; the first writes it
+    steps: dict[
+        Storage, list[int]
+    ]  # the steps that touch each storage, in order; the first writes it
 
 
 class Block:
@@ -45,7 +47,7 @@ class Block:
 
 
 def find_uses(tasks: Iterable[tuple[int, TaskDef]], kept: Iterable[Storage]) -> Uses:
-    """`tasks` come with their steps. What is `kept` may be written before a run, and read after."""
+    """Each task comes with its step. A `kept` storage lives from before a run until after it."""
     uses = Uses(defaultdict(list), {s: [-1] for s in kept if s.nbytes and s.in_arena})
     lasting = [*uses.steps.values()]
     for step, task in tasks:
@@ -65,7 +67,8 @@ def find_uses(tasks: Iterable[tuple[int, TaskDef]], kept: Iterable[Storage]) -> 
 
 
 def bound_block(storages: Iterable[Storage], uses: Uses) -> Block:
-    """Each scope's tensors lie side by side, from the start. So does each tensor with no scope."""
+    """One block for storages that were bound to it. Those of one merge scope lie side by side, and
+    any other starts at the block's start."""
     ends: dict[int, int] = defaultdict(int)
     members = {}
     for storage in storages:
@@ -92,7 +95,8 @@ def runs_in_place(tasks: Sequence[TaskDef], source: Storage, target: Storage) ->
 
 
 def _overwritable(storage: Storage, uses: Uses, precedes: Precedes | None) -> Storage | None:
-    """An input of its first step that dies there, and whose bytes it can take."""
+    """The input whose bytes this storage can take, if the step that writes it works in place and is
+    that input's last reader."""
     step = uses.steps[storage][0]
     tasks = uses.tasks.get(step)
     for view in tasks[0].inputs if tasks and tasks[0].in_place else ():
@@ -113,7 +117,7 @@ def _overwritable(storage: Storage, uses: Uses, precedes: Precedes | None) -> St
 def form_blocks(
     storages: Iterable[Storage], uses: Uses, in_place: bool, precedes: Precedes | None
 ) -> list[Block]:
-    """In order of first use. `precedes` is None if the steps run in order."""
+    """Gives the blocks in order of first use. `precedes` is None if the steps run in order."""
     blocks: list[Block] = []
     homes: dict[Storage, Block] = {}
     containers: dict[str, list[Storage]] = defaultdict(list)
@@ -134,7 +138,8 @@ def form_blocks(
 
 
 def _handed_down(blocks: Sequence[Block], precedes: Precedes) -> list[Block]:
-    """With no fixed order, lifetimes say nothing. A block passes only to its users' descendants."""
+    """Reuses blocks in a parallel plan. Steps have no fixed order there, so a block is reused only
+    by steps that depend on all of its earlier users."""
     by_last_use = sorted(blocks, key=lambda block: block.last, reverse=True)
     dead: deque[Block] = deque()
     homes: dict[Block, Block] = {}

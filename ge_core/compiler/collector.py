@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_pauses: set[object] = set()  # each is here from before it disables until after it enables
+_pauses: set[object] = set()  # the pauses under way, for a forked child to end
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def _resume_in_child() -> None:
-    """The thread that would have done so is gone."""
+    """A forked child lacks the thread that would have resumed the collector."""
     if _pauses:
         gc.enable()
         _pauses.clear()

@@ -46,7 +46,7 @@ class Task(NamedTuple):
     outputs: tuple[tuple[DType, Shape | None], ...]
     fused: tuple[str, ...]
     tensors: tuple[Tensor, ...]  # those inside a fused group too
-    bodies: tuple[Explanation | None, ...]  # of a loop or branches; None can't take these shapes
+    bodies: tuple[Explanation | None, ...]  # None for a body that can't take these shapes
 
 
 def _place(edge: Edge) -> tuple[str, int | None]:

@@ -39,7 +39,7 @@ def _check_overwritten_inputs(dag: Dag, uses: Uses) -> None:
     makers = {edge: node for node in dag.nodes for edge in node.outputs if edge in dag.bound}
     for edge, node in makers.items():
         target = edge.view.storage
-        new = target._binding  # which a pipeline may have changed
+        new = target._binding  # a pipeline may have bound it to a queue since
         for read in filter(makers.__contains__, node.operands):
             old, source = read.view.storage._binding, read.view.storage
             if old.container != new.container or old.lies_beside(new):
@@ -59,7 +59,8 @@ def _check_overwritten_inputs(dag: Dag, uses: Uses) -> None:
 
 
 def _queues(uses: Uses, stage_of: Mapping[int, int], blocks: int) -> Iterable[list[Storage]]:
-    """The members of each queue. What crosses stages in none of the user's gets one here."""
+    """Gives the storages of each queue. A storage that crosses stages, and that the user didn't
+    bind to a queue, is bound to a new one here."""
     crossing: dict[tuple[int, int], list[Storage]] = defaultdict(list)
     for storage, steps in uses.steps.items():
         stages = stage_of[steps[0]], stage_of[steps[-1]]

@@ -25,7 +25,7 @@ from ge_core.ops.product import GEMM, MATMUL
 
 
 def prepare(dag: Dag) -> None:
-    """What can be done once for all shapes."""
+    """Runs the passes that don't depend on input shapes, once for all plans."""
     fold_into_weights(dag, _fixed_nodes(dag))
     verify(dag, Level.BUILT, "fold_into_weights")
 
@@ -57,7 +57,7 @@ def _operand_key(edge: Edge | None) -> Hashable:
 
 
 def merge_common_subexpressions(dag: Dag, fixed: Set[Node]) -> None:
-    """Of the nodes that compute the same from the same, keeps the first."""
+    """Where several nodes compute the same result from the same inputs, keeps only the first."""
     firsts: dict[Hashable, Node] = {}
     replaced: dict[Any, Any] = {}
     nodes = []
@@ -111,7 +111,7 @@ def drop_dead_nodes(dag: Dag, fixed: Set[Node] = frozenset()) -> None:
 
 
 def _absorb(product: Node, node: Node, position: int) -> bool:
-    """Makes the product also do `node`, whose input at `position` it is, if it can."""
+    """Tries to move `node` into the product, whose result is the node's input at `position`."""
     ufunc, others = node.op.ufunc, [*node.operands[:position], *node.operands[position + 1 :]]
     if node.after or (node.priority, node.group) != (product.priority, product.group):
         return False
@@ -148,7 +148,8 @@ def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
                 product = nodes[open_products[edge]]
                 assert product is not None
                 if _absorb(product, node, position):
-                    # It takes the later place, since its addend may be made in between.
+                    # The product moves to this node's place, since its addend may be made in
+                    # between.
                     nodes[open_products.pop(edge)], nodes[index] = None, product
                     node = product
                     break

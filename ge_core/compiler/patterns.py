@@ -77,7 +77,7 @@ class _Matcher:
         self._products: dict[Edge, list[tuple[float, list[Edge]]]] = {}
 
     def _factors(self, edge: Edge, depth: int) -> Iterator[tuple[float, list[Edge]]]:
-        """Each way to read it as a constant times some edges."""
+        """Gives each way to read the edge as a constant times some other edges."""
         if (value := _number(edge)) is not None:
             yield value, []
             return

@@ -58,14 +58,14 @@ class Planner:
             self.dag = simplified(dag, Folder(evaluate))
             if options.optimize:
                 prepare(self.dag)
-        if self.dag.bound:  # what is wrong for every shape is said now
+        if self.dag.bound:  # report now the bindings that are wrong for every shape
             trial = self.dag.copy()
             if options.optimize:
                 drop_dead_nodes(trial)
             turns(trial)
 
     def pipelined(self, stages: Mapping[int, int], blocks: int) -> Planner:
-        """One that shares this one's weights, and whose plans a Pipeline runs."""
+        """A planner for `map`, whose plans are cut into stages. It shares this one's weights."""
         other = copy.copy(self)
         other._pipelined = Pipelined(stages, blocks)
         return other
@@ -96,7 +96,7 @@ class Planner:
         return plans
 
     def _plan(self, dag: Dag, pipelined: Pipelined | None = None, strides: Strides = ()) -> Plan:
-        """Uses up a specialised graph."""
+        """Takes a specialised graph through the remaining stages, changing it as it goes."""
         scheduler, threads = self.options.scheduler, self.context.threads
         if self.options.optimize:
             optimise(dag)

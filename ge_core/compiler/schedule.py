@@ -53,9 +53,9 @@ class Scheduled(NamedTuple):
         return bisect_right(self.stage_starts, task) - 1
 
     def precedes(self, asked: Container[int]) -> Callable[[int, int], bool] | None:
-        """Whether one step surely ends before a later one, of those `asked` about, begins.
+        """Gives a function that says whether one step surely ends before a later one begins.
 
-        None if they run in order.
+        It answers only for later steps that are in `asked`. It is None if the steps run in order.
         """
         if self.schedule not in (Schedule.PARALLEL, Schedule.MEASURED):
             return None
@@ -76,7 +76,7 @@ def _topology(sources: Indices, targets: Indices, count: int) -> Topology:
 
 
 def _order_by_priority(topology: Topology, owners: Sequence[Node]) -> Indices:
-    """Among the ready tasks, the lowest number; among equals, the one that was ready first."""
+    """Takes the ready task with the lowest number, and among equals the one ready first."""
     priorities = [math.inf if node.priority is None else node.priority for node in owners]
     starts, watchers = topology.watcher_starts.tolist(), topology.watchers.tolist()
     awaited = np.bincount(topology.watchers, minlength=len(owners)).tolist()
@@ -94,13 +94,16 @@ def _order_by_priority(topology: Topology, owners: Sequence[Node]) -> Indices:
 
 
 def _between_tasks(sources: Indices, targets: Indices, widths: Indices) -> Topology:
-    """From links between steps that have so many tasks: each task waits for all of a source's."""
+    """Turns links between steps into links between tasks. `widths` counts each step's tasks.
+
+    Each task of a step waits for every task of the steps that it is linked from.
+    """
     firsts = np.cumsum(widths) - widths
     if widths.max(initial=1) > 1:
         for _ in range(2):
             copies = widths[sources]
             within = np.arange(copies.sum()) - np.repeat(np.cumsum(copies) - copies, copies)
-            # One end is now a task. Then the ends swap, for the other's turn.
+            # The sources are now tasks. Swap the ends, so that the next round expands the targets.
             sources, targets = (
                 np.repeat(targets, copies),
                 np.repeat(firsts[sources], copies) + within,
@@ -109,7 +112,7 @@ def _between_tasks(sources: Indices, targets: Indices, widths: Indices) -> Topol
 
 
 def _costs(tasks: Sequence[TaskDef]) -> NDArray[np.float64]:
-    """A task that may take any time counts as one that is worth sharing."""
+    """The estimated times. A task that may take any time counts as just worth sharing."""
     costs = np.fromiter(map(attrgetter("cost"), tasks), float, len(tasks))
     costs[np.isinf(costs)] = tuning.SHARED_NS
     return costs
@@ -141,7 +144,7 @@ def schedule(
         steps = np.repeat(np.arange(len(leaders)), widths).tolist()
 
     by_priority = scheduler != "topological" and any(n.priority is not None for n in nodes)
-    # Otherwise the order of writing stays, which keeps a value's uses close to it in the cache.
+    # Otherwise nodes stay in the order written, which keeps values in the cache until used.
     is_reordered = by_priority or scheduler not in ("auto", "parallel")
     if is_reordered or kind != Schedule.SEQUENTIAL:
         sources, targets = find_links(nodes, owners)

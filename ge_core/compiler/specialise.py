@@ -44,7 +44,8 @@ class Folder:
         return outcome[0]
 
     def charge(self, node: Node, definition: Dag) -> None:
-        """For the tables in a composite node's definition, which can't be left for run time."""
+        """Counts the constants in a composite node's definition against the budget. They can't be
+        left for run time, so too many are an error."""
         read = {edge for inner in definition.nodes for edge in inner.inputs}.difference(node.inputs)
         self._table_bytes += sum(edge.nbytes for edge in read if edge and edge.data is not None)
         if self._table_bytes > tuning.FOLD_TOTAL_BYTES:
@@ -211,7 +212,8 @@ def _make_wait(body: Dag, node: Node) -> None:
 
 
 def _own_copy(dag: Dag, owner: Node, edge: Edge) -> Edge:
-    """A definition may give a constant, or an input as it came."""
+    """Adds an Identity of the edge. A definition's result may be a constant or its own input, and
+    then has no node to carry after=, a watcher or a binding."""
     dag.nodes.append(owner.helper(IDENTITY, [edge], [Edge(edge.dtype, edge.shape)]))
     return dag.nodes[-1].outputs[0]
 
@@ -268,7 +270,8 @@ def _specialise_loop(node: Loop, folder: Folder) -> None:
 
 
 def _check_foreseen(node: Node, original: Node) -> None:
-    """The graph was built, and maybe folded, on what a user's rule said of trial shapes."""
+    """Checks a user's shape rule against what it said for trial shapes while the graph was built,
+    since other nodes may have been folded on that answer."""
     for edge, foreseen in zip(node.outputs, original.outputs, strict=True):
         if None not in (edge.shape, foreseen.shape) and not shapes_agree(edge.dims, foreseen.dims):
             raise rejection(

@@ -21,7 +21,8 @@ from ge_core.graph.ir import Dag, Node, rejection
 from ge_core.graph.types import OBJECT
 from ge_core.graph.view import Storage, View, aligned_zeros
 
-# What a chain owns has two descriptors. The second has this in place of strides.
+# A value that its chain owns has a second descriptor, for its last use. That one has this mark in
+# place of strides.
 _LAST_USE = True
 
 
@@ -85,7 +86,8 @@ def _attributes(node: Node) -> list[Record]:
 def _locate(
     ids: dict[Any, int], dag: Dag
 ) -> tuple[Indices, NDArray[np.int64], NDArray[np.bool_], list[object]]:
-    """The chains' bases and offsets, which hold objects that a run releases, and the constants."""
+    """Gives the chains' bases and offsets, a mask of the chains whose values a run releases, and
+    the objects that own the constants."""
     bases, offsets = np.full(len(ids), ADDRESS, np.int32), np.zeros(len(ids), np.int64)
     releasable = np.ones(len(ids), np.bool_)
     tensors = {key: chain for key, chain in ids.items() if type(key) is tuple}

@@ -35,7 +35,7 @@ class Kernel(NamedTuple):
 
 
 def gil_kernel(name: str, keeping: int, releasing: int) -> Kernel:
-    """One that takes the GIL, from the addresses of its two variants."""
+    """A kernel that takes the GIL. One variant keeps it afterwards, and the other releases it."""
     return Kernel(name, keeping, can_fail=True, then_release=Kernel(name, releasing, can_fail=True))
 
 
@@ -61,7 +61,7 @@ class TaskDef(NamedTuple):
 
 class DerivedStorage(Storage):
     __slots__ = ("source",)
-    source: Array  # held so that its id, which is in the cache key, stays its own
+    source: Array  # kept alive, because its id is in the cache's key
 
 
 class RunContext:

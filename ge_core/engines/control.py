@@ -18,7 +18,7 @@ from ge_core.ops.control import Control, Loop
 
 
 class FrameMaker(partial[_control.Frame]):
-    """As a task's params: each run calls it for its own."""
+    """Stands in a task's params. Each run calls it to make its own Frame for the task."""
 
 
 def _plans(node: Control) -> list[Plan]:

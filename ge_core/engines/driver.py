@@ -25,7 +25,7 @@ _NO_UPDATE = OpsKernelBuilder.update_task
 
 
 def _sliced(node: Node, engine: OpsKernelBuilder, context: RunContext, mode: Mode) -> Any:
-    """From a user's engine, which may know only the normal mode."""
+    """Asks a user's engine for slices, and again for plain tasks if it gives none."""
     with contextlib.suppress(NotImplementedError):
         if tasks := engine.generate_task(node, context, mode):
             return tasks

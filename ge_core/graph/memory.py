@@ -85,7 +85,7 @@ _rebinding = forks.new_lock()
 
 
 def _received(mem: MemAttr, que: QueAttr, buf: BufAttr, opt: OptAttr) -> Binding:
-    """Its ids are from another process's counters, so ours move past them."""
+    """Unpickles a binding. Its ids are from another process, so our counters skip past them."""
     for counter, taken in ((_container_ids, max(que.id, buf.id)), (_scope_ids, opt.merge_scope)):
         while next(counter) < taken:
             pass
@@ -93,7 +93,7 @@ def _received(mem: MemAttr, que: QueAttr, buf: BufAttr, opt: OptAttr) -> Binding
 
 
 def renumbered(bindings: Iterable[Binding]) -> Iterator[Binding]:
-    """The same sharing among themselves, and none with any other tensor."""
+    """Copies of the bindings with new ids: they share blocks with each other and nothing else."""
     containers = defaultdict(_container_ids.__next__, {UNSET: UNSET})
     scopes = defaultdict(_scope_ids.__next__, {UNSET: UNSET})
     for mem, que, buf, opt in bindings:

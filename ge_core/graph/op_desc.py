@@ -65,7 +65,8 @@ class OpDesc:
 
 
 def snapshot(value: Any) -> Any:
-    """Of attributes, so that later changes to their lists and arrays don't reach a node."""
+    """Copies attributes, so that later changes to the user's lists and arrays don't reach a
+    node."""
     if isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
     if type(value) in (list, tuple):

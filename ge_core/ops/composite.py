@@ -61,7 +61,8 @@ class Builder:
         return self.Reshape(vector, [-1, *[1] * (rank - axis - 1)])
 
     def count(self, length: int) -> Any:
-        """0, 1, 2 and so on. As nodes, so that the limits on folding and on sizes apply."""
+        """The integers from 0 to length - 1. They are made by nodes, so the limits on folding
+        apply."""
         ones = self.ConstantOfShape([length], value=np.ones((), INT64))
         return self.Sub(self.CumSum(ones, 0), 1)
 
@@ -83,7 +84,7 @@ def values(edge: Edge) -> list[Any]:
 
 
 def expansion(node: Node) -> Dag | None:
-    """The nodes that stand for this one, which read its inputs. None if it stays for now."""
+    """The node's definition, as a graph that reads its inputs. None if that needs unknown sizes."""
     if node.op.expand is None:
         return None
     dag = Dag()
@@ -105,10 +106,11 @@ def composite(
     kept_axes: int | None = None,
     **options: Any,
 ) -> Operator:
-    """By default it takes floats, and its shapes are found by trying the definition.
+    """Defines a composite operator. By default it takes floats, and its output shapes are found by
+    trying the definition.
 
-    Until that works, `kept_axes` says that the result has the first input's rank, and so many of
-    its first sizes. Nodes after it can then be prepared once for all shapes.
+    While sizes are still open, `kept_axes` says that the result has the first input's rank and that
+    many of its first sizes. Later nodes can then be prepared once for all shapes.
     """
 
     def apply(builder: Builder, operands: Inputs, attrs: Attrs) -> Sequence[Edge]:

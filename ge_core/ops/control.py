@@ -211,13 +211,13 @@ class Repasses:
 
 
 def _depth(bodies: Sequence[Dag]) -> int:
-    """An Executor that was inlined brings nesting of its own."""
+    """How deeply the bodies nest, counting any Executor that was inlined into them."""
     inner = (node.bodies for body in bodies for node in body.nodes)
     return 1 + max(map(_depth, filter(None, inner)), default=0)
 
 
 def switch_node(selector: Edge, branches: Sequence[tuple[Dag, Captures]], name: str) -> Node:
-    """The bodies have no inputs yet."""
+    """Makes the node, and gives each body its inputs: all the values that any branch captures."""
     bodies = [body for body, _ in branches]
     check_nesting(_depth(bodies))
     operands = [*dict.fromkeys(edge for _, captures in branches for edge in captures)]
@@ -237,7 +237,7 @@ def loop_node(
     name: str,
     reverse: bool = False,
 ) -> Node:
-    """The body has its inputs but for the captured ones, and gives a condition."""
+    """Makes the node. The body gives a condition, and gets its captured values as inputs here."""
     check_nesting(_depth([body]))
     inside = [*body.inputs.values(), *captures.values()]
     body.inputs = {str(position): edge for position, edge in enumerate(inside)}

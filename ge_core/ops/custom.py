@@ -29,7 +29,8 @@ Types = list[tuple[DType, Shape]]
 Infer = Callable[[list[Any], Attrs], Any]
 
 _ARGUMENTS = ("inputs*",)
-# Stand in for open sizes and ranks while a graph is built. Every number up to 8 divides the first.
+# The sizes and ranks that a user's shape rule is tried on, in place of open ones, while a graph is
+# built. Every number up to 8 divides the first size.
 _TRIAL_SIZES = (840, 1680, 1, 0)
 _TRIAL_RANKS = (1, 2, 3, 4)
 
@@ -117,7 +118,7 @@ def _call(name: str, engine: str, types: Callable[[Inputs], Any], **options: Any
 
 
 PYTHON_CALL = _call("call", "python", lambda _: [], takes_objects=True, object_result=OBJECT)
-# One of ours, so that whatever it raises becomes a KernelError.
+# The call is ours and not a user's, so whatever it raises becomes a KernelError.
 REFERENCE_CALL = replace(PYTHON_CALL, name="reference", from_user=False)
 
 

@@ -66,7 +66,7 @@ def _labels(subscript: str, rank: int) -> list[Label]:
 
 
 def _term(b: Builder, edge: Edge, labels: list[Label], lengths: dict[Label, int]) -> _Term:
-    """With each label once, and without unit axes, which broadcast."""
+    """The operand with one axis for each label. Axes of size 1 broadcast, and so are dropped."""
     shape, steps = sizes(edge), dict[Label, int]()
     for label, size, step in zip(labels, shape, contiguous_strides(shape, 1), strict=True):
         known = shape[labels.index(label)] if size == 1 else lengths.setdefault(label, size)

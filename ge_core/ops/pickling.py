@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -12,45 +13,22 @@ from ge_core.graph.operator import Operator
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import registry
 
-_HOMES = [
-    f"ge_core.ops.{name}"
-    for name in [
-        "control",
-        "correlate",
-        "custom",
-        "elementwise",
-        "indexing",
-        "labels",
-        "layout",
-        "memory",
-        "pooling",
-        "reduce",
-        "selection",
-        "trees",
-    ]
-]
-
 
 @cache
-def _constants() -> dict[str, Operator]:
-    return {
-        name: value
-        for module in map(forks.imported, _HOMES)
-        for name, value in vars(module).items()
-        if type(value) is Operator
-    }
+def _variable_of(op: Operator) -> tuple[str, str]:
+    """A module of this package that has the operator in a variable, and that variable."""
+    homes = [name for name in [*sys.modules] if name.startswith("ge_core.ops.")]
+    return next((h, name) for h in homes for name, x in vars(sys.modules[h]).items() if x is op)
 
 
-def _constant(name: str) -> Operator:
-    return _constants()[name]
+def _variable(module: str, name: str) -> Operator:
+    op: Operator = getattr(forks.imported(module), name)
+    return op
 
 
 def _of_own_ufunc(make: Callable[..., Operator], name: str, position: int) -> Operator:
-    for home in (
-        "ge_core.kernels.ufuncs._linalg",
-        "ge_core.kernels.ufuncs._numbers",
-    ):  # each makes its own when imported
-        forks.imported(home)
+    for home in ("_linalg", "_numbers"):  # each makes its ufuncs when it is imported
+        forks.imported(f"ge_core.kernels.ufuncs.{home}")
     return make(_ufuncs.MADE[name][position])
 
 
@@ -61,7 +39,7 @@ def _reduce(op: Operator) -> tuple[Any, ...]:
         return op.made_by
     if registry.OPERATORS.get(op.name) is op:
         return registry.find_operator, (op.name,)
-    return _constant, (next(name for name, known in _constants().items() if known is op),)
+    return _variable, _variable_of(op)
 
 
 copyreg.pickle(Operator, _reduce)

@@ -124,13 +124,14 @@ def _upgrade_softmax(opset: int, attrs: dict[str, Any]) -> None:
         attrs["to_last_axis"] = True
 
 
-# Those that may take their elements in any grouping, and leave a lone one as it is.
+# The ufuncs whose reduction may group its elements in any way, and leaves a lone one as it is.
 REORDERABLE = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or)
 
 
 @cache
 def numpy_reduction(ufunc: np.ufunc, mean: bool = False) -> Operator:
-    """Unlike ONNX's, it takes any dtype, and has no answer for the extreme of nothing."""
+    """NumPy's reduction. Unlike ONNX's, it takes any dtype, and refuses the maximum of no
+    elements."""
     return replace(
         _reduction("mean" if mean else f"{ufunc.__name__}.reduce", ufunc, ANY, mean=mean),
         shapes=_reduce_without_identity if ufunc.identity is None else _reduce,

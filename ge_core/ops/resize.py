@@ -126,7 +126,7 @@ def _resize_axis(b: Builder, x: Edge, index: int, axis: _Axis, attrs: Attrs) -> 
 
 
 def _axes(x: Edge, others: Sequence[Edge | None], attrs: Attrs) -> dict[int, _Axis]:
-    """Those that change."""
+    """The axes whose size or sampling changes."""
     if attrs["nearest_mode"] == "simple":  # from before opset 11, when scales came second
         others = None, others[0], None
     region, scales, targets = ([] if e is None or e.shape == (0,) else values(e) for e in others)
@@ -169,7 +169,7 @@ def _axes(x: Edge, others: Sequence[Edge | None], attrs: Attrs) -> dict[int, _Ax
 
 
 def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-    """Without making the tables."""
+    """The output's shape, worked out without making the tables of taps."""
     axes = _axes(inputs[0], inputs[1:], attrs)
     return [tuple(axes[i].new_size if i in axes else n for i, n in enumerate(inputs[0].dims))]
 

@@ -17,7 +17,9 @@ def test_any_number_of_core_axes():
     assert_same(ge.jit(lambda x, y: corners.ufunc(x, y))(x, y), corners(x, y))
 
 
-@pytest.mark.parametrize("name", ["Size", "Shape", "mean", "put", "Gather", "NonZero", "Relu", "Div"])
+@pytest.mark.parametrize(
+    "name", ["Size", "Shape", "mean", "put", "Gather", "NonZero", "Relu", "Div"]
+)
 @pytest.mark.parametrize("signature", ["(n)->()", "()->()"])
 def test_a_users_ufunc_is_not_taken_for_our_operator_of_that_name(name, signature):
     def kernel(x, out):

@@ -56,7 +56,8 @@ def _as_images(node: Node, steps: Steps) -> list[View]:
 
 
 def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
-    """A product would fill one lane. This kernel has a channel in each, and needs no padding."""
+    """For a filter of its own in each channel. As a matrix product that would fill one lane of a
+    vector; this kernel has a channel in each lane, and needs no padding."""
     x, w, bias, out = _as_images(node, steps)
     rows, columns = [Window(1, 1, 1, 1, 0, 0, 1), *windows][-2:]
     name = "deep_depthwise" if w.shape[0] * w.shape[1] > _sums.BLOCK_TERMS else "depthwise"

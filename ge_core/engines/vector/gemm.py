@@ -102,8 +102,8 @@ def _with_room_to_pack(task: TaskDef) -> TaskDef:
 
 
 def _slices(task: TaskDef, count: int, batch_rank: int, depth: int) -> Iterator[TaskDef]:
-    """By batch if that divides well. Otherwise by rows or columns, whichever are more, since every
-    slice reads the whole of the other factor."""
+    """Cuts the product for threads: by batch if that divides well, and otherwise by rows or by
+    columns, whichever are more, since every slice reads the whole of the other factor."""
     (a, b, *addends), (out,) = task.inputs, task.outputs
     if count == 1:
         yield task

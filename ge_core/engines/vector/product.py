@@ -70,7 +70,7 @@ def _product(node: Node, steps: Steps) -> None:
 
 
 def _row_axes(b: View) -> list[int]:
-    """Of the result. Batch axes along which B stays the same are just more rows."""
+    """The axes of the result that count as rows. They include batch axes along which B repeats."""
     rank = len(b.shape) - 2
     return [*(axis for axis in range(rank) if b.shape[axis] == 1 or not b.strides[axis]), rank]
 
