@@ -200,7 +200,7 @@ def test_malformed_nodes(node, cause):
 def engines_of(plan):
     bodies = [body for node in plan.report.nodes if node.bodies for body in node.plans]
     nested = [engines_of(body) for body in bodies if not isinstance(body, Exception)]
-    return {*plan.report.engines}.union(*nested)
+    return {node.engine for node in plan.report.nodes}.union(*nested)
 
 
 @pytest.mark.parametrize("version", ["6.2.3", "6.3"])
