@@ -40,7 +40,7 @@ def add_loop(
     if any(edge.dtype.hasobject for edge in (*sequences, *filter(None, bounds))):
         raise GraphError("its trip count, its condition and what it scans must be tensors")
     body, position = scope.nested(), Edge(INT64, ())
-    inside = [*map(scope.importer.unshaped, (*carried, *sequences))]
+    inside = [*map(scope.types.unshaped, (*carried, *sequences))]
     body.dag.inputs = {str(i): edge for i, edge in enumerate([position, *inside])}
     body.dag.outputs = [("", edge) for edge in read(body, position, inside)]
     if any(edge.dtype.hasobject for _, edge in body.dag.outputs[1 + len(carried) :]):

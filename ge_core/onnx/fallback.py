@@ -91,7 +91,7 @@ def _add_call(
         if not like.dtype.hasobject:
             node.op, node.attrs = python_tensor_call([(like.dtype, like.shape)]), {"several": False}
         outputs += scope.dag.add(node).outputs
-        scope.importer.note_type(outputs[-1], kind)
+        scope.types.note(outputs[-1], kind)
     return outputs
 
 
@@ -106,9 +106,7 @@ def by_user(
 ) -> list[Edge]:
     """An output that the model doesn't declare has the first input's dtype, and any shape."""
     attrs = {key: _as_text(value) for key, value in read_attributes(node).items()}
-    like_first = scope.importer.type_of(
-        inputs[0] and scope.importer.unshaped(inputs[0]) if inputs else None
-    )
+    like_first = scope.types.of(inputs[0] and scope.types.unshaped(inputs[0]) if inputs else None)
     types = [scope.declared.get(output, like_first) for output in node.output]
     kernel = partial(_call_user, function, attrs, len(types))
     return _add_call(scope, Node(PYTHON_CALL, (), NO_ATTRS, name, (), None, kernel), inputs, types)
@@ -121,7 +119,7 @@ def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge 
         for name, edge in named.items()
         if edge.data is not None and edge.data.size <= _SHAPE_ELEMENTS
     }
-    types = {name: scope.importer.type_of(edge) for name, edge in named.items()}
+    types = {name: scope.types.of(edge) for name, edge in named.items()}
     opsets = [helper.make_opsetid(*entry) for entry in scope.opsets.items()]
     if not all(kind.WhichOneof("value") for kind in types.values()):
         return {}
@@ -164,5 +162,5 @@ def by_reference(
     call = Node(REFERENCE_CALL, (), NO_ATTRS, name, (), None, kernel)
     outputs = _add_call(scope, call, inputs, types)
     if labels and outputs:
-        scope.importer.labels.tables[outputs[0]] = np.array(labels, object)
+        scope.labels.tables[outputs[0]] = np.array(labels, object)
     return outputs

@@ -13,7 +13,6 @@ from onnx import (
     ModelProto,
     NodeProto,
     TensorProto,
-    TypeProto,
     ValueInfoProto,
 )
 
@@ -36,7 +35,7 @@ from ge_core.onnx.protos import (
     read_sparse,
     tensor_type,
 )
-from ge_core.onnx.scope import Scope
+from ge_core.onnx.scope import EdgeTypes, Scope
 from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
@@ -61,37 +60,25 @@ class Importer:
     function, and last onnx.reference."""
 
     def __init__(self, model: ModelProto, kernels: Mapping[str, Any]) -> None:
-        self.labels = Labels()
+        self._labels = Labels()
         self.by_reference: set[str] = set()
         self._kernels = kernels
         self._functions = {functions.key_of(function): function for function in model.functions}
-        self._types: dict[Edge, TypeProto] = {}  # of objects, where that is known
+        self._types = EdgeTypes()
         self._nodes_left = MAX_NODES
         if self._functions:
             functions.check_size(model.graph.node, self._functions)
 
-    def type_of(self, edge: Edge | None) -> TypeProto:
-        if edge is None or edge.dtype.hasobject:
-            return self._types.get(edge, TypeProto()) if edge else TypeProto()
-        return tensor_type(edge.dtype, edge.shape)
-
-    def note_type(self, edge: Edge, kind: TypeProto) -> Edge:
-        if edge.dtype.hasobject:
-            self._types[edge] = kind
-        return edge
-
-    def unshaped(self, edge: Edge) -> Edge:
-        """Another edge that may hold the same, in any shape."""
-        if edge.dtype.hasobject:
-            return self.note_type(Edge(OBJECT, ()), self.type_of(edge))
-        return Edge(edge.dtype, None)
+    def new_scope(self, opsets: Mapping[str, int], dag: Dag | None = None) -> Scope:
+        """A scope that sees no outer names: the model's, or that of one use of a function."""
+        return Scope(self.read_graph, self._types, self._labels, opsets, dag)
 
     def _constant(self, scope: Scope, data: Array) -> Edge:
         if is_tensor_dtype(data.dtype):
             return scope.dag.constant(data) if not data.flags.writeable else scope.constant(data)
         if data.dtype.hasobject:
-            return self.labels.coded(scope, data)
-        return self.note_type(ObjectConstant(data), tensor_type(data.dtype, data.shape))
+            return self._labels.coded(scope, data)
+        return self._types.note(ObjectConstant(data), tensor_type(data.dtype, data.shape))
 
     def read_graph(self, scope: Scope, graph: GraphProto) -> list[Edge]:
         """Its inputs are already defined. Gives its outputs."""
@@ -109,21 +96,10 @@ class Importer:
         outputs = (scope.find(info.name, "the graph's output") for info in graph.output)
         return [self._as_text(scope, edge) for edge in outputs]
 
-    def read_body(self, scope: Scope, graph: Any, inputs: Sequence[Edge]) -> list[Edge]:
-        names = [info.name for info in graph.input] if isinstance(graph, GraphProto) else None
-        if names is not None and len(names) > len(inputs):  # initializers may be listed too
-            initialised = initializer_names(graph)
-            names = [name for name in names if name not in initialised]
-        if names is None or len(names) != len(inputs):
-            raise GraphError(f"it needs a graph with {len(inputs)} inputs")
-        for name, edge in zip(names, inputs, strict=True):
-            scope.define(name, edge)
-        return self.read_graph(scope, graph)
-
     def _as_text(self, scope: Scope, edge: Edge) -> Edge:
-        text = self.labels.decoded(scope, edge)
+        text = self._labels.decoded(scope, edge)
         if text is not edge:
-            self.note_type(text, tensor_type(OBJECT, edge.shape))
+            self._types.note(text, tensor_type(OBJECT, edge.shape))
         return text
 
     def _read_nodes(self, scope: Scope, nodes: Sequence[NodeProto]) -> None:
@@ -147,14 +123,14 @@ class Importer:
         function = self._functions.get(functions.key_of(node)) if self._functions else None
         if function is not None and title not in self._kernels:
             return self._inline(scope, node, inputs, function)
-        if (table := self.labels.tables.get(inputs[0]) if inputs else None) is not None:
+        if (table := self._labels.tables.get(inputs[0]) if inputs else None) is not None:
             if kind == "Cast" and [a.i for a in node.attribute] == [TensorProto.STRING]:
                 return inputs
             if kind in MOVERS and title not in self._kernels:
                 (moved,) = self._add_native(scope, node, name, inputs)
-                self.labels.tables[moved] = table
+                self._labels.tables[moved] = table
                 return [moved]
-        if self.labels.tables:
+        if self._labels.tables:
             inputs = [edge and self._as_text(scope, edge) for edge in inputs]
         if title in self._kernels:
             return self._add_users(scope, node, name, inputs, self._kernels[title])
@@ -174,7 +150,7 @@ class Importer:
             raise _Missing(title)
         if not any(edge is not None and edge.dtype.hasobject for edge in inputs) or bodies_of(node):
             try:
-                function = functions.definition(node, schema, opset, [*map(self.type_of, inputs)])
+                function = functions.definition(node, schema, opset, [*map(self._types.of, inputs)])
             except (ValueError, RuntimeError, IndexError) as error:
                 raise GraphError(f"node {name!r} ({kind}): {error}") from None
             if function is not None:
@@ -233,7 +209,7 @@ class Importer:
             raise GraphError(
                 f"{node.op_type} takes {len(function.input)} inputs, not {len(inputs)}"
             )
-        scope = Scope(self, {**outer.opsets, **read_opsets(function)}, outer.dag)
+        scope = self.new_scope({**outer.opsets, **read_opsets(function)}, outer.dag)
         scope.depth = outer.depth + 1
         scope.arguments = {a.name: a for a in (*function.attribute_proto, *node.attribute)}
         absent = {*function.input[len(inputs) :]}
@@ -309,7 +285,7 @@ def _add_input(scope: Scope, info: ValueInfoProto) -> None:
     scope.dag.inputs[info.name] = edge
     if edge.dtype.hasobject:
         edge = _add_call(scope.dag, info.name, objects.input_checker(info.name, info.type), edge)
-    scope.define(info.name, scope.importer.note_type(edge, info.type))
+    scope.define(info.name, scope.types.note(edge, info.type))
 
 
 def _add_outputs(dag: Dag, infos: Sequence[ValueInfoProto], edges: Sequence[Edge]) -> None:
@@ -338,7 +314,7 @@ def import_model(
     for info in (*graph.input, *graph.output):
         if not isinstance(info.name, str):  # protobuf gives bytes for what it can't decode
             raise GraphError(f"the name {info.name!r} is not UTF-8")
-    scope = Scope(importer, opsets)
+    scope = importer.new_scope(opsets)
     initialised = initializer_names(graph)
     for info in graph.input:
         if info.name not in initialised or info.name in overridden:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Container, Mapping
 from importlib.util import find_spec
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from ge_core import forks
 from ge_core.compiler.collector import collector_paused
@@ -16,7 +15,7 @@ from ge_core.runtime.executor import Executor
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    Model = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | ModelProto
+    from ge_core.onnx.protos import Model
 
 
 def read_model(source: Model) -> ModelProto:

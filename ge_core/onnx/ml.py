@@ -54,7 +54,7 @@ def _label_at(scope: Scope, labels: Array, position: Edge) -> Any:
     if labels.dtype == INT64:
         is_counting = np.array_equal(labels, range(len(labels)))
         return position if is_counting else scope.Gather(labels, position)
-    scope.importer.labels.tables[position] = labels
+    scope.labels.tables[position] = labels
     return position
 
 

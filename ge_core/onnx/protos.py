@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 import onnx
@@ -36,10 +36,9 @@ from ge_core.graph.types import (
 from ge_core.onnx.external import load_external_data
 from ge_core.ops.rules import element_type
 
-if TYPE_CHECKING:
-    from ge_core.onnx.load import Model
+Model = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | ModelProto
 
-# A sparse tensor is made dense.
+# A sparse tensor is made dense, and may then take this many bytes.
 MAX_SPARSE_BYTES = 1 << 28
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -57,7 +56,7 @@ def _read_file(file: IO[bytes]) -> bytes:
 
 
 def _path_of(file: IO[bytes]) -> str | None:
-    """None unless its name is its path, which for the member of an archive it isn't."""
+    """The file's path, or None if its name isn't a path to it, as for a member of an archive."""
     try:
         path = os.fsdecode(file.name)
         return path if os.path.samestat(os.stat(path), os.fstat(file.fileno())) else None
@@ -66,6 +65,7 @@ def _path_of(file: IO[bytes]) -> str | None:
 
 
 def parse(source: Model) -> ModelProto:
+    """Reads a model, with its external data if the model has a path."""
     if isinstance(source, ModelProto):
         return source
     if isinstance(source, bytes | bytearray | memoryview):
@@ -92,7 +92,7 @@ def parse(source: Model) -> ModelProto:
 
 
 def read_array(tensor: TensorProto) -> Array:
-    """Read-only, if its dtype is one of ours. Strings are objects."""
+    """The tensor's data, which is read-only if kernels support its dtype. Strings are objects."""
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             raise GraphError("its data is in another file, so load the model by its path")
@@ -139,7 +139,7 @@ def read_shape(kind: TypeProto) -> Shape | None:
 
 
 def edge_of_type(kind: TypeProto, is_required: bool = False) -> Edge:
-    """What isn't a tensor of one of our dtypes is a Python object."""
+    """A new edge of this type. Anything but a tensor of a supported dtype is a Python object."""
     if not kind.WhichOneof("value") and is_required:
         raise GraphError("it has no type")
     if not kind.HasField("tensor_type") or not (kind.tensor_type.elem_type or is_required):
@@ -157,7 +157,7 @@ def tensor_type(dtype: DType, shape: Shape | None) -> TypeProto:
 
 
 def type_name(kind: TypeProto) -> str:
-    """As onnxruntime spells it."""
+    """The type as onnxruntime spells it, such as "seq(tensor(float))"."""
 
     def element(code: int) -> str:
         is_known = code in TensorProto.DataType.values()
@@ -188,7 +188,7 @@ def read_attributes(node: NodeProto) -> dict[str, Any]:
 
 
 def domain_of(item: Any) -> str:
-    return "" if item.domain == "ai.onnx" else str(item.domain)
+    return "" if (domain := item.domain) == "ai.onnx" else str(domain)
 
 
 def read_opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:

@@ -3,29 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from onnx import GraphProto, TypeProto
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Dag, Edge, ObjectConstant
+from ge_core.graph.types import OBJECT
+from ge_core.onnx.labels import Labels
+from ge_core.onnx.protos import initializer_names, tensor_type
 from ge_core.ops.composite import Builder
 
-if TYPE_CHECKING:
-    from ge_core.onnx.importer import Importer
+
+class EdgeTypes:
+    """The ONNX types of a model's edges. An object's edge doesn't say its type, so it is noted."""
+
+    def __init__(self) -> None:
+        self._of_objects: dict[Edge, TypeProto] = {}
+
+    def of(self, edge: Edge | None) -> TypeProto:
+        """An empty TypeProto if the type is unknown."""
+        if edge is None or edge.dtype.hasobject:
+            return self._of_objects.get(edge, TypeProto()) if edge else TypeProto()
+        return tensor_type(edge.dtype, edge.shape)
+
+    def note(self, edge: Edge, kind: TypeProto) -> Edge:
+        if edge.dtype.hasobject:
+            self._of_objects[edge] = kind
+        return edge
+
+    def unshaped(self, edge: Edge) -> Edge:
+        """A new edge of the same type, but of any shape."""
+        if edge.dtype.hasobject:
+            return self.note(Edge(OBJECT, ()), self.of(edge))
+        return Edge(edge.dtype, None)
 
 
 class Scope(Builder):
-    """A nested one sees the names around it, and captures what it uses."""
+    """Maps names to edges. A body's scope sees the names around it, and captures those it uses."""
 
     def __init__(
         self,
-        importer: Importer,
+        read_graph: Callable[[Scope, GraphProto], list[Edge]],
+        types: EdgeTypes,
+        labels: Labels,
         opsets: Mapping[str, int],
         dag: Dag | None = None,
         parent: Scope | None = None,
     ) -> None:
+        """`read_graph` adds a graph's nodes to a scope. All of a model's scopes share the first
+        three arguments."""
         super().__init__(dag or Dag())
-        self.importer, self.opsets, self._parent = importer, opsets, parent
-        self.captures: dict[Edge, Edge] = {}
+        self._read_graph, self.types, self.labels = read_graph, types, labels
+        self.opsets, self._parent = opsets, parent
+        self.captures: dict[Edge, Edge] = {}  # an edge outside the body -> its edge inside
         self.edges: dict[str, Edge] = {}
         # Inside a function: the AttributeProtos that its nodes may refer to.
         self.arguments: Mapping[str, Any] = {} if parent is None else parent.arguments
@@ -41,23 +72,34 @@ class Scope(Builder):
             return self.edges[name]
         if self._parent is None:
             raise GraphError(f"{reader} reads {name!r}, which nothing defines")
-        return self.capture(
-            self.importer.labels.decoded(self._parent, self._parent.find(name, reader))
-        )
+        return self.capture(self.labels.decoded(self._parent, self._parent.find(name, reader)))
 
     def capture(self, outer: Edge) -> Edge:
-        """With no shape, since a body is only checked against the shapes on which it may run."""
+        """The body's edge for an outer one.
+
+        It has no shape, so that the body is checked only against shapes on which it may run.
+        """
         if outer.data is not None or type(outer) is ObjectConstant:
             return outer
-        return self.captures.setdefault(outer, self.importer.unshaped(outer))
+        return self.captures.setdefault(outer, self.types.unshaped(outer))
 
     def nested(self) -> Scope:
-        return Scope(self.importer, self.opsets, parent=self)
+        """The scope of a branch or loop body, with a Dag of its own."""
+        return Scope(self._read_graph, self.types, self.labels, self.opsets, parent=self)
 
     def read_body(self, graph: Any, inputs: Sequence[Edge]) -> list[Edge]:
-        return self.importer.read_body(self, graph, inputs)
+        """Adds the nodes of a graph attribute, on these inputs, and returns its outputs."""
+        names = [info.name for info in graph.input] if isinstance(graph, GraphProto) else None
+        if names is not None and len(names) > len(inputs):  # initializers may be listed too
+            initialised = initializer_names(graph)
+            names = [name for name in names if name not in initialised]
+        if names is None or len(names) != len(inputs):
+            raise GraphError(f"it needs a graph with {len(inputs)} inputs")
+        for name, edge in zip(names, inputs, strict=True):
+            self.define(name, edge)
+        return self._read_graph(self, graph)
 
 
-# Adds the nodes that stand for one of the model's: (scope, name, inputs, attrs) -> outputs. It
-# takes from `attrs` the attributes that it knows, and any that is left is an error.
+# Turns one ONNX node into several of ours: (scope, name, inputs, attrs) -> outputs. It pops the
+# attributes that it knows from `attrs`, and any that is left is an error.
 Expansion = Callable[[Scope, str, list[Any], dict[str, Any]], Sequence[Edge]]

@@ -1,4 +1,4 @@
-"""A stand-in for onnxruntime's InferenceSession."""
+"""A replacement for onnxruntime's InferenceSession."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ge_core.runtime.executor import Executor
 if TYPE_CHECKING:
     from onnx import ValueInfoProto
 
-    from ge_core.onnx.load import Model
+    from ge_core.onnx.protos import Model
 
 _PROVIDER = "CPUExecutionProvider"
 
@@ -46,8 +46,8 @@ class ModelMetadata(NamedTuple):
 class InferenceSession:
     """Runs a model on the CPU, whatever `providers` says.
 
-    Of `sess_options` it reads `intra_op_num_threads`, where 0 is one. `fallback` and `kernels` are
-    those of `load_onnx`.
+    Of `sess_options` it reads `intra_op_num_threads`, where 0 means one thread. `fallback` and
+    `kernels` are as for `load_onnx`.
     """
 
     def __init__(
@@ -109,7 +109,7 @@ class InferenceSession:
         return chosen
 
     def _executor_for(self, feeds: Mapping[str, Any]) -> Executor:
-        """Initializers are folded in, so each set that is overridden needs its own."""
+        """Initializers are constants, so each set that feeds override needs its own Executor."""
         names = frozenset(self._optional.keys() & feeds)
         if names and names not in self._overriding:
             self._overriding[names] = compile_model(
