@@ -188,3 +188,8 @@ DRAWING_S = 20
 # short, and onnxruntime's idle workers still spin on the cores; too long, and the command drags.
 BENCH_TURN_S = 0.1
 BENCH_PAUSE_S = 0.15
+
+# Bytes. A constant up to this size is looked up by its bytes, and a larger one by a checksum and a
+# comparison. Too high keeps a second copy of weights, as the key; too low adds some microseconds
+# to each use of a constant. bench/test_build.py::test_a_chain_of_tensor_nodes.
+SMALL_CONSTANT_BYTES = 4096

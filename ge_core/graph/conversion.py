@@ -11,14 +11,17 @@ from ge_core.graph.types import Array, DType, describe, has_masked_items
 
 # A list or scalar may become a dtype of the same kind or a higher one.
 _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_NUMBERS = (float, int, list, tuple, range, np.generic, numbers.Number)
 _NUMBER_KINDS = (("i", int), ("f", int | float), ("c", int | float | complex))
 
 
 class Mismatch(Exception):
-    """Its text says what came instead."""
+    """A value can't be read as the dtype. The message describes the value."""
 
 
+@np.errstate(all="ignore")
 def _from_numbers(value: Any, dtype: DType) -> Array:
+    """A new array of a number, or of nested sequences of numbers."""
     found = np.asarray(value)
     kind: str = found.dtype.kind
     if kind == "O" or (kind == "f" and dtype.kind == "u"):
@@ -30,9 +33,8 @@ def _from_numbers(value: Any, dtype: DType) -> Array:
                 break
     if found.size and _KIND_RANKS.get(kind, 4) > _KIND_RANKS[dtype.kind]:
         raise Mismatch(f"a {type(value).__name__} of {found.dtype}")
-    with np.errstate(all="ignore"):
-        array = found.astype(dtype)
-    if dtype.kind in "iu" and not np.array_equal(array, found):
+    array = found.astype(dtype, "C")
+    if dtype.kind in "iu" and found.dtype != dtype and not np.array_equal(array, found):
         raise Mismatch("an integer out of that range")
     return array
 
@@ -43,7 +45,10 @@ def _has_numpy_protocol(value: Any) -> bool:
 
 
 def from_container(value: Any) -> Array | None:
-    """By the first protocol that works. An object may offer one that its dtype rules out."""
+    """Tries the buffer protocol, DLPack, then NumPy's protocols. None if the value has none.
+
+    An object may offer a protocol that fails for its dtype, and then the next is tried.
+    """
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     try:
@@ -67,10 +72,9 @@ def to_array(value: Any, dtype: DType, keeps_layout: bool = False) -> Array:
     if has_masked_items(value):
         raise Mismatch("a masked array with masked items; use its .filled()")
     try:
-        if isinstance(value, list | tuple | range | numbers.Number | np.generic):
-            array: Array | None = _from_numbers(value, dtype)
-        else:
-            array = from_container(value)
+        if isinstance(value, _NUMBERS):
+            return _from_numbers(value, dtype)
+        array = from_container(value)
     except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
         raise Mismatch(f"a {type(value).__name__} that can't be read: {error}") from error
     if array is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
+from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -38,11 +39,20 @@ def is_library(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
+# Both run for every node, and the nodes of one line then share one Source.
+_is_library_name = lru_cache(maxsize=1024)(is_library)
+_shared_source = lru_cache(maxsize=1024)(Source)
+
+
 def current_source() -> Source | None:
+    """The line that the innermost frame outside the libraries is running."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and is_library(frame.f_globals.get("__name__")):
+    while frame is not None:
+        name = frame.f_globals.get("__name__")
+        if type(name) is not str or not _is_library_name(name):
+            return _shared_source(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
-    return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno)
+    return None
 
 
 def current_depth() -> int:

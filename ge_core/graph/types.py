@@ -29,12 +29,14 @@ INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 OBJECT = np.dtype(object)
-# Of what a native kernel with no outputs gives, for others to wait for. Told from OBJECT by `is`.
+# The dtype of the result of a native kernel with no outputs, which other nodes can only wait for.
+# It equals OBJECT, so compare with `is`.
 TOKEN = np.dtype(object, metadata={"token": True})
 
 _ONLY_INT = frozenset({int})
 # One object for each dtype, so that the call boundary can compare by identity.
 _TENSOR_DTYPES = {dtype: dtype for dtype in DTYPE_CODES if not dtype.hasobject}
+_TENSOR_DTYPES |= {dtype.newbyteorder(): dtype for dtype in _TENSOR_DTYPES}
 
 
 class TensorInfo(NamedTuple):
@@ -58,7 +60,7 @@ def tensor_dtype(like: Any) -> DType:
         dtype = np.dtype(like)
     except (TypeError, ValueError):
         raise GraphError(f"{like!r} is not a dtype") from None
-    canonical = _TENSOR_DTYPES.get(dtype if dtype.isnative else dtype.newbyteorder())
+    canonical = _TENSOR_DTYPES.get(dtype)
     if canonical is None:
         raise GraphError(
             f"dtype {dtype} is not supported: tensors are bool, integer, float or complex"
@@ -67,7 +69,7 @@ def tensor_dtype(like: Any) -> DType:
 
 
 def is_tensor_dtype(dtype: DType) -> bool:
-    return (dtype if dtype.isnative else dtype.newbyteorder()) in _TENSOR_DTYPES
+    return dtype in _TENSOR_DTYPES
 
 
 def declared_shape(shape: Any) -> Shape:
@@ -142,23 +144,28 @@ def describe(dtype: DType, shape: Shape | None) -> str:
     return f"{dtype}{'[...]' if shape is None else format_shape(shape)}"
 
 
-def frozen_array(value: Any, dtype: DType | None = None) -> Array:
-    """A private, read-only, contiguous copy of a constant."""
+def constant_array(value: Any, dtype: DType | None = None) -> Array:
+    """A constant as a plain array, which may be `value` itself."""
     if has_masked_items(value):
         raise GraphError("a masked array can't be a constant; use its .filled()")
     try:
-        array = np.asarray(value, dtype)
+        return np.asarray(value, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise GraphError(f"can't make a constant of {type(value).__name__}: {error}") from None
+
+
+def frozen_array(value: Any, dtype: DType | None = None) -> Array:
+    """A private, read-only, contiguous copy of a constant."""
+    array = constant_array(value, dtype)
     array = np.array(array, tensor_dtype(array.dtype), order="C")
     check_limits(array.dtype, array.shape)
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 
 def read_only(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -169,5 +176,5 @@ def has_masked_items(value: object) -> bool:
 
 
 def has_own_arithmetic(value: object) -> bool:
-    """Whether it is an array for which a plain one can't stand, such as np.matrix."""
+    """Whether it is of an ndarray subclass that may redefine operators, such as np.matrix."""
     return isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap)

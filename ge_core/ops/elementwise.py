@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,11 @@ _ENGINES = ("vector", "numpy")
 
 
 def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-    return [rules.broadcast([edge.dims for edge in inputs])]
+    shape = inputs[0].dims
+    for edge in inputs:
+        if edge.shape != shape and edge.shape != ():
+            return [rules.broadcast([edge.dims for edge in inputs])]
+    return [shape]
 
 
 def _elementwise(
@@ -33,15 +37,27 @@ def _elementwise(
     return Operator(name, inputs, dtypes, _shapes, _ENGINES, **options)
 
 
-def loop_dtypes(ufunc: np.ufunc, operands: tuple[Any, ...], **options: Any) -> list[DType]:
-    """The dtypes of the loop that NumPy picks, inputs then outputs. A type is a weak scalar."""
+@lru_cache(maxsize=4096)
+def loop_dtypes(
+    ufunc: np.ufunc,
+    operands: tuple[Any, ...],
+    casting: Any = "same_kind",
+    result: DType | None = None,
+) -> tuple[DType, ...]:
+    """The dtypes of the loop that NumPy picks, inputs then outputs.
+
+    Each operand is a dtype, or the type of a Python number. `result` is the ufunc's `dtype=`.
+    """
+    options: dict[str, Any] = {"casting": casting}
+    if result is not None:
+        options["signature"] = (None,) * ufunc.nin + (result,) * ufunc.nout
     try:
         resolved = ufunc.resolve_dtypes(
             (*operands, *[None] * (ufunc.nargs - len(operands))), **options
         )
     except TypeError as error:
         raise GraphError(str(error)) from None
-    return [tensor_dtype(dtype) for dtype in resolved]
+    return tuple(map(tensor_dtype, resolved))
 
 
 _RAISING = {
@@ -58,14 +74,14 @@ def raises(ufunc: np.ufunc, last_input: DType) -> bool:
 
 @cache
 def ufunc_operator(ufunc: np.ufunc) -> Operator:
-    def dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
-        return loop_dtypes(ufunc, tuple(edge.dtype for edge in inputs))[ufunc.nin :]
+    def dtypes(inputs: Inputs, attrs: Attrs) -> tuple[DType, ...]:
+        return loop_dtypes(ufunc, tuple([edge.dtype for edge in inputs]))[ufunc.nin :]
 
     return Operator(
         ufunc.__name__,
         tuple(f"x{i}" for i in range(ufunc.nin)),
         dtypes,
-        lambda inputs, attrs: _shapes(inputs, attrs) * ufunc.nout,
+        _shapes if ufunc.nout == 1 else lambda inputs, attrs: _shapes(inputs, attrs) * ufunc.nout,
         _ENGINES,
         family="elementwise",
         ufunc=ufunc,

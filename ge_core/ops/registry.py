@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ SHAPE_PORTS = frozenset({*_INTEGER_PORTS, "scales", "roi", "start", "limit", "de
 _OTHER_PORTS: dict[str, DType] = {"condition": BOOL, "training_mode": BOOL}
 _OTHER_PORTS |= dict.fromkeys([*_INTEGER_PORTS, "indices", "diagonal"], INT64)
 _OTHER_PORTS |= dict.fromkeys(["scales", "roi"], FLOAT32)
-_LITERALS = (bool, int, float, complex, list, tuple, range)
+_LITERALS = frozenset({bool, int, float, complex, list, tuple, range})
 _TYPED = (Edge, np.ndarray, np.generic)
 
 
@@ -56,7 +57,7 @@ def find_operator(name: str) -> Operator:
 
 
 def shape_inputs(node: Node) -> list[Edge]:
-    """Those whose values decide its outputs' shapes."""
+    """The inputs whose values decide the shapes of the node's outputs."""
     ports = zip(() if node.op.from_user else node.op.inputs, node.inputs, strict=False)
     return [edge for port, edge in ports if edge is not None and port_name(port) in SHAPE_PORTS]
 
@@ -66,27 +67,36 @@ def check_opset(opset: int) -> None:
         raise GraphError(f"opset {opset!r} is not supported, only {OLDEST_OPSET} to {NEWEST_OPSET}")
 
 
+@lru_cache(maxsize=1024)
+def _port_names(ports: tuple[str, ...], count: int) -> tuple[str, ...]:
+    """The name of the port of each of `count` inputs. The last port takes any extra ones."""
+    return tuple(port_name(ports[min(i, len(ports) - 1)]) for i in range(count))
+
+
 def typed_literals(op: Operator, inputs: Sequence[Any]) -> list[Any]:
-    """Python numbers and lists have no dtype of their own, so they take the data's."""
-    if op.from_user or not op.inputs:
-        return list(inputs)
-    ports = [port_name(op.inputs[min(i, len(op.inputs) - 1)]) for i in range(len(inputs))]
-    holds_data = [port not in _OTHER_PORTS for port in ports]
-    data = (item for item, is_data in zip(inputs, holds_data, strict=True) if is_data)
-    data_dtype = next((item.dtype for item in data if isinstance(item, _TYPED)), None)
-    operands = []
-    for item, port, is_data in zip(inputs, ports, holds_data, strict=True):
-        dtype = data_dtype if is_data else _OTHER_PORTS[port]
+    """Makes arrays of Python numbers and lists, with their port's dtype or else the data's."""
+    operands = list(inputs)
+    if op.from_user or not op.inputs or _LITERALS.isdisjoint(map(type, inputs)):
+        return operands
+    ports, data_dtype = _port_names(op.inputs, len(inputs)), None
+    for position, item in enumerate(inputs):
+        if isinstance(item, _TYPED) and ports[position] not in _OTHER_PORTS:
+            data_dtype = item.dtype
+            break
+    for position, item in enumerate(inputs):
+        if type(item) not in _LITERALS:
+            continue
+        dtype = _OTHER_PORTS.get(port := ports[position], data_dtype)
+        if dtype is None:
+            continue
         # Pow's exponent may have another dtype than its base.
-        is_fraction = op.name == "Pow" and port == "B" and type(item) is float
-        if is_fraction and dtype is not None and dtype.kind != "f":
+        if op.name == "Pow" and port == "B" and type(item) is float and dtype.kind != "f":
             dtype = FLOAT64
-        if type(item) in _LITERALS and dtype is not None and not dtype.hasobject:
+        if not dtype.hasobject:
             try:
-                item = to_array(item, dtype)
+                operands[position] = to_array(item, dtype)
             except Mismatch as got:
                 raise GraphError(f"{op.name}: input {port!r} must be {dtype}, got {got}") from None
-        operands.append(item)
     return operands
 
 
@@ -125,7 +135,10 @@ def add_operation(
 
 
 def _complete_inputs(op: Operator, inputs: list[Edge | None]) -> list[Edge | None]:
+    """Checks the inputs against the operator's ports, and adds None for absent optional ones."""
     ports = op.inputs
+    if len(inputs) == len(ports) and None not in inputs:
+        return inputs
     if ports and is_variadic(ports[-1]):
         least = int(ports[-1].endswith("+"))
         ports = ports[:-1] + ports[-1:] * max(len(inputs) - len(ports) + 1, least)

@@ -81,10 +81,14 @@ def check_kind(dtype: DType, kinds: str) -> DType:
 
 
 def common_dtype(edges: Iterable[Any], kinds: str) -> DType:
-    first, *others = (edge.dtype for edge in edges if edge is not None)
-    for other in others:
-        if other != first:
-            raise GraphError(f"its inputs must have one dtype, not {first} and {other}")
+    first: Any = None
+    for edge in edges:
+        if edge is None:
+            continue
+        if first is None:
+            first = edge.dtype
+        elif edge.dtype != first:
+            raise GraphError(f"its inputs must have one dtype, not {first} and {edge.dtype}")
     return check_kind(first, kinds)
 
 
@@ -136,7 +140,7 @@ def equal_dims(a: Dim, b: Dim, what: str) -> Dim:
 def broadcast(shapes: Sequence[Shape]) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape == result:
+        if shape == result or not shape:
             continue
         rank = max(len(result), len(shape))
         dims: list[Dim] = []

@@ -12,8 +12,8 @@ from __future__ import annotations
 
 import weakref
 import zlib
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,7 @@ from ge_core.graph.ir import Edge
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.types import Array, fixed_sizes, is_static
 from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW, Place
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.recorder import Recorder
 
 CLOSED_OVER = "a closed-over array"
 _UNSURE = (
@@ -43,59 +41,67 @@ def _place(window: Array, whole: Array) -> Place:
 
 
 class Origin(NamedTuple):
-    """A buffer that is `parent[key]` for a key known at run time. None: maybe a part of it."""
+    """Where a buffer comes from that is `array[key]`, for a key known only at run time.
 
-    parent: Any
-    key: Any
+    NumPy would give a view, so a write to either array must reach the other. The functions are
+    None for a buffer that only may be such a view.
+    """
+
+    parent: Buffer  # the indexed array's
+    read: Callable[[], Edge] | None = None  # array[key]
+    write: Callable[[Edge], None] | None = None  # array[key] = value
 
 
 class Buffer:
-    def __init__(
-        self, graph: Graph, contents: Edge | Array, in_c_order: bool = True, owner: str = ""
-    ) -> None:
-        self.graph, self._home = graph, graph._dag
-        self.known = None if isinstance(contents, Edge) else contents
-        self.is_known = self.known is not None
-        self.in_c_order = in_c_order  # whether NumPy would surely lay it out so
-        self.owner = owner  # of a buffer that must not be written, in words
-        self._edge: Any = contents
-        self._shadow: Array | None = None
-        self._laid_out: Edge | None = None
-        self._writes: list[tuple[Place, Edge]] = []
-        self._version = 0
-        self._origin: Origin | None = None
-        self._origin_version = 0
-        # Buffers that may be one share this count of their writes. The others are then unreadable.
-        self._shared_writes = [0]
-        self._writes_seen = 0
-        self._lent: list[weakref.ref[Array]] = []
+    """The contents of an array, shared with its views."""
 
-    @property
-    def shape(self) -> Any:
-        return self._edge.shape
+    # Every result has a buffer, and few of them ever change these.
+    is_known = False
+    known: Array | None = None  # the real array, if the buffer began as one
+    _shadow: Array | None = None
+    _contiguous: Edge | None = None  # the contents in C order, once a view has needed that
+    _version = 0
+    _origin: Origin | None = None
+    _origin_version = 0  # the parent's version when this buffer last agreed with it
+    _writes_seen = 0  # falls behind `_shared_writes` when a possible alias is written
+    _lent: tuple[weakref.ref[Array], ...] = ()
+
+    def __init__(
+        self, graph: Recorder, contents: Edge | Array, in_c_order: bool = True, owner: str = ""
+    ) -> None:
+        self.graph = graph
+        self._home = graph._dag  # the body in which it was made
+        self.shape: Any = contents.shape
+        self.in_c_order = in_c_order  # whether NumPy would surely lay it out so
+        self.owner = owner  # if it must not be written: what it is, in words for the error
+        self._edge: Any = contents  # before the pending writes; the real array while known
+        self._writes: list[tuple[Place, Edge]] = []  # pending
+        self._shared_writes = [0]  # one count for all buffers that may alias each other
+        if not isinstance(contents, Edge):
+            self.known, self.is_known = contents, True
 
     def is_local(self) -> bool:
         """Whether it was made in the body that is being traced."""
         return self._home is self.graph._dag
 
     def _emit(self, op: Operator, inputs: Sequence[Edge], attrs: Attrs) -> Edge:
-        with self.graph._catching_up(self._home):
-            return self.graph._emit(op, inputs, attrs)[0]
+        return self.graph._add_deferred(self._home, self.graph._emit, op, inputs, attrs)[0]
 
     def follow(self, origin: Origin) -> None:
-        self._origin, self._origin_version = origin, origin.parent._buffer.version()
-        self.owner = origin.parent._owner()
+        """Keeps this buffer in step with the array that it was indexed from."""
+        self._origin, self._origin_version = origin, origin.parent.version()
 
     def may_share(self, other: Buffer) -> None:
+        """Notes that NumPy might alias the two. A write to either makes the other unreadable."""
         self._shared_writes, self._writes_seen = other._shared_writes, other._writes_seen
         if other._origin is not None:
-            self.follow(Origin(other._origin.parent, None))
+            self.follow(Origin(other._origin.parent))
 
     def lend(self, window: Array) -> Array:
         """A known window for code that tracing can't follow."""
         # Views of this keep it alive, where they would skip a plain view for its base.
         lent: Array = np.lib.stride_tricks.as_strided(window, writeable=False)
-        self._lent.append(weakref.ref(lent))
+        self._lent = (*(ref for ref in self._lent if ref() is not None), weakref.ref(lent))
         return lent
 
     def version(self) -> int:
@@ -105,13 +111,12 @@ class Buffer:
         if self._writes_seen != self._shared_writes[0]:
             raise GraphError(_UNSURE)
         if self._origin is not None:
-            parent, key = self._origin
-            if parent._buffer.version() != self._origin_version:
-                if key is None:
+            parent, read, _ = self._origin
+            if parent.version() != self._origin_version:
+                if read is None:
                     raise GraphError(_UNSURE)
-                with self.graph._catching_up(self._home):
-                    self._replace(parent[key]._current())
-                self._origin_version = parent._buffer.version()
+                self._replace(self.graph._add_deferred(self._home, read))
+                self._origin_version = parent.version()
         return self._version
 
     def forget_contents(self) -> None:
@@ -122,6 +127,7 @@ class Buffer:
             )
         data = self._edge if self._edge.flags.c_contiguous else self._edge.ravel("K")
         self._edge, self.is_known = self.graph._constant(data), False
+        self.shape = data.shape
 
     def shadow(self) -> Array:
         if self._shadow is None:
@@ -144,7 +150,7 @@ class Buffer:
     def read(self, window: Array | None) -> Edge:
         """None is the whole buffer."""
         if window is None or self._is_whole(window):
-            return self._settled()
+            return self._apply_writes()
         place = _place(window, self.shadow())
         if self._writes and (latest := int(window.max(initial=0))):
             written, edge = self._writes[latest - 1]
@@ -154,12 +160,12 @@ class Buffer:
                 and (written == place or not edge.shape)
             ):
                 return edge
-            self._settled()
+            self._apply_writes()
         if self.in_c_order or place.fits_any_layout(self.shape):
             return self._emit(WINDOW, [self._edge], {"place": place})
-        if self._laid_out is None:
-            self._laid_out = self._emit(CONTIGUOUS, [self._edge], {})
-        return self._emit(WINDOW, [self._laid_out], {"place": place})
+        if self._contiguous is None:
+            self._contiguous = self._emit(CONTIGUOUS, [self._edge], {})
+        return self._emit(WINDOW, [self._contiguous], {"place": place})
 
     def write(self, window: Array | None, value: Edge) -> None:
         """`value` has the buffer's dtype, and broadcasts to the window, or fills an open one."""
@@ -174,11 +180,11 @@ class Buffer:
             self._version += 1
         self._shared_writes[0] = self._writes_seen = self._writes_seen + 1
         if self._origin is not None:
-            parent, key = self._origin
-            if key is None:
+            parent, _, write = self._origin
+            if write is None:
                 raise GraphError(_UNSURE)
-            parent[key] = self.graph._array(self._settled())
-            self._origin_version = parent._buffer.version()
+            write(self._apply_writes())
+            self._origin_version = parent.version()
 
     def _is_whole(self, window: Array) -> bool:
         return bool(window.shape == self.shape and window.flags.c_contiguous)
@@ -186,10 +192,10 @@ class Buffer:
     def _replace(self, edge: Edge) -> None:
         if self._writes:
             self.shadow()[...] = 0
-        self._edge, self._laid_out, self._writes = edge, None, []
+        self._edge, self.shape, self._contiguous, self._writes = edge, edge.shape, None, []
         self._version += 1
 
-    def _settled(self) -> Edge:
+    def _apply_writes(self) -> Edge:
         if self._writes:
             shadow, version = self.shadow(), self._version
             everything = [(_place(shadow, shadow), self._edge), *self._writes]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,15 @@ from ge_core.graph.ir import OBJECT_ADVICE, Edge, Node, ObjectConstant
 from ge_core.graph.op_desc import snapshot
 from ge_core.graph.types import TOKEN, frozen_array, is_tensor_dtype
 from ge_core.ops.custom import declared_types, python_tensor_call
+from ge_core.tracing.functions.operands import lift
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static
+from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import Value
 
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
 
-
-def python_argument(graph: Graph, item: Any, reader: str) -> Edge:
+def python_argument(graph: Recorder, item: Any, reader: str) -> Edge:
     if isinstance(item, Value) and item._data() is None:
-        return graph._lift(item, reader)
+        return lift(graph, item, reader)
     if type(item) in (list, tuple, dict) and is_traced(item):
         raise GraphError(
             f"{reader!r} got a Value inside a {type(item).__name__}; "
@@ -39,14 +38,16 @@ def _open_if_traced(item: Any) -> Any:
     return None if is_traced(item) else static(item)
 
 
-def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any] | None) -> None:
+def complete_python(
+    graph: Recorder, node: Node, like: Any, attrs: Mapping[str, Any] | None
+) -> None:
     if not callable(node.kernel):
         raise GraphError(f"a kernel is a callable or a NativeKernel, not {node.kernel!r}")
     if attrs is not None:
         raise GraphError("attrs= is for a NativeKernel; bind keywords with functools.partial")
     node.inputs = [
         item._edge
-        if type(item) is Value and item.graph is graph and not graph._expired
+        if type(item) is Value and item._graph is graph and not graph._expired
         else python_argument(graph, item, node.name)
         for item in node.inputs
     ]
@@ -59,7 +60,7 @@ def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any
             if type(item) is Value:
                 raise GraphError(f"like= of {node.name!r}: {OBJECT_ADVICE}")
             likes.append(len(inputs))
-            inputs.append(graph._lift(item, node.name))
+            inputs.append(lift(graph, item, node.name))
             continue
         pair = (item.dtype, item.shape) if isinstance(item, np.ndarray | np.generic) else item
         try:
@@ -73,13 +74,15 @@ def complete_python(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any
     node.op, node.inputs = python_tensor_call(likes), inputs
 
 
-def complete_native(graph: Graph, node: Node, like: Any, attrs: Mapping[str, Any] | None) -> None:
+def complete_native(
+    graph: Recorder, node: Node, like: Any, attrs: Mapping[str, Any] | None
+) -> None:
     if like is not None:
         raise GraphError("like= is for Python kernels; a NativeKernel declares its outputs")
     if attrs is not None:
         node.attrs = snapshot(static(dict(attrs)))
     if node.inputs:
-        values = [graph._lift(item, node.name) for item in node.inputs]
+        values = [lift(graph, item, node.name) for item in node.inputs]
         node.inputs = [value for value in values if value.dtype is not TOKEN]
         if len(node.inputs) < len(values):
             node.after = [*node.after, *(value for value in values if value.dtype is TOKEN)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,10 @@ from ge_core.errors import GraphError
 from ge_core.graph.ir import Edge
 from ge_core.graph.types import DType, Shape, describe, widest
 from ge_core.tracing.functions.numbers import is_number
-from ge_core.tracing.functions.operands import packed, tensor
+from ge_core.tracing.functions.operands import lift, packed, tensor
 from ge_core.tracing.nesting import sequence_like
-from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value, array_of
 
 _CLASSES = [NumberValue, ScalarValue, ArrayValue]  # each can stand for those before it
 
@@ -85,12 +83,14 @@ class Type(NamedTuple):
         kind = Value if dtype.hasobject else max(self.kind, other.kind, key=_CLASSES.index)
         return Type(kind, dtype, widest(self.shape, other.shape))
 
-    def edge_of(self, graph: Graph, leaf: Any) -> Edge:
-        return graph._lift(packed(leaf, self.dtype) if is_number(leaf) else leaf)
+    def edge_of(self, graph: Recorder, leaf: Any) -> Edge:
+        return lift(graph, packed(leaf, self.dtype) if is_number(leaf) else leaf)
 
-    def value_of(self, graph: Graph, edge: Edge, owner: str = "") -> Value:
+    def value_of(self, graph: Recorder, edge: Edge, owner: str = "") -> Value:
         return (
-            graph._array(edge, owner=owner) if self.kind is ArrayValue else self.kind(graph, edge)
+            array_of(graph, edge, owner=owner)
+            if self.kind is ArrayValue
+            else self.kind(graph, edge)
         )
 
 

@@ -15,12 +15,12 @@ from ge_core.graph.types import BOOL, INT64
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
 from ge_core.ops.rules import may_be_single
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
-from ge_core.tracing.functions.operands import cast, tensor
+from ge_core.tracing.functions.operands import cast, lift, tensor
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.jit import jit
 from ge_core.tracing.nesting import is_traced, static
 from ge_core.tracing.trace import graph_for, run_traced
-from ge_core.tracing.value import ArrayValue, ScalarValue
+from ge_core.tracing.value import ArrayValue, ScalarValue, array_of
 
 Function = Callable[..., Any]
 _GIVEN = "an operand of a branch or loop"
@@ -81,7 +81,7 @@ def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands
         return run_traced(
             graph, functions[index if 0 <= index < len(functions) else -1], operands, {}
         )
-    edge = graph._lift(selector)
+    edge = lift(graph, selector)
     bodies, results = [Dag() for _ in functions], {}
     for body, function in zip(bodies, functions, strict=True):
         with graph._scope(body):
@@ -128,7 +128,7 @@ def _loop(
     reverse: bool = False,
 ) -> tuple[Any, Any]:
     """`trip(state, x)` gives (condition, state, y). It is traced until the state's types hold."""
-    first, sequences = leaves_of(init), [graph._lift(leaf) for leaf in leaves_of(xs)]
+    first, sequences = leaves_of(init), [lift(graph, leaf) for leaf in leaves_of(xs)]
     if any(edge.shape == () for edge in sequences):
         raise GraphError(
             "xs are arrays with time as their first axis; make a list one with np.asarray"
@@ -155,14 +155,14 @@ def _loop(
                 raise GraphError(
                     "a scan stacks tensors, not Python objects; give like= to the call"
                 )
-            outputs = [graph._lift(keeps_going), *map(Type.edge_of, types, repeat(graph), carried)]
-            outputs += map(graph._lift, leaves_of(y))
+            outputs = [lift(graph, keeps_going), *map(Type.edge_of, types, repeat(graph), carried)]
+            outputs += map(lift, repeat(graph), leaves_of(y))
         captures = _close(graph, body, outputs)
     starts = [*map(Type.edge_of, types, repeat(graph), first)]
-    name, bounds = f"loop#{len(graph._dag.nodes)}", (graph._lift(limit), graph._lift(condition))
+    name, bounds = f"loop#{len(graph._dag.nodes)}", (lift(graph, limit), lift(graph, condition))
     results = graph._add(loop_node(*bounds, starts, sequences, body, captures, name, reverse))
     final = rebuilt(init, map(Type.value_of, types, repeat(graph), results))
-    return final, rebuilt(y, map(graph._array, results[len(types) :]))
+    return final, rebuilt(y, map(array_of, repeat(graph), results[len(types) :]))
 
 
 def _while_loop(graph: Graph, functions: Sequence[Function], init: Any) -> Any:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ge_core.errors import GraphError, GraphIndexError, GraphValueError
 from ge_core.graph.types import Array, is_tensor_dtype, read_only
 from ge_core.tracing.buffer import Buffer
-from ge_core.tracing.nesting import is_traced, leaves, mapped, static, undisguised
-from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static, undisguised
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value, array_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,6 +29,9 @@ class Gives(enum.Enum):
     AS_IS = enum.auto()  # a view, or something else that the rule itself gets right
 
 
+_AS_IS = Gives.AS_IS  # reading an enum's member is slow before Python 3.12
+
+
 class Rule(NamedTuple):
     trace: Callable[..., Any]
     gives: Gives = Gives.SCALARS
@@ -40,8 +42,9 @@ class Rule(NamedTuple):
 RULES: dict[Any, Rule] = {}
 # By name: the rules for ufuncs' methods, which get the ufunc first.
 UFUNC_RULES: dict[str, Rule] = {}
-
-
+# By the ids of a graph and of an array that owns its memory. The buffer keeps both alive.
+_KNOWN_BUFFERS: WeakValueDictionary[tuple[int, int], Buffer] = WeakValueDictionary()
+# Functions that also take `out` by position.
 _WITH_OUT = {
     np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min, np.any, np.all, np.argmax, np.argmin,
     np.cumsum, np.cumprod, np.clip, np.take, np.round, np.outer,
@@ -70,21 +73,33 @@ def name_of(function: Any) -> str:
     return f"{home.replace('numpy', 'np')}.{name}"
 
 
+@cache
+def _ufunc_rule(ufunc: np.ufunc, method: str) -> Rule | None:
+    rule = UFUNC_RULES.get(method)
+    return rule and rule._replace(trace=partial(rule.trace, ufunc))
+
+
 def _rule_for(function: Any) -> Rule | None:
-    ufunc, how = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if (rule := RULES.get(function)) is not None:
+        return rule
     if type(function) is np.ufunc:
-        ufunc, how = function, "__call__"
-    rule = RULES.get(function)
-    if rule is None and type(ufunc) is np.ufunc and how in UFUNC_RULES:
-        rule = UFUNC_RULES[how]
-        return rule._replace(trace=partial(rule.trace, ufunc))
-    return rule
+        return _ufunc_rule(function, "__call__")
+    owner = getattr(function, "__self__", None)
+    return _ufunc_rule(owner, function.__name__) if type(owner) is np.ufunc else None
 
 
-def apply(graph: Graph, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    given = (tuple(args), dict(kwargs))
-    if not is_traced(given):
-        return _apply_to_data(graph, function, *given)
+def apply(graph: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The result of `function(*args, **kwargs)`, where the arguments may hold Values."""
+    given = leaves(*args, *kwargs.values())
+    depends_on_input = has_disguise = False
+    for leaf in given:
+        if isinstance(leaf, Value):
+            depends_on_input = depends_on_input or leaf._data() is None
+        elif isinstance(leaf, Disguise):
+            has_disguise = True
+    kwargs = {**kwargs}
+    if not depends_on_input:
+        return _apply_to_data(graph, function, tuple(args), kwargs, given)
     rule = _rule_for(function)
     if rule is None:
         home = getattr(function, "__module__", None) or ""
@@ -94,17 +109,18 @@ def apply(graph: Graph, function: Any, args: Sequence[Any], kwargs: Mapping[str,
             f"{name_of(function)} isn't supported on a Value; write it with supported functions, "
             "or run it at each call with ge.call"
         )
-    args, kwargs = mapped(undisguised, given)
-    if function in _WITH_OUT and len(args) > 2:
+    if has_disguise:
+        args, kwargs = mapped(undisguised, (args, kwargs))
+    if len(args) > 2 and function in _WITH_OUT:
         # Rules have no place for `out`, so what follows the axis goes by name.
         kwargs.update(zip([*inspect.signature(function).parameters][2:], args[2:], strict=False))
         args = args[:2]
     try:
-        if rule.gives is Gives.AS_IS:
+        if rule.gives is _AS_IS:
             return rule.trace(*args, **kwargs)
         out = kwargs.pop("out", None)
         result = rule.trace(*args, **kwargs)
-        return _new(graph, result, rule, given) if out is None else _deliver(result, out)
+        return _detached(graph, result, rule, given) if out is None else _deliver(result, out)
     except GraphError:
         raise
     except (TypeError, ValueError, IndexError, OverflowError) as error:
@@ -151,36 +167,35 @@ def keeps_c_order(item: Any) -> bool:
         if not item._buffer.in_c_order:
             return item.shape is not None and item.ndim <= 1
         item = item._window
-    if type(item) is not np.ndarray:
+    if type(item) is not np.ndarray or item.ndim <= 1:
         return True
     steps = [abs(step) for size, step in zip(item.shape, item.strides, strict=True) if size > 1]
     steps = [step for step in steps if step]
     return steps == sorted(steps, reverse=True)
 
 
-def _new(graph: Graph, result: Any, rule: Rule, given: Any) -> Any:
-    in_c_order = (
-        all(map(keeps_c_order, leaves(given))) if rule.in_c_order is None else rule.in_c_order
-    )
+def _detached(graph: Recorder, result: Any, rule: Rule, given: list[Any]) -> Any:
+    """Gives each tensor in a rule's result a buffer of its own, so that none aliases an operand."""
+    in_c_order = all(map(keeps_c_order, given)) if rule.in_c_order is None else rule.in_c_order
 
     def detach(item: Any) -> Any:
-        if not isinstance(item, TensorValue | np.ndarray | np.generic):
+        if not isinstance(item, (TensorValue, np.ndarray, np.generic)):
             return item
         return new_tensor(graph, item, rule.gives is Gives.SCALARS, in_c_order)
 
     return mapped(detach, result)
 
 
-def new_tensor(graph: Graph, item: Any, may_be_scalar: bool, in_c_order: bool) -> Any:
+def new_tensor(graph: Recorder, item: Any, may_be_scalar: bool, in_c_order: bool) -> Any:
     """The contents of `item`, in memory of their own."""
     if not is_traced(item):
         data = np.array(static(item))
         if data.ndim < 2 or in_c_order:
             return data[()] if may_be_scalar and not data.ndim else known(graph, data.copy())
-    edge = graph._lift(item)
+    edge = item._edge_in(graph) if isinstance(item, Value) else graph._constant(static(item))
     if may_be_scalar and edge.shape == ():
         return ScalarValue(graph, edge)
-    return graph._array(edge, in_c_order)
+    return array_of(graph, edge, in_c_order)
 
 
 def _root(array: Array) -> Array:
@@ -189,22 +204,22 @@ def _root(array: Array) -> Array:
     return array
 
 
-def known(graph: Graph, array: Array, owner: str = "") -> Any:
+def known(graph: Recorder, array: Array, owner: str = "") -> Any:
     """A Value of a real array, where tracing can hold it. `owner` says why it is read-only."""
     if not (is_tensor_dtype(array.dtype) and array.dtype.isnative):
         return array
     root = _root(array)
-    buffer = graph._known_buffers.get(id(root))
+    buffer = _KNOWN_BUFFERS.get(key := (id(graph), id(root)))
     if buffer is None:
         owner = owner or ("" if root.flags.owndata else "memory that it didn't allocate")
-        buffer = graph._known_buffers[id(root)] = Buffer(graph, root, owner=owner)
+        buffer = _KNOWN_BUFFERS[key] = Buffer(graph, root, owner=owner)
     if buffer.owner and array.flags.writeable:
         array = read_only(array)
     return ArrayValue(buffer, array.dtype, array)
 
 
-def _apply_to_data(graph: Graph, function: Any, args: Any, kwargs: Any) -> Any:
-    given = [*leaves((args, kwargs))]
+def _apply_to_data(graph: Recorder, function: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+    """Runs the function on the real arguments, whose leaves are `given`, and wraps its arrays."""
     values = {id(item._data()): item for item in given if isinstance(item, Value)}
     foreign = {id(_root(item)) for item in given if type(item) is np.ndarray}
     if getattr(function, "__name__", "") in (".flat", ".data", ".ctypes", ".base", ".resize"):

@@ -6,8 +6,7 @@ import numbers
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast
-from weakref import WeakValueDictionary
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,49 +14,35 @@ import ge_core.tracing.functions.built_in  # noqa: F401 (Values need the rules)
 from ge_core.compiler.options import Options
 from ge_core.core._collector import untrack
 from ge_core.engines.native.kernel import NativeKernel
-from ge_core.errors import ForeignValueError, GraphError
+from ge_core.errors import GraphError
 from ge_core.graph import drawing
-from ge_core.graph.constants import shared_array
 from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import MAX_NODES, Dag, Edge, Node, too_many_nodes
-from ge_core.graph.operator import Attrs, Operator
-from ge_core.graph.source import current_source, located
+from ge_core.graph.source import current_source
 from ge_core.graph.types import OBJECT, TensorInfo, check_limits, declared_shape, tensor_dtype
 from ge_core.ops import registry
-from ge_core.ops.control import Repasses, check_nesting
+from ge_core.ops.control import Repasses
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
 from ge_core.runtime.executor import Executor
 from ge_core.text import counted
 from ge_core.tracing import calls, dispatch
-from ge_core.tracing.buffer import Buffer
-from ge_core.tracing.functions.operands import tensor
+from ge_core.tracing.functions.operands import lift
 from ge_core.tracing.inline import inline
-from ge_core.tracing.nesting import is_traced, leaves, static
-from ge_core.tracing.value import ArrayValue, Value
-
-if TYPE_CHECKING:
-    from ge_core.tracing.stand_ins import StandIns
-
-
-_EXPIRED = "a Value made in a branch or loop body can't be used after it; return it from there"
+from ge_core.tracing.nesting import is_traced, leaves
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.stand_ins import StandIns
+from ge_core.tracing.value import Value, value_of
 
 
-class Graph:
+class Graph(Recorder):
     """A dataflow graph under construction. `opset` is the ONNX version that `op` follows."""
 
     def __init__(self, opset: int = registry.DEFAULT_OPSET) -> None:
         registry.check_opset(opset)
+        super().__init__()
         self.opset = opset
-        self._dag = Dag()
-        self._constants: dict[int, Edge] = {}  # by the id of their data
-        self._known_buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
-        self._stand_ins: StandIns | None = None  # under ge.jit
-        self._first_refusal: GraphError | None = None
-        self._is_jit = self._is_finished = False
-        self._scopes = [self._dag]  # the bodies being traced; `_dag` is the innermost
-        self._expired: set[Edge] = set()  # of bodies that have ended
+        self._stand_ins: StandIns | None = None  # while a user's function is traced
         self._repasses = Repasses()
-        self._group = 0
         self._node_names: set[str] = set()
         self._output_names: set[str] = set()
 
@@ -76,7 +61,7 @@ class Graph:
             edge = Edge(tensor_dtype(dtype), shape)
             check_limits(edge.dtype, shape or ())
         self._dag.inputs[name] = edge
-        return self._value(edge, owner=f"its argument {name}")
+        return value_of(self, edge, owner=f"its argument {name}")
 
     def op(
         self,
@@ -97,10 +82,10 @@ class Graph:
             _check_new(name, "node", self._node_names)
         label = name or op.name
         given = [
-            self._lift(x, label) if is_traced(x) or isinstance(x, Value) else x for x in inputs
+            lift(self, x, label) if isinstance(x, Value) or is_traced(x) else x for x in inputs
         ]
         operands = [
-            item if item is None or isinstance(item, Edge) else self._lift(item)
+            item if item is None or isinstance(item, Edge) else lift(self, item)
             for item in registry.typed_literals(op, given)
         ]
         order = self._awaited(after, label), _checked_priority(priority)
@@ -108,8 +93,8 @@ class Graph:
         if name is not None:
             self._node_names.add(name)
         node.source, node.group = current_source(), self._group
-        values = tuple(map(self._value, node.outputs))
-        return values[0] if len(values) == 1 else values
+        values = [value_of(self, edge) for edge in node.outputs]
+        return values[0] if len(values) == 1 else tuple(values)
 
     def call(
         self,
@@ -135,7 +120,7 @@ class Graph:
             and callable(kernel)
             and not self._expired
         ):
-            edges = [item._edge for item in args if type(item) is Value and item.graph is self]
+            edges = [item._edge for item in args if type(item) is Value and item._graph is self]
             if len(edges) == len(args):
                 return self._call_on_objects(kernel, tuple(edges))
         is_native = isinstance(kernel, NativeKernel)
@@ -146,8 +131,7 @@ class Graph:
             _check_new(label := name, "node", self._node_names)
         node = Node(op, args, NO_ATTRS, label, (), None, kernel)
         node.group = self._group
-        if type(after) is not tuple or after:
-            node.after = self._awaited(after, label)
+        node.after = self._awaited(after, label)
         if priority is not None:
             node.priority = _checked_priority(priority)
         if is_native:
@@ -159,11 +143,11 @@ class Graph:
             self._node_names.add(name)
         if node.op.object_result is not None:
             return Value(self, outputs[0])
-        values = tuple(map(self._value, outputs))
+        values = tuple(value_of(self, edge) for edge in outputs)
         return values if len(values) > 1 or type(like) is list else values[0]
 
     def _call_on_objects(self, function: Any, inputs: tuple[Edge, ...]) -> Value:
-        """The case of `call` of which task graphs have millions. It has little to check."""
+        """`call` with no options, on Python objects only. A task graph has millions of these."""
         nodes, edge = self._dag.nodes, Edge(OBJECT, ())
         if (count := len(nodes)) >= MAX_NODES:
             raise too_many_nodes()
@@ -187,7 +171,7 @@ class Graph:
         _check_new(name, "output", self._output_names)
         if isinstance(value, tuple) and any(isinstance(item, Value) for item in value):
             raise GraphError(f"output {name!r} is a tuple; add each of its Values on its own")
-        self._dag.outputs.append((name, self._lift(value, name)))
+        self._dag.outputs.append((name, lift(self, value, name)))
         self._output_names.add(name)
 
     def compile(
@@ -208,8 +192,6 @@ class Graph:
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
         return drawing.notebook_forms(self._dag, self.to_dot, repr(self))
 
-    # The rest serves Values and their rules.
-
     def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
             return dispatch.apply(self, function, args, kwargs)
@@ -217,101 +199,30 @@ class Graph:
             self._refusal(error)
             raise
 
-    def _refusal(self, error: GraphError) -> GraphError:
-        """Notes the error, so that ge.jit can raise it even if the traced code swallows it."""
-        if self._stand_ins is not None and self._first_refusal is None:
-            self._first_refusal = error
-        return located(error, current_source())
-
-    def _emit(self, op: Operator, inputs: Sequence[Edge | None], attrs: Attrs) -> Sequence[Edge]:
-        return self._add(Node(op, inputs, attrs, self._dag.name_for(op)))
-
-    def _add(self, node: Node) -> Sequence[Edge]:
-        if self._is_finished:
-            raise GraphError("this Value has outlived the call of ge.jit that traced it")
-        node.source, node.group = current_source(), self._group
-        return self._dag.add(node).outputs
-
-    @contextmanager
-    def _scope(self, dag: Dag) -> Iterator[None]:
-        """Nodes go into this body for now."""
-        check_nesting(len({*self._scopes, dag}) - 1)
-        dag.bound = self._dag.bound
-        self._scopes.append(dag)
-        self._dag = dag
-        try:
-            yield
-        finally:
-            self._scopes.pop()
-            self._dag = self._scopes[-1]
-
-    @contextmanager
-    def _catching_up(self, dag: Dag) -> Iterator[None]:
-        """A view's or a write's nodes are added when it is read, but where it was made."""
-        if dag not in self._scopes:
-            raise GraphError(_EXPIRED)
-        with self._scope(dag), self.group(dag.nodes[-1].group if dag.nodes else self._group):
-            yield
-
-    def _array(self, edge: Edge, in_c_order: bool = True, owner: str = "") -> ArrayValue:
-        is_flat = edge.shape is not None and len(edge.shape) <= 1
-        return ArrayValue(Buffer(self, edge, in_c_order or is_flat, owner), edge.dtype)
-
-    def _value(self, edge: Edge, owner: str = "") -> Value:
-        return Value(self, edge) if edge.dtype.hasobject else self._array(edge, owner=owner)
-
-    def _constant(self, value: Any) -> Edge:
-        data = shared_array(value)
-        if id(data) not in self._constants:
-            self._constants[id(data)] = self._dag.constant(data)
-        return self._constants[id(data)]
-
-    def _lift(self, value: Any, reader: str | None = None) -> Edge:
-        if not isinstance(value, Value):
-            return (
-                self._lift(tensor(value), reader)
-                if is_traced(value)
-                else self._constant(static(value))
-            )
-        if value.graph is self:
-            if (edge := value._current()) in self._expired:
-                raise GraphError(_EXPIRED)
-            return edge
-        if (data := value._data()) is not None:
-            return self._constant(data)
-        user = "" if reader is None else f"{reader!r} can't use it: "
-        error = ForeignValueError(f"{user}{value.graph._origin(value)} belongs to another graph")
-        error.graphs = self, value.graph
-        raise error
-
-    def _origin(self, value: Value) -> str:
-        edge = value._edge if self._is_finished else value._current()
-        inputs = (f"input {name!r}" for name, other in self._dag.inputs.items() if other is edge)
-        nodes = (f"the result of {node}" for node in self._dag.nodes if edge in node.outputs)
-        return next(inputs, None) or next(nodes, repr(value))
-
     def _awaited(self, after: Any, reader: str) -> Sequence[Edge]:
-        if after is None:
+        """The edges of the Values in an `after=` argument."""
+        if after is None or (type(after) is tuple and not after):
             return ()
         edges = []
         for item in after if not isinstance(after, Value) and np.iterable(after) else [after]:
-            if type(item) is Value and item.graph is self and not self._expired:
+            if type(item) is Value and item._graph is self and not self._expired:
                 edges.append(item._edge)
                 continue
             for value in leaves(item):
                 if not isinstance(value, Value):
                     raise GraphError(f"after= of {reader!r} takes Values, not {value!r}")
-                edges.append(self._lift(value, reader))
+                edges.append(lift(self, value, reader))
         return edges
 
     def _inline(self, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
+        """An Executor calls this when it is given Values of this graph."""
         return inline(self, dag, infos, given)
 
 
 def _checked_priority(priority: Any) -> float | None:
     if priority is not None and not (isinstance(priority, numbers.Real) and priority == priority):
         raise GraphError(f"a priority is a number or None, not {priority!r}")
-    return cast(float | None, priority)
+    return cast("float | None", priority)
 
 
 def _check_new(name: Any, what: str, taken: Any) -> None:

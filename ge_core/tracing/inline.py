@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from ge_core.graph.types import TensorInfo, describe, is_static
 from ge_core.ops.layout import REQUIRE_SHAPE
 from ge_core.runtime import arguments
 from ge_core.tracing.calls import python_argument
-from ge_core.tracing.functions.operands import example, packed
+from ge_core.tracing.functions.operands import example, lift, packed
 from ge_core.tracing.nesting import is_traced
-from ge_core.tracing.value import NumberValue, ScalarValue, Value
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import NumberValue, ScalarValue, Value, value_of
 
 
-def _argument(graph: Graph, info: TensorInfo, item: Any) -> Edge:
+def _argument(graph: Recorder, info: TensorInfo, item: Any) -> Edge:
     if info.dtype.hasobject:
         return python_argument(graph, item, info.name)
     if type(item) in (NumberValue, ScalarValue) or (
@@ -29,8 +27,8 @@ def _argument(graph: Graph, info: TensorInfo, item: Any) -> Edge:
     ):
         arguments.as_input(info, np.asarray(example(item)).tolist())  # checks its kind
         item = packed(item, info.dtype)
-    value = graph._lift(
-        item if isinstance(item, Value) else arguments.as_input(info, item), info.name
+    value = lift(
+        graph, item if isinstance(item, Value) else arguments.as_input(info, item), info.name
     )
     if value.dtype != info.dtype:
         raise arguments.mismatch(info, describe(value.dtype, value.shape))
@@ -42,7 +40,7 @@ def _argument(graph: Graph, info: TensorInfo, item: Any) -> Edge:
     return graph._emit(REQUIRE_SHAPE, [value], {"input": info})[0]
 
 
-def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
+def inline(graph: Recorder, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
     target = graph._dag
     if len(target.nodes) + len(dag.nodes) > MAX_NODES:
         raise too_many_nodes()
@@ -65,6 +63,6 @@ def inline(graph: Graph, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[
     )
     edges = (copy_of(edge) for _, edge in dag.outputs)
     outputs = tuple(
-        edge.value if type(edge) is ObjectConstant else graph._value(edge) for edge in edges
+        edge.value if type(edge) is ObjectConstant else value_of(graph, edge) for edge in edges
     )
     return outputs[0] if len(outputs) == 1 else outputs or None

@@ -7,7 +7,7 @@ import pickle
 import random
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.types import is_tensor_dtype
 from ge_core.tracing.functions.operands import converted, tensor
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, static, undisguised
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.recorder import Recorder
 
 _RANDOM_ADVICE = (
     "random numbers drawn while tracing would be the same at every call; "
@@ -66,7 +64,7 @@ def own_generators(item: object) -> list[Any]:
 
 
 class _GraphDisguise(Disguise):
-    def __init__(self, graph: Graph, real: Any) -> None:
+    def __init__(self, graph: Recorder, real: Any) -> None:
         self._graph = graph
         self._real = real
 
@@ -161,7 +159,7 @@ class _Seeded(_GraphDisguise):
         return Function(self._graph, found) if callable(found) else found
 
 
-def function_stand_in(graph: Graph, item: Any) -> Function | None:
+def function_stand_in(graph: Recorder, item: Any) -> Function | None:
     """None for a callable that isn't one of these libraries'."""
     owner, home = getattr(item, "__self__", None), getattr(item, "__module__", None)
     if _is_within(home, _RANDOM_HOMES) or is_generator(owner) or item is os.urandom:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ge_core.errors import GraphError
 from ge_core.tracing.value import STATIC_ADVICE, Value
+
+_CONTAINERS = (tuple, list, dict, slice)
 
 
 class Disguise:
@@ -24,37 +26,50 @@ def sequence_like(model: Any, items: Iterable[Any]) -> Any:
     return getattr(type(model), "_make", type(model))(items)
 
 
-def leaves(item: Any) -> Iterator[Any]:
-    """A list or dict is entered once, so it may hold itself."""
-    pending, entered = [item], set()
+def leaves(*items: Any) -> list[Any]:
+    """All that isn't a container, in order. A list or dict is entered once, so may hold itself."""
+    found, pending, entered = [], [iter(items)], set()
     while pending:
-        item = pending.pop()
-        kind = type(item)
-        if kind is slice:
-            pending += item.step, item.stop, item.start
-        elif issubclass(kind, tuple):
-            pending += item[::-1]
-        elif kind is not dict and kind is not list:
-            yield item
-        elif id(item) not in entered:
-            entered.add(id(item))
-            pending += reversed(item.values() if kind is dict else item)
+        for item in pending[-1]:
+            kind = type(item)
+            if not issubclass(kind, _CONTAINERS):
+                found.append(item)
+            elif kind is slice:
+                pending.append(iter((item.start, item.stop, item.step)))
+                break
+            elif issubclass(kind, tuple):
+                pending.append(iter(item))
+                break
+            elif kind is not dict and kind is not list:
+                found.append(item)
+            elif id(item) not in entered:
+                entered.add(id(item))
+                pending.append(iter(item.values() if kind is dict else item))
+                break
+        else:
+            pending.pop()
+    return found
 
 
 def mapped(function: Callable[[Any], Any], item: Any) -> Any:
+    """A copy of the containers, with `function(leaf)` in place of each leaf."""
     kind = type(item)
+    if not issubclass(kind, _CONTAINERS):
+        return function(item)
     if kind is tuple or kind is list or is_named_tuple(item):
         return sequence_like(item, [mapped(function, part) for part in item])
     if kind is dict:
         return {key: mapped(function, part) for key, part in item.items()}
     if kind is slice:
-        return slice(*map(function, leaves(item)))
+        return slice(*map(function, leaves(item.start, item.stop, item.step)))
     return function(item)
 
 
 def is_traced(item: Any) -> bool:
-    """Whether anything in it depends on an input."""
-    return any(isinstance(leaf, Value) and leaf._data() is None for leaf in leaves(item))
+    """Whether the item is or holds a Value that depends on an input."""
+    if issubclass(type(item), _CONTAINERS):
+        return any(isinstance(leaf, Value) and leaf._data() is None for leaf in leaves(item))
+    return isinstance(item, Value) and item._data() is None
 
 
 def undisguised(item: Any) -> Any:

@@ -20,7 +20,7 @@ import typing
 from collections import deque
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -39,10 +39,8 @@ from ge_core.tracing.nesting import (
     static,
     undisguised,
 )
+from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import Value
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _HEAP_TYPE = 1 << 9
@@ -129,7 +127,7 @@ class _Globals(dict[str, Any]):
 class StandIns:
     """The stand-ins of one trace."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Recorder) -> None:
         self._graph = graph
         self._made: dict[Any, tuple[Any, Any]] = {}  # id -> the real one, and its stand-in
         self._reals: dict[int, Any] = {}  # by the stand-in's id

@@ -43,6 +43,7 @@ def _definition_of(function: Any) -> Source | None:
 def _tracing(graph: Graph) -> Iterator[StandIns]:
     is_outermost = graph._stand_ins is None
     stand_ins = graph._stand_ins = graph._stand_ins or StandIns(graph)
+    graph._is_tracing = True
     token = _CURRENT.set(graph)
     try:
         yield stand_ins
@@ -64,6 +65,7 @@ def _tracing(graph: Graph) -> Iterator[StandIns]:
         _CURRENT.reset(token)
         if is_outermost:
             graph._stand_ins = graph._first_refusal = None
+            graph._is_tracing = False
 
 
 def _mentions_a_value(error: Exception) -> bool:

@@ -11,19 +11,17 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ge_core.errors import GraphError
+from ge_core.errors import ForeignValueError, GraphError
 from ge_core.graph.ir import OBJECT_ADVICE, Edge, Traced
 from ge_core.graph.memory import UNBOUND, Binding, BufAttr, MemAttr, OptAttr, QueAttr
 from ge_core.graph.source import is_library
 from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
 from ge_core.tracing.buffer import Buffer
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.recorder import EXPIRED, Recorder
 
 STATIC_ADVICE = (
     "a run-time value can't be an axis, a size, a range or an index into a list; "
@@ -60,11 +58,11 @@ def method(name: str) -> Callable[..., Any]:
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *operands: operands[0].graph._apply(function, operands, {})
+    return lambda *operands: operands[0]._graph._apply(function, operands, {})
 
 
 def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _forward(function), lambda self, other: self.graph._apply(function, (other, self), {})
+    return _forward(function), lambda self, other: self._graph._apply(function, (other, self), {})
 
 
 def _needs_data(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,15 +76,41 @@ def _needs_data(function: Callable[..., Any]) -> Callable[..., Any]:
 class Value(Traced):
     """A tensor or object that a graph will compute. Operators and NumPy functions add nodes."""
 
-    __slots__ = ("_edge", "graph")
+    __slots__ = ("_edge", "_graph")
 
-    def __init__(self, graph: Graph, edge: Edge) -> None:
-        self.graph = graph
+    def __init__(self, graph: Recorder, edge: Edge) -> None:
+        self._graph = graph
         self._edge = edge
 
+    @property
+    def graph(self) -> Any:
+        """The Graph that this Value belongs to."""
+        return self._graph
+
     def _current(self) -> Edge:
-        """The edge of what it now holds."""
+        """The edge of the present contents. A write to an array gives it another edge."""
         return self._edge
+
+    def _edge_in(self, graph: Recorder, reader: str | None = None) -> Edge:
+        """The edge by which a new node of `graph` reads this Value. `reader` names that node."""
+        if self._graph is graph:
+            if (edge := self._current()) in graph._expired:
+                raise GraphError(EXPIRED)
+            return edge
+        if (data := self._data()) is not None:
+            return graph._constant(data)
+        user = "" if reader is None else f"{reader!r} can't use it: "
+        error = ForeignValueError(f"{user}{self._provenance()} belongs to another graph")
+        error.graphs = graph, self._graph
+        raise error
+
+    def _provenance(self) -> str:
+        """Names the input or node that this Value comes from, for a message."""
+        dag = self._graph._dag
+        edge = self._edge if self._graph._is_finished else self._current()
+        inputs = (f"input {name!r}" for name, other in dag.inputs.items() if other is edge)
+        nodes = (f"the result of {node}" for node in dag.nodes if edge in node.outputs)
+        return next(inputs, None) or next(nodes, repr(self))
 
     def _data(self) -> Array | None:
         """The real array, while that doesn't depend on any input."""
@@ -94,12 +118,11 @@ class Value(Traced):
 
     @property
     def _binding(self) -> Binding:
-        graph: Graph = self.graph
-        return graph._dag.bound.get(graph._lift(self), UNBOUND)
+        return self._graph._dag.bound.get(self._edge_in(self._graph), UNBOUND)
 
     @_binding.setter
     def _binding(self, binding: Binding) -> None:
-        self.graph._dag.bound[self.graph._lift(self)] = binding
+        self._graph._dag.bound[self._edge_in(self._graph)] = binding
 
     @property
     def mem(self) -> MemAttr:
@@ -118,7 +141,7 @@ class Value(Traced):
         return self._binding.opt
 
     def _refuse(self, use: object) -> NoReturn:
-        raise self.graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))
+        raise self._graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))
 
     def __repr__(self) -> str:
         return f"<Value {describe(self._edge.dtype, self._edge.shape)}>"
@@ -133,17 +156,17 @@ class Value(Traced):
         return self._call_method(name)
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return self.graph._apply(method(name), (self, *args), kwargs)
+        return self._graph._apply(method(name), (self, *args), kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **kwargs: Any) -> Any:
-        return self.graph._apply(
+        return self._graph._apply(
             ufunc if how == "__call__" else getattr(ufunc, how), inputs, kwargs
         )
 
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        return self.graph._apply(function, args, kwargs)
+        return self._graph._apply(function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         self._refuse(np.asarray)
@@ -189,7 +212,7 @@ class Value(Traced):
 
 def _hash_unless_traced(self: Value) -> int:
     # A lookup by a number would silently miss.
-    return object.__hash__(self) if self.graph._stand_ins is None else self._refuse(hash)
+    return self._refuse(hash) if self._graph._is_tracing else object.__hash__(self)
 
 
 class NumberValue(Value):
@@ -214,28 +237,27 @@ class TensorValue(Value):
     def shape(self) -> Any:
         """Under ge.jit, a size that depends on data is a run-time number. Otherwise it is None."""
         shape = self._edge.shape
-        return (
-            self._measured(np.shape) if not is_static(shape) and self._is_read_by_user() else shape
-        )
+        is_measured = self._graph._is_jit and not is_static(shape) and self._is_read_by_user()
+        return self._measured(np.shape) if is_measured else shape
 
     def _is_read_by_user(self) -> bool:
         # The rules in this package want to see which sizes are open.
-        return self.graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
+        return self._graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
 
     def _measured(self, function: Any) -> Any:
-        return self.graph._apply(function, (self,), {})
+        return self._graph._apply(function, (self,), {})
 
     @property
     def ndim(self) -> int:
-        if self.shape is None:
-            raise self.graph._refusal(
+        if (shape := self._edge.shape) is None:
+            raise self._graph._refusal(
                 GraphError(f"the rank of {self!r} isn't known until the call")
             )
-        return len(self.shape)
+        return len(shape)
 
     @property
     def size(self) -> Any:
-        size = None if self.shape is None else known_size(self.shape)
+        size = None if self._edge.shape is None else known_size(self._edge.shape)
         return self._measured(np.size) if size is None and self._is_read_by_user() else size
 
     def __repr__(self) -> str:
@@ -264,7 +286,7 @@ class ArrayValue(TensorValue):
 
     def __init__(self, buffer: Buffer, dtype: DType, window: Array | None = None) -> None:
         """`window` is a view of the buffer's known array or of its shadow. None is all of it."""
-        self.graph = buffer.graph
+        self._graph = buffer.graph
         self._edge = Edge(dtype, buffer.shape if window is None else window.shape)
         self._buffer = buffer
         self._window = window
@@ -276,8 +298,7 @@ class ArrayValue(TensorValue):
         return np.ndarray
 
     def _data(self) -> Array | None:
-        buffer = self._buffer
-        if self._window is None or not buffer.is_known:
+        if self._window is None or not (buffer := self._buffer).is_known:
             return None
         return self._window if buffer.owner or buffer.is_local() else read_only(self._window)
 
@@ -291,12 +312,12 @@ class ArrayValue(TensorValue):
         return self._buffer.shadow() if window is None else window
 
     def _current(self) -> Edge:
-        version, data = self._buffer.version(), self._data()
+        version = self._buffer.version()
         if version != self._version:
-            if data is None:
+            if (data := self._data()) is None:
                 self._edge = self._buffer.read(self._moved_window())
             else:
-                self._edge = self.graph._constant(data)
+                self._edge = self._graph._constant(data)
             self._version = version
         return self._edge
 
@@ -333,7 +354,7 @@ class ArrayValue(TensorValue):
             raise TypeError("len() of unsized object")
         if type(self.shape[0]) is not int:
             reason = f"the length of {self!r} isn't known until the call; use np.size(x, 0)"
-            raise self.graph._refusal(GraphError(reason))
+            raise self._graph._refusal(GraphError(reason))
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -350,3 +371,14 @@ class ArrayValue(TensorValue):
     __ilshift__, __irshift__ = _forward(operator.ilshift), _forward(operator.irshift)
     __iand__, __ior__ = _forward(operator.iand), _forward(operator.ior)
     __ixor__ = _forward(operator.ixor)
+
+
+def array_of(graph: Recorder, edge: Edge, in_c_order: bool = True, owner: str = "") -> ArrayValue:
+    """A Value of the edge's tensor, with a new buffer. The options are the Buffer's."""
+    in_c_order = in_c_order or (edge.shape is not None and len(edge.shape) <= 1)
+    return ArrayValue(Buffer(graph, edge, in_c_order, owner), edge.dtype)
+
+
+def value_of(graph: Recorder, edge: Edge, owner: str = "") -> Value:
+    """A Value of the edge's Python object or tensor."""
+    return Value(graph, edge) if edge.dtype.hasobject else array_of(graph, edge, True, owner)

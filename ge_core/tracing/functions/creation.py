@@ -25,7 +25,7 @@ from ge_core.tracing.functions.operands import (
 )
 from ge_core.tracing.functions.views import array_value, unsure_view
 from ge_core.tracing.nesting import is_traced, static
-from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, TensorValue
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, TensorValue, array_of
 
 
 def _in_c_order(source: Any, order: Any) -> bool:
@@ -43,7 +43,7 @@ def _array(
     ndmin: int = 0,
     like: Any = None,
 ) -> Any:
-    graph = graph_of((object, like))
+    graph = graph_of(object, like)
     result = tensor(object) if dtype is None else object
     if dtype is not None:
         if not np.dtype(dtype).isnative:
@@ -55,7 +55,7 @@ def _array(
             raise ValueError("unable to avoid a copy")
         result = new_tensor(graph, result, False, _in_c_order(object, order))
     elif order in ("C", "F") and not _is_laid_out(result, order):
-        result = unsure_view(result, graph._array(result._current()))
+        result = unsure_view(result, array_of(graph, result._current()))
     return with_rank(result, ndmin) if ndmin else result
 
 
@@ -112,21 +112,21 @@ def _filled(graph: Any, array: Any, value: Any) -> Any:
 @traces(np.full, gives=Gives.AS_IS)
 def _full(shape: Any, fill_value: Any, dtype: Any = None, *, like: Any = None) -> Any:
     dtype = tensor(fill_value).dtype if dtype is None else tensor_dtype(dtype)
-    return _filled(graph_of((shape, fill_value, like)), np.empty(static(shape), dtype), fill_value)
+    return _filled(graph_of(shape, fill_value, like), np.empty(static(shape), dtype), fill_value)
 
 
 @traces(np.full_like, gives=Gives.AS_IS)
 def _full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
 ) -> Any:
-    graph, a = graph_of((a, fill_value, shape)), tensor(a)
+    graph, a = graph_of(a, fill_value, shape), tensor(a)
     dtype = a.dtype if dtype is None else tensor_dtype(dtype)
     if shape is None and not is_static(a.shape):
         return emit(EXPAND, [packed(fill_value, dtype), emit(SHAPE, [a], start=0, end=None)])
     result = _filled(
         graph, np.empty(a.shape if shape is None else static(shape), dtype), fill_value
     )
-    return result if _in_c_order(a, order) else graph._array(result._current(), False)
+    return result if _in_c_order(a, order) else array_of(graph, result._current(), False)
 
 
 def _constant_like(
@@ -178,7 +178,7 @@ def _diag(v: Any, k: Any = 0) -> Any:
     if v.ndim == 2:
         return np.diagonal(v, k)
     order = len(v) + abs(k)
-    matrix = known(v.graph, np.zeros((order, order), v.dtype))
+    matrix = known(v._graph, np.zeros((order, order), v.dtype))
     matrix.reshape(-1)[k if k >= 0 else -k * order :: order + 1][: len(v)] = v
     return matrix
 

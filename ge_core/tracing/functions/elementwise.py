@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError
+from ge_core.graph.operator import Operator
 from ge_core.graph.types import BOOL, FLOAT64
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.elementwise import loop_dtypes, ufunc_operator
@@ -29,6 +31,7 @@ from ge_core.tracing.functions.operands import (
     emit,
     example,
     graph_of,
+    lift,
     promotable,
     run_loop,
     tensor,
@@ -36,7 +39,7 @@ from ge_core.tracing.functions.operands import (
 )
 from ge_core.tracing.functions.views import unsure_view
 from ge_core.tracing.nesting import static
-from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, array_of
 
 COMPARISONS: set[np.ufunc] = {
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
@@ -66,40 +69,56 @@ def call_ufunc(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Any:
-    graph = graph_of((args, out, where))
-    operands = [*map(promotable, args[: ufunc.nin])]
-    targets = [*args[ufunc.nin :], *(out if type(out) is tuple else [] if out is None else [out])]
+    """The rule for calling any ufunc. The node gets operands of exactly its loop's dtypes."""
+    graph, count = graph_of(*args, out, where), ufunc.nin
+    operands = [*map(promotable, args[:count])]
+    has_targets = out is not None or where is not True or len(args) > count
+    targets = _checked_targets(ufunc, args[count:], out, where) if has_targets else None
+    if ufunc in COMPARISONS:
+        ufunc, operands = _exact_comparison(ufunc, operands)
+    given = [weak_type(x) or x.dtype for x in operands]
+    if targets:
+        given += [None if x is None else x.dtype for x in targets]
+    dtypes = loop_dtypes(ufunc, tuple(given), casting, None if dtype is None else np.dtype(dtype))
+
+    inputs, in_c_order = [], True
+    for position, item in enumerate(operands):
+        wanted = dtypes[position]
+        inputs.append(lift(graph, item if given[position] is wanted else converted(item, wanted)))
+    edges = graph._emit(_operator_of(ufunc), inputs, {})
+    shape = edges[0].shape
+    if shape is None or len(shape) > 1 or len(edges) > 1:  # a vector is in C order anyway
+        is_plain_product = ufunc is np.matmul and len(shape or ()) <= 2
+        in_c_order = is_plain_product or all(map(keeps_c_order, operands))
+    results: list[Any] = []
+    for edge in edges:
+        if targets and (target := targets[len(results)]) is not None:
+            _write_result(target, array_of(graph, edge), where, ufunc)
+            results.append(target)
+        elif edge.shape == ():
+            results.append(ScalarValue(graph, edge))
+        else:
+            results.append(array_of(graph, edge, in_c_order))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@cache
+def _operator_of(ufunc: np.ufunc) -> Operator:
+    if ufunc is np.matmul:
+        return MATMUL
+    return ufunc_operator(ufunc) if ufunc.signature is None else gufunc_operator(ufunc)
+
+
+def _checked_targets(ufunc: np.ufunc, positional: Any, out: Any, where: Any) -> list[Any]:
+    """For each of the ufunc's results, the array to write it to, or None."""
+    targets = [*positional, *(out if type(out) is tuple else [] if out is None else [out])]
     targets += [None] * (ufunc.nout - len(targets))
     for target in targets:
         if target is not None:
             check_target(target)
         elif where is not True:
             raise GraphError("where= leaves the rest unset without out=; use np.where")
-    if ufunc in COMPARISONS:
-        ufunc, operands = _exact_comparison(ufunc, operands)
-    options: dict[str, Any] = {"casting": casting}
-    if dtype is not None:
-        options["signature"] = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
-    given = [weak_type(x) or x.dtype for x in operands]
-    dtypes = loop_dtypes(ufunc, (*given, *(getattr(x, "dtype", None) for x in targets)), **options)
-
-    if ufunc is np.matmul:
-        op = MATMUL
-    else:
-        op = ufunc_operator(ufunc) if ufunc.signature is None else gufunc_operator(ufunc)
-    edges = graph._emit(op, [*map(graph._lift, map(converted, operands, dtypes))], {})
-    is_plain_product = ufunc is np.matmul and len(edges[0].shape or ()) <= 2
-    in_c_order = is_plain_product or all(map(keeps_c_order, operands))
-    results = []
-    for edge, target in zip(edges, targets, strict=True):
-        if target is None:
-            target = (
-                ScalarValue(graph, edge) if edge.shape == () else graph._array(edge, in_c_order)
-            )
-        else:
-            _write_result(target, graph._array(edge), where, ufunc)
-        results.append(target)
-    return results[0] if len(results) == 1 else tuple(results)
+    return targets
 
 
 def _write_result(target: Any, result: Any, where: Any, ufunc: np.ufunc) -> None:
@@ -189,11 +208,11 @@ def _complex_part(value: Any, part: int) -> Any:
     if value.dtype.kind != "c":
         if not part:
             return value
-        return new_tensor(value.graph, np.zeros_like(value), type(value) is ScalarValue, True)
+        return new_tensor(value._graph, np.zeros_like(value), type(value) is ScalarValue, True)
     result = emit(COMPLEX_PART, [value], part=part)
     if type(value) is ArrayValue:
         return unsure_view(value, result, "the .real or .imag of an array")
-    return ScalarValue(value.graph, result._current())
+    return ScalarValue(value._graph, result._current())
 
 
 @traces(np.real, gives=Gives.AS_IS)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ge_core.errors import GraphError
+from ge_core.graph.ir import Edge
 from ge_core.graph.types import BOOL, INT64, Sizes, is_static, shapes_agree
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.indexing import INDEX, NONZERO, POSITIONS, TAKE
@@ -29,7 +30,7 @@ from ge_core.tracing.functions.operands import (
 )
 from ge_core.tracing.functions.views import array_value, unsure_view
 from ge_core.tracing.nesting import is_traced, static
-from ge_core.tracing.value import ArrayValue, ScalarValue, Value
+from ge_core.tracing.value import ArrayValue, ScalarValue, Value, array_of
 
 
 def _is_basic(item: Any) -> bool:
@@ -175,20 +176,28 @@ def _gather(selection: _Selection) -> Any:
     return emit(TAKE, [merged, selection.flat_index()], axis=place)
 
 
+def _origin(array: ArrayValue, key: tuple[Any, ...]) -> Origin:
+    def write(edge: Edge) -> None:
+        array[key] = array_of(array._graph, edge)
+
+    return Origin(array._buffer, lambda: array[key]._current(), write)
+
+
 @traces(operator.getitem, gives=Gives.AS_IS)
 def _getitem(a: Any, key: Any, /) -> Any:
     array, items = array_value(a), _items(key)
     is_basic = all(map(_is_basic, items))
     result = _basic_view(array, items) if is_basic else _gather(_select(array, items))
     if _is_element(array, items):
-        return new_tensor(array.graph, result, True, True)
+        return new_tensor(array._graph, result, True, True)
     if not is_basic:
         # A run-time integer is a basic index to NumPy, and so gives a view.
         is_view = all(_is_basic(item) or type(item) is ScalarValue for item in items)
         is_leading = not _is_basic(items[0]) and all(map(keeps_c_order, [array, *items]))
         result._buffer.in_c_order = not is_view and (result.ndim <= 1 or is_leading)
         if is_view:
-            result._buffer.follow(Origin(array, tuple(items)))
+            result._buffer.follow(_origin(array, tuple(items)))
+            result._buffer.owner = array._owner()
     return result
 
 

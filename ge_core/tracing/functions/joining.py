@@ -139,7 +139,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 @_arrays(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    graph = graph_of((array, constant_values, pad_width))
+    graph = graph_of(array, constant_values, pad_width)
     array, pad_width = tensor(array), static(pad_width)
     np.pad(np.empty((0,) * array.ndim), pad_width)
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()

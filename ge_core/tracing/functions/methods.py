@@ -23,7 +23,7 @@ _AS_FUNCTIONS = (
 
 
 def _as_function(name: str, self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return self.graph._apply(getattr(np, name), (self, *args), kwargs)
+    return self._graph._apply(getattr(np, name), (self, *args), kwargs)
 
 
 def _one_argument(arguments: tuple[Any, ...]) -> Any:

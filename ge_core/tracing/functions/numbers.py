@@ -14,9 +14,9 @@ from ge_core.graph.types import BOOL, FLOAT64, INT64
 from ge_core.kernels.ufuncs import _numbers
 from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.elementwise import COMPARISONS
-from ge_core.tracing.functions.operands import cast, run_loop, tensor
+from ge_core.tracing.functions.operands import cast, lift, run_loop, tensor
 from ge_core.tracing.nesting import is_traced
-from ge_core.tracing.value import PYTHON_TYPES, NumberValue, ScalarValue
+from ge_core.tracing.value import PYTHON_TYPES, NumberValue, ScalarValue, array_of
 
 _KINDS = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(np.complex128)}
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
@@ -33,7 +33,7 @@ def as_number(value: Any) -> Any:
         top = cast(value >> np.uint64(63), INT64) << 62
         run_loop(_numbers.INTEGER["add"], top, top)
     kind = PYTHON_TYPES[value.dtype.kind]
-    return NumberValue(value.graph, cast(value, _KINDS[kind])._current())
+    return NumberValue(value._graph, cast(value, _KINDS[kind])._current())
 
 
 def _in(number: Any, kind: type) -> Any:
@@ -47,7 +47,9 @@ def _in(number: Any, kind: type) -> Any:
 def _nonzero(divisor: Any, other: Any) -> Any:
     if is_traced(divisor):
         return run_loop(_numbers.divisor, divisor)
-    return divisor if divisor else _nonzero(other.graph._array(other.graph._lift(divisor)), other)
+    return (
+        divisor if divisor else _nonzero(array_of(other._graph, lift(other._graph, divisor)), other)
+    )
 
 
 def _may_divide_by_zero(base: Any, exponent: Any) -> bool:

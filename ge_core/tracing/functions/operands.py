@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.ir import OBJECT_ADVICE
+from ge_core.graph.ir import OBJECT_ADVICE, Edge
 from ge_core.graph.operator import Operator
 from ge_core.graph.types import (
     FLOAT64,
@@ -28,20 +28,37 @@ from ge_core.ops.elementwise import CAST, ufunc_operator
 from ge_core.ops.layout import SIZE
 from ge_core.tracing.dispatch import check_target, known
 from ge_core.tracing.nesting import is_traced, leaves, static
-from ge_core.tracing.value import NumberValue, ScalarValue, TensorValue, Value
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import NumberValue, ScalarValue, TensorValue, Value, array_of
 
-_WEAK_TYPES = (int, float, complex)
+_WEAK_TYPES = frozenset({int, float, complex})
+_FLOAT16_MAX = 65504
 
 
-def graph_of(items: Any) -> Any:
-    return next(leaf.graph for leaf in leaves(items) if isinstance(leaf, Value))
+def graph_of(*items: Any) -> Recorder:
+    """The graph of the first Value in the items, which may be nested."""
+    if isinstance(items[0], Value):
+        return items[0]._graph
+    return next(leaf._graph for leaf in leaves(*items) if isinstance(leaf, Value))
+
+
+def lift(graph: Recorder, item: Any, reader: str | None = None) -> Edge:
+    """The edge of a Value, a list with Values in it, or a constant. Errors name `reader`."""
+    if isinstance(item, Value):
+        return item._edge_in(graph, reader)
+    if type(item) is not np.ndarray:
+        if is_traced(item):
+            return lift(graph, tensor(item), reader)
+        item = static(item)
+    return graph._constant(item)
 
 
 def emit(op: Operator, inputs: Sequence[Any], **attrs: Any) -> Any:
     """Adds a node, on operands of which one is a Value. None is an absent input."""
-    graph = graph_of(inputs)
-    edges = graph._emit(op, [None if x is None else graph._lift(x) for x in inputs], attrs)
-    return graph._array(edges[0]) if len(edges) == 1 else tuple(map(graph._array, edges))
+    graph = graph_of(*inputs)
+    edges = graph._emit(op, [None if x is None else lift(graph, x) for x in inputs], attrs)
+    arrays = [array_of(graph, edge) for edge in edges]
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 def run_loop(ufunc: np.ufunc, *inputs: Any) -> Any:
@@ -59,8 +76,10 @@ def tensor(item: Any) -> Any:
     """As np.asarray: a TensorValue, or a real array."""
     if isinstance(item, TensorValue):
         return item
+    if type(item) is np.ndarray:
+        return item.astype(tensor_dtype(item.dtype), copy=False)
     if type(item) is NumberValue:
-        return ScalarValue(item.graph, item._edge)
+        return ScalarValue(item._graph, item._edge)
     if type(item) is Value:
         raise GraphError(OBJECT_ADVICE)
     if is_traced(item):
@@ -70,7 +89,7 @@ def tensor(item: Any) -> Any:
     array = np.asarray(static(item))
     if array.dtype.hasobject and type(item) is int:
         raise GraphError(f"the Python int {item} doesn't fit int64; make it a float")
-    return array.astype(tensor_dtype(array.dtype), copy=False)
+    return tensor(array)
 
 
 def with_rank(item: Any, rank: int) -> Any:
@@ -110,6 +129,8 @@ def cast(item: Any, dtype: Any) -> Any:
 
 def packed(item: Any, dtype: DType) -> Any:
     """As NumPy stores a number in an array: one that an integer dtype can't hold raises."""
+    if type(item) in _WEAK_TYPES and -_FLOAT16_MAX <= item.real <= _FLOAT16_MAX and not item.imag:
+        return np.array(item, dtype)  # it overflows no float, so there is no warning to silence
     if not is_traced(item):
         with np.errstate(over="ignore"):
             return np.array(static(item), dtype)
@@ -180,4 +201,4 @@ def assign(target: Any, value: Any) -> None:
     if not (is_static(target.shape) and is_static(value.shape)):
         value = run_loop(_ufuncs.where, np.True_, value, target)  # stretches it at run time
         run_loop(_ufuncs.written_size, emit(SIZE, [value]), emit(SIZE, [target]))
-    target._write(target.graph._lift(value))
+    target._write(lift(target._graph, value))

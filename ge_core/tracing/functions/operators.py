@@ -27,6 +27,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
 }  # fmt: skip
 _SHORT_CUTS = {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+_ARRAYS = frozenset({ArrayValue, np.ndarray})
 _ARRAY_LIKE = (Value, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 
@@ -44,25 +45,28 @@ def _power(base: Any, exponent: Any, out: Any = None) -> Any:
         dtype = loop_dtypes(np.power, tuple(weak_type(x) or x.dtype for x in operands))[-1]
         if dtype in (FLOAT32, FLOAT64):
             result = run_loop(_ufuncs.scalar_power, *(converted(x, dtype) for x in operands))
-            return ScalarValue(result.graph, result._current())
+            return ScalarValue(result._graph, result._current())
     return call_ufunc(np.power, base, exponent, out=out)
 
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
-    has_array = any(type(x) in (ArrayValue, np.ndarray) for x in operands)
+    """Applies the operator that means `ufunc` on arrays."""
+    has_array = not _ARRAYS.isdisjoint(map(type, operands))
     for item in operands:
-        defers = not has_array or getattr(item, "__array_ufunc__", True) is None
-        if defers and not isinstance(item, _ARRAY_LIKE):
-            return NotImplemented
-    # Python repeats a sequence, or refuses.
-    is_python = not has_array and (ufunc is np.multiply or any(map(numbers.is_number, operands)))
-    if is_python and any(type(item) in (list, tuple) for item in operands):
-        raise GraphError(f"{STATIC_ADVICE}. For arithmetic, make the list an array")
-    # np.float64 is a float, so a complex on its left never asks NumPy.
-    if operands[0].__class__ is complex and operands[-1].__class__ is np.float64:
-        operands = operands[0], operands[1].item()
-    if all(map(numbers.is_number, operands)):
-        return numbers.arithmetic(ufunc, operands)
+        if not isinstance(item, _ARRAY_LIKE) and (
+            not has_array or getattr(item, "__array_ufunc__", True) is None
+        ):
+            return NotImplemented  # so that Python asks the other operand
+    if not has_array:
+        # With a list, Python would repeat it or raise, where NumPy would broadcast.
+        is_python = ufunc is np.multiply or any(map(numbers.is_number, operands))
+        if is_python and any(type(item) in (list, tuple) for item in operands):
+            raise GraphError(f"{STATIC_ADVICE}. For arithmetic, make the list an array")
+        # np.float64 is a float, so a complex on its left never asks NumPy.
+        if operands[0].__class__ is complex and operands[-1].__class__ is np.float64:
+            operands = operands[0], operands[1].item()
+        if all(map(numbers.is_number, operands)):
+            return numbers.arithmetic(ufunc, operands)
     return _power(*operands) if ufunc is np.power else call_ufunc(ufunc, *operands)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from functools import partial
 from typing import Any
 
@@ -14,13 +13,13 @@ from ge_core.ops.layout import RESHAPE, TRANSPOSE, UNSQUEEZE
 from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.operands import emit, integers, tensor
 from ge_core.tracing.nesting import mapped, static
-from ge_core.tracing.value import ArrayValue, ScalarValue
+from ge_core.tracing.value import ArrayValue, ScalarValue, array_of
 
 
 def array_value(item: Any) -> Any:
     """As `tensor`, with a scalar made an array."""
     item = tensor(item)
-    return item.graph._array(item._current()) if type(item) is ScalarValue else item
+    return array_of(item._graph, item._current()) if type(item) is ScalarValue else item
 
 
 def _through(array: ArrayValue, window: Array) -> ArrayValue:
@@ -46,7 +45,7 @@ def _view(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
     array = array_value(a)
     windows = function(array._shadow(), *args, **kwargs)
     if isinstance(windows, np.generic):
-        return ScalarValue(array.graph, array._current())
+        return ScalarValue(array._graph, array._current())
     result = mapped(partial(_through, array), windows)
     return result if function is np.broadcast_to else _like_source(a, result)
 
@@ -107,10 +106,12 @@ def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
         return np.reshape(array.T, shape[::-1]).T
     if not is_static(array.shape):
         return _reshaped(array, None, shape, False)
-    # Neither of these copies, which for a large array would be slow, or fail.
-    shape, window = np.broadcast_to(0, array.shape).reshape(shape).shape, None
-    with contextlib.suppress(ValueError):
+    # NumPy checks the shape and fills in a -1, on an array that takes no memory.
+    shape = np.ndarray(array.shape, bool, b"0", 0, (0,) * array.ndim).reshape(shape).shape
+    try:
         window = array._shadow().reshape(shape, copy=False)
+    except ValueError:
+        window = None
     # Splitting one axis, or adding and dropping unit axes, is a view in any layout.
     before, after = ([size for size in x if size != 1] for x in (array.shape, shape))
     is_sure = array._buffer.in_c_order or len(before) <= 1 or before == after
@@ -123,7 +124,7 @@ def _ravel(a: Any, order: str = "C") -> Any:
     array = array_value(a) if order == "C" else array_value(a).T
     if not is_static(array.shape):
         if array.shape is not None and array.ndim == 1:
-            return unsure_view(array, array.graph._array(array._current()))
+            return unsure_view(array, array_of(array._graph, array._current()))
         return _reshaped(array, None, -1, False)
     window = array._shadow().ravel() if array._shadow().flags.c_contiguous else None
     return _reshaped(array, window, array.size, array._buffer.in_c_order)

@@ -1,0 +1,98 @@
+"""The lowest layer of tracing. It adds nodes and constants to a Dag, and knows nothing of Values.
+
+Buffers, Values and rules depend on this class alone. The public Graph derives from it, which is
+why its members have private names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from ge_core.core._collector import untrack
+from ge_core.errors import GraphError
+from ge_core.graph.constants import shared_array
+from ge_core.graph.ir import Dag, Edge, Node
+from ge_core.graph.operator import Attrs, Operator
+from ge_core.graph.source import current_source, located
+from ge_core.ops.control import check_nesting
+
+T = TypeVar("T")
+
+EXPIRED = "a Value made in a branch or loop body can't be used after it; return it from there"
+
+
+class Recorder:
+    """Owns the Dag under construction, the bodies that are open, and the constants."""
+
+    def __init__(self) -> None:
+        self._dag = Dag()  # where new nodes go
+        self._scopes = [self._dag]  # the whole graph, then each open branch or loop body
+        self._expired: set[Edge] = set()  # the edges of bodies that have ended
+        self._constants: dict[int, Edge] = {}  # by the id of their data
+        self._group = 0
+        self._is_jit = False  # whether ge.jit made this graph
+        self._is_tracing = False  # whether a user's function is running on stand-ins
+        self._is_finished = False  # whether ge.jit's trace has ended
+        self._first_refusal: GraphError | None = None
+
+    def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Calls a NumPy function or an operator on Values. Graph supplies the rules for that."""
+        raise NotImplementedError
+
+    def _refusal(self, error: GraphError) -> GraphError:
+        """Notes the error, so that ge.jit can raise it even if the traced code swallows it."""
+        if self._is_tracing and self._first_refusal is None:
+            self._first_refusal = error
+        return located(error, current_source())
+
+    def _emit(self, op: Operator, inputs: Sequence[Edge | None], attrs: Attrs) -> Sequence[Edge]:
+        """Adds a node with a generated name, and returns its outputs."""
+        return self._add(Node(op, inputs, attrs, self._dag.name_for(op)))
+
+    def _add(self, node: Node) -> Sequence[Edge]:
+        if self._is_finished:
+            raise GraphError("this Value has outlived the call of ge.jit that traced it")
+        node.source, node.group = current_source(), self._group
+        outputs = self._dag.add(node).outputs
+        if not node.op.takes_objects:  # a tensor's edge can't be part of a reference cycle
+            untrack(node.inputs, outputs, *outputs)
+        return outputs
+
+    def _constant(self, value: Any) -> Edge:
+        """The edge of a constant with the contents that `value` has now."""
+        data = shared_array(value)
+        edge = self._constants.get(id(data))
+        if edge is None:
+            edge = self._constants[id(data)] = self._dag.constant(data)
+            untrack(edge)
+        return edge
+
+    @contextmanager
+    def _scope(self, body: Dag) -> Iterator[None]:
+        """Inside the `with` block, new nodes go into this branch or loop body."""
+        check_nesting(len(self._scopes))
+        outer, body.bound = self._dag, self._dag.bound
+        self._scopes.append(body)
+        self._dag = body
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+            self._dag = outer
+
+    def _add_deferred(self, dag: Dag, add_nodes: Callable[..., T], *args: Any) -> T:
+        """Calls `add_nodes(*args)`, with new nodes going into `dag` and its latest group.
+
+        The nodes of a view or a write are added only when the array is read. That may be inside a
+        nested body or a later group, but they belong where the array was made.
+        """
+        if dag not in self._scopes:
+            raise GraphError(EXPIRED)
+        outer = self._dag, self._group
+        self._dag, self._group = dag, dag.nodes[-1].group if dag.nodes else self._group
+        try:
+            return add_nodes(*args)
+        finally:
+            self._dag, self._group = outer
