@@ -1,4 +1,4 @@
-"""Building and compiling a million call nodes. Each measurement has a process to itself."""
+"""Building and compiling large graphs. Each one of a million nodes has a process to itself."""
 
 import graphlib
 import json
@@ -8,14 +8,26 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 
+import numpy as np
 import pytest
 
 from bench import dags
 from ge_core import Executor, Graph
+from ge_core.text import duration
 
 MILLION = 1_000_000
 ROUNDS = 3
+CHAIN = 10_000
+ROWS = 1 + np.random.default_rng(0).random((CHAIN, 16), np.float32) / CHAIN
+# Each adds node `i` of a chain to a graph.
+LINKS = {
+    "x * array": lambda graph, x, i: x * ROWS[0],
+    "x * new array": lambda graph, x, i: x * ROWS[i],
+    "x * number": lambda graph, x, i: x * 1.01,
+    "g.op": lambda graph, x, i: graph.op("Mul", x, ROWS[0]),
+}
 
 
 def count_inputs(*inputs):
@@ -75,6 +87,26 @@ def test_a_million_nodes(record, shape):
     record("  peak resident", f"{peak / 1e6:.0f} MB", target="under 1.5 GB", met=peak < 1.5e9)
     target = "under 160 B" if shape == "chain" else None
     record("  execution data, a node", f"{data:.0f} B", target=target, met=data < 160)
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_a_chain_of_tensor_nodes(record, link):
+    def build_and_plan():
+        graph = Graph()
+        x = graph.input("x", np.float32, (16,))
+        for i in range(CHAIN):
+            x = LINKS[link](graph, x, i)
+        graph.output(x)
+        return graph.compile()
+
+    ours = timeit.Timer(build_and_plan, "import gc; gc.enable()", time.process_time)
+    eager = timeit.Timer("a * b", "a, b = ROWS[:2]", time.process_time, globals())
+    rounds = [(ours.timeit(1), eager.timeit(CHAIN)) for _ in range(2 * ROUNDS)]
+    node, operation = (min(side) / CHAIN for side in zip(*rounds, strict=True))
+    figures = f"{node / operation:.0f} eager operations", "NumPy, 16 floats", duration(operation)
+    record(
+        f"Build and plan a node of 10,000, {link}", *figures, "under 100", node < 100 * operation
+    )
 
 
 if __name__ == "__main__":

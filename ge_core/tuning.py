@@ -190,6 +190,6 @@ BENCH_TURN_S = 0.1
 BENCH_PAUSE_S = 0.15
 
 # Bytes. A constant up to this size is looked up by its bytes, and a larger one by a checksum and a
-# comparison. Too high keeps a second copy of weights, as the key; too low adds some microseconds
-# to each use of a constant. bench/test_build.py::test_a_chain_of_tensor_nodes.
+# comparison. Too low, and each use of a constant takes some microseconds more; too high, and
+# weights lie in bytes objects, which NumPy's allocator doesn't put in huge pages.
 SMALL_CONSTANT_BYTES = 4096

@@ -44,9 +44,12 @@ _is_library_name = lru_cache(maxsize=1024)(is_library)
 _shared_source = lru_cache(maxsize=1024)(Source)
 
 
-def current_source() -> Source | None:
-    """The line that the innermost frame outside the libraries is running."""
-    frame: FrameType | None = sys._getframe(1)
+def current_source(skipped: int = 0) -> Source | None:
+    """The line that the innermost frame outside the libraries is running.
+
+    Looking at a frame is slow, so the caller may have some skipped, starting with its own.
+    """
+    frame: FrameType | None = sys._getframe(1 + skipped)
     while frame is not None:
         name = frame.f_globals.get("__name__")
         if type(name) is not str or not _is_library_name(name):

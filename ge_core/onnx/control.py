@@ -34,7 +34,11 @@ def add_loop(
     bounds: Sequence[Edge | None] = (None, None),
     reverse: bool = False,
 ) -> Sequence[Edge]:
-    """`read(body, position, carried values and rows)` gives the body's condition and results."""
+    """Adds a loop node, and returns its outputs.
+
+    `read(body, position, values)` adds the body's nodes. `values` are the carried values and a row
+    of each sequence. It returns the condition, the new carried values, and the values to stack.
+    """
     if None in carried or None in sequences:
         raise GraphError("one of its inputs is missing")
     if any(edge.dtype.hasobject for edge in (*sequences, *filter(None, bounds))):

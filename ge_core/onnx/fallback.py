@@ -28,7 +28,7 @@ class Reference:
 
     def __init__(self, node: NodeProto, opsets: Mapping[str, int], dtypes: Sequence[DType]) -> None:
         self._node, self._opsets, self._dtypes = node, dict(opsets), dtypes
-        self._turn = forks.new_lock()  # its operators keep state while they run
+        self._lock = forks.new_lock()  # onnx.reference's operators keep state while they run
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reference, (self._node, self._opsets, self._dtypes)
@@ -46,17 +46,17 @@ class Reference:
         return ReferenceEvaluator(helper.make_graph([node], "node", given, made), self._opsets)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        if self._node.op_type == "Optional":  # it would wrap the value, where we have it or None
+        if self._node.op_type == "Optional":  # our optional is the value or None, unwrapped
             return [inputs[0] if inputs else None]
         feeds = {name: x for name, x in zip(self._node.input, inputs, strict=True) if name}
-        with self._turn, np.errstate(all="ignore"):
+        with self._lock, np.errstate(all="ignore"):
             results = iter(self.evaluator.run(None, feeds))
             self._advance_seed()
         outputs = [next(results) if name else None for name in self._node.output]
         return [*map(_conformed, outputs, self._dtypes)]
 
     def _advance_seed(self) -> None:
-        """It would start from the same seed at every call."""
+        """Changes a random operator's seed, or every call would draw the same numbers."""
         for seed in (attribute for attribute in self._node.attribute if attribute.name == "seed"):
             seed.i, seed.f = (seed.i + 1, 0) if seed.type == seed.INT else (0, seed.f % 2**23 + 1)
             del self.evaluator
@@ -80,7 +80,7 @@ def _call_user(
 def _add_call(
     scope: Scope, call: Node, inputs: Sequence[Edge | None], types: Sequence[TypeProto]
 ) -> list[Edge]:
-    """The call gives a list. A further node for each output takes its item."""
+    """Adds a call that returns a list, and for each output a node that picks its item."""
     call.inputs = [edge or ObjectConstant(None) for edge in inputs]
     results, outputs = scope.dag.add(call).outputs, list[Edge]()
     for position, kind in enumerate(types):
@@ -104,7 +104,7 @@ def _as_text(value: Any) -> Any:
 def by_user(
     scope: Scope, node: NodeProto, name: str, inputs: Sequence[Edge | None], function: Any
 ) -> list[Edge]:
-    """An output that the model doesn't declare has the first input's dtype, and any shape."""
+    """Adds a call of a user's function. An undeclared output has the first input's dtype."""
     attrs = {key: _as_text(value) for key, value in read_attributes(node).items()}
     like_first = scope.types.of(inputs[0] and scope.types.unshaped(inputs[0]) if inputs else None)
     types = [scope.declared.get(output, like_first) for output in node.output]
@@ -113,6 +113,7 @@ def by_user(
 
 
 def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge | None]) -> Any:
+    """The outputs' TypeProtos by name, as far as onnx's shape inference finds them."""
     named = {name: edge for name, edge in zip(node.input, inputs, strict=True) if edge is not None}
     small = {
         name: onnx.numpy_helper.from_array(edge.data)
@@ -130,7 +131,10 @@ def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge 
 
 
 def _numbered_labels(node: NodeProto) -> list[str]:
-    """Gives a classifier numbers for its strings, which onnx.reference mishandles."""
+    """Replaces a classifier's string labels, which onnx.reference mishandles, by their positions.
+
+    Returns the strings.
+    """
     for attribute in node.attribute if node.op_type.endswith("Classifier") else ():
         if attribute.name == "classlabels_strings" and (labels := _as_text([*attribute.strings])):
             name = "classlabels_int64s" if node.op_type.startswith("Tree") else "classlabels_ints"
@@ -142,7 +146,7 @@ def _numbered_labels(node: NodeProto) -> list[str]:
 def by_reference(
     scope: Scope, given: NodeProto, name: str, inputs: Sequence[Edge | None], schema: Any
 ) -> list[Edge] | None:
-    """None if onnx.reference lacks the operator."""
+    """Adds a call of onnx.reference, and returns its outputs, or None if it lacks the operator."""
     node = NodeProto()
     node.CopyFrom(given)
     node.domain = schema.domain

@@ -25,7 +25,10 @@ def key_of(item: NodeProto | FunctionProto) -> Key:
 
 
 def check_size(nodes: Iterable[NodeProto], functions: Mapping[Key, FunctionProto]) -> None:
-    """A few functions that each call the next twice would otherwise take for ever."""
+    """Refuses a model that would have too many nodes once its functions are inlined.
+
+    A few functions that each call the next twice would otherwise take for ever to read.
+    """
     sizes: dict[Key, int] = {}
 
     def size(node: NodeProto, depth: int) -> int:
@@ -50,7 +53,7 @@ def schema_of(node: NodeProto, opset: int) -> Any:
 def definition(
     node: NodeProto, schema: Any, opset: int, types: Sequence[TypeProto]
 ) -> FunctionProto | None:
-    """The spec's function for this node. It has the operator's defaults as its own."""
+    """The function by which the spec defines this node, with the operator's default attributes."""
 
     def nearest(versions: Sequence[int]) -> int:
         return max((v for v in versions if v <= opset), default=min(versions))

@@ -51,13 +51,16 @@ _CONSTANT_DTYPES: dict[str, Any] = {"value": None, "sparse_value": None} | {
 }
 
 
-class _Missing(Exception):
+class _NoKernel(Exception):
     """A node has no kernel, so nothing after it can be read."""
 
 
 class Importer:
-    """For each node it tries the user's kernel, the model's function, our own operator, the spec's
-    function, and last onnx.reference."""
+    """Turns the nodes of one model into ours.
+
+    For each node it tries, in order: the user's kernel, the model's function, our own operator,
+    the function by which the spec defines the operator, and onnx.reference.
+    """
 
     def __init__(self, model: ModelProto, kernels: Mapping[str, Any]) -> None:
         self._labels = Labels()
@@ -81,7 +84,7 @@ class Importer:
         return self._types.note(ObjectConstant(data), tensor_type(data.dtype, data.shape))
 
     def read_graph(self, scope: Scope, graph: GraphProto) -> list[Edge]:
-        """Its inputs are already defined. Gives its outputs."""
+        """Adds a graph's nodes to a scope that defines its inputs, and returns its outputs."""
         given = {*scope.edges}
         constants = [(tensor.name, read_array, tensor) for tensor in graph.initializer]
         constants += [
@@ -97,6 +100,7 @@ class Importer:
         return [self._as_text(scope, edge) for edge in outputs]
 
     def _as_text(self, scope: Scope, edge: Edge) -> Edge:
+        """An edge of strings if this one holds their codes (see labels.py), and else itself."""
         text = self._labels.decoded(scope, edge)
         if text is not edge:
             self._types.note(text, tensor_type(OBJECT, edge.shape))
@@ -107,9 +111,10 @@ class Importer:
         if self._nodes_left < 0 or scope.depth > MAX_NESTING:
             limits = f"{MAX_NODES} nodes, or {MAX_NESTING} levels"
             raise GraphError(f"the model has more than the limit of {limits}")
+        # Slicing a protobuf list is much faster than iterating over it.
         for node in in_dependency_order(nodes, scope.edges):
-            label, names = f"node {node.name or node.op_type!r}", [*node.output]
-            inputs = [scope.find(x, label) if x else None for x in node.input]
+            label, names = f"node {node.name or node.op_type!r}", node.output[:]
+            inputs = [scope.find(x, label) if x else None for x in node.input[:]]
             outputs = self._add_node(scope, with_arguments(node, scope.arguments), inputs)
             if any(names[len(outputs) :]):
                 raise GraphError(f"{label} lists {len(names)} outputs, but has {len(outputs)}")
@@ -118,22 +123,23 @@ class Importer:
                     scope.define(name, edge)
 
     def _add_node(self, scope: Scope, node: NodeProto, inputs: list[Any]) -> Sequence[Edge | None]:
-        kind, title = node.op_type, _title(node)
+        """Adds what computes one ONNX node, and returns its outputs."""
+        kind, full_type = node.op_type, _full_type(node)
         name = str(node.name) or f"{kind}#{len(scope.dag.nodes)}"
         function = self._functions.get(functions.key_of(node)) if self._functions else None
-        if function is not None and title not in self._kernels:
+        if function is not None and full_type not in self._kernels:
             return self._inline(scope, node, inputs, function)
         if (table := self._labels.tables.get(inputs[0]) if inputs else None) is not None:
             if kind == "Cast" and [a.i for a in node.attribute] == [TensorProto.STRING]:
                 return inputs
-            if kind in MOVERS and title not in self._kernels:
+            if kind in MOVERS and full_type not in self._kernels:
                 (moved,) = self._add_native(scope, node, name, inputs)
                 self._labels.tables[moved] = table
                 return [moved]
         if self._labels.tables:
             inputs = [edge and self._as_text(scope, edge) for edge in inputs]
-        if title in self._kernels:
-            return self._add_users(scope, node, name, inputs, self._kernels[title])
+        if full_type in self._kernels:
+            return self._add_user_kernel(scope, node, name, inputs, self._kernels[full_type])
         count = len(scope.dag.nodes)
         try:
             return self._add_native(scope, node, name, inputs)
@@ -144,10 +150,15 @@ class Importer:
     def _add_by_spec(
         self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
     ) -> Sequence[Edge | None]:
-        kind, title, opset = node.op_type, _title(node), scope.opsets.get(domain_of(node), 0)
+        """For an operator that we lack: inlines the spec's function, or calls onnx.reference."""
+        kind, full_type, opset = (
+            node.op_type,
+            _full_type(node),
+            scope.opsets.get(domain_of(node), 0),
+        )
         schema = functions.schema_of(node, opset)
         if schema is None or (bodies_of(node) and not schema.has_context_dependent_function):
-            raise _Missing(title)
+            raise _NoKernel(full_type)
         if not any(edge is not None and edge.dtype.hasobject for edge in inputs) or bodies_of(node):
             try:
                 function = functions.definition(node, schema, opset, [*map(self._types.of, inputs)])
@@ -160,11 +171,11 @@ class Importer:
         except GraphError as error:
             raise GraphError(f"node {name!r} ({kind}): {error}") from None
         if outputs is None:
-            raise _Missing(title)
-        self.by_reference.add(title)
+            raise _NoKernel(full_type)
+        self.by_reference.add(full_type)
         return outputs
 
-    def _add_users(
+    def _add_user_kernel(
         self, scope: Scope, node: NodeProto, name: str, inputs: list[Any], kernel: Any
     ) -> Sequence[Edge]:
         if not isinstance(kernel, NativeKernel):
@@ -175,8 +186,9 @@ class Importer:
     def _add_native(
         self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
     ) -> Sequence[Edge]:
+        """Adds our own operator or expansion. Raises Unsupported if there is none that fits."""
         domain, kind = domain_of(node), node.op_type
-        if not _is_native(node, scope.opsets):
+        if not _is_native(node, domain, kind, scope.opsets):
             raise Unsupported
         if kind == "Identity" and len(inputs) == 1 and inputs[0] and inputs[0].dtype.hasobject:
             return inputs
@@ -205,6 +217,7 @@ class Importer:
     def _inline(
         self, outer: Scope, node: NodeProto, inputs: list[Any], function: FunctionProto
     ) -> Sequence[Edge | None]:
+        """Adds the nodes of a function's body in place of the node that calls it."""
         if len(inputs) > len(function.input):
             raise GraphError(
                 f"{node.op_type} takes {len(function.input)} inputs, not {len(inputs)}"
@@ -223,7 +236,7 @@ class Importer:
         return [scope.find(name, node.op_type) if used else None for name, used in wanted]
 
     def unknown_operators(self, model: ModelProto) -> set[str]:
-        """Those of which not even the spec has heard."""
+        """The model's operators that have no kernel, no function and no schema in the spec."""
         unknown, opsets = set(), read_opsets(model)
         nodes = [
             *model.graph.node,
@@ -231,23 +244,24 @@ class Importer:
         ]
         for node in nodes:
             nodes += (inner for body in bodies_of(node) for inner in body.node)
-            title = _title(node)
+            full_type = _full_type(node)
             if not (
-                title in self._kernels
+                full_type in self._kernels
                 or functions.key_of(node) in self._functions
-                or _is_native(node, opsets)
+                or _is_native(node, domain_of(node), node.op_type, opsets)
                 or functions.schema_of(node, opsets.get(domain_of(node), 0))
             ):
-                unknown.add(title)
+                unknown.add(full_type)
         return unknown
 
 
-def _title(node: NodeProto) -> str:
+def _full_type(node: NodeProto) -> str:
+    """The operator's name with its domain, as `kernels` and error messages spell it."""
     return f"{domain}.{node.op_type}" if (domain := domain_of(node)) else str(node.op_type)
 
 
-def _is_native(node: NodeProto, opsets: Mapping[str, int]) -> bool:
-    domain, kind = domain_of(node), node.op_type
+def _is_native(node: NodeProto, domain: str, kind: str, opsets: Mapping[str, int]) -> bool:
+    """Whether we have an operator or an expansion for the node, as its opset defines it."""
     if domain != ("ai.onnx.ml" if kind in _ML_OPERATORS else ""):
         return f"{domain}.{kind}" in registry.OPERATORS
     opset = opsets.get("", 0)
@@ -275,7 +289,7 @@ def _add_call(dag: Dag, name: str, function: Callable[[Any], Any], edge: Edge) -
 
 
 def _add_input(scope: Scope, info: ValueInfoProto) -> None:
-    """An Executor checks tensors itself. An object gets a node that checks it."""
+    """Declares an input. An object gets a node that checks it; the Executor checks tensors."""
     try:
         edge = edge_of_type(info.type, is_required=True)
     except GraphError as error:
@@ -289,7 +303,7 @@ def _add_input(scope: Scope, info: ValueInfoProto) -> None:
 
 
 def _add_outputs(dag: Dag, infos: Sequence[ValueInfoProto], edges: Sequence[Edge]) -> None:
-    """An object is copied, since it may share memory with an input, a constant or an output."""
+    """Declares the outputs. Objects are copied, since they may share memory with other values."""
     fresh = {node.outputs[0] for node in dag.nodes if node.op in (DECODE, ZIP_MAP)}
     for info, edge in zip(infos, edges, strict=True):
         if edge in fresh:
@@ -305,7 +319,10 @@ def import_model(
     kernels: Mapping[str, Any],
     overridden: Container[str] = (),
 ) -> Dag:
-    """An initializer that the model lists as an input is one only if it is `overridden`."""
+    """The model as a Dag.
+
+    An initializer that is also listed as an input stays a constant, unless it is in `overridden`.
+    """
     if not model.opset_import:
         raise GraphError("the model names no opset, so it is incomplete or cut short")
     graph, opsets, importer = model.graph, read_opsets(model), Importer(model, kernels)
@@ -322,7 +339,7 @@ def import_model(
     lacking = set[str]() if may_fall_back else importer.by_reference
     try:
         outputs = importer.read_graph(scope, graph)
-    except _Missing as missing:
+    except _NoKernel as missing:
         lacking = lacking | {str(missing)} | importer.unknown_operators(model)
     if lacking:
         raise GraphError(f"the model uses unsupported operators: {', '.join(sorted(lacking))}")

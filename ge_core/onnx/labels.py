@@ -9,7 +9,7 @@ from ge_core.graph.types import INT64, OBJECT, Array
 from ge_core.ops.composite import Builder
 from ge_core.ops.labels import DECODE
 
-# These give elements of their first input, whatever those are.
+# Operators that only move the elements of their first input, and so work on codes as on strings.
 MOVERS = frozenset(
     [
         "ArrayFeatureExtractor",
@@ -26,8 +26,10 @@ MOVERS = frozenset(
 
 
 class Labels:
+    """The edges of a model that hold codes, and the strings that the codes stand for."""
+
     def __init__(self) -> None:
-        self.tables: dict[Edge, Array] = {}  # the strings that an edge's codes stand for
+        self.tables: dict[Edge, Array] = {}
 
     def coded(self, builder: Builder, strings: Array) -> Edge:
         edge = builder.constant(np.arange(strings.size).reshape(strings.shape), INT64)
@@ -35,7 +37,7 @@ class Labels:
         return edge
 
     def decoded(self, builder: Builder, edge: Edge) -> Edge:
-        """An object, if the edge holds codes."""
+        """If the edge holds codes, the edge of an object array of their strings. Else itself."""
         if edge not in self.tables:
             return edge
         text: Edge = builder.emit(DECODE, edge, labels=self.tables[edge])

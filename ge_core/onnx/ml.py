@@ -104,7 +104,7 @@ def _linear_regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) 
 
 
 class _NodeFinder:
-    """From a tree's id and a node's to a position in the columns."""
+    """Maps pairs of a tree's id and a node's id to positions in the `nodes_*` attributes."""
 
     def __init__(self, tree_ids: Array, node_ids: Array) -> None:
         keys = self._keys(tree_ids, node_ids)
@@ -128,7 +128,7 @@ class _NodeFinder:
 
 
 def _forest(scope: Scope, x: Edge, attrs: Attrs, prefix: str, targets: int) -> tuple[Any, int]:
-    """The float64 totals, without base values, and the number of trees."""
+    """Adds a tree ensemble. Returns its float64 totals, without base values, and its tree count."""
     tree_ids, node_ids, features, *branches, tracks_true = (
         _numbers(attrs, f"nodes_{column}", INT64)
         for column in [

@@ -1,4 +1,4 @@
-"""Puts NodeProtos in order, and fits those of a function to one of its uses."""
+"""Sorts NodeProtos, and adapts a function's nodes to the attributes and inputs of one call."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ge_core.onnx.protos import bodies_of, initializer_names
 
 
 def with_arguments(node: NodeProto, arguments: Mapping[str, Any]) -> NodeProto:
-    """With each attribute that refers to one of its function's replaced by that."""
+    """The node, with each reference to a function's attribute replaced by the caller's value."""
     if not node.attribute or not any(attribute.ref_attr_name for attribute in node.attribute):
         return node
     bound = NodeProto()
@@ -28,6 +28,7 @@ def with_arguments(node: NodeProto, arguments: Mapping[str, Any]) -> NodeProto:
 
 
 def without_inputs(node: NodeProto, absent: set[str]) -> NodeProto:
+    """The node, with the function inputs that the caller left out marked as absent."""
     if not absent or absent.isdisjoint(_names_read(node)):
         return node
     copy = NodeProto()
@@ -40,7 +41,8 @@ def without_inputs(node: NodeProto, absent: set[str]) -> NodeProto:
 
 
 def _names_read(node: NodeProto) -> set[str]:
-    names = {*node.input}
+    """The node's inputs, and the outer names that its bodies use."""
+    names = {*node.input[:]}
     for body in bodies_of(node) if node.attribute else ():
         used = {info.name for info in body.output}.union(*map(_names_read, body.node))
         own = {info.name for info in body.input} | initializer_names(body)
@@ -51,12 +53,13 @@ def _names_read(node: NodeProto) -> set[str]:
 def in_dependency_order(nodes: Sequence[NodeProto], defined: Container[str]) -> Iterator[NodeProto]:
     """The spec asks for sorted nodes, but graph-editing tools don't always leave them so.
 
-    `defined` grows as the nodes are read. Sorting starts only if one reads what isn't there yet.
+    `defined` grows as the nodes are read. Sorting starts only if a node reads an undefined name.
     """
     for position, node in enumerate(nodes):
-        if not all(name in defined or not name for name in _names_read(node)):
-            yield from _sorted([*nodes[position:]])
-            return
+        for name in _names_read(node):
+            if name and name not in defined:
+                yield from _sorted([*nodes[position:]])
+                return
         yield node
 
 

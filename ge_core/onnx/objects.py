@@ -65,7 +65,7 @@ def _narrow_numbers(dtype: DType, value: Any) -> Array:
 
 
 def _elements_reader(code: int) -> Reader:
-    """For a tensor of any shape, whose TensorProto.DataType is `code`."""
+    """The Reader for a tensor of any shape whose TensorProto.DataType is `code`."""
     if code == TensorProto.STRING:
         return _strings
     try:
@@ -145,7 +145,7 @@ def input_checker(name: str, kind: TypeProto) -> Callable[[Any], Any]:
 
 
 def copied(value: Any) -> Any:
-    """Unlike `copy.deepcopy`, it makes two arrays of one that a sequence holds twice."""
+    """A deep copy. Unlike `copy.deepcopy`, it copies an array twice if a list holds it twice."""
     if type(value) is list:
         return [*map(copied, value)]
     if type(value) is dict:

@@ -25,6 +25,7 @@ from ge_core.graph.ir import Edge
 from ge_core.graph.types import (
     INT64,
     OBJECT,
+    UINT8,
     Array,
     Dim,
     DType,
@@ -96,9 +97,9 @@ def read_array(tensor: TensorProto) -> Array:
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             raise GraphError("its data is in another file, so load the model by its path")
-        if any(size < 0 for size in tensor.dims):
-            raise GraphError(f"shape {list(tensor.dims)} has a negative size")
-        check_limits(np.dtype(np.uint8), tuple(tensor.dims))
+        if min(dims := tensor.dims[:], default=0) < 0:
+            raise GraphError(f"shape {dims} has a negative size")
+        check_limits(UINT8, tuple(dims))
         data: Array = onnx.numpy_helper.to_array(tensor)
     except (GraphError, ValueError, TypeError, KeyError) as error:
         raise GraphError(f"tensor {tensor.name!r} can't be read: {error}") from None
@@ -184,7 +185,7 @@ def _read_attribute(attribute: AttributeProto) -> Any:
 
 
 def read_attributes(node: NodeProto) -> dict[str, Any]:
-    return {attribute.name: _read_attribute(attribute) for attribute in node.attribute}
+    return {attribute.name: _read_attribute(attribute) for attribute in node.attribute[:]}
 
 
 def domain_of(item: Any) -> str:

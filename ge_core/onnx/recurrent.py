@@ -18,7 +18,7 @@ from ge_core.ops.layout import REQUIRE_SHAPE
 Activation = Callable[[Scope, Edge], Any]
 
 _DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
-# Each with the defaults of the alpha and beta that it takes.
+# An activation's name -> the defaults of its alpha and beta, if it takes them.
 _ACTIVATIONS: dict[str, tuple[float, ...]] = {
     "Relu": (), "Tanh": (), "Sigmoid": (), "Softsign": (), "Softplus": (), "LeakyRelu": (0.01,),
     "ThresholdedRelu": (1.0,), "Elu": (1.0,), "HardSigmoid": (0.2, 0.5), "Affine": (1.0, 0.0),
@@ -28,7 +28,7 @@ _SPELLINGS = {name.lower().encode(): name for name in _ACTIVATIONS}
 
 
 class _Cell(NamedTuple):
-    """One direction's parts, as the loop's body knows them."""
+    """The weights and settings of one direction, which the loop's body uses."""
 
     recurrence: Edge  # R, transposed
     extra: Edge | None  # a GRU's recurrent bias, or an LSTM's peepholes
@@ -46,7 +46,7 @@ def _activate(name: str, numbers: Sequence[float], clip: float | None, b: Scope,
 
 
 def _activations(attrs: dict[str, Any], defaults: list[str], count: int) -> Iterator[Activation]:
-    """`count` for each direction. An LSTM's third isn't clipped."""
+    """The activations, `count` for each direction. `clip` doesn't apply to an LSTM's third."""
     names = [_SPELLINGS.get(name.lower()) for name in attrs.pop("activations", [])] or defaults
     if None in names or len(names) < len(defaults):
         raise GraphError(f"it needs {len(defaults)} activations, among {', '.join(_ACTIVATIONS)}")
@@ -98,17 +98,18 @@ def _lstm(b: Scope, cell: _Cell, row: Edge, h: Edge, c: Edge) -> list[Edge]:
     return [b.Mul(opening(1, c), squash_output(b, c)), c]
 
 
-Step = Callable[..., list[Edge]]
-_DEFAULTS: dict[Step, list[str]] = {
+# Adds the nodes of one time step: (scope, cell, input row, *state) -> new state.
+CellRule = Callable[..., list[Edge]]
+_DEFAULTS: dict[CellRule, list[str]] = {
     _rnn: ["Tanh"],
     _gru: ["Sigmoid", "Tanh"],
     _lstm: ["Sigmoid", "Tanh", "Tanh"],
 }
-_GATES: dict[Step, int] = {_rnn: 1, _gru: 3, _lstm: 4}
+_GATES: dict[CellRule, int] = {_rnn: 1, _gru: 3, _lstm: 4}
 
 
-def _declared_shapes(step: Step, count: int, size: Any, batch_first: bool) -> dict[str, Shape]:
-    """Of the inputs after X, for `count` directions and a hidden_size, which may be None."""
+def _declared_shapes(step: CellRule, count: int, size: Any, batch_first: bool) -> dict[str, Shape]:
+    """The shapes of the inputs after X, for `count` directions and a hidden_size or None."""
     if size is not None and not (isinstance(size, int) and size > 0):
         raise GraphError(f"hidden_size must be a positive integer, not {size!r}")
     rows = size and size * _GATES[step]
@@ -135,14 +136,17 @@ def _checked(scope: Scope, name: str, edge: Any, port: str, shape: Shape, reason
 def _one_direction(
     scope: Scope,
     name: str,
-    step: Step,
+    step: CellRule,
     cell: _Cell,
     rows: Edge,
     state: list[Edge],
     lengths: Edge | None,
     reverse: bool,
 ) -> Sequence[Edge]:
-    """The last state, then every h. Past its length, a sequence keeps its state and gives zeros."""
+    """Adds the loop over time. Returns the last state, then the h of every step.
+
+    Past its length, a sequence keeps its state and gives zeros.
+    """
 
     def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
         *old, row = values
@@ -160,7 +164,7 @@ def _one_direction(
 
 
 def _recurrent(
-    step: Step, scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
+    step: CellRule, scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
 ) -> Sequence[Edge]:
     x, *others = inputs + [None] * (8 - len(inputs))
     directions = _DIRECTIONS.get(attrs.pop("direction", b"forward"))

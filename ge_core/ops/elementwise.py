@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, REAL, all_alike
 
 _ENGINES = ("vector", "numpy")
+_DTYPE_OF = attrgetter("dtype")
 
 
 def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -75,7 +77,7 @@ def raises(ufunc: np.ufunc, last_input: DType) -> bool:
 @cache
 def ufunc_operator(ufunc: np.ufunc) -> Operator:
     def dtypes(inputs: Inputs, attrs: Attrs) -> tuple[DType, ...]:
-        return loop_dtypes(ufunc, tuple([edge.dtype for edge in inputs]))[ufunc.nin :]
+        return loop_dtypes(ufunc, tuple(map(_DTYPE_OF, inputs)))[ufunc.nin :]
 
     return Operator(
         ufunc.__name__,

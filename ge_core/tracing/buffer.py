@@ -2,10 +2,11 @@
 
 - While a buffer is *known*, its contents don't depend on any input, and it is a real array on
   which NumPy itself works. The first write of a traced value ends that.
-- After that it has a *shadow*: an int32 array of its shape. A view's window is the view of the
-  shadow that NumPy makes, so NumPy decides what aliases what.
-- Writes wait until something reads across them. The shadow holds, for each element, the number of
-  the last waiting write to it, or 0.
+- After that it has a *shadow*: a real int32 array of the same shape, with none of the data. To
+  trace a view, NumPy takes that view of the shadow. The result is the view's *window*, whose offset
+  and strides say which elements it covers. So NumPy decides what aliases what.
+- A write is *pending* until a read needs more than that one write. For each element, the shadow
+  holds the number of the last pending write to it, or 0.
 """
 
 from __future__ import annotations
@@ -32,12 +33,13 @@ _UNSURE = (
 
 
 def _place(window: Array, whole: Array) -> Place:
+    """Where a view lies within an array, in elements."""
     if not window.size:
         return Place(0, window.shape, (0,) * window.ndim)
-    start, origin = (array.__array_interface__["data"][0] for array in (window, whole))
-    pairs = zip(window.shape, window.strides, strict=True)
-    strides = tuple(0 if size == 1 else stride // whole.itemsize for size, stride in pairs)
-    return Place((start - origin) // whole.itemsize, window.shape, strides)
+    step, pairs = whole.itemsize, zip(window.shape, window.strides, strict=True)
+    strides = tuple([0 if size == 1 else stride // step for size, stride in pairs])
+    offset = window.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
+    return Place(offset // step, window.shape, strides)
 
 
 class Origin(NamedTuple):
@@ -81,7 +83,7 @@ class Buffer:
             self.known, self.is_known = contents, True
 
     def is_local(self) -> bool:
-        """Whether it was made in the body that is being traced."""
+        """Whether the buffer was made in the body that is being traced, and not outside it."""
         return self._home is self.graph._dag
 
     def _emit(self, op: Operator, inputs: Sequence[Edge], attrs: Attrs) -> Edge:
@@ -98,14 +100,15 @@ class Buffer:
             self.follow(Origin(other._origin.parent))
 
     def lend(self, window: Array) -> Array:
-        """A known window for code that tracing can't follow."""
-        # Views of this keep it alive, where they would skip a plain view for its base.
+        """A read-only view of known data, for code that tracing can't follow."""
+        # A view of an as_strided array keeps that array alive. A view of a plain view would refer
+        # straight to the base, and the weak reference would die while the data was still in use.
         lent: Array = np.lib.stride_tricks.as_strided(window, writeable=False)
         self._lent = (*(ref for ref in self._lent if ref() is not None), weakref.ref(lent))
         return lent
 
     def version(self) -> int:
-        """Changes whenever the contents do."""
+        """A number that changes with the contents. First takes in any write to the origin."""
         if self.is_known:
             return -1 if self.owner == CLOSED_OVER else -1 - zlib.crc32(self._edge.tobytes())
         if self._writes_seen != self._shared_writes[0]:
@@ -119,8 +122,8 @@ class Buffer:
                 self._origin_version = parent.version()
         return self._version
 
-    def forget_contents(self) -> None:
-        """Ends its being known. Its windows then move to the shadow, by `shadow_of`."""
+    def make_traced(self) -> None:
+        """Turns the known data into a constant, before the first write of a traced value."""
         if any(lent() is not None for lent in self._lent):
             raise GraphError(
                 "this array is also held by code that tracing can't follow; write to a .copy()"
@@ -135,6 +138,7 @@ class Buffer:
         return self._shadow
 
     def shadow_of(self, window: Array) -> Array:
+        """The view of the shadow that covers the same elements as this view of the known data."""
         assert self.known is not None
         if window.dtype != self.known.dtype:
             raise GraphError("a view with another dtype can't follow a write; take a .copy()")
@@ -147,10 +151,10 @@ class Buffer:
         moved.flags.writeable = window.flags.writeable
         return moved
 
-    def read(self, window: Array | None) -> Edge:
-        """None is the whole buffer."""
-        if window is None or self._is_whole(window):
-            return self._apply_writes()
+    def read(self, window: Array) -> Edge:
+        """The edge of the elements that this view of the shadow selects."""
+        if self._is_whole(window):
+            return self.read_all()
         place = _place(window, self.shadow())
         if self._writes and (latest := int(window.max(initial=0))):
             written, edge = self._writes[latest - 1]
@@ -160,7 +164,7 @@ class Buffer:
                 and (written == place or not edge.shape)
             ):
                 return edge
-            self._apply_writes()
+            self.read_all()
         if self.in_c_order or place.fits_any_layout(self.shape):
             return self._emit(WINDOW, [self._edge], {"place": place})
         if self._contiguous is None:
@@ -168,8 +172,12 @@ class Buffer:
         return self._emit(WINDOW, [self._contiguous], {"place": place})
 
     def write(self, window: Array | None, value: Edge) -> None:
-        """`value` has the buffer's dtype, and broadcasts to the window, or fills an open one."""
-        self.version()
+        """Writes to a window, or with None to the whole buffer.
+
+        `value` has the buffer's dtype. It broadcasts to the window or, if the buffer's sizes are
+        known only at run time, has the buffer's shape.
+        """
+        self.version()  # raises if a possible alias was written
         is_whole = window is None or self._is_whole(window)
         if is_whole and (value.shape == self.shape or not is_static(self.shape)):
             self._replace(value)
@@ -183,7 +191,7 @@ class Buffer:
             parent, _, write = self._origin
             if write is None:
                 raise GraphError(_UNSURE)
-            write(self._apply_writes())
+            write(self.read_all())
             self._origin_version = parent.version()
 
     def _is_whole(self, window: Array) -> bool:
@@ -195,7 +203,8 @@ class Buffer:
         self._edge, self.shape, self._contiguous, self._writes = edge, edge.shape, None, []
         self._version += 1
 
-    def _apply_writes(self) -> Edge:
+    def read_all(self) -> Edge:
+        """The edge of the whole contents. Any pending writes become one node first."""
         if self._writes:
             shadow, version = self.shadow(), self._version
             everything = [(_place(shadow, shadow), self._edge), *self._writes]

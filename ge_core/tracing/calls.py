@@ -19,6 +19,7 @@ from ge_core.tracing.value import Value
 
 
 def python_argument(graph: Recorder, item: Any, reader: str) -> Edge:
+    """The edge for an argument of a Python kernel: a Value's, or a constant object."""
     if isinstance(item, Value) and item._data() is None:
         return lift(graph, item, reader)
     if type(item) in (list, tuple, dict) and is_traced(item):
@@ -29,7 +30,7 @@ def python_argument(graph: Recorder, item: Any, reader: str) -> Edge:
     if any(isinstance(leaf, Value | Disguise) for leaf in leaves(item)):
         item = static(item)
     if type(item) is np.ndarray and is_tensor_dtype(item.dtype):
-        # A view, whose flag the kernel can't set back.
+        # A view of a read-only array, so that the kernel can't make it writable again.
         return ObjectConstant(frozen_array(item).view())
     return ObjectConstant(item)
 
@@ -41,6 +42,7 @@ def _open_if_traced(item: Any) -> Any:
 def complete_python(
     graph: Recorder, node: Node, like: Any, attrs: Mapping[str, Any] | None
 ) -> None:
+    """Turns the arguments in `node.inputs` into edges, and `like` into the node's result types."""
     if not callable(node.kernel):
         raise GraphError(f"a kernel is a callable or a NativeKernel, not {node.kernel!r}")
     if attrs is not None:
@@ -77,6 +79,7 @@ def complete_python(
 def complete_native(
     graph: Recorder, node: Node, like: Any, attrs: Mapping[str, Any] | None
 ) -> None:
+    """Turns the arguments in `node.inputs` into edges. A token is waited for, and not read."""
     if like is not None:
         raise GraphError("like= is for Python kernels; a NativeKernel declares its outputs")
     if attrs is not None:

@@ -17,7 +17,7 @@ from ge_core.tracing.nesting import sequence_like
 from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value, array_of
 
-_CLASSES = [NumberValue, ScalarValue, ArrayValue]  # each can stand for those before it
+_CLASSES = [NumberValue, ScalarValue, ArrayValue]  # where two meet, the later class wins
 
 
 def _is_static(item: Any) -> bool:
@@ -43,6 +43,7 @@ def leaves_of(item: Any) -> list[Any]:
 
 
 def rebuilt(model: Any, leaves: Iterator[Any]) -> Any:
+    """The next leaves, nested as `model` is."""
     if part_of(model) == Part.MAPPING:
         return {key: rebuilt(item, leaves) for key, item in model.items()}
     if part_of(model) == Part.SEQUENCE:
@@ -51,6 +52,8 @@ def rebuilt(model: Any, leaves: Iterator[Any]) -> Any:
 
 
 class Type(NamedTuple):
+    """The type of one leaf of a loop's state or a branch's result."""
+
     kind: type[Value]  # Value itself for an object
     dtype: DType
     shape: Shape | None
@@ -68,7 +71,10 @@ class Type(NamedTuple):
         return Type(kind, array.dtype, array.shape)
 
     def joined(self, other: Type, what: str) -> Type:
-        """A Python number takes the other's dtype. Sizes that differ become open."""
+        """The type that covers both.
+
+        A Python number takes the other side's dtype, and sizes that differ become open.
+        """
         weak, strong = sorted((self, other), key=lambda side: side.kind is not NumberValue)
         dtype = strong.dtype
         if weak.kind is NumberValue and strong.kind is not Value:

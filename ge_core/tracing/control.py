@@ -23,7 +23,7 @@ from ge_core.tracing.trace import graph_for, run_traced
 from ge_core.tracing.value import ArrayValue, ScalarValue, array_of
 
 Function = Callable[..., Any]
-_GIVEN = "an operand of a branch or loop"
+_OPERAND = "an operand of a branch or loop"
 
 
 def _dispatch(trace: Function, functions: Sequence[Function], *operands: Any) -> Any:
@@ -47,6 +47,7 @@ def _dispatch(trace: Function, functions: Sequence[Function], *operands: Any) ->
 
 
 def _single(item: Any, what: str, kinds: str = "biufc") -> Any:
+    """The item as a tensor, which must have one element of one of these dtype kinds."""
     value = tensor(item)
     if value.dtype.kind not in kinds or not may_be_single(value.shape):
         kind = "number" if "f" in kinds else "integer"
@@ -75,6 +76,7 @@ def _close(graph: Graph, body: Dag, outputs: Sequence[Edge]) -> dict[Edge, Edge]
 
 
 def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands: Any) -> Any:
+    """Adds a switch node with a body for each function. A known selector traces only its choice."""
     if not is_traced(selector):
         index = static(selector).item()
         index = int(not index) if selector.dtype == BOOL else index
@@ -88,7 +90,7 @@ def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands
             try:
                 results[body] = run_traced(graph, function, operands, {})
             except (GraphValueError, GraphIndexError) as error:
-                # Shapes that it can't take are only an error if it is taken.
+                # A branch that rejects these shapes is an error only if it is chosen at run time.
                 body.failure, graph._first_refusal = error.with_traceback(None), None
     if not results:
         raise bodies[0].failure or GraphError("no branch can run")
@@ -127,7 +129,10 @@ def _loop(
     xs: Any = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """`trip(state, x)` gives (condition, state, y). It is traced until the state's types hold."""
+    """Adds a loop node, and returns the last state and the stacked ys.
+
+    `trip(state, x)` gives (condition, state, y). It is traced again while the state's types change.
+    """
     first, sequences = leaves_of(init), [lift(graph, leaf) for leaf in leaves_of(xs)]
     if any(edge.shape == () for edge in sequences):
         raise GraphError(
@@ -147,7 +152,7 @@ def _loop(
         edges = [Edge(INT64, ()), *(Edge(kind.dtype, kind.shape) for kind in types + rows)]
         body.inputs = {str(position): edge for position, edge in enumerate(edges)}
         with graph._scope(body), graph._repasses.during(is_again):
-            given = map(Type.value_of, types + rows, repeat(graph), edges[1:], repeat(_GIVEN))
+            given = map(Type.value_of, types + rows, repeat(graph), edges[1:], repeat(_OPERAND))
             keeps_going, state, y = trip(rebuilt(init, given), rebuilt(xs, given))
             carried = aligned(init, state, "the state before and after a step")
             types = joined(types, carried, "a loop's state")

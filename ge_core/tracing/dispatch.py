@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ge_core.errors import GraphError, GraphIndexError, GraphValueError
+from ge_core.graph.source import current_source
 from ge_core.graph.types import Array, is_tensor_dtype, read_only
 from ge_core.tracing.buffer import Buffer
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static, undisguised
@@ -26,16 +27,18 @@ class Gives(enum.Enum):
 
     SCALARS = enum.auto()  # new memory; a scalar where it has no axes
     ARRAYS = enum.auto()  # new memory
-    AS_IS = enum.auto()  # a view, or something else that the rule itself gets right
+    AS_IS = enum.auto()  # a view, or anything else: the rule's result is returned unchanged
 
 
 _AS_IS = Gives.AS_IS  # reading an enum's member is slow before Python 3.12
 
 
 class Rule(NamedTuple):
+    """How a function is traced. `trace` takes the function's arguments, and adds the nodes."""
+
     trace: Callable[..., Any]
     gives: Gives = Gives.SCALARS
-    # Whether NumPy's result is in C order always, never surely, or (None) if the operands are.
+    # True: NumPy's result is always in C order. False: it may not be. None: it is if operands are.
     in_c_order: bool | None = None
 
 
@@ -54,6 +57,8 @@ _WITH_OUT = {
 def traces(
     *functions: Any, gives: Gives = Gives.SCALARS, in_c_order: bool | None = None
 ) -> Callable[[F], F]:
+    """A decorator that registers the rule for these functions."""
+
     def register(trace: F) -> F:
         RULES.update(dict.fromkeys(functions, Rule(trace, gives, in_c_order)))
         return trace
@@ -88,48 +93,61 @@ def _rule_for(function: Any) -> Rule | None:
     return _ufunc_rule(owner, function.__name__) if type(owner) is np.ufunc else None
 
 
-def apply(graph: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The result of `function(*args, **kwargs)`, where the arguments may hold Values."""
-    given = leaves(*args, *kwargs.values())
+def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`function(*args, **kwargs)`, where the arguments may hold Values. It is `Graph._apply`."""
+    given = leaves(*args, *kwargs.values()) if kwargs else leaves(*args)
     depends_on_input = has_disguise = False
     for leaf in given:
         if isinstance(leaf, Value):
             depends_on_input = depends_on_input or leaf._data() is None
         elif isinstance(leaf, Disguise):
             has_disguise = True
-    kwargs = {**kwargs}
-    if not depends_on_input:
-        return _apply_to_data(graph, function, tuple(args), kwargs, given)
-    rule = _rule_for(function)
-    if rule is None:
-        home = getattr(function, "__module__", None) or ""
-        if home.startswith(("scipy", "math")):
-            return function(*args, **kwargs)  # it may need no more than what Values can do
-        raise GraphError(
-            f"{name_of(function)} isn't supported on a Value; write it with supported functions, "
-            "or run it at each call with ge.call"
-        )
-    if has_disguise:
-        args, kwargs = mapped(undisguised, (args, kwargs))
-    if len(args) > 2 and function in _WITH_OUT:
-        # Rules have no place for `out`, so what follows the axis goes by name.
-        kwargs.update(zip([*inspect.signature(function).parameters][2:], args[2:], strict=False))
-        args = args[:2]
+    outer_source = self._source
     try:
-        if rule.gives is _AS_IS:
-            return rule.trace(*args, **kwargs)
-        out = kwargs.pop("out", None)
-        result = rule.trace(*args, **kwargs)
-        return _detached(graph, result, rule, given) if out is None else _deliver(result, out)
-    except GraphError:
+        if not depends_on_input:
+            return _apply_to_data(self, function, tuple(args), dict(kwargs), given)
+        if (rule := _rule_for(function)) is None:
+            return _apply_without_rule(function, args, kwargs)
+        if has_disguise:
+            args, kwargs = mapped(undisguised, (tuple(args), dict(kwargs)))
+        if len(args) > 2 and function in _WITH_OUT:
+            # Rules have no place for `out`, so what follows the axis goes by name.
+            names = [*inspect.signature(function).parameters][2:]
+            args, kwargs = args[:2], {**kwargs, **dict(zip(names, args[2:], strict=False))}
+        self._source = outer_source or current_source(skipped=1)
+        try:
+            if rule.gives is _AS_IS:
+                return rule.trace(*args, **kwargs)
+            kwargs = dict(kwargs)
+            out = kwargs.pop("out", None)
+            result = rule.trace(*args, **kwargs)
+            return (
+                _detached(self, result, rule, given) if out is None else _write_to_out(result, out)
+            )
+        except GraphError:
+            raise
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            raise _rejection(function, rule, args, kwargs, error) from None
+    except GraphError as error:
+        self._refusal(error)
         raise
-    except (TypeError, ValueError, IndexError, OverflowError) as error:
-        raise _rejection(function, rule, args, kwargs, error) from None
+    finally:
+        self._source = outer_source
+
+
+def _apply_without_rule(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if (getattr(function, "__module__", None) or "").startswith(("scipy", "math")):
+        return function(*args, **kwargs)  # its own code may work on Values
+    raise GraphError(
+        f"{name_of(function)} isn't supported on a Value; write it with supported functions, "
+        "or run it at each call with ge.call"
+    )
 
 
 def _rejection(
     function: Any, rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any], error: Exception
 ) -> GraphError:
+    """The GraphError for an exception that a rule raised."""
     signature = inspect.signature(rule.trace)
     try:
         signature.bind(*args, **kwargs)
@@ -141,7 +159,7 @@ def _rejection(
     return kind(f"{name_of(function)}: {error}")
 
 
-def _deliver(result: Any, out: Any) -> Any:
+def _write_to_out(result: Any, out: Any) -> Any:
     (target,) = out if type(out) is tuple else (out,)
     check_target(target)
     if (target.dtype, target.shape) != (result.dtype, result.shape):
@@ -162,7 +180,7 @@ def check_target(target: Any) -> None:
 
 
 def keeps_c_order(item: Any) -> bool:
-    """Whether NumPy's results, which follow their operands' layout, stay in C order with it."""
+    """Whether this operand lets a result be in C order. NumPy lays results out like operands."""
     if type(item) is ArrayValue:
         if not item._buffer.in_c_order:
             return item.shape is not None and item.ndim <= 1
@@ -205,7 +223,10 @@ def _root(array: Array) -> Array:
 
 
 def known(graph: Recorder, array: Array, owner: str = "") -> Any:
-    """A Value of a real array, where tracing can hold it. `owner` says why it is read-only."""
+    """A Value of a real array, or the array itself if its dtype isn't a tensor's.
+
+    Arrays that share memory share a buffer. With `owner`, the buffer is read-only.
+    """
     if not (is_tensor_dtype(array.dtype) and array.dtype.isnative):
         return array
     root = _root(array)

@@ -192,12 +192,7 @@ class Graph(Recorder):
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
         return drawing.notebook_forms(self._dag, self.to_dot, repr(self))
 
-    def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        try:
-            return dispatch.apply(self, function, args, kwargs)
-        except GraphError as error:
-            self._refusal(error)
-            raise
+    _apply = dispatch.apply
 
     def _awaited(self, after: Any, reader: str) -> Sequence[Edge]:
         """The edges of the Values in an `after=` argument."""

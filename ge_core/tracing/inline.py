@@ -20,6 +20,7 @@ from ge_core.tracing.value import NumberValue, ScalarValue, Value, value_of
 
 
 def _argument(graph: Recorder, info: TensorInfo, item: Any) -> Edge:
+    """The edge for one of the Executor's inputs, checked as a call would check it."""
     if info.dtype.hasobject:
         return python_argument(graph, item, info.name)
     if type(item) in (NumberValue, ScalarValue) or (
@@ -41,6 +42,7 @@ def _argument(graph: Recorder, info: TensorInfo, item: Any) -> Edge:
 
 
 def inline(graph: Recorder, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
+    """Adds the nodes of `dag`, with `given` as its inputs, and returns what a call would."""
     target = graph._dag
     if len(target.nodes) + len(dag.nodes) > MAX_NODES:
         raise too_many_nodes()

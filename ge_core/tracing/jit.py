@@ -43,7 +43,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def _reference(instance: object) -> Callable[[], object]:
-    """Weak where it can be, so that a method's plans don't keep its instance alive."""
+    """A weak reference if possible, so that a method's plans don't keep its instance alive."""
     return weakref.ref(instance) if hasattr(instance, "__weakref__") else lambda: instance
 
 

@@ -21,8 +21,8 @@ _RANDOM_ADVICE = (
     "random numbers drawn while tracing would be the same at every call; "
     "draw them outside and pass them in, or draw them with ge.call"
 )
-_TRACED_HOMES = ("numpy", "scipy", "math")
-_RANDOM_HOMES = ("numpy.random", "random", "_random", "secrets")
+_TRACED_PACKAGES = ("numpy", "scipy", "math")
+_RANDOM_PACKAGES = ("numpy.random", "random", "_random", "secrets")
 
 
 def _is_within(module: object, packages: tuple[str, ...]) -> bool:
@@ -30,15 +30,18 @@ def _is_within(module: object, packages: tuple[str, ...]) -> bool:
 
 
 def has_stand_ins(module: str) -> bool:
-    return _is_within(module, _TRACED_HOMES + _RANDOM_HOMES)
+    return _is_within(module, _TRACED_PACKAGES + _RANDOM_PACKAGES)
 
 
 def is_generator(item: object) -> bool:
-    return any(_is_within(kind.__module__, _RANDOM_HOMES) for kind in type(item).__mro__)
+    return any(_is_within(kind.__module__, _RANDOM_PACKAGES) for kind in type(item).__mro__)
 
 
 def watch_draws(*generators: Any) -> Callable[[], None]:
-    """For code that stand-ins don't reach. The result raises if they have been used since."""
+    """Returns a function that raises if any of the generators has been drawn from since now.
+
+    This catches draws in library code, which sees no stand-ins.
+    """
 
     def states() -> bytes:
         return pickle.dumps([x.getstate() if x is random else x for x in generators])
@@ -57,7 +60,7 @@ def global_generators() -> list[Any]:
 
 
 def own_generators(item: object) -> list[Any]:
-    """Those of a SciPy distribution or sampler."""
+    """The random generators that the item holds, if it is a SciPy distribution or sampler."""
     if not _is_within(type(item).__module__, ("scipy.stats",)):
         return []
     return [item] if hasattr(item, "rng") else [getattr(item, "random_state", None)]
@@ -70,7 +73,7 @@ class _GraphDisguise(Disguise):
 
 
 class IndexTrick(_GraphDisguise):
-    """np.r_, np.c_, np.mgrid and np.ogrid."""
+    """The stand-in for np.r_, np.c_, np.mgrid and np.ogrid."""
 
     def __getitem__(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
@@ -94,14 +97,14 @@ class IndexTrick(_GraphDisguise):
 
 
 class Function(_GraphDisguise):
-    """Sends calls through the graph, so that they may have Values anywhere and give them too."""
+    """The stand-in for a library function. It takes Values in any argument, and returns Values."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._graph._apply(self._real, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and isinstance(self._real, type):
-            return np.dtype(self._real)  # which lets NumPy take it for one
+            return np.dtype(self._real)  # so that NumPy accepts this stand-in as a dtype
         found = getattr(self._real, name)
         is_ufunc_method = type(self._real) is np.ufunc and callable(found) and name[0] != "_"
         return Function(self._graph, found) if is_ufunc_method else found
@@ -152,7 +155,7 @@ class RandomFunction(Function):
 
 
 class _Seeded(_GraphDisguise):
-    """A generator that traced code made, whose arrays tracing follows."""
+    """A generator that traced code made from a seed. Its draws are Values of known data."""
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._real, name)
@@ -160,9 +163,9 @@ class _Seeded(_GraphDisguise):
 
 
 def function_stand_in(graph: Recorder, item: Any) -> Function | None:
-    """None for a callable that isn't one of these libraries'."""
+    """The stand-in for a callable of NumPy, SciPy, math or a random module, and else None."""
     owner, home = getattr(item, "__self__", None), getattr(item, "__module__", None)
-    if _is_within(home, _RANDOM_HOMES) or is_generator(owner) or item is os.urandom:
+    if _is_within(home, _RANDOM_PACKAGES) or is_generator(owner) or item is os.urandom:
         return RandomFunction(graph, item)
     if isinstance(item, type):
         is_scalar_type = item in np.ScalarType and issubclass(item, np.generic)
@@ -172,6 +175,8 @@ def function_stand_in(graph: Recorder, item: Any) -> Function | None:
         "builtin_function_or_method",
         "_ArrayFunctionDispatcher",
     )
-    if np.ufunc in (type(item), type(owner)) or (is_function and _is_within(home, _TRACED_HOMES)):
+    if np.ufunc in (type(item), type(owner)) or (
+        is_function and _is_within(home, _TRACED_PACKAGES)
+    ):
         return Function(graph, item)
     return None

@@ -12,7 +12,7 @@ _CONTAINERS = (tuple, list, dict, slice)
 
 
 class Disguise:
-    """Base of what tracing hands out in place of a function, module or object, the `_real` one."""
+    """Base of the stand-ins that wrap a function, module or object, which they keep in `_real`."""
 
     __slots__ = ()
 
@@ -85,5 +85,5 @@ def _real(item: Any) -> Any:
 
 
 def static(item: Any) -> Any:
-    """With real data in place of Values, which must not depend on any input."""
+    """The item with real data in place of Values and proxies. No Value may depend on an input."""
     return mapped(_real, item)

@@ -15,7 +15,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.constants import shared_array
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.operator import Attrs, Operator
-from ge_core.graph.source import current_source, located
+from ge_core.graph.source import Source, current_source, located
 from ge_core.ops.control import check_nesting
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ class Recorder:
         self._expired: set[Edge] = set()  # the edges of bodies that have ended
         self._constants: dict[int, Edge] = {}  # by the id of their data
         self._group = 0
+        self._source: Source | None = None  # while a rule runs: the user's line that called it
         self._is_jit = False  # whether ge.jit made this graph
         self._is_tracing = False  # whether a user's function is running on stand-ins
         self._is_finished = False  # whether ge.jit's trace has ended
@@ -54,10 +55,10 @@ class Recorder:
     def _add(self, node: Node) -> Sequence[Edge]:
         if self._is_finished:
             raise GraphError("this Value has outlived the call of ge.jit that traced it")
-        node.source, node.group = current_source(), self._group
+        node.source, node.group = self._source or current_source(), self._group
         outputs = self._dag.add(node).outputs
-        if not node.op.takes_objects:  # a tensor's edge can't be part of a reference cycle
-            untrack(node.inputs, outputs, *outputs)
+        if not node.op.takes_objects:  # such a node can't be part of a reference cycle
+            untrack(node, node.inputs, outputs, *outputs)
         return outputs
 
     def _constant(self, value: Any) -> Edge:

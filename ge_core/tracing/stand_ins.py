@@ -1,8 +1,15 @@
-"""Copies of the user's functions, in whose globals and closures everything has a stand-in.
+"""Makes the copy of a user's function that tracing runs, and the stand-ins that the copy sees.
 
-NumPy's protocols miss np.array([a, b]), TABLE[i] and math.sin(v). So the copy sees NumPy through
-a proxy, and closed-over arrays as read-only Values. Nothing real is patched. What the copy stores
-in a global, a cell or a container reaches the real one when tracing ends, unless it is state.
+NumPy's protocols don't report np.array([a, b]), TABLE[i] or math.sin(v) to a Value. So tracing
+runs a copy of the function in which each global and closure variable is replaced by a *stand-in*:
+
+- for a module or a user's object, a proxy whose attributes are stand-ins
+- for a function of NumPy, SciPy or math, a wrapper that sends calls to the graph (libraries.py)
+- for an array, a read-only Value
+- for a user's function, class or container, a copy that holds stand-ins
+
+Nothing real is patched. What the copy stores in a global, a cell or a container is written back to
+the real one when tracing ends. Storing a traced Value or replacing an array is refused.
 """
 
 from __future__ import annotations
@@ -43,22 +50,24 @@ from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import Value
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
-_HEAP_TYPE = 1 << 9
+_HEAP_TYPE = 1 << 9  # the flag of a class that was created at run time
 _NOT_FORWARDED = frozenset(
     {"__init__", "__new__", "__del__", "__getattr__", "__getattribute__", "__setattr__"}
 )
-_CLASS_SHAPE = ("__module__", "__slots__", "__orig_bases__")
-_CACHED = type(functools.cache(print))
+# The members that must be there when a class is created, and can't be set later.
+_CREATION_MEMBERS = ("__module__", "__slots__", "__orig_bases__")
+_LRU_CACHE_WRAPPER = type(functools.cache(print))
 _MISSING: Any = object()
 
 
 def _has_python_layout(kind: type) -> bool:
+    """Whether this is a user's class with no built-in base, so that a proxy can act as `self`."""
     is_users = not is_library(kind.__module__) and not issubclass(kind, enum.Enum)
     return is_users and all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
 
 
 def _is_plain_class(kind: type) -> bool:
-    """Whether making it again has no side effect."""
+    """Whether the class can be copied with no side effect, such as a metaclass might have."""
     bases_are_plain = all(
         base in (object, abc.ABC, typing.Generic) or _is_plain_class(base)
         for base in kind.__bases__
@@ -66,8 +75,9 @@ def _is_plain_class(kind: type) -> bool:
     return type(kind) in (type, abc.ABCMeta) and _has_python_layout(kind) and bases_are_plain
 
 
-def _poses(item: object) -> bool:
-    return isinstance(item, Value | Disguise)
+def _fakes_its_class(item: object) -> bool:
+    """Whether `item.__class__` may be the class of what it stands for, and not its own type."""
+    return isinstance(item, (Value, Disguise))
 
 
 def _hasattr(item: object, name: str, /) -> bool:
@@ -76,11 +86,12 @@ def _hasattr(item: object, name: str, /) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _compares_types_by_identity(code: CodeType) -> bool:
-    """As in `x.dtype.type is np.float32`, which would be false for a stand-in."""
+    """Whether the code has a test like `x.dtype.type is np.float32`, which a stand-in fails."""
     if "type" in code.co_names:
-        steps = [*dis.get_instructions(code)]
-        if any(step.opname == "LOAD_ATTR" and step.argval == "type" for step in steps) and any(
-            b.opname == "IS_OP" and a.opname != "LOAD_CONST" for a, b in itertools.pairwise(steps)
+        instructions = [*dis.get_instructions(code)]
+        if any(x.opname == "LOAD_ATTR" and x.argval == "type" for x in instructions) and any(
+            b.opname == "IS_OP" and a.opname != "LOAD_CONST"
+            for a, b in itertools.pairwise(instructions)
         ):
             return True
     return any(_compares_types_by_identity(c) for c in code.co_consts if isinstance(c, CodeType))
@@ -92,11 +103,13 @@ def _real_type(item: Any) -> Any:
 
 
 def _builtins(stand_ins: StandIns, convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """The builtins of a copy, whose type(), isinstance() and imports allow for stand-ins."""
+
     class TypeOf(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             if len(args) != 1:
                 return type(*args, **kwargs)
-            return convert(args[0].__class__ if _poses(args[0]) else type(args[0]))
+            return convert(args[0].__class__ if _fakes_its_class(args[0]) else type(args[0]))
 
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, type)
@@ -112,7 +125,7 @@ def _builtins(stand_ins: StandIns, convert: Callable[[Any], Any]) -> dict[str, A
 
 
 class _Globals(dict[str, Any]):
-    """Holds what the copies store. Everything else is looked up in the real module."""
+    """A copy's globals. It holds what the copy assigns, and gives stand-ins for the rest."""
 
     def __init__(self, real: dict[str, Any], stand_ins: StandIns, with_real_types: bool) -> None:
         super().__init__({name: real.get(name) for name in ("__name__", "__package__", "__spec__")})
@@ -129,15 +142,21 @@ class StandIns:
 
     def __init__(self, graph: Recorder) -> None:
         self._graph = graph
-        self._made: dict[Any, tuple[Any, Any]] = {}  # id -> the real one, and its stand-in
+        self._made: dict[Any, tuple[Any, Any]] = {}  # a real object's id -> it and its stand-in
         self._reals: dict[int, Any] = {}  # by the stand-in's id
         self._write_backs = [libraries.watch_draws(*libraries.global_generators())]
 
     def of(self, item: Any, with_real_types: bool = False) -> Any:
-        if type(item) in _ATOMS or _poses(item) or id(item) in self._reals:
-            return item
-        if isinstance(item, ModuleType):
+        """The stand-in of a real object, made at its first use. It may be the object itself.
+
+        `with_real_types` leaves NumPy's types as they are, for code that compares them with `is`.
+        """
+        if not with_real_types and (made := self._made.get(id(item))) is not None:
+            return made[1]
+        if issubclass(type(item), ModuleType):
             return self._module(item, with_real_types)
+        if type(item) in _ATOMS or _fakes_its_class(item) or id(item) in self._reals:
+            return item
         if with_real_types and isinstance(item, type) and is_library(item.__module__):
             return item
         if id(item) not in self._made:
@@ -145,13 +164,13 @@ class StandIns:
         return self._made[id(item)][1]
 
     def real(self, item: Any) -> Any:
-        """The reverse of `of`."""
+        """The reverse of `of`: the item with real objects in place of stand-ins."""
         if id(item) in self._reals:
             return self._reals[id(item)]
         return mapped(lambda leaf: self._reals.get(id(leaf), static(leaf)), item)
 
     def for_run_time(self, item: Any) -> Any:
-        """A kernel or its argument, with the real globals and closure that each call needs."""
+        """A Python kernel or its argument, free of stand-ins, since it runs after tracing ends."""
         if isinstance(item, Value):
             return item
         if id(item) in self._reals:
@@ -166,7 +185,7 @@ class StandIns:
             return getattr(self._reals[id(owner)], item.__name__)
         if type(item) is not FunctionType or type(item.__globals__) is not _Globals:
             return item if is_traced(item) else undisguised(item)
-        # It was defined in traced code.
+        # The function was defined in traced code, so it has a copy's globals and cells.
         closure = []
         for name, cell in zip(item.__code__.co_freevars, item.__closure__ or (), strict=True):
             if id(cell) not in self._reals and is_traced(cell.cell_contents):
@@ -187,6 +206,7 @@ class StandIns:
         return self.for_run_time(part) if callable(part) and part is not kernel else self.real(part)
 
     def write_back(self) -> None:
+        """Passes what traced code stored in stand-ins on to the real objects."""
         for write_back in self._write_backs:
             write_back()
 
@@ -197,7 +217,7 @@ class StandIns:
         return stand_in
 
     def _stored(self, name: str, old: Any, new: Any) -> Any:
-        """What to store in the real place."""
+        """The real object to store where traced code replaced `old` by `new`. Refuses state."""
         if is_traced(new) or isinstance(old, np.ndarray):
             raise self._graph._refusal(
                 GraphError(
@@ -208,11 +228,11 @@ class StandIns:
         return self.real(new)
 
     def _make(self, item: Any) -> Any:
+        """A new stand-in, or the item itself if it needs none."""
         kind = type(item)
         if kind in (np.ndarray, np.memmap):
-            array = np.asarray(
-                item, item.dtype.newbyteorder("=") if item.dtype.kind in "iufc" else None
-            )
+            is_swapped = not item.dtype.isnative and item.dtype.kind in "iufc"
+            array = np.asarray(item, item.dtype.newbyteorder("=") if is_swapped else None)
             return known(self._graph, array, CLOSED_OVER)
         if isinstance(item, JitDispatcher):
             return self.of(item.__wrapped__)  # type: ignore[attr-defined]
@@ -226,7 +246,7 @@ class StandIns:
             return kind(self.of(item.__func__))
         if kind is property:
             return property(*map(self.of, (item.fget, item.fset, item.fdel)))
-        if kind is _CACHED:
+        if kind is _LRU_CACHE_WRAPPER:
             return lambda *args, **kwargs: self.of(item(*self.real(args), **self.real(kwargs)))
         if any(item is trick for trick in (np.r_, np.c_, np.mgrid, np.ogrid)):
             return libraries.IndexTrick(self._graph, item)
@@ -254,6 +274,7 @@ class StandIns:
         return item
 
     def _function(self, real: FunctionType) -> Any:
+        """A copy of a user's function: the same code, with stand-ins as its globals and cells."""
         home = real.__globals__
         is_wrapper = hasattr(real, "__wrapped__") and not is_library(real.__module__)
         if type(home) is _Globals or (is_library(home.get("__name__")) and not is_wrapper):
@@ -270,13 +291,13 @@ class StandIns:
             self._remember(cell, CellType())
         closure = tuple(self._made[id(cell)][1] for cell in cells)
         function = FunctionType(real.__code__, self._made[key][1], real.__name__, None, closure)
-        self._remember(real, function)  # before what it refers to, which may be itself
+        self._remember(real, function)  # first, since a recursive function refers to itself
         function.__dict__ = real.__dict__
         function.__defaults__ = self.of(real.__defaults__)
         function.__kwdefaults__ = self.of(real.__kwdefaults__)
         for name, cell in zip(real.__code__.co_freevars, cells, strict=True):
             if any(cell is other for other in unfilled):
-                self._fill(name, cell, with_real_types)
+                self._fill_cell(name, cell, with_real_types)
         if not with_real_types:
             return function
         function.__defaults__ = mapped(_real_type, function.__defaults__)
@@ -286,9 +307,9 @@ class StandIns:
         )
 
     def _class(self, real: type) -> type:
-        """A copy, so that static methods, super() and objects made while tracing have stand-ins."""
+        """A copy of a class, so that static methods, super() and new instances use stand-ins."""
         members = vars(real)
-        first = {name: members[name] for name in _CLASS_SHAPE if name in members}
+        first = {name: members[name] for name in _CREATION_MEMBERS if name in members}
         copied = self._remember(real, type(real)(real.__name__, self.of(real.__bases__), first))
         for name, member in members.items():
             if name == "__init_subclass__":
@@ -311,7 +332,7 @@ class StandIns:
             if not name.startswith("__"):
                 names.real[name] = self._stored(repr(name), names.real.get(name), value)
 
-    def _fill(self, name: str, real: CellType, with_real_types: bool) -> None:
+    def _fill_cell(self, name: str, real: CellType, with_real_types: bool) -> None:
         cell = self._made[id(real)][1]
         try:
             old = real.cell_contents
@@ -326,6 +347,8 @@ class StandIns:
         self._write_backs.append(write_back)
 
     def _container(self, real: Any) -> Any:
+        """A copy of a list, deque or dict that holds stand-ins. Changes are written back."""
+
         def entries(container: Any) -> dict[Any, Any]:
             return dict(container.items() if isinstance(real, dict) else enumerate(container))
 
@@ -353,15 +376,19 @@ class StandIns:
         return container
 
     def _module(self, module: ModuleType, with_real_types: bool) -> Any:
-        if is_library(module.__name__) and not libraries.has_stand_ins(module.__name__):
-            return module
         key = id(module), "module", with_real_types
         if key not in self._made:
-            self._made[key] = module, self._proxy(module, with_real_types)
+            needs_no_proxy = is_library(module.__name__) and not libraries.has_stand_ins(
+                module.__name__
+            )
+            self._made[key] = (
+                module,
+                module if needs_no_proxy else self._proxy(module, with_real_types),
+            )
         return self._made[key][1]
 
     def _proxy(self, real: Any, with_real_types: bool = False) -> Any:
-        """Its attributes are stand-ins, and its methods copies that get it as `self`."""
+        """A proxy of a module or object. Attributes are stand-ins, and methods get it as `self`."""
         kind = type(real)
 
         def get(proxy: Any, name: str) -> Any:
@@ -374,7 +401,7 @@ class StandIns:
 
         def store(proxy: Any, name: str, value: Any) -> None:
             old = getattr(real, name, None)
-            # A number that an object updates is state, and would be frozen like the rest.
+            # Changing a numeric attribute is keeping state: it would change only while tracing.
             is_state = (
                 isinstance(old, numbers.Number) and not isinstance(value, Value) and old != value
             )

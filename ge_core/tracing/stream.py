@@ -39,11 +39,11 @@ def _step(step: Any, state: Any, x: Any) -> Any:
 
 
 def _example(leaf: Any) -> Any:
-    """Of the same signature, without holding the caller's memory."""
+    """A leaf with the same signature that doesn't keep the caller's array alive."""
     return AnyLength(leaf.array[:0].copy()) if type(leaf) is AnyLength else _snapshot(leaf)
 
 
-class _Remembering(JitFunction):
+class _CheckableJit(JitFunction):
     """Keeps its first trace, to tell whether the function would still trace to the same."""
 
     _first: tuple[Any, Dag, Result] | None = None
@@ -69,8 +69,8 @@ class _Program:
 
     def __init__(self, step: Callable[..., Any], options: Options) -> None:
         self.function, self.options = step, options
-        self.step = _Remembering(partial(_step, step), options, frozenset())
-        self.scan = _Remembering(partial(_scan, step), options, frozenset())
+        self.step = _CheckableJit(partial(_step, step), options, frozenset())
+        self.scan = _CheckableJit(partial(_scan, step), options, frozenset())
 
 
 _PROGRAMS: WeakValueDictionary[Any, _Program] = WeakValueDictionary()
@@ -121,12 +121,12 @@ class Stream(StateHolder):
         return self._advance(self._program.scan, (mapped(_sequence, xs), length))
 
     def profile(self) -> Profile:
-        """As an Executor's. It also times the other Streams that share this one's plans."""
+        """As `Executor.profile`. It also times the other Streams that share this one's plans."""
         return Profile(self._program.step, self._program.scan)
 
     @property
     def state(self) -> Any:
-        """Reads as a snapshot. A new one is nested like the old, and has its dtypes."""
+        """A copy of the state. A new state must be nested like the old, and takes its dtypes."""
         return _snapshot(self._state)
 
     @state.setter

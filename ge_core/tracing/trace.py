@@ -1,4 +1,4 @@
-"""Runs a function on Values, and turns its arguments and results into a graph's ends."""
+"""Runs a function on Values, and turns its arguments and results into inputs and outputs."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _VALUE_PARTS = {
 
 
 def graph_for(operands: Any) -> Graph | None:
-    """That of the Values among them, or else the one being traced."""
+    """The graph of the traced Values among the operands, or else the graph being traced."""
     traced = (x.graph for x in leaves(operands) if isinstance(x, Value) and x._data() is None)
     return next(traced, None) or _CURRENT.get()
 
@@ -41,6 +41,7 @@ def _definition_of(function: Any) -> Source | None:
 
 @contextmanager
 def _tracing(graph: Graph) -> Iterator[StandIns]:
+    """Surrounds a call of traced code. Raises a refusal that the code swallowed or replaced."""
     is_outermost = graph._stand_ins is None
     stand_ins = graph._stand_ins = graph._stand_ins or StandIns(graph)
     graph._is_tracing = True
@@ -73,7 +74,7 @@ def _mentions_a_value(error: Exception) -> bool:
 
 
 def _layout(item: Any) -> Any:
-    """Tells whether nested containers were changed."""
+    """The containers' keys and their leaves' ids, to compare before and after a call."""
     if part_of(item) == Part.MAPPING:
         return [(key, _layout(part)) for key, part in item.items()]
     return [*map(_layout, item)] if part_of(item) == Part.SEQUENCE else id(item)
@@ -106,14 +107,14 @@ def run_traced(
                 raise GraphError(
                     "traced code can't change a list or dict that it was given; copy it"
                 )
-            del kept  # their ids had to stay theirs until now
+            del kept  # kept alive until now, so that no new object could reuse an id
             return _outputs(graph, stand_ins, result)
     except GraphError as error:
         raise located(error, _definition_of(function)) from error.__cause__
 
 
 def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any], Any]) -> Any:
-    """Declares an input for each array and number in it, in the order in which _jit reads them."""
+    """The argument with an input for each array and number, in the order that _jit reads them."""
     part = part_of(item)
     if part == Part.MAPPING:
         return {k: traced_argument(graph, f"{name}[{k!r}]", x, as_array) for k, x in item.items()}
@@ -134,6 +135,7 @@ def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any]
 
 
 def _outputs(graph: Graph, stand_ins: StandIns, item: Any) -> Result:
+    """Makes an output of each array and Value in a result, and says how to nest them again."""
     part = _VALUE_PARTS.get(type(item)) if isinstance(item, Value) else part_of(item)
     if part in (Part.SEQUENCE, Part.MAPPING):
         keys = tuple(item) if part == Part.MAPPING else None

@@ -1,7 +1,7 @@
-"""Values: what a graph will compute. They speak NumPy, by handing every operation to their graph.
+"""Values: what a graph will compute. They hand every NumPy operation to their graph.
 
 A tensor's Value poses as the ndarray, NumPy scalar or Python number that it stands for, so that
-`isinstance` answers as it would on real data. Code in this package asks `type()`.
+`isinstance` answers as it would on real data. To tell Values apart, this package uses `type()`.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 @cache
 def method(name: str) -> Callable[..., Any]:
-    """A function that stands for the method or attribute of this name."""
+    """A function that calls the method, or reads the attribute, of this name. It keys the rule."""
 
     def function(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         found = getattr(self, name)
@@ -62,6 +62,7 @@ def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """A binary operator's method and its reflection, such as __add__ and __radd__."""
     return _forward(function), lambda self, other: self._graph._apply(function, (other, self), {})
 
 
@@ -113,7 +114,7 @@ class Value(Traced):
         return next(inputs, None) or next(nodes, repr(self))
 
     def _data(self) -> Array | None:
-        """The real array, while that doesn't depend on any input."""
+        """The real array, or None if the contents depend on an input."""
         return None
 
     @property
@@ -211,7 +212,7 @@ class Value(Traced):
 
 
 def _hash_unless_traced(self: Value) -> int:
-    # A lookup by a number would silently miss.
+    # In traced code, a dict lookup by this Value would silently miss the number's entry.
     return self._refuse(hash) if self._graph._is_tracing else object.__hash__(self)
 
 
@@ -241,7 +242,7 @@ class TensorValue(Value):
         return self._measured(np.shape) if is_measured else shape
 
     def _is_read_by_user(self) -> bool:
-        # The rules in this package want to see which sizes are open.
+        # Users get run-time numbers for open sizes. This package's rules need to see the None.
         return self._graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
 
     def _measured(self, function: Any) -> Any:
@@ -282,15 +283,15 @@ class ScalarValue(TensorValue):
 class ArrayValue(TensorValue):
     """An ndarray: a window on a buffer, which writes and views share."""
 
-    __slots__ = ("_buffer", "_is_over_data", "_version", "_window")
+    __slots__ = ("_buffer", "_version", "_window", "_window_is_data")
 
     def __init__(self, buffer: Buffer, dtype: DType, window: Array | None = None) -> None:
-        """`window` is a view of the buffer's known array or of its shadow. None is all of it."""
+        """`window` is a view of the buffer's known array or shadow, or None for all of it."""
         self._graph = buffer.graph
         self._edge = Edge(dtype, buffer.shape if window is None else window.shape)
         self._buffer = buffer
         self._window = window
-        self._is_over_data = buffer.is_known
+        self._window_is_data = buffer.is_known
         self._version: int | None = None  # of the buffer, when _edge was read from it
 
     @property  # type: ignore[misc]
@@ -302,27 +303,31 @@ class ArrayValue(TensorValue):
             return None
         return self._window if buffer.owner or buffer.is_local() else read_only(self._window)
 
-    def _moved_window(self) -> Array | None:
-        if self._is_over_data and self._window is not None:
-            self._window, self._is_over_data = self._buffer.shadow_of(self._window), False
+    def _shadow_window(self) -> Array | None:
+        """The window, moved from the known array to the shadow if it wasn't yet."""
+        if self._window_is_data and self._window is not None:
+            self._window, self._window_is_data = self._buffer.shadow_of(self._window), False
         return self._window
 
     def _shadow(self) -> Array:
-        window = self._moved_window()
+        """This array's part of the buffer's shadow."""
+        window = self._shadow_window()
         return self._buffer.shadow() if window is None else window
 
     def _current(self) -> Edge:
         version = self._buffer.version()
         if version != self._version:
-            if (data := self._data()) is None:
-                self._edge = self._buffer.read(self._moved_window())
+            if self._window is None:
+                self._edge = self._buffer.read_all()
+            elif (data := self._data()) is None:
+                self._edge = self._buffer.read(self._shadow())
             else:
                 self._edge = self._graph._constant(data)
             self._version = version
         return self._edge
 
     def _owner(self) -> str:
-        """Why it can't be written, or nothing."""
+        """If the array can't be written: what it is, in words for the error. Otherwise empty."""
         is_locked = self._window is not None and not self._window.flags.writeable
         if not self._buffer.owner and not self._buffer.is_local():
             return "an array from outside this branch or loop body"
@@ -337,8 +342,8 @@ class ArrayValue(TensorValue):
     def _write(self, value: Edge) -> None:
         self._check_writable()
         if self._buffer.is_known:
-            self._buffer.forget_contents()
-        self._buffer.write(self._moved_window(), value)
+            self._buffer.make_traced()
+        self._buffer.write(self._shadow_window(), value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         data = self._data()

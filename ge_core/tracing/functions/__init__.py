@@ -3,5 +3,6 @@
 A rule is called when an argument depends on an input. It may use NumPy on its arguments freely,
 since that comes back through tracing/dispatch.py.
 
-A call of NumPy on `example`s whose result is dropped is there to raise what NumPy would.
+Some rules call NumPy on small `example` arrays and drop the result. That checks the arguments, and
+raises what NumPy would.
 """

@@ -71,12 +71,16 @@ def call_ufunc(
 ) -> Any:
     """The rule for calling any ufunc. The node gets operands of exactly its loop's dtypes."""
     graph, count = graph_of(*args, out, where), ufunc.nin
-    operands = [*map(promotable, args[:count])]
+    operands, given = [], []
+    for item in args[:count]:
+        kind = weak_type(item)
+        operands.append(item if kind else (item := tensor(item)))
+        given.append(kind or item.dtype)
     has_targets = out is not None or where is not True or len(args) > count
     targets = _checked_targets(ufunc, args[count:], out, where) if has_targets else None
     if ufunc in COMPARISONS:
         ufunc, operands = _exact_comparison(ufunc, operands)
-    given = [weak_type(x) or x.dtype for x in operands]
+        given = [weak_type(x) or x.dtype for x in operands]
     if targets:
         given += [None if x is None else x.dtype for x in targets]
     dtypes = loop_dtypes(ufunc, tuple(given), casting, None if dtype is None else np.dtype(dtype))

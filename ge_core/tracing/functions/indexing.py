@@ -37,11 +37,14 @@ def _is_basic(item: Any) -> bool:
     return item is None or item is ... or type(item) in (int, slice)
 
 
+def _bound(item: Any) -> int | None:
+    return item if item is None or type(item) is int else operator.index(static(item))
+
+
 def _item(item: Any) -> Any:
-    """A basic item, or a tensor of integers or bools."""
+    """One item of a key, as an int, a slice, None, an ellipsis, or a tensor of ints or bools."""
     if type(item) is slice:
-        bounds = static((item.start, item.stop, item.step))
-        return slice(*(n if n is None else operator.index(n) for n in bounds))
+        return slice(*map(_bound, (item.start, item.stop, item.step)))
     if _is_basic(item):
         return item
     if not isinstance(item, Value | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
@@ -56,7 +59,7 @@ def _item(item: Any) -> Any:
 
 def _items(key: Any) -> list[Any]:
     items = [*map(_item, key if type(key) is tuple else (key,))]
-    if sum(item is ... for item in items) > 1:
+    if len(items) > 1 and sum(item is ... for item in items) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     return items
 
@@ -70,7 +73,7 @@ def _axes_taken(item: Any) -> int:
 
 
 def _with_ellipsis(items: list[Any]) -> tuple[Any, ...]:
-    """Which keeps NumPy from making a scalar of a view."""
+    """The key with an ellipsis in it, so that NumPy gives a view and never a scalar."""
     return tuple(items) if any(item is ... for item in items) else (*items, ...)
 
 
@@ -86,9 +89,11 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
 
 
 def _is_element(array: Any, items: list[Any]) -> bool:
-    """Whether NumPy gives a scalar."""
-    is_integer = [type(x) is int or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items]
-    return all(is_integer) and array.shape is not None and len(items) == array.ndim
+    """Whether the key selects one element, which NumPy gives as a scalar."""
+    for x in items:
+        if type(x) is not int and (_is_basic(x) or _is_mask(x) or x.ndim):
+            return False
+    return array.shape is not None and len(items) == array.ndim
 
 
 class _Selection(NamedTuple):
@@ -104,7 +109,10 @@ class _Selection(NamedTuple):
         return [axis for axis in range(self.view.ndim) if axis not in self.axes]
 
     def flat_index(self) -> Any:
-        """Into `axes` as one. The kernel checks a lone index itself, unless it has no work."""
+        """One index into `axes` flattened together, checked against their lengths.
+
+        A lone traced index is left for the kernel to check, unless the array is empty.
+        """
         if self.lone_mask is not None and len(self.axes) > 1:
             return np.flatnonzero(self.lone_mask)
         lengths = [np.size(self.view, axis) for axis in self.axes]
@@ -125,6 +133,7 @@ class _Selection(NamedTuple):
 
 
 def _select(array: Any, items: list[Any]) -> _Selection:
+    """Splits an advanced index into a basic view and integer indices. Masks become indices."""
     spare = array.ndim - sum(map(_axes_taken, items))
     if spare < 0:
         raise IndexError(f"too many indices for an array of {array.ndim} axes")
@@ -218,7 +227,7 @@ def _setitem(array: Any, key: Any, value: Any, /) -> None:
 
 
 def _fill_masked(array: Any, items: list[Any], value: Any) -> bool:
-    """Where every selected element gets the same number, no size depends on the mask."""
+    """Does `array[mask] = number` by np.where, so no size depends on data. False in other cases."""
     mask = items[0]
     if len(items) > 1 or not _is_mask(mask) or not is_traced(mask) or value.shape != ():
         return False

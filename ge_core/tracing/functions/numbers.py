@@ -29,14 +29,14 @@ def is_number(item: Any) -> bool:
 def as_number(value: Any) -> Any:
     """As .item(), for a tensor with no axes."""
     if value.dtype == np.uint64:
-        # Doubling its top bit outgrows int64 just when the value does.
+        # Raises OverflowError at run time if the top bit is set, since 2**62 + 2**62 overflows.
         top = cast(value >> np.uint64(63), INT64) << 62
         run_loop(_numbers.INTEGER["add"], top, top)
     kind = PYTHON_TYPES[value.dtype.kind]
     return NumberValue(value._graph, cast(value, _KINDS[kind])._current())
 
 
-def _in(number: Any, kind: type) -> Any:
+def _as_kind(number: Any, kind: type) -> Any:
     if type(number) is NumberValue:
         return cast(number, _KINDS[kind])
     if kind is int and not -(2**63) <= number < 2**63:
@@ -45,6 +45,7 @@ def _in(number: Any, kind: type) -> Any:
 
 
 def _nonzero(divisor: Any, other: Any) -> Any:
+    """The divisor, through a node that raises ZeroDivisionError unless it is known not to be 0."""
     if is_traced(divisor):
         return run_loop(_numbers.divisor, divisor)
     return (
@@ -59,7 +60,7 @@ def _may_divide_by_zero(base: Any, exponent: Any) -> bool:
 
 
 def arithmetic(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
-    """What the operator that is `ufunc` on arrays does on Python numbers."""
+    """Applies a Python operator to Python numbers. `ufunc` is what it means on arrays."""
     name = ufunc.__name__
     if ufunc is np.divmod:
         return arithmetic(np.floor_divide, operands), arithmetic(np.remainder, operands)
@@ -74,7 +75,7 @@ def arithmetic(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
             raise TypeError("complex numbers have no order")
         return as_number(ufunc(*(x + 0 if x.__class__ is bool else x for x in operands)))
 
-    typed = [_in(x, kind) for x in operands]
+    typed = [_as_kind(x, kind) for x in operands]
     if kind is int and name in _numbers.INTEGER:
         result = run_loop(_numbers.INTEGER[name], *typed)
     elif kind is int and ufunc in (np.negative, np.absolute):

@@ -54,7 +54,7 @@ def lift(graph: Recorder, item: Any, reader: str | None = None) -> Edge:
 
 
 def emit(op: Operator, inputs: Sequence[Any], **attrs: Any) -> Any:
-    """Adds a node, on operands of which one is a Value. None is an absent input."""
+    """Adds a node, and returns its Values. One input at least is a Value; None is an absent one."""
     graph = graph_of(*inputs)
     edges = graph._emit(op, [None if x is None else lift(graph, x) for x in inputs], attrs)
     arrays = [array_of(graph, edge) for edge in edges]
@@ -62,12 +62,12 @@ def emit(op: Operator, inputs: Sequence[Any], **attrs: Any) -> Any:
 
 
 def run_loop(ufunc: np.ufunc, *inputs: Any) -> Any:
-    """The inputs have exactly the dtypes of one of the ufunc's loops."""
+    """Adds a ufunc's node, on inputs that have exactly the dtypes of one of its loops."""
     return emit(ufunc_operator(ufunc), inputs)
 
 
 def weak_type(item: Any) -> type | None:
-    """int, float or complex, for what NumPy promotes as a Python number."""
+    """int, float or complex if NumPy promotes the item as a Python number, and else None."""
     kind = item.__class__ if type(item) is NumberValue else type(item)
     return kind if kind in _WEAK_TYPES else None
 
@@ -77,7 +77,8 @@ def tensor(item: Any) -> Any:
     if isinstance(item, TensorValue):
         return item
     if type(item) is np.ndarray:
-        return item.astype(tensor_dtype(item.dtype), copy=False)
+        dtype = tensor_dtype(item.dtype)
+        return item if dtype is item.dtype else item.astype(dtype, copy=False)
     if type(item) is NumberValue:
         return ScalarValue(item._graph, item._edge)
     if type(item) is Value:
@@ -93,21 +94,22 @@ def tensor(item: Any) -> Any:
 
 
 def with_rank(item: Any, rank: int) -> Any:
-    """With leading unit axes, if it has fewer."""
+    """The item as a tensor, with leading axes of size 1 added to reach this rank."""
     item = tensor(item)
     return item[(None,) * (rank - item.ndim)] if rank > item.ndim else item
 
 
 def promotable(item: Any) -> Any:
+    """As `tensor`, but a Python number stays one, since NumPy promotes it differently."""
     return item if weak_type(item) else tensor(item)
 
 
 def example(item: Any) -> Any:
-    """Real data of the same dtype and rank, or weak type, to ask NumPy about."""
+    """A real one-element array or number of the item's dtype and rank, to try NumPy on."""
     if kind := weak_type(item):
         return kind(1)
     item = tensor(item)
-    return np.ones((1,) * (1 if item.shape is None else item.ndim), item.dtype)
+    return np.array(1, item.dtype, ndmin=1 if (shape := item.shape) is None else len(shape))
 
 
 def sizes(item: Any) -> Sizes:
@@ -116,7 +118,8 @@ def sizes(item: Any) -> Sizes:
 
 def integers(values: Any) -> Array:
     values = static(values)
-    return np.array([*map(operator.index, values if np.iterable(values) else [values])], INT64)
+    is_single = type(values) is int or not np.iterable(values)
+    return np.array([*map(operator.index, [values] if is_single else values)], INT64)
 
 
 def cast(item: Any, dtype: Any) -> Any:
@@ -128,7 +131,7 @@ def cast(item: Any, dtype: Any) -> Any:
 
 
 def packed(item: Any, dtype: DType) -> Any:
-    """As NumPy stores a number in an array: one that an integer dtype can't hold raises."""
+    """Converts as `array[...] = item` does: a number too large for an integer dtype raises."""
     if type(item) in _WEAK_TYPES and -_FLOAT16_MAX <= item.real <= _FLOAT16_MAX and not item.imag:
         return np.array(item, dtype)  # it overflows no float, so there is no warning to silence
     if not is_traced(item):

@@ -1,4 +1,4 @@
-"""Python's operators, which mean one thing on arrays, another on scalars and a third on numbers."""
+"""Python's operators. Their rules differ for arrays, NumPy scalars and Python numbers."""
 
 from __future__ import annotations
 

@@ -99,7 +99,7 @@ def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any =
 
 
 def _sliding_dots(signal: Any, taps: Any, mode: Any) -> Any:
-    """The vectors have one dtype, and `taps` isn't the longer."""
+    """The correlation of two vectors of one dtype. `taps` is no longer than `signal`."""
     if signal.dtype.kind == "c":
         (rr, ri), (ir, ii) = (
             [_sliding_dots(x, t, mode) for t in (taps.real, taps.imag)]

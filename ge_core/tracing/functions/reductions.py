@@ -81,7 +81,7 @@ def _reduce(
 
 
 def _fold(ufunc: np.ufunc, a: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
-    """For a ufunc with no identity: the last of its running results."""
+    """Reduces by a ufunc with no identity, by taking the last result of its `accumulate`."""
     for axis in sorted(axes, reverse=True):
         if a.shape[axis] == 0:
             raise ValueError(f"a reduction of nothing by {ufunc.__name__} has no identity")

@@ -23,12 +23,12 @@ def array_value(item: Any) -> Any:
 
 
 def _through(array: ArrayValue, window: Array) -> ArrayValue:
-    """The view of an array that `window` is of its shadow."""
+    """The view of the array that matches `window`, a view of its shadow."""
     return array if window is array._shadow() else ArrayValue(array._buffer, array.dtype, window)
 
 
 def unsure_view(array: ArrayValue, result: ArrayValue, owner: str = "") -> ArrayValue:
-    """For a result that may be a view in NumPy. After a write to one, the other can't be read."""
+    """Marks a result that NumPy might give as a view. Writing either makes the other unreadable."""
     result._buffer.may_share(array._buffer)
     result._buffer.owner = array._owner() or owner
     result._buffer.in_c_order = result.shape is not None and result.ndim <= 1
@@ -56,7 +56,7 @@ def _permuted(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _view(function, a, *args, **kwargs)
     if function is np.transpose and not args and not kwargs:
         return unsure_view(array, emit(TRANSPOSE, [array], perm=None))
-    # Each axis has its number as its size.
+    # Permuting an array whose axis i has size i shows the order in the result's shape.
     order = function(np.empty(range(array.ndim)), *static(args), **static(kwargs)).shape
     return unsure_view(array, emit(TRANSPOSE, [array], perm=order))
 
