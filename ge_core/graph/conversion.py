@@ -45,10 +45,7 @@ def _has_numpy_protocol(value: Any) -> bool:
 
 
 def from_container(value: Any) -> Array | None:
-    """Tries the buffer protocol, DLPack, then NumPy's protocols. None if the value has none.
-
-    An object may offer a protocol that fails for its dtype, and then the next is tried.
-    """
+    """By the first that works of the buffer protocol, DLPack and NumPy's protocols, or None."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     try:

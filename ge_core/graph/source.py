@@ -34,28 +34,21 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {self.text}" if self.text else "")
 
 
+_shared_source = lru_cache(maxsize=1024)(Source)  # for all the nodes that one line makes
+
+
+@lru_cache(maxsize=1024)
 def is_library(module: object) -> bool:
     """Whether the module of this name is one whose code tracing leaves alone."""
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
-# Both run for every node, and the nodes of one line then share one Source.
-_is_library_name = lru_cache(maxsize=1024)(is_library)
-_shared_source = lru_cache(maxsize=1024)(Source)
-
-
 def current_source(skipped: int = 0) -> Source | None:
-    """The line that the innermost frame outside the libraries is running.
-
-    Looking at a frame is slow, so the caller may have some skipped, starting with its own.
-    """
+    """The innermost line outside the libraries. The caller vouches for `skipped` frames."""
     frame: FrameType | None = sys._getframe(1 + skipped)
-    while frame is not None:
-        name = frame.f_globals.get("__name__")
-        if type(name) is not str or not _is_library_name(name):
-            return _shared_source(frame.f_code.co_filename, frame.f_lineno)
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
-    return None
+    return None if frame is None else _shared_source(frame.f_code.co_filename, frame.f_lineno)
 
 
 def current_depth() -> int:

@@ -144,19 +144,14 @@ def describe(dtype: DType, shape: Shape | None) -> str:
     return f"{dtype}{'[...]' if shape is None else format_shape(shape)}"
 
 
-def constant_array(value: Any, dtype: DType | None = None) -> Array:
-    """A constant as a plain array, which may be `value` itself."""
+def frozen_array(value: Any, dtype: DType | None = None) -> Array:
+    """A private, read-only, contiguous copy of a constant."""
     if has_masked_items(value):
         raise GraphError("a masked array can't be a constant; use its .filled()")
     try:
-        return np.asarray(value, dtype)
+        array = np.asarray(value, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise GraphError(f"can't make a constant of {type(value).__name__}: {error}") from None
-
-
-def frozen_array(value: Any, dtype: DType | None = None) -> Array:
-    """A private, read-only, contiguous copy of a constant."""
-    array = constant_array(value, dtype)
     array = np.array(array, tensor_dtype(array.dtype), order="C")
     check_limits(array.dtype, array.shape)
     array.setflags(write=False)

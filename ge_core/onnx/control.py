@@ -34,17 +34,14 @@ def add_loop(
     bounds: Sequence[Edge | None] = (None, None),
     reverse: bool = False,
 ) -> Sequence[Edge]:
-    """Adds a loop node, and returns its outputs.
-
-    `read(body, position, values)` adds the body's nodes. `values` are the carried values and a row
-    of each sequence. It returns the condition, the new carried values, and the values to stack.
-    """
+    """Adds a loop node. `read(body, position, carried values and rows)` adds the body's nodes,
+    and returns its condition, the new carried values, and the values to stack."""
     if None in carried or None in sequences:
         raise GraphError("one of its inputs is missing")
     if any(edge.dtype.hasobject for edge in (*sequences, *filter(None, bounds))):
         raise GraphError("its trip count, its condition and what it scans must be tensors")
     body, position = scope.nested(), Edge(INT64, ())
-    inside = [*map(scope.types.unshaped, (*carried, *sequences))]
+    inside = [*map(scope.model.unshaped, (*carried, *sequences))]
     body.dag.inputs = {str(i): edge for i, edge in enumerate([position, *inside])}
     body.dag.outputs = [("", edge) for edge in read(body, position, inside)]
     if any(edge.dtype.hasobject for _, edge in body.dag.outputs[1 + len(carried) :]):

@@ -85,13 +85,12 @@ def _add_call(
     results, outputs = scope.dag.add(call).outputs, list[Edge]()
     for position, kind in enumerate(types):
         like = edge_of_type(kind)
-        node = Node(
-            PYTHON_CALL, results, NO_ATTRS, call.name, (), None, operator.itemgetter(position)
-        )
+        pick = operator.itemgetter(position)
+        node = Node(PYTHON_CALL, results, NO_ATTRS, call.name, (), None, pick)
         if not like.dtype.hasobject:
             node.op, node.attrs = python_tensor_call([(like.dtype, like.shape)]), {"several": False}
         outputs += scope.dag.add(node).outputs
-        scope.types.note(outputs[-1], kind)
+        scope.model.note_type(outputs[-1], kind)
     return outputs
 
 
@@ -106,7 +105,8 @@ def by_user(
 ) -> list[Edge]:
     """Adds a call of a user's function. An undeclared output has the first input's dtype."""
     attrs = {key: _as_text(value) for key, value in read_attributes(node).items()}
-    like_first = scope.types.of(inputs[0] and scope.types.unshaped(inputs[0]) if inputs else None)
+    first = inputs[0] and scope.model.unshaped(inputs[0]) if inputs else None
+    like_first = scope.model.type_of(first)
     types = [scope.declared.get(output, like_first) for output in node.output]
     kernel = partial(_call_user, function, attrs, len(types))
     return _add_call(scope, Node(PYTHON_CALL, (), NO_ATTRS, name, (), None, kernel), inputs, types)
@@ -120,7 +120,7 @@ def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge 
         for name, edge in named.items()
         if edge.data is not None and edge.data.size <= _SHAPE_ELEMENTS
     }
-    types = {name: scope.types.of(edge) for name, edge in named.items()}
+    types = {name: scope.model.type_of(edge) for name, edge in named.items()}
     opsets = [helper.make_opsetid(*entry) for entry in scope.opsets.items()]
     if not all(kind.WhichOneof("value") for kind in types.values()):
         return {}
@@ -131,10 +131,7 @@ def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge 
 
 
 def _numbered_labels(node: NodeProto) -> list[str]:
-    """Replaces a classifier's string labels, which onnx.reference mishandles, by their positions.
-
-    Returns the strings.
-    """
+    """Numbers a classifier's string labels, which onnx.reference mishandles, and returns them."""
     for attribute in node.attribute if node.op_type.endswith("Classifier") else ():
         if attribute.name == "classlabels_strings" and (labels := _as_text([*attribute.strings])):
             name = "classlabels_int64s" if node.op_type.startswith("Tree") else "classlabels_ints"

@@ -25,10 +25,7 @@ def key_of(item: NodeProto | FunctionProto) -> Key:
 
 
 def check_size(nodes: Iterable[NodeProto], functions: Mapping[Key, FunctionProto]) -> None:
-    """Refuses a model that would have too many nodes once its functions are inlined.
-
-    A few functions that each call the next twice would otherwise take for ever to read.
-    """
+    """Counts nodes before inlining, which for functions that call others twice is exponential."""
     sizes: dict[Key, int] = {}
 
     def size(node: NodeProto, depth: int) -> int:

@@ -22,7 +22,7 @@ from ge_core.graph.ir import MAX_NODES, Dag, Edge, Node, ObjectConstant, Optiona
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
 from ge_core.onnx import control, fallback, functions, ml, objects, recurrent
-from ge_core.onnx.labels import MOVERS, Labels
+from ge_core.onnx.labels import MOVERS
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
     bodies_of,
@@ -35,7 +35,7 @@ from ge_core.onnx.protos import (
     read_sparse,
     tensor_type,
 )
-from ge_core.onnx.scope import EdgeTypes, Scope
+from ge_core.onnx.scope import ModelState, Scope
 from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import NO_ATTRS, PYTHON_CALL
@@ -56,32 +56,23 @@ class _NoKernel(Exception):
 
 
 class Importer:
-    """Turns the nodes of one model into ours.
-
-    For each node it tries, in order: the user's kernel, the model's function, our own operator,
-    the function by which the spec defines the operator, and onnx.reference.
-    """
+    """Reads a model's nodes. For each it tries the user's kernel, the model's function, our own
+    operator, the function by which the spec defines it, and last onnx.reference."""
 
     def __init__(self, model: ModelProto, kernels: Mapping[str, Any]) -> None:
-        self._labels = Labels()
         self.by_reference: set[str] = set()
         self._kernels = kernels
         self._functions = {functions.key_of(function): function for function in model.functions}
-        self._types = EdgeTypes()
         self._nodes_left = MAX_NODES
         if self._functions:
             functions.check_size(model.graph.node, self._functions)
-
-    def new_scope(self, opsets: Mapping[str, int], dag: Dag | None = None) -> Scope:
-        """A scope that sees no outer names: the model's, or that of one use of a function."""
-        return Scope(self.read_graph, self._types, self._labels, opsets, dag)
 
     def _constant(self, scope: Scope, data: Array) -> Edge:
         if is_tensor_dtype(data.dtype):
             return scope.dag.constant(data) if not data.flags.writeable else scope.constant(data)
         if data.dtype.hasobject:
-            return self._labels.coded(scope, data)
-        return self._types.note(ObjectConstant(data), tensor_type(data.dtype, data.shape))
+            return scope.labels.coded(scope, data)
+        return scope.model.note_type(ObjectConstant(data), tensor_type(data.dtype, data.shape))
 
     def read_graph(self, scope: Scope, graph: GraphProto) -> list[Edge]:
         """Adds a graph's nodes to a scope that defines its inputs, and returns its outputs."""
@@ -101,9 +92,9 @@ class Importer:
 
     def _as_text(self, scope: Scope, edge: Edge) -> Edge:
         """An edge of strings if this one holds their codes (see labels.py), and else itself."""
-        text = self._labels.decoded(scope, edge)
+        text = scope.labels.decoded(scope, edge)
         if text is not edge:
-            self._types.note(text, tensor_type(OBJECT, edge.shape))
+            scope.model.note_type(text, tensor_type(OBJECT, edge.shape))
         return text
 
     def _read_nodes(self, scope: Scope, nodes: Sequence[NodeProto]) -> None:
@@ -123,20 +114,19 @@ class Importer:
                     scope.define(name, edge)
 
     def _add_node(self, scope: Scope, node: NodeProto, inputs: list[Any]) -> Sequence[Edge | None]:
-        """Adds what computes one ONNX node, and returns its outputs."""
         kind, full_type = node.op_type, _full_type(node)
         name = str(node.name) or f"{kind}#{len(scope.dag.nodes)}"
         function = self._functions.get(functions.key_of(node)) if self._functions else None
         if function is not None and full_type not in self._kernels:
             return self._inline(scope, node, inputs, function)
-        if (table := self._labels.tables.get(inputs[0]) if inputs else None) is not None:
+        if (table := scope.labels.tables.get(inputs[0]) if inputs else None) is not None:
             if kind == "Cast" and [a.i for a in node.attribute] == [TensorProto.STRING]:
                 return inputs
             if kind in MOVERS and full_type not in self._kernels:
                 (moved,) = self._add_native(scope, node, name, inputs)
-                self._labels.tables[moved] = table
+                scope.labels.tables[moved] = table
                 return [moved]
-        if self._labels.tables:
+        if scope.labels.tables:
             inputs = [edge and self._as_text(scope, edge) for edge in inputs]
         if full_type in self._kernels:
             return self._add_user_kernel(scope, node, name, inputs, self._kernels[full_type])
@@ -161,7 +151,8 @@ class Importer:
             raise _NoKernel(full_type)
         if not any(edge is not None and edge.dtype.hasobject for edge in inputs) or bodies_of(node):
             try:
-                function = functions.definition(node, schema, opset, [*map(self._types.of, inputs)])
+                types = [*map(scope.model.type_of, inputs)]
+                function = functions.definition(node, schema, opset, types)
             except (ValueError, RuntimeError, IndexError) as error:
                 raise GraphError(f"node {name!r} ({kind}): {error}") from None
             if function is not None:
@@ -222,7 +213,7 @@ class Importer:
             raise GraphError(
                 f"{node.op_type} takes {len(function.input)} inputs, not {len(inputs)}"
             )
-        scope = self.new_scope({**outer.opsets, **read_opsets(function)}, outer.dag)
+        scope = Scope(outer.model, {**outer.opsets, **read_opsets(function)}, outer.dag)
         scope.depth = outer.depth + 1
         scope.arguments = {a.name: a for a in (*function.attribute_proto, *node.attribute)}
         absent = {*function.input[len(inputs) :]}
@@ -299,7 +290,7 @@ def _add_input(scope: Scope, info: ValueInfoProto) -> None:
     scope.dag.inputs[info.name] = edge
     if edge.dtype.hasobject:
         edge = _add_call(scope.dag, info.name, objects.input_checker(info.name, info.type), edge)
-    scope.define(info.name, scope.types.note(edge, info.type))
+    scope.define(info.name, scope.model.note_type(edge, info.type))
 
 
 def _add_outputs(dag: Dag, infos: Sequence[ValueInfoProto], edges: Sequence[Edge]) -> None:
@@ -319,10 +310,7 @@ def import_model(
     kernels: Mapping[str, Any],
     overridden: Container[str] = (),
 ) -> Dag:
-    """The model as a Dag.
-
-    An initializer that is also listed as an input stays a constant, unless it is in `overridden`.
-    """
+    """The model's Dag. An initializer listed as an input stays a constant unless `overridden`."""
     if not model.opset_import:
         raise GraphError("the model names no opset, so it is incomplete or cut short")
     graph, opsets, importer = model.graph, read_opsets(model), Importer(model, kernels)
@@ -331,7 +319,7 @@ def import_model(
     for info in (*graph.input, *graph.output):
         if not isinstance(info.name, str):  # protobuf gives bytes for what it can't decode
             raise GraphError(f"the name {info.name!r} is not UTF-8")
-    scope = importer.new_scope(opsets)
+    scope = Scope(ModelState(importer.read_graph), opsets)
     initialised = initializer_names(graph)
     for info in graph.input:
         if info.name not in initialised or info.name in overridden:

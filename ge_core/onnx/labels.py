@@ -10,19 +10,10 @@ from ge_core.ops.composite import Builder
 from ge_core.ops.labels import DECODE
 
 # Operators that only move the elements of their first input, and so work on codes as on strings.
-MOVERS = frozenset(
-    [
-        "ArrayFeatureExtractor",
-        "Flatten",
-        "Gather",
-        "Identity",
-        "Reshape",
-        "Slice",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    ]
-)
+MOVERS = frozenset({
+    "ArrayFeatureExtractor", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze",
+    "Transpose", "Unsqueeze",
+})  # fmt: skip
 
 
 class Labels:

@@ -129,17 +129,11 @@ class _NodeFinder:
 
 def _forest(scope: Scope, x: Edge, attrs: Attrs, prefix: str, targets: int) -> tuple[Any, int]:
     """Adds a tree ensemble. Returns its float64 totals, without base values, and its tree count."""
-    tree_ids, node_ids, features, *branches, tracks_true = (
-        _numbers(attrs, f"nodes_{column}", INT64)
-        for column in [
-            "treeids",
-            "nodeids",
-            "featureids",
-            "falsenodeids",
-            "truenodeids",
-            "missing_value_tracks_true",
-        ]
+    columns = "treeids", "nodeids", "featureids", "falsenodeids", "truenodeids"
+    tree_ids, node_ids, features, *branches = (
+        _numbers(attrs, f"nodes_{column}", INT64) for column in columns
     )
+    tracks_true = _numbers(attrs, "nodes_missing_value_tracks_true", INT64)
     _numbers(attrs, "nodes_hitrates")  # only a hint about speed
     modes, thresholds = attrs.pop("nodes_modes", []), _numbers(attrs, "nodes_values", FLOAT64)
     if not _TESTS.keys() >= {*modes}:

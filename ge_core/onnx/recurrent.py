@@ -143,10 +143,7 @@ def _one_direction(
     lengths: Edge | None,
     reverse: bool,
 ) -> Sequence[Edge]:
-    """Adds the loop over time. Returns the last state, then the h of every step.
-
-    Past its length, a sequence keeps its state and gives zeros.
-    """
+    """Gives the last state, then every h. A sequence that has ended keeps its state and gives 0."""
 
     def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
         *old, row = values

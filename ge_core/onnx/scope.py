@@ -15,52 +15,42 @@ from ge_core.onnx.protos import initializer_names, tensor_type
 from ge_core.ops.composite import Builder
 
 
-class EdgeTypes:
-    """The ONNX types of a model's edges. An object's edge doesn't say its type, so it is noted."""
+class ModelState:
+    """What all the scopes of one model share. `read_graph` adds a graph's nodes to a scope."""
 
-    def __init__(self) -> None:
-        self._of_objects: dict[Edge, TypeProto] = {}
+    def __init__(self, read_graph: Callable[[Scope, GraphProto], list[Edge]]) -> None:
+        self.read_graph, self.labels = read_graph, Labels()
+        self._types: dict[Edge, TypeProto] = {}  # of objects, where that is known
 
-    def of(self, edge: Edge | None) -> TypeProto:
-        """An empty TypeProto if the type is unknown."""
+    def type_of(self, edge: Edge | None) -> TypeProto:
         if edge is None or edge.dtype.hasobject:
-            return self._of_objects.get(edge, TypeProto()) if edge else TypeProto()
+            return self._types.get(edge, TypeProto()) if edge else TypeProto()
         return tensor_type(edge.dtype, edge.shape)
 
-    def note(self, edge: Edge, kind: TypeProto) -> Edge:
+    def note_type(self, edge: Edge, kind: TypeProto) -> Edge:
         if edge.dtype.hasobject:
-            self._of_objects[edge] = kind
+            self._types[edge] = kind
         return edge
 
     def unshaped(self, edge: Edge) -> Edge:
         """A new edge of the same type, but of any shape."""
         if edge.dtype.hasobject:
-            return self.note(Edge(OBJECT, ()), self.of(edge))
+            return self.note_type(Edge(OBJECT, ()), self.type_of(edge))
         return Edge(edge.dtype, None)
 
 
 class Scope(Builder):
     """Maps names to edges. A body's scope sees the names around it, and captures those it uses."""
 
-    def __init__(
-        self,
-        read_graph: Callable[[Scope, GraphProto], list[Edge]],
-        types: EdgeTypes,
-        labels: Labels,
-        opsets: Mapping[str, int],
-        dag: Dag | None = None,
-        parent: Scope | None = None,
-    ) -> None:
-        """`read_graph` adds a graph's nodes to a scope. All of a model's scopes share the first
-        three arguments."""
+    def __init__(self, model: ModelState, opsets: Mapping[str, int], dag: Dag | None = None):
         super().__init__(dag or Dag())
-        self._read_graph, self.types, self.labels = read_graph, types, labels
-        self.opsets, self._parent = opsets, parent
+        self.model, self.labels, self.opsets = model, model.labels, opsets
+        self._parent: Scope | None = None
         self.captures: dict[Edge, Edge] = {}  # an edge outside the body -> its edge inside
         self.edges: dict[str, Edge] = {}
         # Inside a function: the AttributeProtos that its nodes may refer to.
-        self.arguments: Mapping[str, Any] = {} if parent is None else parent.arguments
-        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.arguments: Mapping[str, Any] = {}
+        self.depth = 0
         self.declared: dict[str, Any] = {}  # TypeProtos, by name
 
     def define(self, name: str, edge: Edge) -> None:
@@ -75,17 +65,16 @@ class Scope(Builder):
         return self.capture(self.labels.decoded(self._parent, self._parent.find(name, reader)))
 
     def capture(self, outer: Edge) -> Edge:
-        """The body's edge for an outer one.
-
-        It has no shape, so that the body is checked only against shapes on which it may run.
-        """
+        """The body's edge for an outer one. Its shape is left open until the body is planned."""
         if outer.data is not None or type(outer) is ObjectConstant:
             return outer
-        return self.captures.setdefault(outer, self.types.unshaped(outer))
+        return self.captures.setdefault(outer, self.model.unshaped(outer))
 
     def nested(self) -> Scope:
         """The scope of a branch or loop body, with a Dag of its own."""
-        return Scope(self._read_graph, self.types, self.labels, self.opsets, parent=self)
+        body = Scope(self.model, self.opsets)
+        body._parent, body.arguments, body.depth = self, self.arguments, self.depth + 1
+        return body
 
     def read_body(self, graph: Any, inputs: Sequence[Edge]) -> list[Edge]:
         """Adds the nodes of a graph attribute, on these inputs, and returns its outputs."""
@@ -97,7 +86,7 @@ class Scope(Builder):
             raise GraphError(f"it needs a graph with {len(inputs)} inputs")
         for name, edge in zip(names, inputs, strict=True):
             self.define(name, edge)
-        return self._read_graph(self, graph)
+        return self.model.read_graph(self, graph)
 
 
 # Turns one ONNX node into several of ours: (scope, name, inputs, attrs) -> outputs. It pops the

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache, lru_cache
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, REAL, all_alike
 
 _ENGINES = ("vector", "numpy")
-_DTYPE_OF = attrgetter("dtype")
 
 
 def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -41,22 +39,15 @@ def _elementwise(
 
 @lru_cache(maxsize=4096)
 def loop_dtypes(
-    ufunc: np.ufunc,
-    operands: tuple[Any, ...],
-    casting: Any = "same_kind",
-    result: DType | None = None,
+    ufunc: np.ufunc, operands: tuple[Any, ...], casting: Any = "same_kind", result: Any = None
 ) -> tuple[DType, ...]:
-    """The dtypes of the loop that NumPy picks, inputs then outputs.
-
-    Each operand is a dtype, or the type of a Python number. `result` is the ufunc's `dtype=`.
-    """
+    """NumPy's loop's dtypes, inputs first. A type is a Python number's; `result` is `dtype=`."""
     options: dict[str, Any] = {"casting": casting}
     if result is not None:
         options["signature"] = (None,) * ufunc.nin + (result,) * ufunc.nout
     try:
-        resolved = ufunc.resolve_dtypes(
-            (*operands, *[None] * (ufunc.nargs - len(operands))), **options
-        )
+        padded = (*operands, *[None] * (ufunc.nargs - len(operands)))
+        resolved = ufunc.resolve_dtypes(padded, **options)
     except TypeError as error:
         raise GraphError(str(error)) from None
     return tuple(map(tensor_dtype, resolved))
@@ -77,7 +68,7 @@ def raises(ufunc: np.ufunc, last_input: DType) -> bool:
 @cache
 def ufunc_operator(ufunc: np.ufunc) -> Operator:
     def dtypes(inputs: Inputs, attrs: Attrs) -> tuple[DType, ...]:
-        return loop_dtypes(ufunc, tuple(map(_DTYPE_OF, inputs)))[ufunc.nin :]
+        return loop_dtypes(ufunc, tuple([edge.dtype for edge in inputs]))[ufunc.nin :]
 
     return Operator(
         ufunc.__name__,

@@ -22,19 +22,9 @@ OPERATORS: dict[str, Operator] = {}
 
 # The values of inputs of these names decide the outputs' shapes.
 _INTEGER_PORTS = [
-    "shape",
-    "axes",
-    "starts",
-    "ends",
-    "steps",
-    "pads",
-    "split",
-    "k",
-    "repeats",
-    "axis",
-    "depth",
+    "shape", "axes", "starts", "ends", "steps", "pads", "split", "k", "repeats", "axis", "depth",
     "sizes",
-]
+]  # fmt: skip
 SHAPE_PORTS = frozenset({*_INTEGER_PORTS, "scales", "roi", "start", "limit", "delta"})
 # Inputs of these names have a dtype of their own, whatever that of the data.
 _OTHER_PORTS: dict[str, DType] = {"condition": BOOL, "training_mode": BOOL}
@@ -84,10 +74,8 @@ def typed_literals(op: Operator, inputs: Sequence[Any]) -> list[Any]:
             data_dtype = item.dtype
             break
     for position, item in enumerate(inputs):
-        if type(item) not in _LITERALS:
-            continue
         dtype = _OTHER_PORTS.get(port := ports[position], data_dtype)
-        if dtype is None:
+        if type(item) not in _LITERALS or dtype is None:
             continue
         # Pow's exponent may have another dtype than its base.
         if op.name == "Pow" and port == "B" and type(item) is float and dtype.kind != "f":

@@ -81,14 +81,10 @@ def check_kind(dtype: DType, kinds: str) -> DType:
 
 
 def common_dtype(edges: Iterable[Any], kinds: str) -> DType:
-    first: Any = None
-    for edge in edges:
-        if edge is None:
-            continue
-        if first is None:
-            first = edge.dtype
-        elif edge.dtype != first:
-            raise GraphError(f"its inputs must have one dtype, not {first} and {edge.dtype}")
+    first, *others = [edge.dtype for edge in edges if edge is not None]
+    for other in others:
+        if other != first:
+            raise GraphError(f"its inputs must have one dtype, not {first} and {other}")
     return check_kind(first, kinds)
 
 

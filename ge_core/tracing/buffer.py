@@ -43,11 +43,8 @@ def _place(window: Array, whole: Array) -> Place:
 
 
 class Origin(NamedTuple):
-    """Where a buffer comes from that is `array[key]`, for a key known only at run time.
-
-    NumPy would give a view, so a write to either array must reach the other. The functions are
-    None for a buffer that only may be such a view.
-    """
+    """The array of which a buffer is `array[key]`, for a run-time key. NumPy would give a view,
+    so writes must reach both. The functions are None for a buffer that only may be such a view."""
 
     parent: Buffer  # the indexed array's
     read: Callable[[], Edge] | None = None  # array[key]
@@ -55,8 +52,6 @@ class Origin(NamedTuple):
 
 
 class Buffer:
-    """The contents of an array, shared with its views."""
-
     # Every result has a buffer, and few of them ever change these.
     is_known = False
     known: Array | None = None  # the real array, if the buffer began as one
@@ -101,8 +96,7 @@ class Buffer:
 
     def lend(self, window: Array) -> Array:
         """A read-only view of known data, for code that tracing can't follow."""
-        # A view of an as_strided array keeps that array alive. A view of a plain view would refer
-        # straight to the base, and the weak reference would die while the data was still in use.
+        # Unlike a plain view, this stays alive while any view of it does, so `_lent` sees those.
         lent: Array = np.lib.stride_tricks.as_strided(window, writeable=False)
         self._lent = (*(ref for ref in self._lent if ref() is not None), weakref.ref(lent))
         return lent
@@ -145,9 +139,8 @@ class Buffer:
         offset, shape, strides = _place(window, self.known)
         shadow = self.shadow()
         step = shadow.itemsize
-        moved: Array = np.ndarray(
-            shape, shadow.dtype, shadow, offset * step, [n * step for n in strides]
-        )
+        byte_strides = [n * step for n in strides]
+        moved: Array = np.ndarray(shape, shadow.dtype, shadow, offset * step, byte_strides)
         moved.flags.writeable = window.flags.writeable
         return moved
 
@@ -172,11 +165,7 @@ class Buffer:
         return self._emit(WINDOW, [self._contiguous], {"place": place})
 
     def write(self, window: Array | None, value: Edge) -> None:
-        """Writes to a window, or with None to the whole buffer.
-
-        `value` has the buffer's dtype. It broadcasts to the window or, if the buffer's sizes are
-        known only at run time, has the buffer's shape.
-        """
+        """Broadcasts `value`, of the buffer's dtype, into a window or (None) the whole buffer."""
         self.version()  # raises if a possible alias was written
         is_whole = window is None or self._is_whole(window)
         if is_whole and (value.shape == self.shape or not is_static(self.shape)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.ir import OBJECT_ADVICE, Edge, Node, ObjectConstant
 from ge_core.graph.op_desc import snapshot
+from ge_core.graph.operator import Attrs
 from ge_core.graph.types import TOKEN, frozen_array, is_tensor_dtype
 from ge_core.ops.custom import declared_types, python_tensor_call
 from ge_core.tracing.functions.operands import lift
@@ -39,9 +39,7 @@ def _open_if_traced(item: Any) -> Any:
     return None if is_traced(item) else static(item)
 
 
-def complete_python(
-    graph: Recorder, node: Node, like: Any, attrs: Mapping[str, Any] | None
-) -> None:
+def complete_python(graph: Recorder, node: Node, like: Any, attrs: Attrs | None) -> None:
     """Turns the arguments in `node.inputs` into edges, and `like` into the node's result types."""
     if not callable(node.kernel):
         raise GraphError(f"a kernel is a callable or a NativeKernel, not {node.kernel!r}")
@@ -76,9 +74,7 @@ def complete_python(
     node.op, node.inputs = python_tensor_call(likes), inputs
 
 
-def complete_native(
-    graph: Recorder, node: Node, like: Any, attrs: Mapping[str, Any] | None
-) -> None:
+def complete_native(graph: Recorder, node: Node, like: Any, attrs: Attrs | None) -> None:
     """Turns the arguments in `node.inputs` into edges. A token is waited for, and not read."""
     if like is not None:
         raise GraphError("like= is for Python kernels; a NativeKernel declares its outputs")

@@ -71,10 +71,7 @@ class Type(NamedTuple):
         return Type(kind, array.dtype, array.shape)
 
     def joined(self, other: Type, what: str) -> Type:
-        """The type that covers both.
-
-        A Python number takes the other side's dtype, and sizes that differ become open.
-        """
+        """The type that covers both. A Python number takes the other dtype; unequal sizes open."""
         weak, strong = sorted((self, other), key=lambda side: side.kind is not NumberValue)
         dtype = strong.dtype
         if weak.kind is NumberValue and strong.kind is not Value:

@@ -129,10 +129,7 @@ def _loop(
     xs: Any = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Adds a loop node, and returns the last state and the stacked ys.
-
-    `trip(state, x)` gives (condition, state, y). It is traced again while the state's types change.
-    """
+    """Adds a loop. `trip(state, x) -> (condition, state, y)` is traced until the types settle."""
     first, sequences = leaves_of(init), [lift(graph, leaf) for leaf in leaves_of(xs)]
     if any(edge.shape == () for edge in sequences):
         raise GraphError(

@@ -30,9 +30,6 @@ class Gives(enum.Enum):
     AS_IS = enum.auto()  # a view, or anything else: the rule's result is returned unchanged
 
 
-_AS_IS = Gives.AS_IS  # reading an enum's member is slow before Python 3.12
-
-
 class Rule(NamedTuple):
     """How a function is traced. `trace` takes the function's arguments, and adds the nodes."""
 
@@ -57,8 +54,6 @@ _WITH_OUT = {
 def traces(
     *functions: Any, gives: Gives = Gives.SCALARS, in_c_order: bool | None = None
 ) -> Callable[[F], F]:
-    """A decorator that registers the rule for these functions."""
-
     def register(trace: F) -> F:
         RULES.update(dict.fromkeys(functions, Rule(trace, gives, in_c_order)))
         return trace
@@ -107,7 +102,10 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
         if not depends_on_input:
             return _apply_to_data(self, function, tuple(args), dict(kwargs), given)
         if (rule := _rule_for(function)) is None:
-            return _apply_without_rule(function, args, kwargs)
+            if (getattr(function, "__module__", None) or "").startswith(("scipy", "math")):
+                return function(*args, **kwargs)  # its own code may work on Values
+            advice = "write it with supported functions, or run it at each call with ge.call"
+            raise GraphError(f"{name_of(function)} isn't supported on a Value; {advice}")
         if has_disguise:
             args, kwargs = mapped(undisguised, (tuple(args), dict(kwargs)))
         if len(args) > 2 and function in _WITH_OUT:
@@ -116,14 +114,12 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
             args, kwargs = args[:2], {**kwargs, **dict(zip(names, args[2:], strict=False))}
         self._source = outer_source or current_source(skipped=1)
         try:
-            if rule.gives is _AS_IS:
+            if rule.gives is Gives.AS_IS:
                 return rule.trace(*args, **kwargs)
             kwargs = dict(kwargs)
             out = kwargs.pop("out", None)
             result = rule.trace(*args, **kwargs)
-            return (
-                _detached(self, result, rule, given) if out is None else _write_to_out(result, out)
-            )
+            return _detached(self, result, rule, given) if out is None else _store(result, out)
         except GraphError:
             raise
         except (TypeError, ValueError, IndexError, OverflowError) as error:
@@ -135,19 +131,9 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
         self._source = outer_source
 
 
-def _apply_without_rule(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if (getattr(function, "__module__", None) or "").startswith(("scipy", "math")):
-        return function(*args, **kwargs)  # its own code may work on Values
-    raise GraphError(
-        f"{name_of(function)} isn't supported on a Value; write it with supported functions, "
-        "or run it at each call with ge.call"
-    )
-
-
 def _rejection(
     function: Any, rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any], error: Exception
 ) -> GraphError:
-    """The GraphError for an exception that a rule raised."""
     signature = inspect.signature(rule.trace)
     try:
         signature.bind(*args, **kwargs)
@@ -159,7 +145,7 @@ def _rejection(
     return kind(f"{name_of(function)}: {error}")
 
 
-def _write_to_out(result: Any, out: Any) -> Any:
+def _store(result: Any, out: Any) -> Any:
     (target,) = out if type(out) is tuple else (out,)
     check_target(target)
     if (target.dtype, target.shape) != (result.dtype, result.shape):
@@ -223,10 +209,7 @@ def _root(array: Array) -> Array:
 
 
 def known(graph: Recorder, array: Array, owner: str = "") -> Any:
-    """A Value of a real array, or the array itself if its dtype isn't a tensor's.
-
-    Arrays that share memory share a buffer. With `owner`, the buffer is read-only.
-    """
+    """A Value of a real array, if it is a tensor. With an `owner`, its buffer is read-only."""
     if not (is_tensor_dtype(array.dtype) and array.dtype.isnative):
         return array
     root = _root(array)

@@ -195,7 +195,6 @@ class Graph(Recorder):
     _apply = dispatch.apply
 
     def _awaited(self, after: Any, reader: str) -> Sequence[Edge]:
-        """The edges of the Values in an `after=` argument."""
         if after is None or (type(after) is tuple and not after):
             return ()
         edges = []

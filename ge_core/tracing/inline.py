@@ -28,9 +28,8 @@ def _argument(graph: Recorder, info: TensorInfo, item: Any) -> Edge:
     ):
         arguments.as_input(info, np.asarray(example(item)).tolist())  # checks its kind
         item = packed(item, info.dtype)
-    value = lift(
-        graph, item if isinstance(item, Value) else arguments.as_input(info, item), info.name
-    )
+    operand = item if isinstance(item, Value) else arguments.as_input(info, item)
+    value = lift(graph, operand, info.name)
     if value.dtype != info.dtype:
         raise arguments.mismatch(info, describe(value.dtype, value.shape))
     if value.shape is not None:
@@ -60,9 +59,8 @@ def inline(graph: Recorder, dag: Dag, infos: Sequence[TensorInfo], given: Sequen
         added = target.add(node.rewired(inputs, after, f"{node.name}#{len(target.nodes)}"))
         added.origin, added.group = None, graph._group
         copies.update(zip(node.outputs, added.outputs, strict=True))
-    target.bound.update(
-        zip(map(copies.__getitem__, dag.bound), renumbered(dag.bound.values()), strict=True)
-    )
+    bindings = renumbered(dag.bound.values())
+    target.bound.update(zip(map(copies.__getitem__, dag.bound), bindings, strict=True))
     edges = (copy_of(edge) for _, edge in dag.outputs)
     outputs = tuple(
         edge.value if type(edge) is ObjectConstant else value_of(graph, edge) for edge in edges

@@ -38,10 +38,7 @@ def is_generator(item: object) -> bool:
 
 
 def watch_draws(*generators: Any) -> Callable[[], None]:
-    """Returns a function that raises if any of the generators has been drawn from since now.
-
-    This catches draws in library code, which sees no stand-ins.
-    """
+    """Returns a check that raises if library code, which has no stand-ins, drew from these."""
 
     def states() -> bytes:
         return pickle.dumps([x.getstate() if x is random else x for x in generators])
@@ -86,9 +83,8 @@ class IndexTrick(_GraphDisguise):
             if join is np.column_stack or all(
                 self._graph._apply(np.ndim, [x], {}) < 2 for x in parts
             ):
-                dtype = self._graph._apply(
-                    np.result_type, [x if np.ndim(x) == 0 else tensor(x) for x in parts], {}
-                )
+                operands = [x if np.ndim(x) == 0 else tensor(x) for x in parts]
+                dtype = self._graph._apply(np.result_type, operands, {})
                 return self._graph._apply(join, [[converted(x, dtype) for x in parts]], {})
         return self._graph._apply(self._index, [key], {})
 

@@ -8,7 +8,7 @@ from typing import Any
 from ge_core.errors import GraphError
 from ge_core.tracing.value import STATIC_ADVICE, Value
 
-_CONTAINERS = (tuple, list, dict, slice)
+_IMMUTABLE, _CONTAINERS = (tuple, slice), (tuple, slice, list, dict)
 
 
 class Disguise:
@@ -31,20 +31,14 @@ def leaves(*items: Any) -> list[Any]:
     found, pending, entered = [], [iter(items)], set()
     while pending:
         for item in pending[-1]:
-            kind = type(item)
-            if not issubclass(kind, _CONTAINERS):
+            kind: Any = type(item)
+            is_mutable = kind is list or kind is dict
+            if not is_mutable and not issubclass(kind, _IMMUTABLE):
                 found.append(item)
-            elif kind is slice:
-                pending.append(iter((item.start, item.stop, item.step)))
-                break
-            elif issubclass(kind, tuple):
-                pending.append(iter(item))
-                break
-            elif kind is not dict and kind is not list:
-                found.append(item)
-            elif id(item) not in entered:
+            elif not is_mutable or id(item) not in entered:
                 entered.add(id(item))
-                pending.append(iter(item.values() if kind is dict else item))
+                parts = (item.start, item.stop, item.step) if type(item) is slice else item
+                pending.append(iter(item.values() if type(item) is dict else parts))
                 break
         else:
             pending.pop()
@@ -61,7 +55,7 @@ def mapped(function: Callable[[Any], Any], item: Any) -> Any:
     if kind is dict:
         return {key: mapped(function, part) for key, part in item.items()}
     if kind is slice:
-        return slice(*map(function, leaves(item.start, item.stop, item.step)))
+        return slice(*map(function, leaves(item)))
     return function(item)
 
 

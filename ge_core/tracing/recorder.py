@@ -1,8 +1,4 @@
-"""The lowest layer of tracing. It adds nodes and constants to a Dag, and knows nothing of Values.
-
-Buffers, Values and rules depend on this class alone. The public Graph derives from it, which is
-why its members have private names.
-"""
+"""The lowest layer of tracing, on which buffers, Values and rules depend."""
 
 from __future__ import annotations
 
@@ -19,12 +15,11 @@ from ge_core.graph.source import Source, current_source, located
 from ge_core.ops.control import check_nesting
 
 T = TypeVar("T")
-
 EXPIRED = "a Value made in a branch or loop body can't be used after it; return it from there"
 
 
 class Recorder:
-    """Owns the Dag under construction, the bodies that are open, and the constants."""
+    """Owns the Dag, its open bodies and its constants. It is Graph's base, so all is private."""
 
     def __init__(self) -> None:
         self._dag = Dag()  # where new nodes go
@@ -49,7 +44,6 @@ class Recorder:
         return located(error, current_source())
 
     def _emit(self, op: Operator, inputs: Sequence[Edge | None], attrs: Attrs) -> Sequence[Edge]:
-        """Adds a node with a generated name, and returns its outputs."""
         return self._add(Node(op, inputs, attrs, self._dag.name_for(op)))
 
     def _add(self, node: Node) -> Sequence[Edge]:
@@ -64,10 +58,8 @@ class Recorder:
     def _constant(self, value: Any) -> Edge:
         """The edge of a constant with the contents that `value` has now."""
         data = shared_array(value)
-        edge = self._constants.get(id(data))
-        if edge is None:
+        if (edge := self._constants.get(id(data))) is None:
             edge = self._constants[id(data)] = self._dag.constant(data)
-            untrack(edge)
         return edge
 
     @contextmanager
@@ -84,11 +76,8 @@ class Recorder:
             self._dag = outer
 
     def _add_deferred(self, dag: Dag, add_nodes: Callable[..., T], *args: Any) -> T:
-        """Calls `add_nodes(*args)`, with new nodes going into `dag` and its latest group.
-
-        The nodes of a view or a write are added only when the array is read. That may be inside a
-        nested body or a later group, but they belong where the array was made.
-        """
+        """Has `add_nodes(*args)` add to `dag`, in its latest group. A view's or write's nodes are
+        added when the array is read, maybe in a nested body, but belong where it was made."""
         if dag not in self._scopes:
             raise GraphError(EXPIRED)
         outer = self._dag, self._group

@@ -2,11 +2,8 @@
 
 NumPy's protocols don't report np.array([a, b]), TABLE[i] or math.sin(v) to a Value. So tracing
 runs a copy of the function in which each global and closure variable is replaced by a *stand-in*:
-
-- for a module or a user's object, a proxy whose attributes are stand-ins
-- for a function of NumPy, SciPy or math, a wrapper that sends calls to the graph (libraries.py)
-- for an array, a read-only Value
-- for a user's function, class or container, a copy that holds stand-ins
+a proxy of a module or object, a wrapper of a library's function (libraries.py), a read-only Value
+of an array, or a copy of a function, class or container.
 
 Nothing real is patched. What the copy stores in a global, a cell or a container is written back to
 the real one when tracing ends. Storing a traced Value or replacing an array is refused.
@@ -103,8 +100,6 @@ def _real_type(item: Any) -> Any:
 
 
 def _builtins(stand_ins: StandIns, convert: Callable[[Any], Any]) -> dict[str, Any]:
-    """The builtins of a copy, whose type(), isinstance() and imports allow for stand-ins."""
-
     class TypeOf(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             if len(args) != 1:
@@ -147,12 +142,7 @@ class StandIns:
         self._write_backs = [libraries.watch_draws(*libraries.global_generators())]
 
     def of(self, item: Any, with_real_types: bool = False) -> Any:
-        """The stand-in of a real object, made at its first use. It may be the object itself.
-
-        `with_real_types` leaves NumPy's types as they are, for code that compares them with `is`.
-        """
-        if not with_real_types and (made := self._made.get(id(item))) is not None:
-            return made[1]
+        """An object's stand-in, maybe itself. `with_real_types` leaves NumPy's types alone."""
         if issubclass(type(item), ModuleType):
             return self._module(item, with_real_types)
         if type(item) in _ATOMS or _fakes_its_class(item) or id(item) in self._reals:
@@ -177,9 +167,8 @@ class StandIns:
             return self._reals[id(item)]
         if type(item) is functools.partial:
             keywords = {key: self.real(value) for key, value in item.keywords.items()}
-            return functools.partial(
-                self.for_run_time(item.func), *self.real(item.args), **keywords
-            )
+            inner = self.for_run_time(item.func)
+            return functools.partial(inner, *self.real(item.args), **keywords)
         owner = getattr(item, "__self__", None)
         if id(owner) in self._reals:
             return getattr(self._reals[id(owner)], item.__name__)
@@ -196,9 +185,8 @@ class StandIns:
                 self._reals.get(id(cell)) or CellType(self._kernel_part(cell.cell_contents, item))
             )
         defaults = self.real(item.__defaults__)
-        function = FunctionType(
-            item.__code__, item.__globals__.real, item.__name__, defaults, (*closure,)
-        )
+        names = item.__globals__.real
+        function = FunctionType(item.__code__, names, item.__name__, defaults, (*closure,))
         function.__kwdefaults__ = self.real(item.__kwdefaults__)
         return function
 
@@ -206,7 +194,6 @@ class StandIns:
         return self.for_run_time(part) if callable(part) and part is not kernel else self.real(part)
 
     def write_back(self) -> None:
-        """Passes what traced code stored in stand-ins on to the real objects."""
         for write_back in self._write_backs:
             write_back()
 
@@ -228,7 +215,6 @@ class StandIns:
         return self.real(new)
 
     def _make(self, item: Any) -> Any:
-        """A new stand-in, or the item itself if it needs none."""
         kind = type(item)
         if kind in (np.ndarray, np.memmap):
             is_swapped = not item.dtype.isnative and item.dtype.kind in "iufc"
@@ -260,9 +246,8 @@ class StandIns:
         if inspect.isbuiltin(item) and type(item.__self__) is np.ndarray:
             return getattr(self.of(item.__self__), item.__name__)
         if kind is functools.partial:
-            return functools.partial(
-                self.of(item.func), *self.of(item.args), **self.of(item.keywords)
-            )
+            inner = self.of(item.func)
+            return functools.partial(inner, *self.of(item.args), **self.of(item.keywords))
         if kind is tuple or is_named_tuple(item):
             return sequence_like(item, map(self.of, item))
         if kind in (list, deque) or (isinstance(item, dict) and is_library(kind.__module__)):
@@ -347,8 +332,6 @@ class StandIns:
         self._write_backs.append(write_back)
 
     def _container(self, real: Any) -> Any:
-        """A copy of a list, deque or dict that holds stand-ins. Changes are written back."""
-
         def entries(container: Any) -> dict[Any, Any]:
             return dict(container.items() if isinstance(real, dict) else enumerate(container))
 
@@ -378,13 +361,9 @@ class StandIns:
     def _module(self, module: ModuleType, with_real_types: bool) -> Any:
         key = id(module), "module", with_real_types
         if key not in self._made:
-            needs_no_proxy = is_library(module.__name__) and not libraries.has_stand_ins(
-                module.__name__
-            )
-            self._made[key] = (
-                module,
-                module if needs_no_proxy else self._proxy(module, with_real_types),
-            )
+            name = module.__name__
+            is_proxied = not is_library(name) or libraries.has_stand_ins(name)
+            self._made[key] = module, self._proxy(module, with_real_types) if is_proxied else module
         return self._made[key][1]
 
     def _proxy(self, real: Any, with_real_types: bool = False) -> Any:
@@ -405,9 +384,8 @@ class StandIns:
             is_state = (
                 isinstance(old, numbers.Number) and not isinstance(value, Value) and old != value
             )
-            setattr(
-                real, name, self._stored(f".{name}", np.asarray(old) if is_state else old, value)
-            )
+            replaced = np.asarray(old) if is_state else old
+            setattr(real, name, self._stored(f".{name}", replaced, value))
 
         def forwarded(function: Any) -> Any:
             return lambda *args, **kwargs: self.of(function)(*args, **kwargs)

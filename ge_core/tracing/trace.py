@@ -135,7 +135,6 @@ def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any]
 
 
 def _outputs(graph: Graph, stand_ins: StandIns, item: Any) -> Result:
-    """Makes an output of each array and Value in a result, and says how to nest them again."""
     part = _VALUE_PARTS.get(type(item)) if isinstance(item, Value) else part_of(item)
     if part in (Part.SEQUENCE, Part.MAPPING):
         keys = tuple(item) if part == Part.MAPPING else None

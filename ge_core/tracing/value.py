@@ -62,7 +62,6 @@ def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """A binary operator's method and its reflection, such as __add__ and __radd__."""
     return _forward(function), lambda self, other: self._graph._apply(function, (other, self), {})
 
 
@@ -106,7 +105,6 @@ class Value(Traced):
         raise error
 
     def _provenance(self) -> str:
-        """Names the input or node that this Value comes from, for a message."""
         dag = self._graph._dag
         edge = self._edge if self._graph._is_finished else self._current()
         inputs = (f"input {name!r}" for name, other in dag.inputs.items() if other is edge)
@@ -160,9 +158,8 @@ class Value(Traced):
         return self._graph._apply(method(name), (self, *args), kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **kwargs: Any) -> Any:
-        return self._graph._apply(
-            ufunc if how == "__call__" else getattr(ufunc, how), inputs, kwargs
-        )
+        function = ufunc if how == "__call__" else getattr(ufunc, how)
+        return self._graph._apply(function, inputs, kwargs)
 
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -239,27 +236,23 @@ class TensorValue(Value):
         """Under ge.jit, a size that depends on data is a run-time number. Otherwise it is None."""
         shape = self._edge.shape
         is_measured = self._graph._is_jit and not is_static(shape) and self._is_read_by_user()
-        return self._measured(np.shape) if is_measured else shape
+        return _forward(np.shape)(self) if is_measured else shape
 
     def _is_read_by_user(self) -> bool:
         # Users get run-time numbers for open sizes. This package's rules need to see the None.
         return self._graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
 
-    def _measured(self, function: Any) -> Any:
-        return self._graph._apply(function, (self,), {})
-
     @property
     def ndim(self) -> int:
         if (shape := self._edge.shape) is None:
-            raise self._graph._refusal(
-                GraphError(f"the rank of {self!r} isn't known until the call")
-            )
+            reason = f"the rank of {self!r} isn't known until the call"
+            raise self._graph._refusal(GraphError(reason))
         return len(shape)
 
     @property
     def size(self) -> Any:
         size = None if self._edge.shape is None else known_size(self._edge.shape)
-        return self._measured(np.size) if size is None and self._is_read_by_user() else size
+        return _forward(np.size)(self) if size is None and self._is_read_by_user() else size
 
     def __repr__(self) -> str:
         data = self._data()
@@ -310,7 +303,6 @@ class ArrayValue(TensorValue):
         return self._window
 
     def _shadow(self) -> Array:
-        """This array's part of the buffer's shadow."""
         window = self._shadow_window()
         return self._buffer.shadow() if window is None else window
 
@@ -334,10 +326,8 @@ class ArrayValue(TensorValue):
         return self._buffer.owner or ("a read-only view" if is_locked else "")
 
     def _check_writable(self) -> None:
-        if owner := self._owner():
-            raise GraphError(
-                f"traced code can't write to {owner}; write to a .copy() and return it"
-            )
+        if what := self._owner():
+            raise GraphError(f"traced code can't write to {what}; write to a .copy() and return it")
 
     def _write(self, value: Edge) -> None:
         self._check_writable()

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.operator import Operator
 from ge_core.graph.types import BOOL, FLOAT64
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.elementwise import loop_dtypes, ufunc_operator
@@ -76,12 +74,17 @@ def call_ufunc(
         kind = weak_type(item)
         operands.append(item if kind else (item := tensor(item)))
         given.append(kind or item.dtype)
-    has_targets = out is not None or where is not True or len(args) > count
-    targets = _checked_targets(ufunc, args[count:], out, where) if has_targets else None
+    targets = [*args[count:], *(out if type(out) is tuple else [] if out is None else [out])]
+    targets += [None] * (ufunc.nout - len(targets))
+    for target in targets:
+        if target is not None:
+            check_target(target)
+        elif where is not True:
+            raise GraphError("where= leaves the rest unset without out=; use np.where")
     if ufunc in COMPARISONS:
         ufunc, operands = _exact_comparison(ufunc, operands)
         given = [weak_type(x) or x.dtype for x in operands]
-    if targets:
+    if out is not None or len(args) > count:
         given += [None if x is None else x.dtype for x in targets]
     dtypes = loop_dtypes(ufunc, tuple(given), casting, None if dtype is None else np.dtype(dtype))
 
@@ -89,40 +92,20 @@ def call_ufunc(
     for position, item in enumerate(operands):
         wanted = dtypes[position]
         inputs.append(lift(graph, item if given[position] is wanted else converted(item, wanted)))
-    edges = graph._emit(_operator_of(ufunc), inputs, {})
+    make = ufunc_operator if ufunc.signature is None else gufunc_operator
+    edges = graph._emit(MATMUL if ufunc is np.matmul else make(ufunc), inputs, {})
     shape = edges[0].shape
     if shape is None or len(shape) > 1 or len(edges) > 1:  # a vector is in C order anyway
         is_plain_product = ufunc is np.matmul and len(shape or ()) <= 2
         in_c_order = is_plain_product or all(map(keeps_c_order, operands))
-    results: list[Any] = []
-    for edge in edges:
-        if targets and (target := targets[len(results)]) is not None:
-            _write_result(target, array_of(graph, edge), where, ufunc)
-            results.append(target)
+    for position, edge in enumerate(edges):
+        if targets[position] is not None:
+            _write_result(targets[position], array_of(graph, edge), where, ufunc)
         elif edge.shape == ():
-            results.append(ScalarValue(graph, edge))
+            targets[position] = ScalarValue(graph, edge)
         else:
-            results.append(array_of(graph, edge, in_c_order))
-    return results[0] if len(results) == 1 else tuple(results)
-
-
-@cache
-def _operator_of(ufunc: np.ufunc) -> Operator:
-    if ufunc is np.matmul:
-        return MATMUL
-    return ufunc_operator(ufunc) if ufunc.signature is None else gufunc_operator(ufunc)
-
-
-def _checked_targets(ufunc: np.ufunc, positional: Any, out: Any, where: Any) -> list[Any]:
-    """For each of the ufunc's results, the array to write it to, or None."""
-    targets = [*positional, *(out if type(out) is tuple else [] if out is None else [out])]
-    targets += [None] * (ufunc.nout - len(targets))
-    for target in targets:
-        if target is not None:
-            check_target(target)
-        elif where is not True:
-            raise GraphError("where= leaves the rest unset without out=; use np.where")
-    return targets
+            targets[position] = array_of(graph, edge, in_c_order)
+    return targets[0] if len(targets) == 1 else tuple(targets)
 
 
 def _write_result(target: Any, result: Any, where: Any, ufunc: np.ufunc) -> None:

@@ -37,14 +37,11 @@ def _is_basic(item: Any) -> bool:
     return item is None or item is ... or type(item) in (int, slice)
 
 
-def _bound(item: Any) -> int | None:
-    return item if item is None or type(item) is int else operator.index(static(item))
-
-
 def _item(item: Any) -> Any:
     """One item of a key, as an int, a slice, None, an ellipsis, or a tensor of ints or bools."""
     if type(item) is slice:
-        return slice(*map(_bound, (item.start, item.stop, item.step)))
+        bounds = map(static, (item.start, item.stop, item.step))
+        return slice(*[n if n is None else operator.index(n) for n in bounds])
     if _is_basic(item):
         return item
     if not isinstance(item, Value | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
@@ -90,10 +87,8 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
 
 def _is_element(array: Any, items: list[Any]) -> bool:
     """Whether the key selects one element, which NumPy gives as a scalar."""
-    for x in items:
-        if type(x) is not int and (_is_basic(x) or _is_mask(x) or x.ndim):
-            return False
-    return array.shape is not None and len(items) == array.ndim
+    is_integer = [type(x) is int or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items]
+    return all(is_integer) and array.shape is not None and len(items) == array.ndim
 
 
 class _Selection(NamedTuple):
@@ -109,10 +104,7 @@ class _Selection(NamedTuple):
         return [axis for axis in range(self.view.ndim) if axis not in self.axes]
 
     def flat_index(self) -> Any:
-        """One index into `axes` flattened together, checked against their lengths.
-
-        A lone traced index is left for the kernel to check, unless the array is empty.
-        """
+        """A checked index into `axes`, flattened. The kernel checks a lone traced one itself."""
         if self.lone_mask is not None and len(self.axes) > 1:
             return np.flatnonzero(self.lone_mask)
         lengths = [np.size(self.view, axis) for axis in self.axes]

@@ -46,11 +46,9 @@ def lift(graph: Recorder, item: Any, reader: str | None = None) -> Edge:
     """The edge of a Value, a list with Values in it, or a constant. Errors name `reader`."""
     if isinstance(item, Value):
         return item._edge_in(graph, reader)
-    if type(item) is not np.ndarray:
-        if is_traced(item):
-            return lift(graph, tensor(item), reader)
-        item = static(item)
-    return graph._constant(item)
+    if type(item) is np.ndarray:
+        return graph._constant(item)
+    return lift(graph, tensor(item), reader) if is_traced(item) else graph._constant(static(item))
 
 
 def emit(op: Operator, inputs: Sequence[Any], **attrs: Any) -> Any:
@@ -118,8 +116,7 @@ def sizes(item: Any) -> Sizes:
 
 def integers(values: Any) -> Array:
     values = static(values)
-    is_single = type(values) is int or not np.iterable(values)
-    return np.array([*map(operator.index, [values] if is_single else values)], INT64)
+    return np.array([*map(operator.index, values if np.iterable(values) else [values])], INT64)
 
 
 def cast(item: Any, dtype: Any) -> Any:

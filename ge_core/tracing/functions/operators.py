@@ -53,9 +53,9 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     """Applies the operator that means `ufunc` on arrays."""
     has_array = not _ARRAYS.isdisjoint(map(type, operands))
     for item in operands:
-        if not isinstance(item, _ARRAY_LIKE) and (
-            not has_array or getattr(item, "__array_ufunc__", True) is None
-        ):
+        if isinstance(item, _ARRAY_LIKE):
+            continue
+        if not has_array or getattr(item, "__array_ufunc__", True) is None:
             return NotImplemented  # so that Python asks the other operand
     if not has_array:
         # With a list, Python would repeat it or raise, where NumPy would broadcast.
