@@ -196,3 +196,8 @@ DRAWING_S = 20
 # short, and onnxruntime's idle workers still spin on the cores; too long, and the command drags.
 BENCH_TURN_S = 0.1
 BENCH_PAUSE_S = 0.15
+
+# Bytes. A constant up to this size is looked up by its bytes, and a larger one by a checksum and a
+# comparison. Too low, and each use of a constant takes some microseconds more; too high, and
+# weights lie in bytes objects, which NumPy's allocator doesn't put in huge pages.
+KEYED_CONSTANT_BYTES = 4096

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
+from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -33,16 +34,21 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {self.text}" if self.text else "")
 
 
+_shared_source = lru_cache(maxsize=1024)(Source)  # for all the nodes that one line makes
+
+
+@lru_cache(maxsize=1024)
 def is_library(module: object) -> bool:
     """Whether the module of this name is one whose code tracing leaves alone."""
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
-def current_source() -> Source | None:
-    frame: FrameType | None = sys._getframe(1)
+def current_source(skipped: int = 0) -> Source | None:
+    """The innermost line outside the libraries. The caller vouches for `skipped` frames."""
+    frame: FrameType | None = sys._getframe(1 + skipped)
     while frame is not None and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
-    return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno)
+    return None if frame is None else _shared_source(frame.f_code.co_filename, frame.f_lineno)
 
 
 def current_depth() -> int:

@@ -54,7 +54,7 @@ def _label_at(scope: Scope, labels: Array, position: Edge) -> Any:
     if labels.dtype == INT64:
         is_counting = np.array_equal(labels, range(len(labels)))
         return position if is_counting else scope.Gather(labels, position)
-    scope.importer.labels.tables[position] = labels
+    scope.labels.tables[position] = labels
     return position
 
 
@@ -104,7 +104,7 @@ def _linear_regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) 
 
 
 class _NodeFinder:
-    """From a tree's id and a node's to a position in the columns."""
+    """Maps pairs of a tree's id and a node's id to positions in the `nodes_*` attributes."""
 
     def __init__(self, tree_ids: Array, node_ids: Array) -> None:
         keys = self._keys(tree_ids, node_ids)
@@ -128,18 +128,12 @@ class _NodeFinder:
 
 
 def _forest(scope: Scope, x: Edge, attrs: Attrs, prefix: str, targets: int) -> tuple[Any, int]:
-    """The float64 totals, without base values, and the number of trees."""
-    tree_ids, node_ids, features, *branches, tracks_true = (
-        _numbers(attrs, f"nodes_{column}", INT64)
-        for column in [
-            "treeids",
-            "nodeids",
-            "featureids",
-            "falsenodeids",
-            "truenodeids",
-            "missing_value_tracks_true",
-        ]
+    """Adds a tree ensemble. Returns its float64 totals, without base values, and its tree count."""
+    columns = "treeids", "nodeids", "featureids", "falsenodeids", "truenodeids"
+    tree_ids, node_ids, features, *branches = (
+        _numbers(attrs, f"nodes_{column}", INT64) for column in columns
     )
+    tracks_true = _numbers(attrs, "nodes_missing_value_tracks_true", INT64)
     _numbers(attrs, "nodes_hitrates")  # only a hint about speed
     modes, thresholds = attrs.pop("nodes_modes", []), _numbers(attrs, "nodes_values", FLOAT64)
     if not _TESTS.keys() >= {*modes}:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +15,16 @@ from ge_core.graph.op_desc import snapshot
 from ge_core.graph.operator import NO_ATTRS, Attrs
 from ge_core.graph.types import TOKEN, DType, Shape, frozen_array, is_tensor_dtype
 from ge_core.ops.custom import PythonCall, TensorCall, declared_types, python_tensor_call
+from ge_core.tracing.functions.operands import lift
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static
+from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import Value
 
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
 
-
-def python_argument(graph: Graph, item: Any, reader: str) -> Edge:
+def python_argument(graph: Recorder, item: Any, reader: str) -> Edge:
+    """The edge for an argument of a Python kernel: a Value's, or a constant object."""
     if isinstance(item, Value) and item._data() is None:
-        return graph._lift(item, reader)
+        return lift(graph, item, reader)
     if type(item) in (list, tuple, dict) and is_traced(item):
         raise GraphError(
             f"{reader!r} got a Value inside a {type(item).__name__}; "
@@ -33,7 +33,7 @@ def python_argument(graph: Graph, item: Any, reader: str) -> Edge:
     if any(isinstance(leaf, Value | Disguise) for leaf in leaves(item)):
         item = static(item)
     if type(item) is np.ndarray and is_tensor_dtype(item.dtype):
-        # A view, whose flag the kernel can't set back.
+        # A view of a read-only array, so that the kernel can't make it writable again.
         return ObjectConstant(frozen_array(item).view())
     return ObjectConstant(item)
 
@@ -43,15 +43,16 @@ def _open_if_traced(item: Any) -> Any:
 
 
 def python_call(
-    graph: Graph, kernel: Any, args: Sequence[Any], name: str, like: Any, attrs: Attrs | None
+    graph: Recorder, kernel: Any, args: Sequence[Any], name: str, like: Any, attrs: Attrs | None
 ) -> Node:
+    """Makes the node, with an edge for each argument, and with the result types in `like`."""
     if not callable(kernel):
         raise GraphError(f"a kernel is a callable or a NativeKernel, not {kernel!r}")
     if attrs is not None:
         raise GraphError("attrs= is for a NativeKernel; bind keywords with functools.partial")
     inputs = [
         item._edge
-        if type(item) is Value and item.graph is graph and not graph._expired
+        if type(item) is Value and item._graph is graph and not graph._expired
         else python_argument(graph, item, name)
         for item in args
     ]
@@ -63,7 +64,7 @@ def python_call(
             if type(item) is Value:
                 raise GraphError(f"like= of {name!r}: {OBJECT_ADVICE}")
             likes.append(len(inputs))
-            inputs.append(graph._lift(item, name))
+            inputs.append(lift(graph, item, name))
             continue
         pair = (item.dtype, item.shape) if isinstance(item, np.ndarray | np.generic) else item
         try:
@@ -79,12 +80,13 @@ def python_call(
 
 
 def native_call(
-    graph: Graph, kernel: Any, args: Sequence[Any], name: str, like: Any, attrs: Attrs | None
+    graph: Recorder, kernel: Any, args: Sequence[Any], name: str, like: Any, attrs: Attrs | None
 ) -> Node:
+    """Makes the node. It waits for an argument that is a token, and doesn't read it."""
     if like is not None:
         raise GraphError("like= is for Python kernels; a NativeKernel declares its outputs")
     attrs = NO_ATTRS if attrs is None else snapshot(static(dict(attrs)))
-    values = [graph._lift(item, name) for item in args]
+    values = [lift(graph, item, name) for item in args]
     node = NativeCall(kernel, [value for value in values if value.dtype is not TOKEN], attrs, name)
     node.after = [value for value in values if value.dtype is TOKEN]
     return node

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,12 @@ from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import DType, Shape, describe, widest
 from ge_core.tracing.functions.numbers import is_number
-from ge_core.tracing.functions.operands import packed, tensor
+from ge_core.tracing.functions.operands import lift, packed, tensor
 from ge_core.tracing.nesting import sequence_like
-from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value, array_of
 
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
-
-_CLASSES = [NumberValue, ScalarValue, ArrayValue]  # each can stand for those before it
+_CLASSES = [NumberValue, ScalarValue, ArrayValue]  # where two meet, the later class wins
 
 
 def _is_static(item: Any) -> bool:
@@ -45,6 +43,7 @@ def leaves_of(item: Any) -> list[Any]:
 
 
 def rebuilt(model: Any, leaves: Iterator[Any]) -> Any:
+    """The next leaves, nested as `model` is."""
     if part_of(model) == Part.MAPPING:
         return {key: rebuilt(item, leaves) for key, item in model.items()}
     if part_of(model) == Part.SEQUENCE:
@@ -53,6 +52,8 @@ def rebuilt(model: Any, leaves: Iterator[Any]) -> Any:
 
 
 class Type(NamedTuple):
+    """The type of one leaf of a loop's state or a branch's result."""
+
     kind: type[Value]  # Value itself for an object
     dtype: DType
     shape: Shape | None
@@ -70,7 +71,7 @@ class Type(NamedTuple):
         return Type(kind, array.dtype, array.shape)
 
     def joined(self, other: Type, what: str) -> Type:
-        """A Python number takes the other's dtype. Sizes that differ become open."""
+        """The type that covers both. A Python number takes the other dtype; unequal sizes open."""
         weak, strong = sorted((self, other), key=lambda side: side.kind is not NumberValue)
         dtype = strong.dtype
         if weak.kind is NumberValue and strong.kind is not Value:
@@ -85,12 +86,14 @@ class Type(NamedTuple):
         kind = Value if dtype.hasobject else max(self.kind, other.kind, key=_CLASSES.index)
         return Type(kind, dtype, widest(self.shape, other.shape))
 
-    def edge_of(self, graph: Graph, leaf: Any) -> Edge:
-        return graph._lift(packed(leaf, self.dtype) if is_number(leaf) else leaf)
+    def edge_of(self, graph: Recorder, leaf: Any) -> Edge:
+        return lift(graph, packed(leaf, self.dtype) if is_number(leaf) else leaf)
 
-    def value_of(self, graph: Graph, edge: Edge, owner: str = "") -> Value:
+    def value_of(self, graph: Recorder, edge: Edge, owner: str = "") -> Value:
         return (
-            graph._array(edge, owner=owner) if self.kind is ArrayValue else self.kind(graph, edge)
+            array_of(graph, edge, owner=owner)
+            if self.kind is ArrayValue
+            else self.kind(graph, edge)
         )
 
 

@@ -16,15 +16,15 @@ from ge_core.graph.types import BOOL, INT64
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
 from ge_core.ops.rules import may_be_single
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
-from ge_core.tracing.functions.operands import cast, tensor
+from ge_core.tracing.functions.operands import cast, lift, tensor
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.jit import jit
 from ge_core.tracing.nesting import is_traced, static
 from ge_core.tracing.trace import graph_for, run_traced
-from ge_core.tracing.value import ArrayValue, ScalarValue
+from ge_core.tracing.value import ArrayValue, ScalarValue, array_of
 
 Function = Callable[..., Any]
-_GIVEN = "an operand of a branch or loop"
+_OPERAND = "an operand of a branch or loop"
 
 
 def _dispatch(trace: Function, functions: Sequence[Function], *operands: Any) -> Any:
@@ -48,6 +48,7 @@ def _dispatch(trace: Function, functions: Sequence[Function], *operands: Any) ->
 
 
 def _single(item: Any, what: str, kinds: str = "biufc") -> Any:
+    """The item as a tensor, which must have one element of one of these dtype kinds."""
     value = tensor(item)
     if value.dtype.kind not in kinds or not may_be_single(value.shape):
         kind = "number" if "f" in kinds else "integer"
@@ -76,20 +77,21 @@ def _close(graph: Graph, body: Dag, outputs: Sequence[Edge]) -> dict[Edge, Edge]
 
 
 def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands: Any) -> Any:
+    """Adds a switch node with a body for each function. A known selector traces only its choice."""
     if not is_traced(selector):
         index = static(selector).item()
         index = int(not index) if selector.dtype == BOOL else index
         return run_traced(
             graph, functions[index if 0 <= index < len(functions) else -1], operands, {}
         )
-    edge = graph._lift(selector)
+    edge = lift(graph, selector)
     bodies, results = [Dag() for _ in functions], {}
     for body, function in zip(bodies, functions, strict=True):
         with graph._scope(body):
             try:
                 results[body] = run_traced(graph, function, operands, {})
             except (GraphValueError, GraphIndexError) as error:
-                # Shapes that it can't take are only an error if it is taken.
+                # A branch that rejects these shapes is an error only if it is chosen at run time.
                 body.failure, graph._first_refusal = error.with_traceback(None), None
     if not results:
         raise bodies[0].failure or GraphError("no branch can run")
@@ -128,8 +130,8 @@ def _loop(
     xs: Any = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """`trip(state, x)` gives (condition, state, y). It is traced until the state's types hold."""
-    first, sequences = leaves_of(init), [graph._lift(leaf) for leaf in leaves_of(xs)]
+    """Adds a loop. `trip(state, x) -> (condition, state, y)` is traced until the types settle."""
+    first, sequences = leaves_of(init), [lift(graph, leaf) for leaf in leaves_of(xs)]
     if any(edge.shape == () for edge in sequences):
         raise GraphError(
             "xs are arrays with time as their first axis; make a list one with np.asarray"
@@ -148,7 +150,7 @@ def _loop(
         edges = [Edge(INT64, ()), *(Edge(kind.dtype, kind.shape) for kind in types + rows)]
         body.inputs = {str(position): edge for position, edge in enumerate(edges)}
         with graph._scope(body), graph._repasses.during(is_again):
-            given = map(Type.value_of, types + rows, repeat(graph), edges[1:], repeat(_GIVEN))
+            given = map(Type.value_of, types + rows, repeat(graph), edges[1:], repeat(_OPERAND))
             keeps_going, state, y = trip(rebuilt(init, given), rebuilt(xs, given))
             carried = aligned(init, state, "the state before and after a step")
             types = joined(types, carried, "a loop's state")
@@ -156,14 +158,14 @@ def _loop(
                 raise GraphError(
                     "a scan stacks tensors, not Python objects; give like= to the call"
                 )
-            outputs = [graph._lift(keeps_going), *map(Type.edge_of, types, repeat(graph), carried)]
-            outputs += map(graph._lift, leaves_of(y))
+            outputs = [lift(graph, keeps_going), *map(Type.edge_of, types, repeat(graph), carried)]
+            outputs += map(lift, repeat(graph), leaves_of(y))
         captures = _close(graph, body, outputs)
     starts = [*map(Type.edge_of, types, repeat(graph), first)]
-    name, bounds = f"loop#{len(graph._dag.nodes)}", (graph._lift(limit), graph._lift(condition))
+    name, bounds = f"loop#{len(graph._dag.nodes)}", (lift(graph, limit), lift(graph, condition))
     results = graph._add(loop_node(*bounds, starts, sequences, body, captures, name, reverse))
     final = rebuilt(init, map(Type.value_of, types, repeat(graph), results))
-    return final, rebuilt(y, map(graph._array, results[len(types) :]))
+    return final, rebuilt(y, map(array_of, repeat(graph), results[len(types) :]))
 
 
 def _while_loop(graph: Graph, functions: Sequence[Function], init: Any) -> Any:

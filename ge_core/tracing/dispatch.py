@@ -5,19 +5,19 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ge_core.errors import GraphError, GraphIndexError, GraphValueError
+from ge_core.graph.source import current_source
 from ge_core.graph.types import Array, is_tensor_dtype, read_only
 from ge_core.tracing.buffer import Buffer
-from ge_core.tracing.nesting import is_traced, leaves, mapped, static, undisguised
-from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static, undisguised
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value, array_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,21 +27,24 @@ class Gives(enum.Enum):
 
     SCALARS = enum.auto()  # new memory; a scalar where it has no axes
     ARRAYS = enum.auto()  # new memory
-    AS_IS = enum.auto()  # a view, or something else that the rule itself gets right
+    AS_IS = enum.auto()  # a view, or anything else: the rule's result is returned unchanged
 
 
 class Rule(NamedTuple):
+    """How a function is traced. `trace` takes the function's arguments, and adds the nodes."""
+
     trace: Callable[..., Any]
     gives: Gives = Gives.SCALARS
-    # Whether NumPy's result is in C order always, never surely, or (None) if the operands are.
+    # True: NumPy's result is always in C order. False: it may not be. None: it is if operands are.
     in_c_order: bool | None = None
 
 
 RULES: dict[Any, Rule] = {}
 # By name: the rules for ufuncs' methods, which get the ufunc first.
 UFUNC_RULES: dict[str, Rule] = {}
-
-
+# By the ids of a graph and of an array that owns its memory. The buffer keeps both alive.
+_KNOWN_BUFFERS: WeakValueDictionary[tuple[int, int], Buffer] = WeakValueDictionary()
+# Functions that also take `out` by position.
 _WITH_OUT = {
     np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min, np.any, np.all, np.argmax, np.argmin,
     np.cumsum, np.cumprod, np.clip, np.take, np.round, np.outer,
@@ -70,45 +73,62 @@ def name_of(function: Any) -> str:
     return f"{home.replace('numpy', 'np')}.{name}"
 
 
+@cache
+def _ufunc_rule(ufunc: np.ufunc, method: str) -> Rule | None:
+    rule = UFUNC_RULES.get(method)
+    return rule and rule._replace(trace=partial(rule.trace, ufunc))
+
+
 def _rule_for(function: Any) -> Rule | None:
-    ufunc, how = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if (rule := RULES.get(function)) is not None:
+        return rule
     if type(function) is np.ufunc:
-        ufunc, how = function, "__call__"
-    rule = RULES.get(function)
-    if rule is None and type(ufunc) is np.ufunc and how in UFUNC_RULES:
-        rule = UFUNC_RULES[how]
-        return rule._replace(trace=partial(rule.trace, ufunc))
-    return rule
+        return _ufunc_rule(function, "__call__")
+    owner = getattr(function, "__self__", None)
+    return _ufunc_rule(owner, function.__name__) if type(owner) is np.ufunc else None
 
 
-def apply(graph: Graph, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    given = (tuple(args), dict(kwargs))
-    if not is_traced(given):
-        return _apply_to_data(graph, function, *given)
-    rule = _rule_for(function)
-    if rule is None:
-        home = getattr(function, "__module__", None) or ""
-        if home.startswith(("scipy", "math")):
-            return function(*args, **kwargs)  # it may need no more than what Values can do
-        raise GraphError(
-            f"{name_of(function)} isn't supported on a Value; write it with supported functions, "
-            "or run it at each call with ge.call"
-        )
-    args, kwargs = mapped(undisguised, given)
-    if function in _WITH_OUT and len(args) > 2:
-        # Rules have no place for `out`, so what follows the axis goes by name.
-        kwargs.update(zip([*inspect.signature(function).parameters][2:], args[2:], strict=False))
-        args = args[:2]
+def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`function(*args, **kwargs)`, where the arguments may hold Values. It is `Graph._apply`."""
+    given = leaves(*args, *kwargs.values()) if kwargs else leaves(*args)
+    depends_on_input = has_disguise = False
+    for leaf in given:
+        if isinstance(leaf, Value):
+            depends_on_input = depends_on_input or leaf._data() is None
+        elif isinstance(leaf, Disguise):
+            has_disguise = True
+    outer_source = self._source
     try:
-        if rule.gives is Gives.AS_IS:
-            return rule.trace(*args, **kwargs)
-        out = kwargs.pop("out", None)
-        result = rule.trace(*args, **kwargs)
-        return _new(graph, result, rule, given) if out is None else _deliver(result, out)
-    except GraphError:
+        if not depends_on_input:
+            return _apply_to_data(self, function, tuple(args), dict(kwargs), given)
+        if (rule := _rule_for(function)) is None:
+            if (getattr(function, "__module__", None) or "").startswith(("scipy", "math")):
+                return function(*args, **kwargs)  # its own code may work on Values
+            advice = "write it with supported functions, or run it at each call with ge.call"
+            raise GraphError(f"{name_of(function)} isn't supported on a Value; {advice}")
+        if has_disguise:
+            args, kwargs = mapped(undisguised, (tuple(args), dict(kwargs)))
+        if len(args) > 2 and function in _WITH_OUT:
+            # Rules have no place for `out`, so what follows the axis goes by name.
+            names = [*inspect.signature(function).parameters][2:]
+            args, kwargs = args[:2], {**kwargs, **dict(zip(names, args[2:], strict=False))}
+        self._source = outer_source or current_source(skipped=1)
+        try:
+            if rule.gives is Gives.AS_IS:
+                return rule.trace(*args, **kwargs)
+            kwargs = dict(kwargs)
+            out = kwargs.pop("out", None)
+            result = rule.trace(*args, **kwargs)
+            return _detached(self, result, rule, given) if out is None else _store(result, out)
+        except GraphError:
+            raise
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            raise _rejection(function, rule, args, kwargs, error) from None
+    except GraphError as error:
+        self._refusal(error)
         raise
-    except (TypeError, ValueError, IndexError, OverflowError) as error:
-        raise _rejection(function, rule, args, kwargs, error) from None
+    finally:
+        self._source = outer_source
 
 
 def _rejection(
@@ -125,7 +145,7 @@ def _rejection(
     return kind(f"{name_of(function)}: {error}")
 
 
-def _deliver(result: Any, out: Any) -> Any:
+def _store(result: Any, out: Any) -> Any:
     (target,) = out if type(out) is tuple else (out,)
     check_target(target)
     if (target.dtype, target.shape) != (result.dtype, result.shape):
@@ -146,41 +166,40 @@ def check_target(target: Any) -> None:
 
 
 def keeps_c_order(item: Any) -> bool:
-    """Whether NumPy's results, which follow their operands' layout, stay in C order with it."""
+    """Whether this operand lets a result be in C order. NumPy lays results out like operands."""
     if type(item) is ArrayValue:
         if not item._buffer.in_c_order:
             return item.shape is not None and item.ndim <= 1
         item = item._window
-    if type(item) is not np.ndarray:
+    if type(item) is not np.ndarray or item.ndim <= 1:
         return True
     steps = [abs(step) for size, step in zip(item.shape, item.strides, strict=True) if size > 1]
     steps = [step for step in steps if step]
     return steps == sorted(steps, reverse=True)
 
 
-def _new(graph: Graph, result: Any, rule: Rule, given: Any) -> Any:
-    in_c_order = (
-        all(map(keeps_c_order, leaves(given))) if rule.in_c_order is None else rule.in_c_order
-    )
+def _detached(graph: Recorder, result: Any, rule: Rule, given: list[Any]) -> Any:
+    """Gives each tensor in a rule's result a buffer of its own, so that none aliases an operand."""
+    in_c_order = all(map(keeps_c_order, given)) if rule.in_c_order is None else rule.in_c_order
 
     def detach(item: Any) -> Any:
-        if not isinstance(item, TensorValue | np.ndarray | np.generic):
+        if not isinstance(item, (TensorValue, np.ndarray, np.generic)):
             return item
         return new_tensor(graph, item, rule.gives is Gives.SCALARS, in_c_order)
 
     return mapped(detach, result)
 
 
-def new_tensor(graph: Graph, item: Any, may_be_scalar: bool, in_c_order: bool) -> Any:
+def new_tensor(graph: Recorder, item: Any, may_be_scalar: bool, in_c_order: bool) -> Any:
     """The contents of `item`, in memory of their own."""
     if not is_traced(item):
         data = np.array(static(item))
         if data.ndim < 2 or in_c_order:
             return data[()] if may_be_scalar and not data.ndim else known(graph, data.copy())
-    edge = graph._lift(item)
+    edge = item._edge_in(graph) if isinstance(item, Value) else graph._constant(static(item))
     if may_be_scalar and edge.shape == ():
         return ScalarValue(graph, edge)
-    return graph._array(edge, in_c_order)
+    return array_of(graph, edge, in_c_order)
 
 
 def _root(array: Array) -> Array:
@@ -189,22 +208,22 @@ def _root(array: Array) -> Array:
     return array
 
 
-def known(graph: Graph, array: Array, owner: str = "") -> Any:
-    """A Value of a real array, where tracing can hold it. `owner` says why it is read-only."""
+def known(graph: Recorder, array: Array, owner: str = "") -> Any:
+    """A Value of a real array, if it is a tensor. With an `owner`, its buffer is read-only."""
     if not (is_tensor_dtype(array.dtype) and array.dtype.isnative):
         return array
     root = _root(array)
-    buffer = graph._known_buffers.get(id(root))
+    buffer = _KNOWN_BUFFERS.get(key := (id(graph), id(root)))
     if buffer is None:
         owner = owner or ("" if root.flags.owndata else "memory that it didn't allocate")
-        buffer = graph._known_buffers[id(root)] = Buffer(graph, root, owner=owner)
+        buffer = _KNOWN_BUFFERS[key] = Buffer(graph, root, owner=owner)
     if buffer.owner and array.flags.writeable:
         array = read_only(array)
     return ArrayValue(buffer, array.dtype, array)
 
 
-def _apply_to_data(graph: Graph, function: Any, args: Any, kwargs: Any) -> Any:
-    given = [*leaves((args, kwargs))]
+def _apply_to_data(graph: Recorder, function: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+    """Runs the function on the real arguments, whose leaves are `given`, and wraps its arrays."""
     values = {id(item._data()): item for item in given if isinstance(item, Value)}
     foreign = {id(_root(item)) for item in given if type(item) is np.ndarray}
     if getattr(function, "__name__", "") in (".flat", ".data", ".ctypes", ".base", ".resize"):

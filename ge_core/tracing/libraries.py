@@ -7,7 +7,7 @@ import pickle
 import random
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +15,14 @@ from ge_core.errors import GraphError
 from ge_core.graph.types import is_tensor_dtype
 from ge_core.tracing.functions.operands import converted, tensor
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, static, undisguised
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.recorder import Recorder
 
 _RANDOM_ADVICE = (
     "random numbers drawn while tracing would be the same at every call; "
     "draw them outside and pass them in, or draw them with ge.call"
 )
-_TRACED_HOMES = ("numpy", "scipy", "math")
-_RANDOM_HOMES = ("numpy.random", "random", "_random", "secrets")
+_TRACED_PACKAGES = ("numpy", "scipy", "math")
+_RANDOM_PACKAGES = ("numpy.random", "random", "_random", "secrets")
 
 
 def _is_within(module: object, packages: tuple[str, ...]) -> bool:
@@ -32,15 +30,15 @@ def _is_within(module: object, packages: tuple[str, ...]) -> bool:
 
 
 def has_stand_ins(module: str) -> bool:
-    return _is_within(module, _TRACED_HOMES + _RANDOM_HOMES)
+    return _is_within(module, _TRACED_PACKAGES + _RANDOM_PACKAGES)
 
 
 def is_generator(item: object) -> bool:
-    return any(_is_within(kind.__module__, _RANDOM_HOMES) for kind in type(item).__mro__)
+    return any(_is_within(kind.__module__, _RANDOM_PACKAGES) for kind in type(item).__mro__)
 
 
 def watch_draws(*generators: Any) -> Callable[[], None]:
-    """For code that stand-ins don't reach. The result raises if they have been used since."""
+    """Returns a check that raises if library code, which has no stand-ins, drew from these."""
 
     def states() -> bytes:
         return pickle.dumps([x.getstate() if x is random else x for x in generators])
@@ -59,20 +57,20 @@ def global_generators() -> list[Any]:
 
 
 def own_generators(item: object) -> list[Any]:
-    """Those of a SciPy distribution or sampler."""
+    """The random generators that the item holds, if it is a SciPy distribution or sampler."""
     if not _is_within(type(item).__module__, ("scipy.stats",)):
         return []
     return [item] if hasattr(item, "rng") else [getattr(item, "random_state", None)]
 
 
 class _GraphDisguise(Disguise):
-    def __init__(self, graph: Graph, real: Any) -> None:
+    def __init__(self, graph: Recorder, real: Any) -> None:
         self._graph = graph
         self._real = real
 
 
 class IndexTrick(_GraphDisguise):
-    """np.r_, np.c_, np.mgrid and np.ogrid."""
+    """The stand-in for np.r_, np.c_, np.mgrid and np.ogrid."""
 
     def __getitem__(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
@@ -85,9 +83,8 @@ class IndexTrick(_GraphDisguise):
             if join is np.column_stack or all(
                 self._graph._apply(np.ndim, [x], {}) < 2 for x in parts
             ):
-                dtype = self._graph._apply(
-                    np.result_type, [x if np.ndim(x) == 0 else tensor(x) for x in parts], {}
-                )
+                operands = [x if np.ndim(x) == 0 else tensor(x) for x in parts]
+                dtype = self._graph._apply(np.result_type, operands, {})
                 return self._graph._apply(join, [[converted(x, dtype) for x in parts]], {})
         return self._graph._apply(self._index, [key], {})
 
@@ -96,14 +93,14 @@ class IndexTrick(_GraphDisguise):
 
 
 class Function(_GraphDisguise):
-    """Sends calls through the graph, so that they may have Values anywhere and give them too."""
+    """The stand-in for a library function. It takes Values in any argument, and returns Values."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._graph._apply(self._real, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and isinstance(self._real, type):
-            return np.dtype(self._real)  # which lets NumPy take it for one
+            return np.dtype(self._real)  # so that NumPy accepts this stand-in as a dtype
         found = getattr(self._real, name)
         is_ufunc_method = type(self._real) is np.ufunc and callable(found) and name[0] != "_"
         return Function(self._graph, found) if is_ufunc_method else found
@@ -154,17 +151,17 @@ class RandomFunction(Function):
 
 
 class _Seeded(_GraphDisguise):
-    """A generator that traced code made, whose arrays tracing follows."""
+    """A generator that traced code made from a seed. Its draws are Values of known data."""
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._real, name)
         return Function(self._graph, found) if callable(found) else found
 
 
-def function_stand_in(graph: Graph, item: Any) -> Function | None:
-    """None for a callable that isn't one of these libraries'."""
+def function_stand_in(graph: Recorder, item: Any) -> Function | None:
+    """The stand-in for a callable of NumPy, SciPy, math or a random module, and else None."""
     owner, home = getattr(item, "__self__", None), getattr(item, "__module__", None)
-    if _is_within(home, _RANDOM_HOMES) or is_generator(owner) or item is os.urandom:
+    if _is_within(home, _RANDOM_PACKAGES) or is_generator(owner) or item is os.urandom:
         return RandomFunction(graph, item)
     if isinstance(item, type):
         is_scalar_type = item in np.ScalarType and issubclass(item, np.generic)
@@ -174,6 +171,8 @@ def function_stand_in(graph: Graph, item: Any) -> Function | None:
         "builtin_function_or_method",
         "_ArrayFunctionDispatcher",
     )
-    if np.ufunc in (type(item), type(owner)) or (is_function and _is_within(home, _TRACED_HOMES)):
+    if np.ufunc in (type(item), type(owner)) or (
+        is_function and _is_within(home, _TRACED_PACKAGES)
+    ):
         return Function(graph, item)
     return None

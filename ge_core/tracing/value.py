@@ -1,7 +1,7 @@
-"""Values: what a graph will compute. They speak NumPy, by handing every operation to their graph.
+"""Values: what a graph will compute. They hand every NumPy operation to their graph.
 
 A tensor's Value poses as the ndarray, NumPy scalar or Python number that it stands for, so that
-`isinstance` answers as it would on real data. Code in this package asks `type()`.
+`isinstance` answers as it would on real data. To tell Values apart, this package uses `type()`.
 """
 
 from __future__ import annotations
@@ -11,20 +11,18 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ge_core.errors import GraphError
+from ge_core.errors import ForeignValueError, GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import OBJECT_ADVICE, Traced
 from ge_core.graph.memory import UNBOUND, Binding, BufAttr, MemAttr, OptAttr, QueAttr
 from ge_core.graph.source import is_library
 from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
 from ge_core.tracing.buffer import Buffer
-
-if TYPE_CHECKING:
-    from ge_core.tracing.graph import Graph
+from ge_core.tracing.recorder import EXPIRED, Recorder
 
 STATIC_ADVICE = (
     "a run-time value can't be an axis, a size, a range or an index into a list; "
@@ -50,7 +48,7 @@ PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 @cache
 def method(name: str) -> Callable[..., Any]:
-    """A function that stands for the method or attribute of this name."""
+    """A function that calls the method, or reads the attribute, of this name. It keys the rule."""
 
     def function(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         found = getattr(self, name)
@@ -61,11 +59,11 @@ def method(name: str) -> Callable[..., Any]:
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *operands: operands[0].graph._apply(function, operands, {})
+    return lambda *operands: operands[0]._graph._apply(function, operands, {})
 
 
 def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _forward(function), lambda self, other: self.graph._apply(function, (other, self), {})
+    return _forward(function), lambda self, other: self._graph._apply(function, (other, self), {})
 
 
 def _needs_data(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,28 +77,52 @@ def _needs_data(function: Callable[..., Any]) -> Callable[..., Any]:
 class Value(Traced):
     """A tensor or object that a graph will compute. Operators and NumPy functions add nodes."""
 
-    __slots__ = ("_edge", "graph")
+    __slots__ = ("_edge", "_graph")
 
-    def __init__(self, graph: Graph, edge: Edge) -> None:
-        self.graph = graph
+    def __init__(self, graph: Recorder, edge: Edge) -> None:
+        self._graph = graph
         self._edge = edge
 
+    @property
+    def graph(self) -> Any:
+        """The Graph that this Value belongs to."""
+        return self._graph
+
     def _current(self) -> Edge:
-        """The edge of what it now holds."""
+        """The edge of the present contents. A write to an array gives it another edge."""
         return self._edge
 
+    def _edge_in(self, graph: Recorder, reader: str | None = None) -> Edge:
+        """The edge by which a new node of `graph` reads this Value. `reader` names that node."""
+        if self._graph is graph:
+            if (edge := self._current()) in graph._expired:
+                raise GraphError(EXPIRED)
+            return edge
+        if (data := self._data()) is not None:
+            return graph._constant(data)
+        user = "" if reader is None else f"{reader!r} can't use it: "
+        error = ForeignValueError(f"{user}{self._provenance()} belongs to another graph")
+        error.graphs = graph, self._graph
+        raise error
+
+    def _provenance(self) -> str:
+        dag = self._graph._dag
+        edge = self._edge if self._graph._is_finished else self._current()
+        inputs = (f"input {name!r}" for name, other in dag.inputs.items() if other is edge)
+        nodes = (f"the result of {node}" for node in dag.nodes if edge in node.outputs)
+        return next(inputs, None) or next(nodes, repr(self))
+
     def _data(self) -> Array | None:
-        """The real array, while that doesn't depend on any input."""
+        """The real array, or None if the contents depend on an input."""
         return None
 
     @property
     def _binding(self) -> Binding:
-        graph: Graph = self.graph
-        return graph._dag.bound.get(graph._lift(self), UNBOUND)
+        return self._graph._dag.bound.get(self._edge_in(self._graph), UNBOUND)
 
     @_binding.setter
     def _binding(self, binding: Binding) -> None:
-        self.graph._dag.bound[self.graph._lift(self)] = binding
+        self._graph._dag.bound[self._edge_in(self._graph)] = binding
 
     @property
     def mem(self) -> MemAttr:
@@ -119,7 +141,7 @@ class Value(Traced):
         return self._binding.opt
 
     def _refuse(self, use: object) -> NoReturn:
-        raise self.graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))
+        raise self._graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))
 
     def __repr__(self) -> str:
         return f"<Value {describe(self._edge.dtype, self._edge.shape)}>"
@@ -134,17 +156,16 @@ class Value(Traced):
         return self._call_method(name)
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return self.graph._apply(method(name), (self, *args), kwargs)
+        return self._graph._apply(method(name), (self, *args), kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **kwargs: Any) -> Any:
-        return self.graph._apply(
-            ufunc if how == "__call__" else getattr(ufunc, how), inputs, kwargs
-        )
+        function = ufunc if how == "__call__" else getattr(ufunc, how)
+        return self._graph._apply(function, inputs, kwargs)
 
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        return self.graph._apply(function, args, kwargs)
+        return self._graph._apply(function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         self._refuse(np.asarray)
@@ -189,8 +210,8 @@ class Value(Traced):
 
 
 def _hash_unless_traced(self: Value) -> int:
-    # A lookup by a number would silently miss.
-    return object.__hash__(self) if self.graph._stand_ins is None else self._refuse(hash)
+    # In traced code, a dict lookup by this Value would silently miss the number's entry.
+    return self._refuse(hash) if self._graph._is_tracing else object.__hash__(self)
 
 
 class NumberValue(Value):
@@ -215,29 +236,24 @@ class TensorValue(Value):
     def shape(self) -> Any:
         """Under ge.jit, a size that depends on data is a run-time number. Otherwise it is None."""
         shape = self._edge.shape
-        return (
-            self._measured(np.shape) if not is_static(shape) and self._is_read_by_user() else shape
-        )
+        is_measured = self._graph._is_jit and not is_static(shape) and self._is_read_by_user()
+        return _forward(np.shape)(self) if is_measured else shape
 
     def _is_read_by_user(self) -> bool:
-        # The rules in this package want to see which sizes are open.
-        return self.graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
-
-    def _measured(self, function: Any) -> Any:
-        return self.graph._apply(function, (self,), {})
+        # Users get run-time numbers for open sizes. This package's rules need to see the None.
+        return self._graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
 
     @property
     def ndim(self) -> int:
-        if self.shape is None:
-            raise self.graph._refusal(
-                GraphError(f"the rank of {self!r} isn't known until the call")
-            )
-        return len(self.shape)
+        if (shape := self._edge.shape) is None:
+            reason = f"the rank of {self!r} isn't known until the call"
+            raise self._graph._refusal(GraphError(reason))
+        return len(shape)
 
     @property
     def size(self) -> Any:
-        size = None if self.shape is None else known_size(self.shape)
-        return self._measured(np.size) if size is None and self._is_read_by_user() else size
+        size = None if self._edge.shape is None else known_size(self._edge.shape)
+        return _forward(np.size)(self) if size is None and self._is_read_by_user() else size
 
     def __repr__(self) -> str:
         data = self._data()
@@ -261,15 +277,15 @@ class ScalarValue(TensorValue):
 class ArrayValue(TensorValue):
     """An ndarray: a window on a buffer, which writes and views share."""
 
-    __slots__ = ("_buffer", "_is_over_data", "_version", "_window")
+    __slots__ = ("_buffer", "_version", "_window", "_window_is_data")
 
     def __init__(self, buffer: Buffer, dtype: DType, window: Array | None = None) -> None:
-        """`window` is a view of the buffer's known array or of its shadow. None is all of it."""
-        self.graph = buffer.graph
+        """`window` is a view of the buffer's known array or shadow, or None for all of it."""
+        self._graph = buffer.graph
         self._edge = Edge(dtype, buffer.shape if window is None else window.shape)
         self._buffer = buffer
         self._window = window
-        self._is_over_data = buffer.is_known
+        self._window_is_data = buffer.is_known
         self._version: int | None = None  # of the buffer, when _edge was read from it
 
     @property  # type: ignore[misc]
@@ -277,48 +293,48 @@ class ArrayValue(TensorValue):
         return np.ndarray
 
     def _data(self) -> Array | None:
-        buffer = self._buffer
-        if self._window is None or not buffer.is_known:
+        if self._window is None or not (buffer := self._buffer).is_known:
             return None
         return self._window if buffer.owner or buffer.is_local() else read_only(self._window)
 
-    def _moved_window(self) -> Array | None:
-        if self._is_over_data and self._window is not None:
-            self._window, self._is_over_data = self._buffer.shadow_of(self._window), False
+    def _shadow_window(self) -> Array | None:
+        """The window, moved from the known array to the shadow if it wasn't yet."""
+        if self._window_is_data and self._window is not None:
+            self._window, self._window_is_data = self._buffer.shadow_of(self._window), False
         return self._window
 
     def _shadow(self) -> Array:
-        window = self._moved_window()
+        window = self._shadow_window()
         return self._buffer.shadow() if window is None else window
 
     def _current(self) -> Edge:
-        version, data = self._buffer.version(), self._data()
+        version = self._buffer.version()
         if version != self._version:
-            if data is None:
-                self._edge = self._buffer.read(self._moved_window())
+            if self._window is None:
+                self._edge = self._buffer.read_all()
+            elif (data := self._data()) is None:
+                self._edge = self._buffer.read(self._shadow())
             else:
-                self._edge = self.graph._constant(data)
+                self._edge = self._graph._constant(data)
             self._version = version
         return self._edge
 
     def _owner(self) -> str:
-        """Why it can't be written, or nothing."""
+        """If the array can't be written: what it is, in words for the error. Otherwise empty."""
         is_locked = self._window is not None and not self._window.flags.writeable
         if not self._buffer.owner and not self._buffer.is_local():
             return "an array from outside this branch or loop body"
         return self._buffer.owner or ("a read-only view" if is_locked else "")
 
     def _check_writable(self) -> None:
-        if owner := self._owner():
-            raise GraphError(
-                f"traced code can't write to {owner}; write to a .copy() and return it"
-            )
+        if what := self._owner():
+            raise GraphError(f"traced code can't write to {what}; write to a .copy() and return it")
 
     def _write(self, value: Edge) -> None:
         self._check_writable()
         if self._buffer.is_known:
-            self._buffer.forget_contents()
-        self._buffer.write(self._moved_window(), value)
+            self._buffer.make_traced()
+        self._buffer.write(self._shadow_window(), value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         data = self._data()
@@ -334,7 +350,7 @@ class ArrayValue(TensorValue):
             raise TypeError("len() of unsized object")
         if type(self.shape[0]) is not int:
             reason = f"the length of {self!r} isn't known until the call; use np.size(x, 0)"
-            raise self.graph._refusal(GraphError(reason))
+            raise self._graph._refusal(GraphError(reason))
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -351,3 +367,14 @@ class ArrayValue(TensorValue):
     __ilshift__, __irshift__ = _forward(operator.ilshift), _forward(operator.irshift)
     __iand__, __ior__ = _forward(operator.iand), _forward(operator.ior)
     __ixor__ = _forward(operator.ixor)
+
+
+def array_of(graph: Recorder, edge: Edge, in_c_order: bool = True, owner: str = "") -> ArrayValue:
+    """A Value of the edge's tensor, with a new buffer. The options are the Buffer's."""
+    in_c_order = in_c_order or (edge.shape is not None and len(edge.shape) <= 1)
+    return ArrayValue(Buffer(graph, edge, in_c_order, owner), edge.dtype)
+
+
+def value_of(graph: Recorder, edge: Edge, owner: str = "") -> Value:
+    """A Value of the edge's Python object or tensor."""
+    return Value(graph, edge) if edge.dtype.hasobject else array_of(graph, edge, True, owner)

@@ -29,6 +29,7 @@ from ge_core.tracing.functions.operands import (
     emit,
     example,
     graph_of,
+    lift,
     promotable,
     run_loop,
     tensor,
@@ -36,7 +37,7 @@ from ge_core.tracing.functions.operands import (
 )
 from ge_core.tracing.functions.views import unsure_view
 from ge_core.tracing.nesting import static
-from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, array_of
 
 COMPARISONS: set[np.ufunc] = {
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
@@ -66,9 +67,14 @@ def call_ufunc(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Any:
-    graph = graph_of((args, out, where))
-    operands = [*map(promotable, args[: ufunc.nin])]
-    targets = [*args[ufunc.nin :], *(out if type(out) is tuple else [] if out is None else [out])]
+    """The rule for calling any ufunc. The node gets operands of exactly its loop's dtypes."""
+    graph, count = graph_of(*args, out, where), ufunc.nin
+    operands, given = [], []
+    for item in args[:count]:
+        kind = weak_type(item)
+        operands.append(item if kind else (item := tensor(item)))
+        given.append(kind or item.dtype)
+    targets = [*args[count:], *(out if type(out) is tuple else [] if out is None else [out])]
     targets += [None] * (ufunc.nout - len(targets))
     for target in targets:
         if target is not None:
@@ -77,29 +83,29 @@ def call_ufunc(
             raise GraphError("where= leaves the rest unset without out=; use np.where")
     if ufunc in COMPARISONS:
         ufunc, operands = _exact_comparison(ufunc, operands)
-    options: dict[str, Any] = {"casting": casting}
-    if dtype is not None:
-        options["signature"] = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
-    given = [weak_type(x) or x.dtype for x in operands]
-    dtypes = loop_dtypes(ufunc, (*given, *(getattr(x, "dtype", None) for x in targets)), **options)
+        given = [weak_type(x) or x.dtype for x in operands]
+    if out is not None or len(args) > count:
+        given += [None if x is None else x.dtype for x in targets]
+    dtypes = loop_dtypes(ufunc, tuple(given), casting, None if dtype is None else np.dtype(dtype))
 
-    if ufunc is np.matmul:
-        op = MATMUL
-    else:
-        op = ufunc_operator(ufunc) if ufunc.signature is None else gufunc_operator(ufunc)
-    edges = graph._emit(op, [*map(graph._lift, map(converted, operands, dtypes))], {})
-    is_plain_product = ufunc is np.matmul and len(edges[0].shape or ()) <= 2
-    in_c_order = is_plain_product or all(map(keeps_c_order, operands))
-    results = []
-    for edge, target in zip(edges, targets, strict=True):
-        if target is None:
-            target = (
-                ScalarValue(graph, edge) if edge.shape == () else graph._array(edge, in_c_order)
-            )
+    inputs, in_c_order = [], True
+    for position, item in enumerate(operands):
+        wanted = dtypes[position]
+        inputs.append(lift(graph, item if given[position] is wanted else converted(item, wanted)))
+    make = ufunc_operator if ufunc.signature is None else gufunc_operator
+    edges = graph._emit(MATMUL if ufunc is np.matmul else make(ufunc), inputs, {})
+    shape = edges[0].shape
+    if shape is None or len(shape) > 1 or len(edges) > 1:  # a vector is in C order anyway
+        is_plain_product = ufunc is np.matmul and len(shape or ()) <= 2
+        in_c_order = is_plain_product or all(map(keeps_c_order, operands))
+    for position, edge in enumerate(edges):
+        if targets[position] is not None:
+            _write_result(targets[position], array_of(graph, edge), where, ufunc)
+        elif edge.shape == ():
+            targets[position] = ScalarValue(graph, edge)
         else:
-            _write_result(target, graph._array(edge), where, ufunc)
-        results.append(target)
-    return results[0] if len(results) == 1 else tuple(results)
+            targets[position] = array_of(graph, edge, in_c_order)
+    return targets[0] if len(targets) == 1 else tuple(targets)
 
 
 def _write_result(target: Any, result: Any, where: Any, ufunc: np.ufunc) -> None:
@@ -189,11 +195,11 @@ def _complex_part(value: Any, part: int) -> Any:
     if value.dtype.kind != "c":
         if not part:
             return value
-        return new_tensor(value.graph, np.zeros_like(value), type(value) is ScalarValue, True)
+        return new_tensor(value._graph, np.zeros_like(value), type(value) is ScalarValue, True)
     result = emit(COMPLEX_PART, [value], part=part)
     if type(value) is ArrayValue:
         return unsure_view(value, result, "the .real or .imag of an array")
-    return ScalarValue(value.graph, result._current())
+    return ScalarValue(value._graph, result._current())
 
 
 @traces(np.real, gives=Gives.AS_IS)

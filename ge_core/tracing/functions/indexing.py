@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ge_core.errors import GraphError
+from ge_core.graph.edge import Edge
 from ge_core.graph.types import BOOL, INT64, Sizes, is_static, shapes_agree
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.indexing import INDEX, NONZERO, POSITIONS, TAKE
@@ -29,7 +30,7 @@ from ge_core.tracing.functions.operands import (
 )
 from ge_core.tracing.functions.views import array_value, unsure_view
 from ge_core.tracing.nesting import is_traced, static
-from ge_core.tracing.value import ArrayValue, ScalarValue, Value
+from ge_core.tracing.value import ArrayValue, ScalarValue, Value, array_of
 
 
 def _is_basic(item: Any) -> bool:
@@ -37,10 +38,10 @@ def _is_basic(item: Any) -> bool:
 
 
 def _item(item: Any) -> Any:
-    """A basic item, or a tensor of integers or bools."""
+    """One item of a key, as an int, a slice, None, an ellipsis, or a tensor of ints or bools."""
     if type(item) is slice:
-        bounds = static((item.start, item.stop, item.step))
-        return slice(*(n if n is None else operator.index(n) for n in bounds))
+        bounds = map(static, (item.start, item.stop, item.step))
+        return slice(*[n if n is None else operator.index(n) for n in bounds])
     if _is_basic(item):
         return item
     if not isinstance(item, Value | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
@@ -55,7 +56,7 @@ def _item(item: Any) -> Any:
 
 def _items(key: Any) -> list[Any]:
     items = [*map(_item, key if type(key) is tuple else (key,))]
-    if sum(item is ... for item in items) > 1:
+    if len(items) > 1 and sum(item is ... for item in items) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     return items
 
@@ -69,7 +70,7 @@ def _axes_taken(item: Any) -> int:
 
 
 def _with_ellipsis(items: list[Any]) -> tuple[Any, ...]:
-    """Which keeps NumPy from making a scalar of a view."""
+    """The key with an ellipsis in it, so that NumPy gives a view and never a scalar."""
     return tuple(items) if any(item is ... for item in items) else (*items, ...)
 
 
@@ -85,7 +86,7 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
 
 
 def _is_element(array: Any, items: list[Any]) -> bool:
-    """Whether NumPy gives a scalar."""
+    """Whether the key selects one element, which NumPy gives as a scalar."""
     is_integer = [type(x) is int or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items]
     return all(is_integer) and array.shape is not None and len(items) == array.ndim
 
@@ -103,7 +104,7 @@ class _Selection(NamedTuple):
         return [axis for axis in range(self.view.ndim) if axis not in self.axes]
 
     def flat_index(self) -> Any:
-        """Into `axes` as one. The kernel checks a lone index itself, unless it has no work."""
+        """A checked index into `axes`, flattened. The kernel checks a lone traced one itself."""
         if self.lone_mask is not None and len(self.axes) > 1:
             return np.flatnonzero(self.lone_mask)
         lengths = [np.size(self.view, axis) for axis in self.axes]
@@ -124,6 +125,7 @@ class _Selection(NamedTuple):
 
 
 def _select(array: Any, items: list[Any]) -> _Selection:
+    """Splits an advanced index into a basic view and integer indices. Masks become indices."""
     spare = array.ndim - sum(map(_axes_taken, items))
     if spare < 0:
         raise IndexError(f"too many indices for an array of {array.ndim} axes")
@@ -175,20 +177,28 @@ def _gather(selection: _Selection) -> Any:
     return emit(TAKE, [merged, selection.flat_index()], axis=place)
 
 
+def _origin(array: ArrayValue, key: tuple[Any, ...]) -> Origin:
+    def write(edge: Edge) -> None:
+        array[key] = array_of(array._graph, edge)
+
+    return Origin(array._buffer, lambda: array[key]._current(), write)
+
+
 @traces(operator.getitem, gives=Gives.AS_IS)
 def _getitem(a: Any, key: Any, /) -> Any:
     array, items = array_value(a), _items(key)
     is_basic = all(map(_is_basic, items))
     result = _basic_view(array, items) if is_basic else _gather(_select(array, items))
     if _is_element(array, items):
-        return new_tensor(array.graph, result, True, True)
+        return new_tensor(array._graph, result, True, True)
     if not is_basic:
         # A run-time integer is a basic index to NumPy, and so gives a view.
         is_view = all(_is_basic(item) or type(item) is ScalarValue for item in items)
         is_leading = not _is_basic(items[0]) and all(map(keeps_c_order, [array, *items]))
         result._buffer.in_c_order = not is_view and (result.ndim <= 1 or is_leading)
         if is_view:
-            result._buffer.follow(Origin(array, tuple(items)))
+            result._buffer.follow(_origin(array, tuple(items)))
+            result._buffer.owner = array._owner()
     return result
 
 
@@ -209,7 +219,7 @@ def _setitem(array: Any, key: Any, value: Any, /) -> None:
 
 
 def _fill_masked(array: Any, items: list[Any], value: Any) -> bool:
-    """Where every selected element gets the same number, no size depends on the mask."""
+    """Does `array[mask] = number` by np.where, so no size depends on data. False in other cases."""
     mask = items[0]
     if len(items) > 1 or not _is_mask(mask) or not is_traced(mask) or value.shape != ():
         return False

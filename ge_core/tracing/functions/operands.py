@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
+from ge_core.graph.edge import Edge
 from ge_core.graph.ir import OBJECT_ADVICE
 from ge_core.graph.operator import Operator
 from ge_core.graph.types import (
@@ -28,29 +29,44 @@ from ge_core.ops.elementwise import CAST, ufunc_operator
 from ge_core.ops.layout import SIZE
 from ge_core.tracing.dispatch import check_target, known
 from ge_core.tracing.nesting import is_traced, leaves, static
-from ge_core.tracing.value import NumberValue, ScalarValue, TensorValue, Value
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import NumberValue, ScalarValue, TensorValue, Value, array_of
 
-_WEAK_TYPES = (int, float, complex)
+_WEAK_TYPES = frozenset({int, float, complex})
+_FLOAT16_MAX = 65504
 
 
-def graph_of(items: Any) -> Any:
-    return next(leaf.graph for leaf in leaves(items) if isinstance(leaf, Value))
+def graph_of(*items: Any) -> Recorder:
+    """The graph of the first Value in the items, which may be nested."""
+    if isinstance(items[0], Value):
+        return items[0]._graph
+    return next(leaf._graph for leaf in leaves(*items) if isinstance(leaf, Value))
+
+
+def lift(graph: Recorder, item: Any, reader: str | None = None) -> Edge:
+    """The edge of a Value, a list with Values in it, or a constant. Errors name `reader`."""
+    if isinstance(item, Value):
+        return item._edge_in(graph, reader)
+    if type(item) is np.ndarray:
+        return graph._constant(item)
+    return lift(graph, tensor(item), reader) if is_traced(item) else graph._constant(static(item))
 
 
 def emit(op: Operator, inputs: Sequence[Any], **attrs: Any) -> Any:
-    """Adds a node, on operands of which one is a Value. None is an absent input."""
-    graph = graph_of(inputs)
-    edges = graph._emit(op, [None if x is None else graph._lift(x) for x in inputs], attrs)
-    return graph._array(edges[0]) if len(edges) == 1 else tuple(map(graph._array, edges))
+    """Adds a node, and returns its Values. One input at least is a Value; None is an absent one."""
+    graph = graph_of(*inputs)
+    edges = graph._emit(op, [None if x is None else lift(graph, x) for x in inputs], attrs)
+    arrays = [array_of(graph, edge) for edge in edges]
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 def run_loop(ufunc: np.ufunc, *inputs: Any) -> Any:
-    """The inputs have exactly the dtypes of one of the ufunc's loops."""
+    """Adds a ufunc's node, on inputs that have exactly the dtypes of one of its loops."""
     return emit(ufunc_operator(ufunc), inputs)
 
 
 def weak_type(item: Any) -> type | None:
-    """int, float or complex, for what NumPy promotes as a Python number."""
+    """int, float or complex if NumPy promotes the item as a Python number, and else None."""
     kind = item.__class__ if type(item) is NumberValue else type(item)
     return kind if kind in _WEAK_TYPES else None
 
@@ -59,8 +75,11 @@ def tensor(item: Any) -> Any:
     """As np.asarray: a TensorValue, or a real array."""
     if isinstance(item, TensorValue):
         return item
+    if type(item) is np.ndarray:
+        dtype = tensor_dtype(item.dtype)
+        return item if dtype is item.dtype else item.astype(dtype, copy=False)
     if type(item) is NumberValue:
-        return ScalarValue(item.graph, item._edge)
+        return ScalarValue(item._graph, item._edge)
     if type(item) is Value:
         raise GraphError(OBJECT_ADVICE)
     if is_traced(item):
@@ -70,25 +89,26 @@ def tensor(item: Any) -> Any:
     array = np.asarray(static(item))
     if array.dtype.hasobject and type(item) is int:
         raise GraphError(f"the Python int {item} doesn't fit int64; make it a float")
-    return array.astype(tensor_dtype(array.dtype), copy=False)
+    return tensor(array)
 
 
 def with_rank(item: Any, rank: int) -> Any:
-    """With leading unit axes, if it has fewer."""
+    """The item as a tensor, with leading axes of size 1 added to reach this rank."""
     item = tensor(item)
     return item[(None,) * (rank - item.ndim)] if rank > item.ndim else item
 
 
 def promotable(item: Any) -> Any:
+    """As `tensor`, but a Python number stays one, since NumPy promotes it differently."""
     return item if weak_type(item) else tensor(item)
 
 
 def example(item: Any) -> Any:
-    """Real data of the same dtype and rank, or weak type, to ask NumPy about."""
+    """A real one-element array or number of the item's dtype and rank, to try NumPy on."""
     if kind := weak_type(item):
         return kind(1)
     item = tensor(item)
-    return np.ones((1,) * (1 if item.shape is None else item.ndim), item.dtype)
+    return np.array(1, item.dtype, ndmin=1 if (shape := item.shape) is None else len(shape))
 
 
 def sizes(item: Any) -> Sizes:
@@ -109,7 +129,9 @@ def cast(item: Any, dtype: Any) -> Any:
 
 
 def packed(item: Any, dtype: DType) -> Any:
-    """As NumPy stores a number in an array: one that an integer dtype can't hold raises."""
+    """Converts as `array[...] = item` does: a number too large for an integer dtype raises."""
+    if type(item) in _WEAK_TYPES and -_FLOAT16_MAX <= item.real <= _FLOAT16_MAX and not item.imag:
+        return np.array(item, dtype)  # it overflows no float, so there is no warning to silence
     if not is_traced(item):
         with np.errstate(over="ignore"):
             return np.array(static(item), dtype)
@@ -180,4 +202,4 @@ def assign(target: Any, value: Any) -> None:
     if not (is_static(target.shape) and is_static(value.shape)):
         value = run_loop(_ufuncs.where, np.True_, value, target)  # stretches it at run time
         run_loop(_ufuncs.written_size, emit(SIZE, [value]), emit(SIZE, [target]))
-    target._write(target.graph._lift(value))
+    target._write(lift(target._graph, value))

@@ -1,0 +1,89 @@
+"""The lowest layer of tracing, on which buffers, Values and rules depend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from ge_core.core._collector import untrack
+from ge_core.errors import GraphError
+from ge_core.graph.constants import shared_array
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
+from ge_core.graph.operator import Attrs, Operator
+from ge_core.graph.source import Source, current_source, located
+from ge_core.ops.control import check_nesting
+
+T = TypeVar("T")
+EXPIRED = "a Value made in a branch or loop body can't be used after it; return it from there"
+
+
+class Recorder:
+    """Owns the Dag, its open bodies and its constants. It is Graph's base, so all is private."""
+
+    def __init__(self) -> None:
+        self._dag = Dag()  # where new nodes go
+        self._scopes = [self._dag]  # the whole graph, then each open branch or loop body
+        self._expired: set[Edge] = set()  # the edges of bodies that have ended
+        self._constants: dict[int, Edge] = {}  # by the id of their data
+        self._group = 0
+        self._source: Source | None = None  # while a rule runs: the user's line that called it
+        self._is_jit = False  # whether ge.jit made this graph
+        self._is_tracing = False  # whether a user's function is running on stand-ins
+        self._is_finished = False  # whether ge.jit's trace has ended
+        self._first_refusal: GraphError | None = None
+
+    def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Calls a NumPy function or an operator on Values. Graph supplies the rules for that."""
+        raise NotImplementedError
+
+    def _refusal(self, error: GraphError) -> GraphError:
+        """Notes the error, so that ge.jit can raise it even if the traced code swallows it."""
+        if self._is_tracing and self._first_refusal is None:
+            self._first_refusal = error
+        return located(error, current_source())
+
+    def _emit(self, op: Operator, inputs: Sequence[Edge | None], attrs: Attrs) -> Sequence[Edge]:
+        return self._add(Node(op, inputs, attrs, self._dag.name_for(op)))
+
+    def _add(self, node: Node) -> Sequence[Edge]:
+        if self._is_finished:
+            raise GraphError("this Value has outlived the call of ge.jit that traced it")
+        node.source, node.group = self._source or current_source(), self._group
+        outputs = self._dag.add(node).outputs
+        if not node.op.takes_objects:  # such a node can't be part of a reference cycle
+            untrack(node, node.inputs, outputs, *outputs)
+        return outputs
+
+    def _constant(self, value: Any) -> Edge:
+        """The edge of a constant with the contents that `value` has now."""
+        data = shared_array(value)
+        if (edge := self._constants.get(id(data))) is None:
+            edge = self._constants[id(data)] = self._dag.constant(data)
+        return edge
+
+    @contextmanager
+    def _scope(self, body: Dag) -> Iterator[None]:
+        """Inside the `with` block, new nodes go into this branch or loop body."""
+        check_nesting(len(self._scopes))
+        outer, body.bound = self._dag, self._dag.bound
+        self._scopes.append(body)
+        self._dag = body
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+            self._dag = outer
+
+    def _add_deferred(self, dag: Dag, add_nodes: Callable[..., T], *args: Any) -> T:
+        """Has `add_nodes(*args)` add to `dag`, in its latest group. A view's or write's nodes are
+        added when the array is read, maybe in a nested body, but belong where it was made."""
+        if dag not in self._scopes:
+            raise GraphError(EXPIRED)
+        outer = self._dag, self._group
+        self._dag, self._group = dag, dag.nodes[-1].group if dag.nodes else self._group
+        try:
+            return add_nodes(*args)
+        finally:
+            self._dag, self._group = outer
