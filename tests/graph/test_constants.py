@@ -7,7 +7,7 @@ from ge_core.graph import constants
 from ge_core.graph.constants import shared_array
 
 # On both sides of the size at which constants are looked up in another way.
-LENGTHS = [0, 1, tuning.KEYED_CONSTANT_BYTES // 8, tuning.SMALL_CONSTANT_BYTES // 8 + 1]
+LENGTHS = [0, 1, tuning.KEYED_CONSTANT_BYTES // 8, tuning.KEYED_CONSTANT_BYTES // 8 + 1]
 
 
 @pytest.mark.parametrize("length", LENGTHS)
