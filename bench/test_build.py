@@ -45,7 +45,9 @@ def measure_here(side, shape, count, *threads):
     if isinstance(built, Executor):
         assert built() == len(parents[-1])
         figures["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        figures["data"] = built._latest.blueprint.block_bytes / len(parents)  # explain is slow
+        figures["data"] = built._cache.plans()[-1].blueprint.block_bytes / len(
+            parents
+        )  # explain is slow
     print(json.dumps(figures), flush=True)
     os._exit(0)  # freeing it all would take seconds
 

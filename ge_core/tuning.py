@@ -21,6 +21,23 @@ PLAN_CACHE_BYTES = 256 << 20
 PLAN_OVERHEAD_BYTES = 4096
 TASK_OVERHEAD_BYTES = 512
 
+# How many objects are followed to measure a trace's static arguments and Python kernels. Too low,
+# and deeply nested arrays go uncounted; too high, and a kernel that leads far slows each trace.
+MOST_MEASURED_OBJECTS = 2000
+
+# How long callers wait for another thread's plan before one of them plans too. Too low, and a slow
+# plan is made twice; too high, and traced code that itself waits for such a caller stalls longer.
+PLANNING_WAIT_S = 10.0
+
+# An arena, or a plan's staging arrays for out=, of more than the first many bytes is freed once no
+# call has needed one part in OUTSIZED_RATIO of it for SCRATCH_PATIENCE calls. That number grows,
+# up to the last, whenever freeing proves wrong. Too low, and mixed sizes pay for fresh pages again
+# and again; too high, and one large call holds its memory for long.
+SMALL_SCRATCH_BYTES = 1 << 20
+OUTSIZED_RATIO = 4
+SCRATCH_PATIENCE = 16
+MOST_SCRATCH_PATIENCE = 1024
+
 # Constants up to this many bytes are copied into each plan, side by side. Too low, and a long
 # chain (bench/test_small.py) misses the cache on each; too high, and plans stop sharing memory.
 SMALL_CONSTANT_BYTES = 256
@@ -135,8 +152,8 @@ MOST_ERRANDS = 64
 # outlast it; too high, and one that is stuck holds up the caller.
 CLOSE_WAIT_S = 1.0
 
-# How long a greenlet sleeps before it looks again whether a Stream is free. Too low, and waiting
-# burns a core; too high, and the Stream stands idle.
+# How long a greenlet sleeps before it looks again whether a Stream is free or a plan is made. Too
+# low, and waiting burns a core; too high, and calls start late.
 GREENLET_PAUSE_S = 0.001
 
 # The most blocks in a queue between stages. Too low, and a fast stage can't use a large

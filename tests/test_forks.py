@@ -102,15 +102,15 @@ def test_while_another_thread_plans():
 
 def test_while_a_planner_fills_its_cache():
     run("""
-        from ge_core.compiler import planner
-        constants = planner._constants
+        from ge_core.compiler import footprint
+        constants = footprint.constants_of
 
         def slow_constants(dag):
-            if sys._getframe(1).f_code.co_name == "_shared_constants":
+            if sys._getframe(1).f_code.co_name == "_constants":
                 hold()
             return constants(dag)
 
-        planner._constants = slow_constants
+        footprint.constants_of = slow_constants
         fork_during(lambda: ge.jit(lambda x: x * np.arange(2.0))(np.ones(2)))
     """)
 
@@ -155,4 +155,14 @@ def test_while_numba_compiles_a_kernel():
 
         kernel = ge.NativeKernel(fill, [(np.int64, (1,))])
         fork_during(lambda: ge.call(kernel, np.ones(1)))
+    """)
+
+
+def test_a_child_does_not_wait_for_a_plan_that_its_parent_was_making():
+    run("""
+        from ge_core import tuning
+        from ge_core.compiler.planner import Planner
+        tuning.PLANNING_WAIT_S, plan = 1000, Planner.plan
+        Planner.plan = lambda *args: (hold(), plan(*args))[1]
+        fork_during(lambda: exe(np.ones(2)))
     """)

@@ -118,3 +118,14 @@ def test_a_signal_stops_a_loop(run):
         ge.jit(np.sin).submit(1.0).result()
         spin(1)
     """)
+
+
+def test_greenlets_wait_for_one_that_is_planning(run):
+    run("""
+        from ge_core.compiler.planner import Planner
+        plans, plan = [], Planner.plan
+        Planner.plan = lambda *args: (plans.append(time.sleep(0.02)), plan(*args))[1]
+        exe = ge.jit(np.negative)
+        assert [call.get() for call in [gevent.spawn(exe, 1.0) for _ in range(5)]] == [-1] * 5
+        assert len(plans) == 1
+    """)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import NamedTuple
 
-from ge_core import forks, tuning
+from ge_core import forks
 from ge_core._sched import Blueprint, Schedule
+from ge_core.compiler import footprint
 from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turns, turns
 from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.gil import place_releases
@@ -19,14 +21,15 @@ from ge_core.compiler.options import Options
 from ge_core.compiler.polls import choose_polling, is_worth_staging
 from ge_core.compiler.report import Report
 from ge_core.compiler.schedule import Scheduled, schedule
-from ge_core.compiler.segments import SegmentPlans, box_carried_values, box_results, cut_segments
+from ge_core.compiler.segments import box_carried_values, box_results, cut_segments
 from ge_core.compiler.specialise import Evaluator, Folder, specialise
 from ge_core.compiler.strided import share_contiguous_copies
-from ge_core.compiler.tables import Tables, tabulate
+from ge_core.compiler.tables import tabulate
+from ge_core.core._cache import PlanCache
 from ge_core.core._plan import Plan
 from ge_core.core._polling import Polling
 from ge_core.engines import tiers
-from ge_core.engines.base import DerivedStorage, Mode, RunContext
+from ge_core.engines.base import Mode, RunContext
 from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.types import Sizes, Strides
 
@@ -39,14 +42,23 @@ class Pipelined(NamedTuple):
 
 
 class Planner:
-    """Makes the plans of one graph. What doesn't depend on input shapes is done once, here."""
+    """Makes the plans of one graph. What doesn't depend on input shapes is done once, here.
+
+    Segments put their plans in `cache`. `is_trace` says that only plans keep the graph alive.
+    """
 
     def __init__(
-        self, dag: Dag, options: Options, evaluate: Evaluator, context: RunContext | None = None
+        self,
+        dag: Dag,
+        options: Options,
+        evaluate: Evaluator,
+        cache: PlanCache,
+        context: RunContext | None = None,
+        is_trace: bool = False,
     ) -> None:
         options.check()
         self.options = options
-        self._evaluate = evaluate
+        self._evaluate, self._cache, self._is_trace = evaluate, weakref.ref(cache), is_trace
         self.context = context or RunContext(options.thread_count())
         self._pipelined: Pipelined | None = None
         if dag.bound:
@@ -85,12 +97,19 @@ class Planner:
     ) -> Plan:
         return self._plan(specialise(dag, given, Folder(self._evaluate)), pipelined, strides)
 
-    def _segment_plans(self) -> SegmentPlans:
-        cache = self.context.cache
-        plans: SegmentPlans = cache.get(SegmentPlans) or cache.setdefault(
-            SegmentPlans, SegmentPlans()
-        )
-        return plans
+    def blocks_of(self, plan: Plan) -> footprint.Blocks:
+        """The memory that caching the plan keeps alive. An Executor's own weights don't count."""
+        if self._is_trace:
+            return footprint.of_plan(plan, set()) | self._constants
+        return footprint.of_plan(plan, self._constants)
+
+    @forks.cached_property
+    def _constants(self) -> footprint.Blocks:
+        return footprint.constants_of(self.dag)
+
+    def _plan_segment(self, dag: Dag, given: Sequence[Edge]) -> tuple[Plan, footprint.Blocks]:
+        plan = self._plan_for(dag, given)
+        return plan, self.blocks_of(plan)
 
     def _plan(self, dag: Dag, pipelined: Pipelined | None = None, strides: Strides = ()) -> Plan:
         """Uses up a specialised graph."""
@@ -102,7 +121,7 @@ class Planner:
         if dag.bound:
             check_fixed_shapes(dag)
         box_carried_values(dag)
-        cut_segments(dag, self._segment_plans, self._plan_for)
+        cut_segments(dag, self._cache, self._plan_segment)
         if dag.bound:
             order_turns(dag)
         nested = [
@@ -118,7 +137,7 @@ class Planner:
         lowered = lower(dag, self.context, mode, self.options.optimize, strides)
         stages, ring_blocks = pipelined or (None, 0)
         scheduled = schedule(dag.nodes, lowered, scheduler, threads, stages)
-        return self._assemble(dag, scheduled, threads, nested, ring_blocks, strides)
+        return self._assemble(dag, scheduled, threads, nested, ring_blocks)
 
     def _plan_tile(self, dag: Dag, strides: Strides) -> Plan:
         lowered = lower(dag, self.context, Mode.NORMAL, may_alias=True, strides=strides)
@@ -131,7 +150,6 @@ class Planner:
         threads: int,
         nested: Sequence[Plan] = (),
         ring_blocks: int = 0,
-        strides: Strides = (),
         is_tile: bool = False,
     ) -> Plan:
         lowered = scheduled.lowered
@@ -153,12 +171,9 @@ class Planner:
             starts_with_gil,
             can_fail=is_staged or any(kernel.can_fail for kernel in kernels),
             polling=Polling.NEVER if is_tile else choose_polling(lowered.tasks, report.cost),
-            nbytes=self._footprint(dag, tables, blueprint)
-            + output_bytes
-            + sum(plan.nbytes for plan in nested),
+            bytes_per_run=footprint.bytes_per_run(blueprint, tables),
             threads=max([threads, *(plan.threads for plan in nested)]),
             report=report,
-            input_strides=strides or None,
         )
 
     def _plan_bodies(self, node: Node) -> list[Plan]:
@@ -169,28 +184,3 @@ class Planner:
                 box_results(node, body)
             node.kernel.append(body.failure or self._plan(body))
         return [plan for plan in node.kernel if isinstance(plan, Plan)]
-
-    def _footprint(self, dag: Dag, tables: Tables, blueprint: Blueprint) -> int:
-        """The bytes that a plan may come to hold and that no other plan shares."""
-        nbytes = blueprint.block_bytes + tuning.PLAN_OVERHEAD_BYTES
-        nbytes += tuning.TASK_OVERHEAD_BYTES * len(tables.kernels)
-        own = {key: n for key, n in _constants(dag).items() if key not in self._shared_constants}
-        derived = (storage for storage in tables.constants if isinstance(storage, DerivedStorage))
-        return nbytes + sum(own.values()) + sum(s.nbytes for s in derived if id(s.source) in own)
-
-    @forks.cached_property
-    def _shared_constants(self) -> dict[int, int]:
-        pending, found = [self.dag], {}
-        for dag in pending:
-            found.update(_constants(dag))
-            pending += (body for node in dag.nodes for body in node.bodies)
-        return found
-
-
-def _constants(dag: Dag) -> dict[int, int]:
-    edges = [
-        edge for node in dag.nodes if not node.is_shared for edge in node.inputs if edge is not None
-    ]
-    return {
-        id(edge.data): edge.data.nbytes for edge in edges + dag.results() if edge.data is not None
-    }

@@ -9,18 +9,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ge_core import tuning
-from ge_core.core._call import Dispatcher
-from ge_core.core._jit import JitDispatcher, Trace
+from ge_core.compiler.footprint import Blocks
+from ge_core.core._cache import PlanCache
 from ge_core.core._plan import Plan
 from ge_core.engines.registry import ENGINES
-from ge_core.graph.ir import Dag, Edge, Node, Traced, rejection
+from ge_core.graph.ir import Dag, Edge, Node, rejection
 from ge_core.graph.operator import Operator
 from ge_core.graph.types import INT64, Array, is_static
 from ge_core.ops.control import LOOP
@@ -29,40 +28,30 @@ from ge_core.ops.layout import IDENTITY, RESHAPE
 from ge_core.ops.registry import shape_inputs
 
 # Plans a graph for inputs like these, some of them constants.
-MakePlan = Callable[[Dag, Sequence[Edge]], Plan]
+MakePlan = Callable[[Dag, Sequence[Edge]], tuple[Plan, Blocks]]
+# A weak reference to the Executor's cache, which holds the plan that holds the segment.
+CacheReference = Callable[[], PlanCache | None]
 
 _SEGMENT = replace(python_tensor_call([]), name="segment", engines=("segment",))
 
 
-class SegmentPlans(JitDispatcher):
-    """The plans of all of an Executor's segments, in one bounded cache."""
-
-    def __init__(self) -> None:
-        Dispatcher.__init__(self, (), (), Traced, tuning.PLAN_CACHE_BYTES)
-        self._static_keys = frozenset({0, 1})  # the segment, and the values that decide shapes
-
-    def _static_key(self, key: int, item: Any) -> object:
-        return item if key == 0 else (item.shape, item.tobytes())
-
-    def _trace(self, args: tuple[Any, ...], kwargs: object, strides: object) -> tuple[Plan, Trace]:
-        """The arrays are a Python kernel's, and so are in C order."""
-        segment, values, *arrays = args
-        return segment.plan(values, arrays), Trace(None, None, (), ())
-
-
 class _Segment:
-    """Its graph's first `value_count` inputs decide shapes."""
+    """A Python kernel that runs a nested graph. Its first `value_count` inputs decide shapes."""
 
-    def __init__(self, dag: Dag, value_count: int, plans: SegmentPlans, make_plan: MakePlan):
+    def __init__(self, dag: Dag, value_count: int, plans: CacheReference, make_plan: MakePlan):
         self._dag, self._value_count = dag, value_count
         self._plans, self._make_plan = plans, make_plan
 
-    def __call__(self, *arrays: Array) -> Any:
-        return self._plans(self, arrays[: self._value_count], *arrays[self._value_count :])
+    def __call__(self, *inputs: Array) -> Any:
+        values, arrays = inputs[: self._value_count], inputs[self._value_count :]
+        static = [(value.shape, value.tobytes()) for value in values]
+        plans = self._plans() or PlanCache()  # a finalizer may call an Executor that is garbage
+        return plans.call(self, tuple(static), arrays, partial(self._plan, values, arrays))
 
-    def plan(self, values: Sequence[Array], arrays: Sequence[Array]) -> Plan:
+    def _plan(self, values: Sequence[Array], arrays: Sequence[Array]) -> tuple[Plan, Blocks]:
         given = [*map(self._dag.constant, values), *(Edge(a.dtype, a.shape) for a in arrays)]
-        return self._make_plan(self._dag, given)
+        plan, blocks = self._make_plan(self._dag, given)
+        return plan, blocks | {(id(plan.report), sum(value.nbytes for value in values))}  # the key
 
 
 @cache
@@ -120,7 +109,7 @@ def _opens_shapes(node: Node) -> bool:
     return node.op.takes_objects or node.op.name in ("NonZero", "flatnonzero")
 
 
-def cut_segments(dag: Dag, plans: Callable[[], SegmentPlans], make_plan: MakePlan) -> None:
+def cut_segments(dag: Dag, plans: CacheReference, make_plan: MakePlan) -> None:
     made_tensors = (e for node in dag.nodes if node.op.object_result is None for e in node.outputs)
     if all(is_static(edge.shape) for edge in chain(dag.inputs.values(), made_tensors)):
         return
@@ -132,7 +121,7 @@ def cut_segments(dag: Dag, plans: Callable[[], SegmentPlans], make_plan: MakePla
 
     def close() -> None:
         if segment:
-            nodes.append(_segment_node(segment, made, readers, plans(), make_plan))
+            nodes.append(_segment_node(segment, made, readers, plans, make_plan))
             segment.clear()
             made.clear()
 
@@ -163,7 +152,7 @@ def _segment_node(
     members: list[Node],
     made: set[Edge],
     readers: Counter[Edge],
-    plans: SegmentPlans,
+    plans: CacheReference,
     make_plan: MakePlan,
 ) -> Node:
     def from_outside(edges: Any) -> list[Edge]:

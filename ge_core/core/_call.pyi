@@ -1,25 +1,24 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from typing_extensions import disjoint_base
 
+from ge_core.core._cache import PlanCache
 from ge_core.core._plan import Plan
-
-_Sizes = tuple[int, ...]
 
 @disjoint_base
 class Dispatcher:
     _subscribers: tuple[Any, ...]
     _stand_in: Callable[[Plan], Plan] | None
     @property
-    def _latest(self) -> Plan | None: ...
+    def _cache(self) -> PlanCache: ...
     def __init__(
         self,
         names: tuple[str, ...],
         dtypes: tuple[np.dtype[Any], ...],
         traced_type: type,
-        cache_limit: int,
+        cache: PlanCache,
     ) -> None: ...
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any: ...
     def _take(
@@ -30,9 +29,4 @@ class Dispatcher:
     def _run_feeds(self, feeds: Mapping[str, Any]) -> list[Any]: ...
     def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]: ...
     def _plan_for(self, inputs: tuple[Any, ...]) -> Plan: ...
-    def _add_plan(
-        self, shapes: tuple[_Sizes | None, ...], strides: tuple[_Sizes | None, ...]
-    ) -> Plan: ...
-    def _cached_plans(self) -> list[Plan]: ...
-
-def last_use_of(plan: Plan) -> int: ...
+    def _plan_ahead(self, shapes: Sequence[tuple[int, ...] | None]) -> None: ...

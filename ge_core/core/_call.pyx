@@ -1,8 +1,8 @@
 """The call boundary: from Python arguments to a cached plan, and back, with no bytecode.
 
-Everything here runs with the GIL. Arguments in an unusual form, and every error message, are
-left to the hooks that the Python subclass provides. Warm paths call `cpdef` methods through the
-class, since from Python 3.12 on, looking for an override allocates.
+Arguments in an unusual form, and every error message, are left to the hooks that the Python
+subclass provides. Warm paths call `cpdef` methods through the class, since from Python 3.12 on,
+looking for an override allocates.
 """
 
 cimport numpy as cnp
@@ -11,9 +11,11 @@ from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 
 from ge_core.core._layout cimport is_read_in_place, strides_of
-from ge_core.core._plan cimport Run
+from ge_core.core._signature cimport add_array, add_word
 
+import itertools
 from collections.abc import Mapping
+from functools import partial
 
 from ge_core.errors import InputError, StateError
 
@@ -26,10 +28,7 @@ cdef extern from "platform.h":
 
 
 cdef dict NO_KEYWORDS = {}
-
-# Enough that a few hundred batch sizes rarely share a bucket.
-cdef enum:
-    BUCKET_BITS = 8
+cdef object numbers = itertools.count()
 
 
 cdef inline bint is_ready(PyObject* argument, PyObject* dtype) noexcept:
@@ -48,29 +47,19 @@ cdef inline bint is_object(tuple dtypes, Py_ssize_t index) noexcept:
     return (<cnp.dtype>PyTuple_GET_ITEM(dtypes, index)).type_num == cnp.NPY_OBJECT
 
 
-cdef uint64_t signature_key(tuple inputs, tuple dtypes) noexcept:
-    cdef uint64_t key = 0
-    cdef Py_ssize_t i
-    cdef int axis
-    for i in range(len(inputs)):
-        if not is_object(dtypes, i):
-            for axis in range(cnp.PyArray_NDIM(<cnp.ndarray>inputs[i])):
-                key = mix(key, cnp.PyArray_DIM(<cnp.ndarray>inputs[i], axis))
-    return key
-
-
 cdef class Dispatcher:
     """The native half of an Executor."""
 
-    def __init__(self, tuple names not None, tuple dtypes not None, traced_type, cache_limit):
+    def __init__(
+        self, tuple names not None, tuple dtypes not None, traced_type, PlanCache cache not None
+    ):
         if self.names is not None:
             raise StateError("this Executor is already initialised")
         self.names = names
         self._subscribers = ()
         self.dtypes = dtypes
         self.traced_type = traced_type
-        self.buckets = [None] * (1 << BUCKET_BITS)
-        self.cache_limit = cache_limit
+        self._cache, self.number = cache, next(numbers)
         if type(self).__call__ is Dispatcher.__call__:
             self.vectorcall = <void*>call_vectored
             ge_enable_vectorcall(self, &self.vectorcall)
@@ -167,93 +156,45 @@ cdef class Dispatcher:
         if self._stand_in is not None:
             plan = self._stand_in(plan)
         if out is None:
-            outputs = plan.new_outputs()
+            outputs = targets = plan.new_outputs()
         else:
             outputs = out if type(out) is tuple else (out,)
             targets = outputs if plan.accepts(outputs) else self._out_arrays(plan, out)
-        cdef Run run = plan.borrow()
-        cdef Arena arena = self.idle_arena if self.idle_arena is not None else Arena()
-        cdef char* start
-        self.idle_arena = arena.next_idle
-        try:
-            start = arena.reserve(plan.blueprint.arena_bytes)
-            if out is None:
-                plan.execute(run, start, inputs, outputs, self.observer_of(plan))
-            else:
-                plan.execute_into(run, start, inputs, targets, self.observer_of(plan))
-        finally:
-            arena.next_idle = self.idle_arena
-            self.idle_arena = arena
-            plan.give_back(run)
+        observer = self._observer(plan) if self._subscribers else None
+        self._cache.run(plan, inputs, targets, out is not None, observer)
         return outputs
 
-    cdef object observer_of(self, Plan plan):
-        return self._observer(plan) if self._subscribers else None
-
     cpdef Plan _plan_for(self, tuple inputs):
-        cdef Plan plan = self._latest
-        if plan is not None and plan.fits(inputs):
-            return plan
-        cdef uint64_t key = signature_key(inputs, self.dtypes)
-        plan = self.first_with(key)
-        while plan is not None and not (plan.key == key and plan.fits(inputs)):
-            plan = plan.next_in_bucket
+        cdef Signature signature = take_spare(self)
+        cdef Py_ssize_t i
+        if signature is None:
+            signature = Signature()
+        add_word(signature, self.number)
+        for i in range(len(inputs)):
+            if not is_object(self.dtypes, i):
+                add_tensor(signature, <cnp.ndarray>PyTuple_GET_ITEM(inputs, i))
+        cdef Plan plan = self._cache.find(signature)
         if plan is None:
             shapes, strides = [], []
             for i in range(len(inputs)):
                 shapes.append(None if is_object(self.dtypes, i) else inputs[i].shape)
                 strides.append(None if is_object(self.dtypes, i) else strides_of(inputs[i]))
-            plan = self._add_plan(tuple(shapes), tuple(strides))
-        self.mark_used(plan)
+            plan = self._cache.add(signature, partial(self._make_plan, shapes, strides))
+        keep_spare(self, signature)
         return plan
 
-    cdef Plan first_with(self, uint64_t key):
-        """The head of the list of plans that may have this key."""
-        return self.buckets[key >> (64 - BUCKET_BITS)]
-
-    cdef void mark_used(self, Plan plan) noexcept:
-        self.clock += 1
-        plan.last_use = self.clock
-        self._latest = plan
-
-    cpdef Plan _add_plan(self, tuple shapes, tuple strides):
-        cdef Plan plan = self._make_plan(shapes, strides)
+    def _plan_ahead(self, shapes):
+        """Plans for inputs of these shapes, in C order. An object's shape is None."""
+        cdef Signature signature = Signature()
+        add_word(signature, self.number)
         for shape in shapes:
-            for size in shape or ():
-                plan.key = mix(plan.key, size)
-        self.remember(plan)
-        return plan
+            for word in () if shape is None else (len(shape) << 1, *shape):  # as add_array does
+                add_word(signature, word)
+        self._cache.add(signature, partial(self._make_plan, shapes, [None] * len(shapes)))
 
-    def _cached_plans(self):
-        cdef Plan plan
-        plans = []
-        for plan in self.buckets:
-            while plan is not None:
-                plans.append(plan)
-                plan = plan.next_in_bucket
-        return plans
 
-    cdef int remember(self, Plan plan) except -1:
-        """Caches a plan. At the limit, the least recently used go until half of it is free."""
-        cdef Plan kept
-        if self.cached_bytes + plan.nbytes > self.cache_limit:
-            plans = sorted(self._cached_plans(), key=last_use_of, reverse=True)
-            self.buckets = [None] * (1 << BUCKET_BITS)
-            self.cached_bytes = 0
-            for kept in plans:
-                kept.next_in_bucket = None
-            for kept in plans:
-                if self.cached_bytes + kept.nbytes + plan.nbytes > self.cache_limit // 2:
-                    break
-                self.link(kept)
-        self.link(plan)
-        return 0
-
-    cdef void link(self, Plan plan) noexcept:
-        cdef Py_ssize_t bucket = plan.key >> (64 - BUCKET_BITS)
-        plan.next_in_bucket = <Plan>self.buckets[bucket]
-        self.buckets[bucket] = plan
-        self.cached_bytes += plan.nbytes
+cdef inline int add_tensor(Signature signature, cnp.ndarray array) except -1:
+    return add_array(signature, array, not cnp.PyArray_IS_C_CONTIGUOUS(array))
 
 
 cdef object call_vectored(
@@ -276,10 +217,6 @@ cdef object call_vectored(
                 kwargs = {}
             kwargs[name] = <object>stack[count + i]
     return self.call(args, kwargs, out)
-
-
-def last_use_of(Plan plan not None):
-    return plan.last_use
 
 
 cdef object readable(cnp.ndarray array, cnp.dtype dtype):

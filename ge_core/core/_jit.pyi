@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, final
 
@@ -25,14 +24,10 @@ class AnyLength:
     def array(self) -> Any: ...
 
 @final
-class Signature: ...
-
-@final
 class Trace:
     def __new__(
         cls,
         results: tuple[Part, Any] | None,
-        owner: Callable[[], object] | None,
         inputs: tuple[Any, ...],
         outputs: tuple[Any, ...],
     ) -> Trace: ...
@@ -47,6 +42,8 @@ class JitDispatcher(Dispatcher):
     _is_method: bool
     _has_out_parameter: bool
     _as_method: Any
+    @property
+    def _latest_trace(self) -> Trace | None: ...
     def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
     def _flat_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]: ...
     def _plan_of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan: ...

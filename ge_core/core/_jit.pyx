@@ -1,21 +1,21 @@
 """The call boundary of ge.jit: from nested arguments to the plan of their trace, and back.
 
-Everything here runs with the GIL. Tracing and error messages are left to the Python subclass.
+Tracing and error messages are left to the Python subclass.
 """
 
 cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport Py_INCREF
 from cpython.set cimport PySet_GET_SIZE
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
-from libc.string cimport memcmp, memcpy
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy
 
-from ge_core.core._call cimport Dispatcher, mix
+from ge_core.core._call cimport Dispatcher, keep_spare, take_spare
 from ge_core.core._layout cimport is_read_in_place, strides_of
 from ge_core.core._plan cimport Plan
+from ge_core.core._signature cimport Signature, add_array, add_word
 
 import enum
 import functools
@@ -45,7 +45,6 @@ cpdef enum Part:
     UNUSUAL
 
 cdef enum:
-    INLINE_WORDS = 96
     MAX_NESTING = 64
 
 cdef cnp.dtype INT64 = np.dtype(np.int64)
@@ -91,32 +90,15 @@ cdef class AnyLength:
 
 
 @cython.final
-cdef class Signature:
-    """What decides whether two calls share a trace, as words and the objects behind hashes."""
+@cython.internal
+cdef class Arguments(Signature):
+    """A call's arguments as they are read: its signature, and the inputs for the plan."""
 
-    cdef uint64_t* words  # [capacity] inline, or owned
-    cdef Py_ssize_t count, capacity
-    cdef uint64_t key
-    cdef list statics     # or None
-    # The call's inputs. While they are just its first arguments, `inputs` is None.
+    # While the inputs are just the first arguments, `inputs` is None.
     cdef tuple args
     cdef list inputs
     cdef Py_ssize_t input_count
     cdef bint is_traced
-    cdef uint64_t inline_words[INLINE_WORDS]
-
-    def __cinit__(self):
-        self.words = self.inline_words
-        self.capacity = INLINE_WORDS
-
-    def __dealloc__(self):
-        if self.words != self.inline_words:
-            PyMem_Free(self.words)
-
-    cdef inline void restart(self, tuple args) noexcept:
-        self.count = self.key = self.input_count = self.is_traced = 0
-        self.statics = None
-        self.args = args
 
     cdef inline int add_input(self, item) except -1:
         cdef Py_ssize_t position = self.input_count
@@ -137,72 +119,29 @@ cdef class Signature:
         self.args = self.inputs = None
         return inputs
 
-    cdef int grow(self) except -1:
-        cdef uint64_t* larger = <uint64_t*>PyMem_Malloc(2 * self.capacity * sizeof(uint64_t))
-        if larger == NULL:
-            raise MemoryError()
-        memcpy(larger, self.words, self.count * sizeof(uint64_t))
-        if self.words != self.inline_words:
-            PyMem_Free(self.words)
-        self.words = larger
-        self.capacity *= 2
-        return 0
-
-    cdef inline int add(self, uint64_t word) except -1:
-        if self.count == self.capacity:
-            self.grow()
-        self.words[self.count] = word
-        self.count += 1
-        self.key = mix(self.key, word)
-        return 0
-
-    cdef int add_static(self, item) except -1:
-        """The type counts too, since 1 == 1.0 == True."""
-        self.add(STATIC)
-        self.add(<uintptr_t>Py_TYPE(item))
-        self.add(hash(item))
-        if self.statics is None:
-            self.statics = []
-        self.statics.append(item)
-        return 0
-
-    cdef inline int add_array(self, cnp.ndarray array) except -1:
-        cdef int axis, rank = cnp.PyArray_NDIM(array), number = cnp.PyArray_TYPE(array)
+    cdef inline int add_tensor(self, cnp.ndarray array) except -1:
+        cdef int number = cnp.PyArray_TYPE(array)
         # The layout decides whether NumPy's reshape of a result is a view.
-        cdef bint is_scattered = rank > 1 and not cnp.PyArray_IS_C_CONTIGUOUS(array)
-        cdef bint is_strided = not cnp.PyArray_IS_C_CONTIGUOUS(array) and is_read_in_place(array)
-        self.add(ARRAY | number << 8 | rank << 16 | is_scattered << 24 | is_strided << 25)
-        for axis in range(rank):
-            self.add(cnp.PyArray_DIM(array, axis))
-        if is_strided:
-            for axis in range(rank):
-                self.add(cnp.PyArray_STRIDE(array, axis))
-        elif not cnp.PyArray_ISCARRAY_RO(array):
+        cdef bint is_c_order = cnp.PyArray_IS_C_CONTIGUOUS(array)
+        cdef bint is_scattered = not is_c_order and cnp.PyArray_NDIM(array) > 1
+        cdef bint is_strided = not is_c_order and is_read_in_place(array)
+        add_word(self, ARRAY | number << 8 | is_scattered << 16)
+        add_array(self, array, is_strided)
+        if not (is_strided or cnp.PyArray_ISCARRAY_RO(array)):
             array = cnp.PyArray_FROM_OTF(array, number, cnp.NPY_ARRAY_CARRAY_RO)
         return self.add_input(array)
-
-    cdef bint equals(self, Signature other) except -1:
-        return (
-            self.key == other.key
-            and self.count == other.count
-            and memcmp(self.words, other.words, self.count * sizeof(uint64_t)) == 0
-            and (self.statics is None or self.statics == other.statics)
-        )
 
 
 @cython.final
 cdef class Trace:
     """`results` is None for a flat tuple of arrays, and else what `assemble` takes."""
 
-    cdef Signature signature
     cdef object results
-    cdef object owner  # of a method: gives the instance, or None once that is gone
     cdef readonly tuple inputs, outputs
     cdef object __weakref__
 
-    def __cinit__(self, results, owner, tuple inputs not None, tuple outputs not None):
+    def __cinit__(self, results, tuple inputs not None, tuple outputs not None):
         self.results = results
-        self.owner = owner
         self.inputs = inputs
         self.outputs = outputs
 
@@ -233,14 +172,14 @@ cdef class JitDispatcher(Dispatcher):
     cdef public frozenset _static_keys  # positions and names
     cdef public bint _is_method, _has_out_parameter
     cdef public object _as_method       # the same function, with an instance as first argument
-    cdef Signature spare                # one that no call is using, or None
+    cdef readonly Trace _latest_trace   # or None
 
     def __get__(self, instance, owner):
         method = self if self._is_method else self._as_method or self._make_method()
         return method if instance is None else types.MethodType(method, instance)
 
     cdef object call(self, tuple args, dict kwargs, out):
-        cdef Signature signature = self.read(args, kwargs)
+        cdef Arguments signature = self.read(args, kwargs)
         if signature.is_traced:
             return self._inline_call(args, kwargs, out)
         if out is not None and self._has_out_parameter:
@@ -257,67 +196,60 @@ cdef class JitDispatcher(Dispatcher):
         return self.read(args, {}).take_inputs()
 
     def _take(self, tuple args not None, dict kwargs not None):
-        cdef Signature signature = self.read_real(args, kwargs)
+        cdef Arguments signature = self.read_real(args, kwargs)
         cdef tuple inputs = signature.take_inputs()
         cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
         return plan, plan.snapshot(inputs)
 
     def _plan_of_call(self, tuple args not None, dict kwargs not None):
-        cdef Signature signature = self.read_real(args, kwargs)
+        cdef Arguments signature = self.read_real(args, kwargs)
         return self.plan_of(signature, args, kwargs, signature.take_inputs())
 
-    cdef Signature read_real(self, tuple args, dict kwargs):
-        cdef Signature signature = self.read(args, kwargs)
+    cdef Arguments read_real(self, tuple args, dict kwargs):
+        cdef Arguments signature = self.read(args, kwargs)
         if signature.is_traced:
             raise self._traced_error()
         return signature
 
-    cdef Plan plan_of(self, Signature signature, tuple args, dict kwargs, tuple inputs):
-        cdef Plan plan = self._latest
-        if plan is not None and serves(plan, signature):
-            self.spare = signature
-            return plan
-        plan = self.first_with(signature.key)
-        while plan is not None and not serves(plan, signature):
-            plan = plan.next_in_bucket
-        cdef Trace trace
+    cdef Plan plan_of(self, Arguments signature, tuple args, dict kwargs, tuple inputs):
+        cdef Plan plan = self._cache.find(signature)
         if plan is None:
-            strides = []
-            for item in inputs:
-                strides.append(strides_of(item))
-            plan, trace = self._trace(args, kwargs, strides)
-            trace.signature = signature
-            plan.trace, plan.key = trace, signature.key
-            self.remember(plan)
-        else:
-            self.spare = signature
-        self.mark_used(plan)
+            make = functools.partial(_traced_plan, self, args, kwargs, inputs, signature.statics)
+            plan = self._cache.add(signature, make)
+        if self._latest_trace is not plan.trace:
+            with cython.critical_section(self):
+                self._latest_trace = plan.trace
+        signature.statics = signature.referents = signature.owner = None
+        keep_spare(self, signature)
         return plan
 
-    cdef Signature read(self, tuple args, dict kwargs):
-        cdef Signature signature = self.spare if self.spare is not None else Signature()
-        self.spare = None
-        signature.restart(args)
+    cdef Arguments read(self, tuple args, dict kwargs):
+        cdef Arguments signature = <Arguments>take_spare(self)
+        if signature is None:
+            signature = Arguments()
+        signature.args, signature.input_count = args, 0
+        add_word(signature, self.number)
         cdef bint has_statics = PySet_GET_SIZE(self._static_keys) > 0
         cdef Py_ssize_t i
         for i in range(len(args)):
             if i == 0 and self._is_method:
-                signature.add(<uintptr_t><void*>args[0])
+                signature.owner = args[0]
+                add_word(signature, <uintptr_t><void*>args[0])
             elif has_statics and i in self._static_keys:
                 self.read_part(signature, args[i], i, True, 0)
             elif cnp.PyArray_CheckExact(args[i]) and is_tensor_type(cnp.PyArray_TYPE(args[i])):
-                signature.add_array(<cnp.ndarray>args[i])  # the usual case, without the recursion
+                signature.add_tensor(<cnp.ndarray>args[i])  # the usual case, without the recursion
             else:
                 self.read_part(signature, args[i], i, False, 0)
         if kwargs:
             for name, item in kwargs.items():
-                signature.add(UNUSUAL)  # which no positional argument starts with
+                add_word(signature, UNUSUAL)  # which no positional argument starts with
                 signature.add_static(name)
                 self.read_part(signature, item, name, has_statics and name in self._static_keys, 0)
         return signature
 
     cdef int read_part(
-        self, Signature signature, item, argument, bint is_static, int depth
+        self, Arguments signature, item, argument, bint is_static, int depth
     ) except -1:
         cdef Part part = part_of(item)
         cdef int overflow
@@ -326,7 +258,7 @@ cdef class JitDispatcher(Dispatcher):
         if part == SEQUENCE or part == MAPPING:
             if depth == MAX_NESTING:
                 raise self._refusal(argument, f"is nested more than {MAX_NESTING} deep")
-            signature.add(part | len(item) << 8 | (type(item) is list) << 7)
+            add_word(signature, part | len(item) << 8 | (type(item) is list) << 7)
             if part == SEQUENCE and type(item) is not tuple and type(item) is not list:
                 signature.add_static(type(item))
             for child in item:
@@ -338,33 +270,41 @@ cdef class JitDispatcher(Dispatcher):
             signature.is_traced = True
         elif part == STATIC or (is_static and type(item) is int):
             signature.add_static(item)
+        elif is_static and type(item) is types.MethodType:  # a new object each time it is named
+            signature.add_static(types.MethodType)
+            signature.add_referent(item.__self__)
+            signature.add_static(item.__func__)
         elif is_static and type(item) is float:
             real = item  # by its bits, which tell 0.0 from -0.0 and make NaN equal itself
             memcpy(&integer, &real, sizeof(real))
-            signature.add(SCALAR)
-            signature.add(integer)
+            add_word(signature, SCALAR)
+            add_word(signature, integer)
         elif is_static:
             signature.add_static(self._static_key(argument, item))
         elif part == ARRAY:
-            signature.add_array(item)
+            signature.add_tensor(item)
         elif type(item) is AnyLength:
             signature.add_static((item.array.dtype, item.array.shape[1:]))
             signature.add_input(item.array)
         elif part == UNUSUAL:
-            signature.add_array(<cnp.ndarray?>self._as_array(argument, item))
+            signature.add_tensor(<cnp.ndarray?>self._as_array(argument, item))
         elif type(item) is int:
             integer = PyLong_AsLongLongAndOverflow(item, &overflow)
             if overflow:
                 raise self._refusal(argument, "has an int that int64 can't hold")
-            signature.add(NUMBER)
+            add_word(signature, NUMBER)
             signature.add_input(PyArray_Scalar(&integer, INT64, NULL))
         else:
-            signature.add(part | <uintptr_t>Py_TYPE(item) << 8)
+            add_word(signature, part | <uintptr_t>Py_TYPE(item) << 8)
             signature.add_input(item)
         return 0
 
 
-cdef inline bint serves(Plan plan, Signature signature) except -1:
-    cdef Trace trace = <Trace>plan.trace
-    # Another instance may have taken a dead one's address.
-    return trace.signature.equals(signature) and (trace.owner is None or trace.owner() is not None)
+def _traced_plan(JitDispatcher function not None, args, kwargs, inputs, statics):
+    cdef Plan plan
+    strides = []
+    for item in inputs:
+        strides.append(strides_of(item))
+    plan, trace, blocks = function._trace(args, kwargs, strides, statics)
+    plan.trace = <Trace?>trace
+    return plan, blocks

@@ -31,6 +31,5 @@ cdef inline Span span_of(cnp.ndarray array) noexcept:
 cdef bint is_read_in_place(cnp.ndarray array) noexcept
 # None if the array is C-contiguous.
 cdef tuple strides_of(array)
-cdef bint has_strides(cnp.ndarray array, tuple strides) noexcept
 # A copy with the same strides, which the same plan can read.
 cdef object copy_alike(cnp.ndarray array)

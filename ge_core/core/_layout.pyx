@@ -33,16 +33,6 @@ cdef tuple strides_of(array):
     return None
 
 
-cdef bint has_strides(cnp.ndarray array, tuple strides) noexcept:
-    cdef int axis
-    if strides is None:
-        return cnp.PyArray_IS_C_CONTIGUOUS(array)
-    for axis in range(cnp.PyArray_NDIM(array)):
-        if cnp.PyArray_STRIDE(array, axis) != <Py_ssize_t>strides[axis]:
-            return False
-    return True
-
-
 cdef object copy_alike(cnp.ndarray array):
     if cnp.PyArray_IS_C_CONTIGUOUS(array):
         return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)

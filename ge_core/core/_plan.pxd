@@ -1,15 +1,15 @@
 # A plan for one signature of inputs, and the runs that it lends out.
 #
-# - A Plan never changes after it is made, except for its list of idle runs.
-# - That list is touched only with the GIL, and a borrowed Run belongs to one call until it is
-#   given back. So any thread may call, and so may a kernel of the same plan.
+# - A Plan never changes once it is cached, except for its idle runs and their bytes.
+# - Those change only inside its critical section, and a borrowed Run belongs to one call until it
+#   is given back. So any thread may call, and so may a kernel of the same plan.
 # - Tensor inputs are exact ndarrays: aligned, native-endian, of the plan's shapes and strides.
 #   One of rank 0 may also be a NumPy scalar, a float or a complex.
 # - Between calls, no chain owns an object or a Box.
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint64_t
-from numpy cimport ndarray, npy_intp
+from libc.stdint cimport int32_t, int64_t
+from numpy cimport npy_intp
 
 from ge_core._sched cimport Blueprint, ExecutionData, TopologicalResourceGuard, node_id
 from ge_core.core._parallel cimport GraphJob
@@ -33,6 +33,7 @@ cdef class Arena:
     cdef char* start   # aligned
     cdef size_t size
     cdef Arena next_idle
+    cdef int64_t last_needed  # when a call last used a good part of it, by its cache's clock
 
     cdef char* reserve(self, size_t size) except NULL
 
@@ -44,6 +45,7 @@ cdef class Run(TopologicalResourceGuard):
     cdef object probe      # of a timed run: owns what its nodes and NodeInfos have become
     cdef GraphJob job      # of a parallel run
     cdef Run next_idle
+    cdef size_t nbytes     # its share of the plan's run_bytes
 
     cdef int forget_failures(self) except -1
 
@@ -52,14 +54,14 @@ cdef class Run(TopologicalResourceGuard):
 cdef class Plan:
     cdef readonly Blueprint blueprint
     cdef readonly object report  # explains the plan, and turns a failure into an exception
-    cdef readonly size_t nbytes
+    cdef readonly size_t bytes_per_run  # without staging arrays
+    cdef size_t run_bytes        # of all its runs, as they were last given back
     cdef readonly bint starts_with_gil
     cdef readonly bint can_fail
     cdef readonly Polling polling
     cdef bint may_wait           # whether it, or a body in it, may poll or use workers
     cdef Py_ssize_t input_count, output_count
     cdef tuple input_shapes
-    cdef tuple input_strides  # None for each input in C order; itself None if they all are
     cdef readonly tuple output_types
     cdef tuple output_dtypes
     cdef object extents          # owns the two arrays below
@@ -72,18 +74,13 @@ cdef class Plan:
     cdef Py_ssize_t ring_count
     cdef Run idle
     cdef object prepare_run      # None, or called with each new Run
-    # For the cache that holds this plan.
-    cdef uint64_t key
-    cdef int64_t last_use
-    cdef Plan next_in_bucket
-    cdef readonly object trace  # under ge.jit, the arguments that it is for
+    cdef readonly object trace   # under ge.jit: its inputs, and how its results are nested
 
-    cdef bint fits(self, tuple inputs) noexcept
-    cdef inline bint has_layout(self, ndarray array, Py_ssize_t position) noexcept
     cdef bint accepts(self, tuple out) noexcept
     cdef tuple snapshot(self, tuple inputs)
     cdef Run borrow(self)
     cdef void give_back(self, Run run) noexcept
+    cdef bint drop_staging(self) noexcept
     cdef tuple new_outputs(self)
     cdef void point(self, Run run, char* arena, tuple inputs, tuple outputs) noexcept
     cdef int execute(self, Run run, char* arena, tuple inputs, tuple outputs, observer) except -1

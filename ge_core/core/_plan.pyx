@@ -19,7 +19,7 @@ from ge_core._chain cimport (
 )
 from ge_core._sched cimport MEASURED, PARALLEL, bind, run_between
 from ge_core.core._box cimport Box, copy_to_array, unboxed
-from ge_core.core._layout cimport copy_alike, has_strides
+from ge_core.core._layout cimport copy_alike
 from ge_core.core._overlap cimport Use, overlap_by_pairs, overlap_by_sorting
 from ge_core.core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
 from ge_core.core._polling cimport INTERRUPTED, NEVER, add_polling
@@ -190,18 +190,16 @@ cdef class Plan:
 
     def __cinit__(
         self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
-        bint can_fail, Polling polling, size_t nbytes, int threads, report,
-        tuple input_strides=None,
+        bint can_fail, Polling polling, size_t bytes_per_run, int threads, report,
     ):
         self.blueprint = blueprint
         self.report = report
-        self.nbytes = nbytes
+        self.bytes_per_run = bytes_per_run
         self.starts_with_gil = starts_with_gil
         self.can_fail = can_fail
         self.polling, self.may_wait = polling, polling != NEVER or threads > 1
         self.input_count = len(input_shapes)
         self.input_shapes = tuple(input_shapes)
-        self.input_strides = input_strides
         self.output_count = len(output_types)
         self.output_types = tuple(output_types)
         self.output_dtypes, output_shapes = zip(*output_types) if output_types else ((), ())
@@ -215,32 +213,18 @@ cdef class Plan:
         self.input_extents = <npy_intp*>cnp.PyArray_DATA(self.extents)
         self.output_extents = self.input_extents + len(given)
 
+    @property
+    def tables(self):
+        return self.blueprint.tables
+
     def with_own_runs(self, prepare_run):
         """The same plan, but it shares no Run with this one, and prepares each that it makes."""
         cdef Plan other = Plan(
             self.blueprint, self.input_shapes, self.output_types, self.starts_with_gil,
-            self.can_fail, self.polling, self.nbytes, self.threads, self.report,
-            self.input_strides,
+            self.can_fail, self.polling, self.bytes_per_run, self.threads, self.report,
         )
         other.trace, other.prepare_run = self.trace, prepare_run
         return other
-
-    cdef bint fits(self, tuple inputs) noexcept:
-        cdef const npy_intp* expected = self.input_extents
-        cdef Py_ssize_t i
-        for i in range(self.input_count):
-            if expected[0] != OBJECT and not (
-                has_extents(array_at(inputs, i), expected)
-                and self.has_layout(array_at(inputs, i), i)
-            ):
-                return False
-            expected = next_extents(expected)
-        return True
-
-    cdef inline bint has_layout(self, cnp.ndarray array, Py_ssize_t position) noexcept:
-        if self.input_strides is None:
-            return cnp.PyArray_IS_C_CONTIGUOUS(array)
-        return has_strides(array, self.input_strides[position])
 
     cdef bint accepts(self, tuple out) noexcept:
         """Whether `out` is plainly right: exact, writable arrays of the outputs' types."""
@@ -270,18 +254,35 @@ cdef class Plan:
         return tuple(copies)
 
     cdef Run borrow(self):
-        cdef Run run = self.idle
+        cdef Run run
+        with cython.critical_section(self):
+            run = self.idle
+            if run is not None:
+                self.idle, run.next_idle = run.next_idle, None
         # The collector closes runs, and another finalizer may still call their Executor.
-        if run is None or run.closed:
-            self.idle = None
-            return Run(self)
-        self.idle = run.next_idle
-        run.next_idle = None
-        return run
+        return Run(self) if run is None or run.closed else run
 
     cdef void give_back(self, Run run) noexcept:
-        run.next_idle = self.idle
-        self.idle = run
+        cdef size_t nbytes = self.bytes_per_run
+        cdef Py_ssize_t i
+        for i in range(0 if run.staging is None else self.output_count):
+            if cnp.PyArray_CheckExact(run.staging[i]):
+                nbytes += cnp.PyArray_NBYTES(array_at(run.staging, i))
+        with cython.critical_section(self):
+            self.run_bytes += nbytes - run.nbytes
+            run.nbytes, run.next_idle, self.idle = nbytes, self.idle, run
+
+    cdef bint drop_staging(self) noexcept:
+        """Frees the staging arrays of the idle runs. Whether there were any."""
+        cdef Run run
+        cdef size_t before
+        with cython.critical_section(self):
+            run, before = self.idle, self.run_bytes
+            while run is not None:
+                self.run_bytes -= run.nbytes - self.bytes_per_run
+                run.staging, run.nbytes = None, self.bytes_per_run
+                run = run.next_idle
+            return self.run_bytes != before
 
     cdef tuple new_outputs(self):
         cdef tuple outputs = PyTuple_New(self.output_count)

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ge_core import forks, tuning
 from ge_core.compiler.explanation import Explanation
+from ge_core.compiler.footprint import Blocks
 from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
+from ge_core.core._cache import PlanCache
 from ge_core.core._call import Dispatcher
 from ge_core.core._plan import Plan
 from ge_core.errors import GraphError, InputError
@@ -52,16 +54,18 @@ class Executor(Dispatcher):
     ) -> None:
         self._source, self._options, self._declared_shapes = dag.copy(), options, declared_shapes
         self._pipelines: dict[int, Executor] = {}
-        self._start(Planner(dag, options, fold), declared_shapes)
+        cache = PlanCache()
+        self._start(Planner(dag, options, fold, cache), cache, declared_shapes)
         if all(is_static(info.shape) for info in self.inputs):
             edges = dag.inputs.values()
-            shapes = tuple(None if edge.dtype.hasobject else edge.sizes for edge in edges)
-            self._add_plan(shapes, (None,) * len(shapes))
+            self._plan_ahead([None if edge.dtype.hasobject else edge.sizes for edge in edges])
 
-    def _start(self, planner: Planner, declared_shapes: Sequence[Shape | None] = ()) -> None:
+    def _start(
+        self, planner: Planner, cache: PlanCache, declared_shapes: Sequence[Shape | None] = ()
+    ) -> None:
         dag = planner.dag
         dtypes = tuple(edge.dtype for edge in dag.inputs.values())
-        Dispatcher.__init__(self, tuple(dag.inputs), dtypes, Traced, tuning.PLAN_CACHE_BYTES)
+        Dispatcher.__init__(self, tuple(dag.inputs), dtypes, Traced, cache)
         self._planner, self._context = planner, planner.context
         self.inputs = tuple(TensorInfo(name, e.dtype, e.shape) for name, e in dag.inputs.items())
         self._optional = {name for name, e in dag.inputs.items() if type(e) is OptionalInput}
@@ -141,8 +145,8 @@ class Executor(Dispatcher):
         blocks = min(buffersize, tuning.MOST_QUEUE_BLOCKS)
         if blocks not in self._pipelines:
             other = Executor.__new__(Executor)
-            other._start(self._planner.pipelined(self._stages, blocks))
-            self._pipelines[blocks] = other
+            other._start(self._planner.pipelined(self._stages, blocks), self._cache)
+            self._pipelines.setdefault(blocks, other)  # another thread may have been first
         return self._pipelines[blocks], len(self._stages)
 
     @forks.cached_property
@@ -162,7 +166,9 @@ class Executor(Dispatcher):
 
     # The base class calls the rest, off the warm path.
 
-    def _make_plan(self, shapes: Sequence[Sizes | None], strides: Sequence[Sizes | None]) -> Plan:
+    def _make_plan(
+        self, shapes: Sequence[Sizes | None], strides: Sequence[Sizes | None]
+    ) -> tuple[Plan, Blocks]:
         for info, shape in zip(self.inputs, shapes, strict=True):
             if shape is None:
                 continue
@@ -171,7 +177,8 @@ class Executor(Dispatcher):
                 check_limits(info.dtype, shape)
             except GraphError as error:
                 raise InputError(f"input {info.name!r}: {error}") from None
-        return self._planner.plan(shapes, strides)
+        plan = self._planner.plan(shapes, strides)
+        return plan, self._planner.blocks_of(plan)
 
     def _observer(self, plan: Plan) -> Observer:
         return Observer(self._subscribers, plan.report)

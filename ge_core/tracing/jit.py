@@ -12,9 +12,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from ge_core import forks, tuning
+from ge_core import forks
+from ge_core.compiler import footprint
 from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
+from ge_core.core._cache import PlanCache
 from ge_core.core._call import Dispatcher
 from ge_core.core._jit import JitDispatcher, Part, Trace, part_of
 from ge_core.core._plan import Plan
@@ -32,6 +34,7 @@ from ge_core.tracing.nesting import static, undisguised
 from ge_core.tracing.trace import Result, graph_for, run_traced, traced_argument
 from ge_core.version import Stamp
 
+_making_method = forks.new_lock()
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -40,11 +43,6 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(function)
     except ValueError:  # a builtin that doesn't say
         return inspect.signature(lambda *args, **kwargs: None)
-
-
-def _reference(instance: object) -> Callable[[], object]:
-    """Weak where it can be, so that a method's plans don't keep its instance alive."""
-    return weakref.ref(instance) if hasattr(instance, "__weakref__") else lambda: instance
 
 
 def _found_by_name(function: Any) -> object:
@@ -66,9 +64,13 @@ class JitFunction(JitDispatcher, Executor):
     """An Executor that traces its function once for each signature of arguments."""
 
     def __init__(
-        self, function: Callable[..., Any], options: Options, static_names: frozenset[str]
+        self,
+        function: Callable[..., Any],
+        options: Options,
+        static_names: frozenset[str],
+        cache: PlanCache | None = None,
     ) -> None:
-        Dispatcher.__init__(self, (), (), Traced, tuning.PLAN_CACHE_BYTES)
+        Dispatcher.__init__(self, (), (), Traced, cache or PlanCache())
         options.check()
         functools.update_wrapper(self, function, updated=())
         self._function, self._options, self._static_names = function, options, static_names
@@ -89,11 +91,11 @@ class JitFunction(JitDispatcher, Executor):
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:  # type: ignore[override]
         """Those of the latest call."""
-        return () if self._latest is None else tuple(self._latest.trace.inputs)
+        return () if self._latest_trace is None else self._latest_trace.inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:  # type: ignore[override]
-        return () if self._latest is None else tuple(self._latest.trace.outputs)
+        return () if self._latest_trace is None else self._latest_trace.outputs
 
     def __repr__(self) -> str:
         return f"<Executor of {self._function!r}>"
@@ -133,8 +135,10 @@ class JitFunction(JitDispatcher, Executor):
     # The base class calls the rest, off the warm path.
 
     def _make_method(self) -> JitFunction:
-        self._as_method = method = JitFunction(self._function, self._options, self._static_names)
+        method = JitFunction(self._function, self._options, self._static_names, self._cache)
         method._is_method = True
+        with _making_method:  # threads that come together must share its plans
+            self._as_method = method = self._as_method or method
         return method
 
     def _name(self, key: int | str) -> str:
@@ -211,18 +215,23 @@ class JitFunction(JitDispatcher, Executor):
         return self._graphs[trace], dict(enumerate(inputs))
 
     def _trace(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], strides: Sequence[Sizes | None]
-    ) -> tuple[Plan, Trace]:
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        strides: Sequence[Sizes | None],
+        statics: list[object] | None,
+    ) -> tuple[Plan, Trace, footprint.Blocks]:
+        """`statics` are the arguments that the cache will keep, to compare later calls with."""
         dag, results = self._traced_graph(args, kwargs)
-        shapes = [edge.sizes for edge in dag.inputs.values()]
-        plan = Planner(dag, self._options, fold, self._context).plan(shapes, strides)
+        planner = Planner(dag, self._options, fold, self._cache, self._context, is_trace=True)
+        plan = planner.plan([edge.sizes for edge in dag.inputs.values()], strides)
         flat = tuple((Part.ARRAY, position) for position in range(len(dag.outputs)))
-        return plan, Trace(
+        trace = Trace(
             None if results == (Part.SEQUENCE, (tuple, None, flat)) else results,
-            _reference(args[0]) if self._is_method and args else None,
             tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.inputs.items()),
             tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.outputs),
         )
+        return plan, trace, planner.blocks_of(plan) | footprint.of_trace(dag, statics or ())
 
     def _out_arrays(self, plan: Plan, out: Any) -> tuple[Array, ...]:
         pairs = zip(plan.trace.outputs, plan.output_types, strict=True)

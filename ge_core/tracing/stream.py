@@ -70,7 +70,7 @@ class _Program:
     def __init__(self, step: Callable[..., Any], options: Options) -> None:
         self.function, self.options = step, options
         self.step = _Remembering(partial(_step, step), options, frozenset())
-        self.scan = _Remembering(partial(_scan, step), options, frozenset())
+        self.scan = _Remembering(partial(_scan, step), options, frozenset(), self.step._cache)
 
 
 _PROGRAMS: WeakValueDictionary[Any, _Program] = WeakValueDictionary()

@@ -124,5 +124,5 @@ def test_a_plans_size_counts_staged_outputs_and_packed_folded_weights():
     x = graph.input("x", np.float32, [None, None])
     graph.output(x @ graph.op("ConstantOfShape", graph.op("Shape", x)))
     exe, given = graph.compile(), sample((256, 256))
-    exe(given)
-    assert exe._cached_plans()[0].nbytes >= 3 * given.nbytes
+    exe(given, out=given)
+    assert exe._cache.nbytes >= 3 * given.nbytes

@@ -15,7 +15,7 @@ def multiplications(function, *shapes):
     arrays = [sample(shape, np.int8, seed).astype(float) for seed, shape in enumerate(shapes)]
     exe = ge.jit(function)
     assert_same(exe(*arrays), function(*arrays), 1e-9)
-    nodes = [node for node in exe._latest.report.dag.nodes if node.op.name == "MatMul"]
+    nodes = [node for node in exe._cache.plans()[-1].report.dag.nodes if node.op.name == "MatMul"]
     return sum(math.prod(node.outputs[0].shape) * node.inputs[0].shape[-1] for node in nodes)
 
 

@@ -158,7 +158,7 @@ def test_each_signature_is_planned_once():
     exe = any_length(np.negative)
     for length in [*range(600), *range(600)]:
         assert_same(exe(np.ones(length, np.float32)), -np.ones(length, np.float32))
-    assert len(exe._cached_plans()) == 600
+    assert len(exe._cache.plans()) == 600
 
 
 def test_the_plan_cache_is_bounded_and_keeps_what_is_in_use(monkeypatch):
@@ -168,7 +168,7 @@ def test_the_plan_cache_is_bounded_and_keeps_what_is_in_use(monkeypatch):
     for length in range(2, 300):
         assert_same(exe(np.ones(length, np.float32)), np.full(length, 2, np.float32))
         assert exe._plan_for(favourite) is plan
-        assert sum(cached.nbytes for cached in exe._cached_plans()) <= 100_000
+        assert exe._cache.nbytes <= 100_000
 
 
 def test_threads_share_an_executor():

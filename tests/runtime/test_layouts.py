@@ -76,7 +76,7 @@ def test_small_arguments_share_the_plan_for_c_order():
     exe = graph.compile()
     for x in (X[:50, :50].copy(), X[:50, :50], X[:50, :50].T, X[:100:2, :50]):
         assert_same(exe(x), x + 1)
-    assert len(exe._cached_plans()) == 1
+    assert len(exe._cache.plans()) == 1
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -156,7 +156,7 @@ def test_short_plans_never_look_at_the_clock(naps):
     def polling(function, x):
         exe = ge.jit(function)
         exe(x)
-        return exe._latest.polling
+        return exe._cache.plans()[-1].polling
 
     assert polling(lambda x: np.tanh(x @ x) + x.sum(), sample((4, 4))) == Polling.NEVER
     assert polling(lambda x: x @ x @ x, sample((200, 200))) == Polling.UNTIL_QUICK

@@ -328,7 +328,7 @@ def test_threads_trace_at_once_and_the_cache_is_bounded(monkeypatch):
     exe = ge.jit(lambda x: np.array([x.sum(), len(x)]))
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda n: exe(np.ones(n % 60)).tolist(), range(300))
-    assert [*results] == [[n % 60] * 2 for n in range(300)] and len(exe._cached_plans()) < 25
+    assert [*results] == [[n % 60] * 2 for n in range(300)] and len(exe._cache.plans()) < 25
 
 
 class Shape:

@@ -1,0 +1,53 @@
+"""The key by which a plan is found."""
+
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.object cimport Py_TYPE, PyTypeObject
+from libc.stdint cimport uintptr_t
+
+
+cdef class Signature:
+    def __dealloc__(self):
+        PyMem_Free(self.words)
+
+    def __hash__(self):
+        cdef uint64_t mixed = 0
+        for i in range(self.count):
+            mixed = (mixed + self.words[i] + 1) * 0x9E3779B97F4A7C15ULL
+        return <Py_ssize_t>((mixed ^ mixed >> 32) >> 1)
+
+    def __eq__(self, other):
+        return isinstance(other, Signature) and are_equal(self, other)
+
+    cdef int grow(self) except -1:
+        cdef Py_ssize_t capacity = 2 * self.capacity + 8
+        cdef void* larger = PyMem_Realloc(self.words, capacity * sizeof(uint64_t))
+        if larger == NULL:
+            raise MemoryError()
+        self.words, self.capacity = <uint64_t*>larger, capacity
+        return 0
+
+    cdef int add_static(self, item) except -1:
+        """The type counts too, since 1 == 1.0 == True."""
+        add_word(self, <uintptr_t>Py_TYPE(item))
+        add_word(self, hash(item))
+        if item is None:
+            return 0
+        if Py_TYPE(item).tp_richcompare == (<PyTypeObject*>object).tp_richcompare:
+            return self.add_referent(item)
+        if self.statics is None:
+            self.statics = []
+        self.statics.append(item)
+        return 0
+
+    cdef int add_referent(self, item) except -1:
+        if self.referents is None:
+            self.referents = []
+        self.referents.append(item)
+        return add_word(self, <uintptr_t><void*>item)
+
+    cdef Signature as_key(self):
+        cdef Signature key = Signature()
+        for i in range(self.count):
+            add_word(key, self.words[i])
+        key.statics = self.statics
+        return key
