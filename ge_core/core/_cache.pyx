@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport INT64_MAX, uintptr_t
 
 from ge_core.core._plan cimport Run
 from ge_core.core._pool cimport current_greenlet
@@ -77,7 +77,7 @@ cdef class PlanCache:
     def __cinit__(self):
         self.limit, self.patience = tuning.PLAN_CACHE_BYTES, tuning.SCRATCH_PATIENCE
         self.by_signature, self.by_plan, self.holders, self.plannings = {}, {}, {}, {}
-        self.bulky = set()
+        self.bulky, self.next_review = set(), INT64_MAX  # until there is large scratch memory
 
     def plans(self):
         """From the least recently used to the most."""
@@ -157,7 +157,7 @@ cdef class PlanCache:
         with cython.critical_section(self):
             arena = self.idle_arena
             if arena is not None:
-                self.idle_arena, arena.next_idle = arena.next_idle, None
+                self.idle_arena = arena.next_idle
             if arena is None or needed > arena.size:
                 self.note_growth(needed)
         if arena is None:
@@ -170,9 +170,11 @@ cdef class PlanCache:
         finally:
             plan.give_back(run)
             with cython.critical_section(self):
-                if needed >= arena.size // OUTSIZED_RATIO or arena.size <= SMALL_SCRATCH_BYTES:
+                if needed * OUTSIZED_RATIO >= arena.size:
                     arena.last_needed = self.clock
-                arena.next_idle, self.idle_arena = self.idle_arena, arena
+                if arena.next_idle is not self.idle_arena:
+                    arena.next_idle = self.idle_arena
+                self.idle_arena = arena
             if plan.run_bytes != run_bytes or (is_out and run_bytes > SMALL_SCRATCH_BYTES):
                 self.recount(plan)
                 self.make_room()
@@ -231,6 +233,7 @@ cdef class PlanCache:
                 self.largest = max(self.largest, entry.block_bytes + run_bytes)
                 if run_bytes > SMALL_SCRATCH_BYTES:
                     self.bulky.add(entry)
+                    self.next_review = min(self.next_review, self.clock)
         return 0
 
     cdef bint has_room(self, size_t spare) noexcept:
@@ -291,9 +294,10 @@ cdef class PlanCache:
 
     cdef void note_growth(self, size_t nbytes) noexcept:
         """If large scratch memory is needed again after some was freed, it went too soon."""
-        if nbytes > SMALL_SCRATCH_BYTES and self.has_given_back:
-            self.has_given_back = False
-            self.patience = min(4 * self.patience, MOST_SCRATCH_PATIENCE)
+        if nbytes > SMALL_SCRATCH_BYTES:
+            if self.has_given_back:
+                self.patience = min(4 * self.patience, MOST_SCRATCH_PATIENCE)
+            self.next_review, self.has_given_back = self.clock, False
 
 
 cdef int end_claim(dict plannings, Signature key, Planning planning) except -1:

@@ -34,7 +34,8 @@ cdef class Dispatcher:
 cdef inline Signature take_spare(Dispatcher dispatcher):
     cdef Signature signature
     with cython.critical_section(dispatcher):
-        signature, dispatcher.spare = dispatcher.spare, None
+        signature = dispatcher.spare
+        dispatcher.spare = None
     return signature
 
 

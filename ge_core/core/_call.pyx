@@ -68,12 +68,12 @@ cdef class Dispatcher:
         return self.call(args, kwargs, out)
 
     cdef object call(self, tuple args, dict kwargs, out):
-        cdef tuple given = self.arrange(args, kwargs)
-        cdef tuple inputs = self.prepare(given)
+        cdef tuple given = Dispatcher.arrange(self, args, kwargs)
+        cdef tuple inputs = Dispatcher.prepare(self, given)
         if inputs is None:
             return self._inline(given, out)
         cdef Plan plan = Dispatcher._plan_for(self, inputs)
-        return self.results(plan, self.invoke(plan, inputs, out), out)
+        return Dispatcher.results(self, plan, Dispatcher.invoke(self, plan, inputs, out), out)
 
     cdef object results(self, Plan plan, tuple outputs, out):
         """In the form that the caller gets."""
@@ -172,7 +172,7 @@ cdef class Dispatcher:
         add_word(signature, self.number)
         for i in range(len(inputs)):
             if not is_object(self.dtypes, i):
-                add_tensor(signature, <cnp.ndarray>PyTuple_GET_ITEM(inputs, i))
+                add_tensor(signature, PyTuple_GET_ITEM(inputs, i))
         cdef Plan plan = self._cache.find(signature)
         if plan is None:
             shapes, strides = [], []
@@ -193,8 +193,9 @@ cdef class Dispatcher:
         self._cache.add(signature, partial(self._make_plan, shapes, [None] * len(shapes)))
 
 
-cdef inline int add_tensor(Signature signature, cnp.ndarray array) except -1:
-    return add_array(signature, array, not cnp.PyArray_IS_C_CONTIGUOUS(array))
+cdef inline int add_tensor(Signature signature, PyObject* array) except -1:
+    cdef bint is_strided = not cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>array)
+    return add_array(signature, <cnp.ndarray>array, is_strided)
 
 
 cdef object call_vectored(

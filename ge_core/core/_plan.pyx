@@ -258,9 +258,11 @@ cdef class Plan:
         with cython.critical_section(self):
             run = self.idle
             if run is not None:
-                self.idle, run.next_idle = run.next_idle, None
+                self.idle = run.next_idle
         # The collector closes runs, and another finalizer may still call their Executor.
-        return Run(self) if run is None or run.closed else run
+        if run is None or run.closed:
+            return Run(self)
+        return run
 
     cdef void give_back(self, Run run) noexcept:
         cdef size_t nbytes = self.bytes_per_run
@@ -270,7 +272,10 @@ cdef class Plan:
                 nbytes += cnp.PyArray_NBYTES(array_at(run.staging, i))
         with cython.critical_section(self):
             self.run_bytes += nbytes - run.nbytes
-            run.nbytes, run.next_idle, self.idle = nbytes, self.idle, run
+            run.nbytes = nbytes
+            if run.next_idle is not self.idle:
+                run.next_idle = self.idle
+            self.idle = run
 
     cdef bint drop_staging(self) noexcept:
         """Frees the staging arrays of the idle runs. Whether there were any."""

@@ -32,11 +32,15 @@ cdef inline int add_word(Signature signature, uint64_t word) except -1:
 
 cdef inline int add_array(Signature signature, cnp.ndarray array, bint by_strides) except -1:
     cdef int axis, rank = cnp.PyArray_NDIM(array)
-    add_word(signature, rank << 1 | by_strides)
+    cdef Py_ssize_t count = signature.count + 1 + (2 * rank if by_strides else rank)
+    while count > signature.capacity:
+        signature.grow()
+    cdef uint64_t* words = signature.words + signature.count
+    signature.count, words[0] = count, rank << 1 | by_strides
     for axis in range(rank):
-        add_word(signature, cnp.PyArray_DIM(array, axis))
-    for axis in range(rank if by_strides else 0):
-        add_word(signature, cnp.PyArray_STRIDE(array, axis))
+        words[1 + axis] = cnp.PyArray_DIM(array, axis)
+        if by_strides:
+            words[1 + rank + axis] = cnp.PyArray_STRIDE(array, axis)
     return 0
 
 

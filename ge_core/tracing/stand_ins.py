@@ -192,6 +192,10 @@ class StandIns:
         for write_back in self._write_backs:
             write_back()
 
+    def forget(self) -> None:
+        """Lets go of the user's objects, which would otherwise wait for the garbage collector."""
+        self._made, self._reals, self._write_backs = {}, {}, []
+
     def _remember(self, real: Any, stand_in: Any) -> Any:
         self._made[id(real)] = real, stand_in
         if stand_in is not real:
@@ -366,15 +370,19 @@ class StandIns:
         """Its attributes are stand-ins, and its methods copies that get it as `self`."""
         kind = type(real)
 
+        def real_of(proxy: Any) -> Any:  # not closed over: only the collector can free a class
+            return object.__getattribute__(proxy, "_real")
+
         def get(proxy: Any, name: str) -> Any:
             if name == "__class__":
                 return self.of(kind) if _is_plain_class(kind) else kind
             declared = getattr(kind, name, None)
             if isinstance(declared, property):
                 return self.of(declared.fget)(proxy)
-            return self.of(getattr(real, name), with_real_types)
+            return self.of(getattr(real_of(proxy), name), with_real_types)
 
         def store(proxy: Any, name: str, value: Any) -> None:
+            real = real_of(proxy)
             old = getattr(real, name, None)
             # A number that an object updates is state, and would be frozen like the rest.
             is_state = (

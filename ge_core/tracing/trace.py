@@ -63,6 +63,7 @@ def _tracing(graph: Graph) -> Iterator[StandIns]:
     finally:
         _CURRENT.reset(token)
         if is_outermost:
+            stand_ins.forget()
             graph._stand_ins = graph._first_refusal = None
 
 

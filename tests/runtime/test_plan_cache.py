@@ -37,6 +37,7 @@ def any_length(function, **options):
 @contextlib.contextmanager
 def held_bytes():
     """Gives a function that says how much more is allocated than at the start."""
+    gc.collect()  # or equal constants would be shared with the plans of earlier tests
     tracemalloc.start()
     try:
         yield lambda: tracemalloc.get_traced_memory()[0]
@@ -239,9 +240,19 @@ def test_plans_go_with_the_object_that_they_are_for(make, call, planning):
         assert planning.count == 2 * first and held() > 2 * MIB
         del item
         gc.collect()
-        if make is Slotted:
-            gc.collect()  # a trace's own cycles
         assert held() < MIB / 2
+
+
+def test_an_instance_and_its_plans_need_no_collector():
+    gc.disable()
+    try:
+        layer, plans = Layer(1), len(Layer.jitted._cache.plans())
+        layer.jitted(X)
+        alive = weakref.ref(layer)
+        del layer
+        assert alive() is None and len(Layer.jitted._cache.plans()) == plans
+    finally:
+        gc.enable()
 
 
 def test_an_object_at_a_dead_ones_address_gets_its_own_plan():
@@ -320,6 +331,7 @@ def test_the_arenas_of_threads_that_have_left_are_given_back():
         four, inside = held(), threading.Barrier(1)
         for _ in range(2 * tuning.SCRATCH_PATIENCE):
             exe(LARGE)
+        gc.collect()  # without the GIL, an object may wait for the thread that made it
         assert held() < four / 3
 
 
