@@ -4,6 +4,9 @@ from typing import Any, final
 from ge_core.core._plan import Plan
 
 @final
+class Entry: ...
+
+@final
 class PlanCache:
     @property
     def nbytes(self) -> int: ...
