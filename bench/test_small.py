@@ -8,7 +8,7 @@ from onnx.helper import make_node
 
 import ge_core as ge
 from tests import assets
-from tests.support import assert_same, onnx_model, sample
+from tests.support import assert_same, compile_function, onnx_model, sample
 
 
 def one_add():
@@ -56,3 +56,26 @@ def test_chain_of_1000(compare, name):
     assert_same([exe(x)], peer.run(None, feeds), 1e-5)
     peers = {"onnxruntime": ("peer.run(None, feeds)", 50)}
     compare(f"Chain of {name}; a node", "exe(x)", peers, locals(), calls=100, units=1000)
+
+
+@pytest.mark.parametrize(
+    ("front_end", "watch", "most_calls"), [("Graph", [], 4), ("ge.jit", [], 4), ("Graph", None, 0)]
+)
+def test_staged_run(compare, front_end, watch, most_calls):
+    def steps(x):
+        for i in range(25):
+            x = x * np.float32(1 + i / 100) + np.float32(i)
+        return x
+
+    x = sample(16)
+    exe = compile_function(steps, x) if front_end == "Graph" else ge.jit(steps)
+    run = ge.SubgraphContext(exe, watch)
+    run.init(), run.set_input(0, x), run.run()
+    assert_same(run.get_outputs(), [exe(x)])
+    compare(
+        f"Staged run of 50 nodes, {front_end}, watch={watch}",
+        "run.reset(); run.set_input(0, x); run.run(); run.get_outputs()",
+        {"a plain call": ("exe(x)", most_calls and 1 / most_calls)},
+        locals(),
+        calls=2_000,
+    )

@@ -4,9 +4,13 @@
 # - A context refers to chains and descriptors that live in the same owner's block.
 # - An owner is touched only with the GIL. While `running` is set its block belongs to a kernel,
 #   and it refuses to be changed or closed.
+# - A built-in kernel fails by setting a Python exception and returning a status. A user's may leave
+#   a message instead. Whoever called the kernel moves either into a Failure, by record_failure,
+#   and only that record travels further.
 
 cimport cython
 from cpython.exc cimport PyErr_SetString
+from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t
 
 
@@ -85,6 +89,14 @@ cdef extern from "ge_kernel.h" nogil:
 
 cdef enum:
     BOXED = -1  # the rank of an operand whose chain holds a Box (see _box.pxd)
+    NO_NODE = -1  # the task of a failure that a signal, a subscriber or a cancellation caused
+
+# The first failure of a run. The thread that changes `status` from GE_OK writes the other fields,
+# which are read only when the run has ended.
+cdef struct Failure:
+    int32_t status
+    int32_t task
+    PyObject* exception  # owned, or NULL
 
 
 cdef inline void set_chain(Chain* chain, void* data, Deleter deleter) noexcept nogil:
@@ -141,9 +153,12 @@ cdef inline bint is_last_use(const RunInfo* run, const Operand* operand) noexcep
 cdef int describe(TensorDesc* desc, dtype, shape, strides) except -1
 # `params` is None, an address, bytes, or an object for a Python kernel. The caller keeps it alive.
 cdef void* params_address(params) except? NULL
-cdef str take_message(RunInfo* run)
-# The Python exception that a kernel left set, or None.
-cdef object take_exception()
+# Like `fail`, for an error with no type of its own. The user gets a KernelError with this text.
+cdef void fail_with_text(const char* text) noexcept nogil
+# Takes the thread's exception or `run`'s message, with or without the GIL. A later failure is lost.
+cdef void record_failure(Failure* failure, RunInfo* run, int32_t task, int status) noexcept nogil
+# Empties the record, and gives its exception or None.
+cdef object take_exception(Failure* failure)
 
 
 @cython.final

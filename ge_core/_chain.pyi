@@ -10,6 +10,8 @@ CANCELLED: int
 ATTRIBUTE_KINDS: dict[str, int]
 DTYPE_CODES: dict[np.dtype[Any], int]
 
+class KernelText(Exception): ...
+
 @final
 class BufferPool:
     def add(self, item: str | Buffer) -> int: ...
@@ -42,6 +44,6 @@ class ContextBlock(ChainOwner):
         params: object,
         attributes: Sequence[tuple[str, int, int, bytes]],
         operands: tuple[Any, ...],
-    ) -> tuple[int, str, BaseException | None]: ...
+    ) -> tuple[int, BaseException | None]: ...
 
 def word_offsets() -> dict[str, int]: ...

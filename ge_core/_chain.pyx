@@ -2,11 +2,10 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.exc cimport PyErr_Fetch, PyErr_NormalizeException
+from cpython.exc cimport PyErr_Fetch, PyErr_NormalizeException, PyErr_Occurred
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from cpython.ref cimport Py_XDECREF, PyObject
+from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport uintptr_t
-from libc.string cimport strlen
 
 import struct
 
@@ -19,6 +18,18 @@ cnp.import_array()
 
 cdef extern from "Python.h":
     int PyException_SetTraceback(PyObject* error, PyObject* traceback)
+    PyObject* PyErr_Format(PyObject* kind, const char* format, ...)
+
+
+cdef extern from "platform.h" nogil:
+    int32_t ge_atomic_replace(int32_t* word, int32_t expected, int32_t value)
+
+
+class KernelText(Exception):
+    """Carries what a kernel said of its failure, until that becomes the text of a KernelError."""
+
+
+cdef object KERNEL_TEXT = KernelText
 
 
 MAX_RANK = GE_MAX_RANK
@@ -62,22 +73,34 @@ cdef void* params_address(params) except? NULL:
     return <void*><uintptr_t>params if type(params) is int else <void*>params
 
 
-cdef str take_message(RunInfo* run):
-    message = run.message[:strlen(run.message)].decode("utf-8", "replace")
-    run.message[0] = 0
-    return message
+cdef void fail_with_text(const char* text) noexcept nogil:
+    with gil:
+        PyErr_Format(<PyObject*>KERNEL_TEXT, "%s", text)  # which replaces invalid UTF-8
 
 
-cdef object take_exception():
+cdef void record_failure(Failure* failure, RunInfo* run, int32_t task, int status) noexcept nogil:
     # Cython's `except` can crash if there is no memory for its traceback.
     cdef PyObject* parts[3]
-    PyErr_Fetch(&parts[0], &parts[1], &parts[2])
-    PyErr_NormalizeException(&parts[0], &parts[1], &parts[2])
-    error = None if parts[1] == NULL else <object>parts[1]
-    if parts[1] != NULL and parts[2] != NULL:
-        PyException_SetTraceback(parts[1], parts[2])
-    for i in range(3):
-        Py_XDECREF(parts[i])
+    cdef int i
+    with gil:
+        if run.message[0] and PyErr_Occurred() == NULL:
+            fail_with_text(run.message)
+        run.message[0] = 0
+        PyErr_Fetch(&parts[0], &parts[1], &parts[2])
+        PyErr_NormalizeException(&parts[0], &parts[1], &parts[2])
+        if parts[1] != NULL and parts[2] != NULL:
+            PyException_SetTraceback(parts[1], parts[2])
+        if ge_atomic_replace(&failure.status, GE_OK, status) == GE_OK:
+            failure.task, failure.exception = task, parts[1]
+            parts[1] = NULL
+        for i in range(3):
+            Py_XDECREF(parts[i])
+
+
+cdef object take_exception(Failure* failure):
+    error = None if failure.exception == NULL else <object>failure.exception
+    Py_XDECREF(failure.exception)
+    failure[0] = Failure(GE_OK, NO_NODE, NULL)
     return error
 
 
@@ -275,11 +298,12 @@ cdef class ContextBlock(ChainOwner):
         return 0
 
     def launch(self, uintptr_t address, params, attributes, tuple operands not None):
-        """Calls the kernel at `address` without the GIL. Returns status, message and exception.
+        """Calls the kernel at `address` without the GIL. Returns its status and exception.
 
         `operands` has, for each chain, the form of its value that the kernel sees. They are
         described only now, since an array may have been reshaped after it was set.
         """
+        cdef Failure failure = Failure(GE_OK, NO_NODE, NULL)
         cdef int status
         self.check_idle()
         if len(operands) != self.chain_count:
@@ -293,10 +317,10 @@ cdef class ContextBlock(ChainOwner):
             release_gil(self.context.run)
             status = (<Kernel>address)(self.context)
             hold_gil(self.context.run)
+            record_failure(&failure, self.context.run, 0, status)
         finally:
             self.running = False
-        cause = take_exception()
-        return status, take_message(self.context.run), cause
+        return status, take_exception(&failure)
 
 
 def word_offsets():

@@ -10,11 +10,22 @@
 #   a failure the loop restores them all.
 # - A node enters `ready` once a run, so the queue needs no capacity check. It has one spare
 #   entry, because a push writes before it knows whether to count.
+# - `failure` is empty and `stop` is clear when a run starts. Whoever ran it empties them again.
+# - Only staged runs and the items of `map` use the latches (see core/_latches.pxd).
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
-from ge_core._chain cimport BufferPool, Chain, ChainOwner, Kernel, KernelContext, NodeInfo, RunInfo
+from ge_core._chain cimport (
+    BufferPool,
+    Chain,
+    ChainOwner,
+    Failure,
+    Kernel,
+    KernelContext,
+    NodeInfo,
+    RunInfo,
+)
 
 ctypedef int32_t node_id
 
@@ -52,6 +63,25 @@ cdef struct Trial:
     bint in_order
 
 
+# Any thread may set the flag. Loops that watch it, or one inside it, stop at their next trip.
+cdef struct Cancellation:
+    int32_t is_set
+    const Cancellation* outer
+
+
+# How far one part of a run has come: a stage, or a node that someone watches.
+cdef struct Latch:
+    int32_t state       # bits, which core/_latches.pxd names
+    int32_t tasks_left
+    int64_t firings
+
+
+# Of a loop's body. The loop writes them atomically, so any thread may read them while it runs.
+cdef struct FrameCounts:
+    int64_t activations  # how often the loop was entered
+    int64_t iterations   # the trips since it was last entered
+
+
 # Pointers are into the guard's block, unless they say otherwise.
 cdef struct ExecutionData:
     int (*run_graph)(ExecutionData* data) noexcept nogil  # run_whole, or a loop in its place
@@ -66,7 +96,7 @@ cdef struct ExecutionData:
     char** externals         # [inputs + outputs] where this call's values are
     const Wiring* wiring     # the blueprint's
     char* arena              # borrowed for a call; where the chains now point
-    # The rest is absent under SEQUENTIAL.
+    # These are absent under SEQUENTIAL.
     int32_t* watcher_starts  # [node_count + 1] offsets into watchers
     node_id* watchers        # the successor of each edge
     int32_t* indegree        # [node_count] edges still awaited
@@ -83,6 +113,11 @@ cdef struct ExecutionData:
     void* job                # a GraphJob, which the Run owns
     Trial trial
     RunInfo run
+    # Every schedule has these.
+    Latch* latches           # [the blueprint's latch_count]
+    FrameCounts frame
+    Failure failure
+    Cancellation stop        # set by a failure, or by whoever cancels this run
 
 
 cdef inline void bind(ExecutionData* data, char* arena) noexcept nogil:
@@ -103,10 +138,10 @@ cdef enum:
     SKIP = 2
 
 # Called before each node, where it may say SKIP, and after each that succeeds. Any other status
-# than GE_OK ends the run.
+# than GE_OK ends the run, with no node to blame.
 ctypedef int (*Observer)(void* state, node_id node, bint finished) noexcept nogil
 
-# Ends a run early, and leaves the indegrees ready for the next. Gives `status`.
+# Ends a run on one thread: records the failure, and restores the indegrees. Gives `status`.
 cdef int abandon(ExecutionData* data, node_id failed, int status) noexcept nogil
 cdef int run_between(
     ExecutionData* data, node_id first, node_id end, Observer observe, void* state
@@ -119,6 +154,7 @@ cdef class Blueprint:
     cdef BufferPool pool    # owns the names in `infos`
     cdef readonly Schedule schedule
     cdef Py_ssize_t node_count, chain_count, operand_count, edge_count, extent_count
+    cdef readonly Py_ssize_t latch_count
     cdef NodeInfo* infos    # [node_count] owned
     cdef Wiring wiring
     cdef readonly size_t block_bytes

@@ -9,11 +9,13 @@ from libc.string cimport memcpy
 from ge_core._chain cimport (
     GE_FAILED,
     GE_OK,
+    NO_NODE,
     Operand,
     TensorDesc,
     describe,
     operands_of,
     params_address,
+    record_failure,
     start_run_info,
 )
 from ge_core.core._heap cimport pop_least, sift_up
@@ -54,8 +56,7 @@ cdef inline bint fire_next(Node** cursor, int* status) noexcept nogil:
 cdef inline int finish(ExecutionData* data, Node* cursor, int status) noexcept nogil:
     if cursor > data.nodes + data.node_count:
         return GE_OK
-    data.run.failed_task = cursor - data.nodes - 1
-    return status
+    return abandon(data, cursor - data.nodes - 1, status)
 
 
 cdef inline int run_like_part(ExecutionData* data, node_id first, node_id end) noexcept nogil:
@@ -113,7 +114,7 @@ cdef inline node_id* wake_watchers(
 
 
 cdef int abandon(ExecutionData* data, node_id failed, int status) noexcept nogil:
-    data.run.failed_task = failed
+    record_failure(&data.failure, &data.run, failed, status)
     if data.indegree != NULL:
         memcpy(data.indegree, data.wait_indegree, data.node_count * sizeof(int32_t))
     return status
@@ -187,11 +188,11 @@ cdef int run_between(
             continue
         if status == GE_OK:
             status = data.nodes[current].kernel(data.nodes[current].context)
-        if status == GE_OK:
+            if status != GE_OK:
+                return abandon(data, current, status)
             status = observe(state, current, True)
         if status != GE_OK:
-            data.run.failed_task = current
-            return status
+            return abandon(data, NO_NODE, status)
     return GE_OK
 
 
@@ -249,7 +250,7 @@ cdef inline void* carve(char** cursor, size_t size) noexcept:
 cdef class Blueprint:
     """What every ExecutionData of one plan is built from. `tables` is a compiler.Tables."""
 
-    def __cinit__(self, tables):
+    def __cinit__(self, tables, Py_ssize_t latch_count=0):
         cdef Py_ssize_t index
         self.tables = tables
         self.schedule = tables.schedule
@@ -259,6 +260,7 @@ cdef class Blueprint:
         self.edge_count = len(tables.watchers)
         for _, shape, _, _ in tables.descs:
             self.extent_count += 2 * len(shape or ())
+        self.latch_count = max(latch_count, len(tables.stage_starts) - 1, 1)
         self.arena_bytes = tables.arena_bytes
         cdef ExecutionData measured
         self.block_bytes = self.lay_out(&measured)
@@ -303,6 +305,7 @@ cdef class Blueprint:
             data.wait_indegree = <int32_t*>carve(&cursor, index_bytes)
             data.start_nodes = <node_id*>carve(&cursor, index_bytes)
             data.ready = <node_id*>carve(&cursor, index_bytes + sizeof(node_id))
+        data.latches = <Latch*>carve(&cursor, self.latch_count * sizeof(Latch))
         if self.schedule >= PARALLEL:
             data.use_counts = <int32_t*>carve(&cursor, self.chain_count * sizeof(int32_t))
             data.uses_left = <int32_t*>carve(&cursor, self.chain_count * sizeof(int32_t))

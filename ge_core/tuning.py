@@ -129,15 +129,19 @@ COARSE_TASK_NS = 500_000
 # The most threads of one call, and the most workers that submitted calls add to the pool. Too low,
 # and kernels that wait for I/O queue up; too high, and a burst leaves many stacks behind.
 MOST_THREADS = 256
-MOST_ERRANDS = 64
+MOST_SUBMITTED_CALLS = 64
 
 # How long closing a map, and exit, wait for kernels that are still running. Too low, and they
 # outlast it; too high, and one that is stuck holds up the caller.
 CLOSE_WAIT_S = 1.0
 
-# How long a greenlet sleeps before it looks again whether a Stream is free. Too low, and waiting
-# burns a core; too high, and the Stream stands idle.
+# How long a greenlet sleeps before it looks again whether a Stream is free or a node done.
+# Too low, and waiting burns a core; too high, and it goes on late.
 GREENLET_PAUSE_S = 0.001
+
+# How many ways to watch an Executor's graph keep their plans. Too low, and contexts that take turns
+# plan again; too high, and plans that no context uses any more hold memory.
+MOST_WATCHED_GRAPHS = 8
 
 # The most blocks in a queue between stages. Too low, and a fast stage can't use a large
 # buffersize to run ahead; too high, and that buffersize takes memory.

@@ -42,13 +42,19 @@ class Planner:
     """Makes the plans of one graph. What doesn't depend on input shapes is done once, here."""
 
     def __init__(
-        self, dag: Dag, options: Options, evaluate: Evaluator, context: RunContext | None = None
+        self,
+        dag: Dag,
+        options: Options,
+        evaluate: Evaluator,
+        context: RunContext | None = None,
+        latch_count: int = 0,
     ) -> None:
         options.check()
         self.options = options
         self._evaluate = evaluate
         self.context = context or RunContext(options.thread_count())
         self._pipelined: Pipelined | None = None
+        self._latch_count = latch_count  # in each plan for a SubgraphContext
         if dag.bound:
             check_ends(dag)
         with collector_paused():
@@ -71,9 +77,8 @@ class Planner:
         """The shape of an object is None, and so are the strides of a tensor in C order."""
         pairs = zip(self.dag.inputs.values(), shapes, strict=True)
         given = [Edge(edge.dtype, shape) for edge, shape in pairs]
-        return self._plan_for(
-            self.dag, given, self._pipelined, tuple(strides) if any(strides) else ()
-        )
+        strides = tuple(strides) if any(strides) else ()
+        return self._plan_for(self.dag, given, self._pipelined, strides, self._latch_count)
 
     @collector_paused()
     def _plan_for(
@@ -82,8 +87,10 @@ class Planner:
         given: Sequence[Edge],
         pipelined: Pipelined | None = None,
         strides: Strides = (),
+        latch_count: int = 0,
     ) -> Plan:
-        return self._plan(specialise(dag, given, Folder(self._evaluate)), pipelined, strides)
+        dag = specialise(dag, given, Folder(self._evaluate))
+        return self._plan(dag, pipelined, strides, latch_count)
 
     def _segment_plans(self) -> SegmentPlans:
         cache = self.context.cache
@@ -92,7 +99,13 @@ class Planner:
         )
         return plans
 
-    def _plan(self, dag: Dag, pipelined: Pipelined | None = None, strides: Strides = ()) -> Plan:
+    def _plan(
+        self,
+        dag: Dag,
+        pipelined: Pipelined | None = None,
+        strides: Strides = (),
+        latch_count: int = 0,
+    ) -> Plan:
         """Uses up a specialised graph."""
         scheduler, threads = self.options.scheduler, self.context.threads
         if self.options.optimize:
@@ -111,14 +124,14 @@ class Planner:
             if node.op.family == "control"
             for plan in self._plan_bodies(node)
         ]
-        # A pipeline's threads go to its stages, and a staged run goes node by node.
-        if pipelined or dag.kept or scheduler not in ("auto", "parallel"):
+        # A pipeline's threads go to its stages.
+        if pipelined or scheduler not in ("auto", "parallel"):
             threads = 1
         mode = Mode.FFTS if threads > 1 else Mode.NORMAL
         lowered = lower(dag, self.context, mode, self.options.optimize, strides)
         stages, ring_blocks = pipelined or (None, 0)
         scheduled = schedule(dag.nodes, lowered, scheduler, threads, stages)
-        return self._assemble(dag, scheduled, threads, nested, ring_blocks, strides)
+        return self._assemble(dag, scheduled, threads, nested, ring_blocks, strides, latch_count)
 
     def _plan_tile(self, dag: Dag, strides: Strides) -> Plan:
         lowered = lower(dag, self.context, Mode.NORMAL, may_alias=True, strides=strides)
@@ -132,6 +145,7 @@ class Planner:
         nested: Sequence[Plan] = (),
         ring_blocks: int = 0,
         strides: Strides = (),
+        latch_count: int = 0,
         is_tile: bool = False,
     ) -> Plan:
         lowered = scheduled.lowered
@@ -140,7 +154,7 @@ class Planner:
         kernels, starts_with_gil = place_releases(lowered.tasks)
         layout = plan_memory(dag, scheduled, self.options.optimize, ring_blocks)
         tables = tabulate(dag, scheduled, kernels, layout, threads)
-        blueprint = Blueprint(tables)
+        blueprint = Blueprint(tables, latch_count)
         kept = {key: (edge, tables.kept_chains.get(edge)) for key, edge in dag.kept.items()}
         report = Report(dag, lowered, kernels, tiers.active.name, kept)
         # Outputs are staged for some calls with out=.

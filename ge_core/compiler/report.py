@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from ge_core import forks, tuning
-from ge_core._chain import BAD_INDEX, CANCELLED
+from ge_core._chain import BAD_INDEX, CANCELLED, KernelText
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import Kernel
 from ge_core.errors import Cancelled, GraphError, KernelError, KernelIndexError, add_note
@@ -13,12 +13,13 @@ from ge_core.graph.ir import Dag, Edge, Node
 from ge_core.graph.source import located
 
 
-def kernel_failure(
-    node: Node, status: int, message: str, cause: BaseException | None
-) -> BaseException:
-    """The exception for a kernel that returned `status`, or that left `cause` pending."""
+def kernel_failure(node: Node, status: int, cause: BaseException | None) -> BaseException:
+    """The user's exception for a recorded failure: a kernel's status, and its exception if any."""
     if status == CANCELLED:
         return Cancelled(f"{node} was cancelled")
+    text = ""
+    if isinstance(cause, KernelText):
+        text, cause = str(cause), None
     if isinstance(cause, GraphError) and node.op.follows_numpy:
         return located(cause, node.source)
     label = f"{node}" if node.source is None else f"{node} at {node.source}"
@@ -28,7 +29,7 @@ def kernel_failure(
         add_note(cause, f"{'inside' if node.op.family == 'control' else 'raised by'} {label}")
         return cause
     kind = KernelIndexError if status == BAD_INDEX else KernelError
-    error = kind(f"{node}: {message or cause or f'its kernel returned status {status}'}")
+    error = kind(f"{node}: {text or cause or f'its kernel returned status {status}'}")
     error.__cause__ = cause
     if node.source is not None:
         error.add_note(f"raised by {label}")
@@ -52,10 +53,8 @@ class Report:
         self.isa = isa
         self.kept = kept  # the user's edge -> the plan's, and its chain if that owns it
 
-    def failure(
-        self, task: int, status: int, message: str, cause: BaseException | None
-    ) -> BaseException:
-        return kernel_failure(self.nodes[task], status, message, cause)
+    def failure(self, task: int, status: int, cause: BaseException | None) -> BaseException:
+        return kernel_failure(self.nodes[task], status, cause)
 
     @forks.cached_property
     def task_counts(self) -> Counter[Node]:

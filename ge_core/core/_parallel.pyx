@@ -1,31 +1,30 @@
 """Runs a graph on several threads, and finds out whether that pays."""
 
-from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint64_t
-from libc.string cimport memcpy, strcpy
+from libc.string cimport memcpy
 
 from ge_core._chain cimport (
+    GE_CANCELLED,
     GE_OK,
+    NO_NODE,
     KernelContext,
     Operand,
     RunInfo,
-    hold_gil,
     operands_of,
+    record_failure,
     release_gil,
     start_thread_info,
 )
-from ge_core._sched cimport Trial, node_id
+from ge_core._sched cimport SKIP, Cancellation, Trial, node_id, run_between
 from ge_core.core._box cimport release
 from ge_core.core._heap cimport pop_least, sift_up
-from ge_core.core._polling cimport INTERRUPTED, is_poll_due, poll
+from ge_core.core._polling cimport is_poll_due, poll
 from ge_core.core._pool cimport (
     NO_TASK,
-    Cancellation,
     Job,
     announce,
     atomic_add,
     atomic_read,
-    atomic_swap,
     atomic_write,
     await_news,
     close_job,
@@ -44,9 +43,6 @@ from ge_core import tuning
 
 cdef extern from "platform.h" nogil:
     int64_t ge_nanoseconds()
-    void PyErr_Clear()
-    void PyErr_Fetch(PyObject** kind, PyObject** value, PyObject** traceback)
-    void PyErr_Restore(PyObject* kind, PyObject* value, PyObject* traceback)
 
 
 cdef int64_t SHARED_NS = tuning.SHARED_NS
@@ -65,7 +61,7 @@ cdef void push(GraphJob* self, node_id node) noexcept nogil:
 
 cdef int32_t take(Job* job) noexcept nogil:
     cdef GraphJob* self = <GraphJob*>job
-    if not self.queued or atomic_read(&self.failed.is_set):
+    if not self.queued or atomic_read(&self.data.stop.is_set):
         return NO_TASK
     cdef node_id node = pop_least(self.data.ready, self.queued)
     self.queued -= 1
@@ -73,17 +69,12 @@ cdef int32_t take(Job* job) noexcept nogil:
     return node
 
 
-cdef void record_failure(GraphJob* self, node_id node, int status, RunInfo* run) noexcept nogil:
-    """Moves the thread's message and exception to the job, unless another was first."""
-    hold_gil(run)
-    if atomic_swap(&self.failed.is_set, True):
-        PyErr_Clear()
-    else:
-        self.status, self.data.run.failed_task = status, node
-        strcpy(self.data.run.message, run.message)
-        PyErr_Fetch(&self.exception[0], &self.exception[1], &self.exception[2])
-    run.message[0] = 0
+cdef int stop_job(GraphJob* self, node_id node, int status, RunInfo* run) noexcept nogil:
+    """Records the failure first, so that the loops which this cancels can't take its place."""
+    record_failure(&self.data.failure, run, node, status)
+    atomic_write(&self.data.stop.is_set, True)
     release_gil(run)
+    return status
 
 
 cdef void count_uses(ExecutionData* data, KernelContext* context, RunInfo* run) noexcept nogil:
@@ -104,15 +95,20 @@ cdef int fire(GraphJob* self, node_id node, RunInfo* run) noexcept nogil:
         release_gil(run)
     if self.observe != NULL:
         status = self.observe(self.state, node, False)
-    if status == GE_OK:
-        context.run = run
-        status = data.nodes[node].kernel(context)
-        context.run = &data.run
-    if status == GE_OK:
-        count_uses(data, context, run)
-        if self.observe != NULL:
-            status = self.observe(self.state, node, True)
-    return status
+        if status == SKIP:
+            count_uses(data, context, run)
+            return GE_OK
+        if status != GE_OK:
+            return stop_job(self, NO_NODE, status, run)
+    context.run = run
+    status = data.nodes[node].kernel(context)
+    context.run = &data.run
+    if status != GE_OK:
+        return stop_job(self, node, status, run)
+    count_uses(data, context, run)
+    if self.observe != NULL:
+        status = self.observe(self.state, node, True)
+    return status if status == GE_OK else stop_job(self, NO_NODE, status, run)
 
 
 cdef void follow(GraphJob* self, node_id node, RunInfo* run) noexcept nogil:
@@ -124,11 +120,8 @@ cdef void follow(GraphJob* self, node_id node, RunInfo* run) noexcept nogil:
     while True:
         status = poll(run) if run == self.owner and is_poll_due(run) else GE_OK
         if status != GE_OK:
-            node = INTERRUPTED
-        else:
-            status = fire(self, node, run)
-        if status != GE_OK:
-            record_failure(self, node, status, run)
+            stop_job(self, NO_NODE, status, run)
+        if status != GE_OK or fire(self, node, run) != GE_OK:
             lock()
             return
         successor = NO_TASK
@@ -143,7 +136,7 @@ cdef void follow(GraphJob* self, node_id node, RunInfo* run) noexcept nogil:
                 is_locked = True
                 lock()
             push(self, woken)
-        if is_locked or successor >= atomic_read(&self.least) or atomic_read(&self.failed.is_set):
+        if is_locked or successor >= atomic_read(&self.least) or atomic_read(&data.stop.is_set):
             break
         node = successor
     if not is_locked:
@@ -154,8 +147,8 @@ cdef void follow(GraphJob* self, node_id node, RunInfo* run) noexcept nogil:
 
 cdef void work(Job* job, int32_t node, RunInfo* run) noexcept nogil:
     cdef GraphJob* self = <GraphJob*>job
-    cdef const Cancellation* before = watch(&self.failed)
-    run.nodes, run.watched = self.data.run.nodes, &self.failed
+    cdef const Cancellation* before = watch(&self.data.stop)
+    run.nodes, run.watched = self.data.run.nodes, &self.data.stop
     cdef uint64_t own_mode = 0 if run == self.owner else swap_float_mode(self.float_mode)
     self.running += 1
     while node != NO_TASK:
@@ -186,11 +179,11 @@ cdef void work_until_done(GraphJob* self, RunInfo* run) noexcept nogil:
         if node != NO_TASK:
             work(&self.job, node, run)
             leave_gil(run)
-        elif not await_news(&next_poll) and not atomic_read(&self.failed.is_set):
+        elif not await_news(&next_poll) and not atomic_read(&self.data.stop.is_set):
             unlock()
             status = poll(run)
             if status != GE_OK:
-                record_failure(self, INTERRUPTED, status, run)
+                stop_job(self, NO_NODE, status, run)
             lock()
         node = take(&self.job)
     close_job(&self.job)
@@ -202,21 +195,23 @@ cdef int run_parallel_observed(ExecutionData* data, Observer observe, void* stat
     cdef RunInfo run
     self.job = Job(take, work, data.threads - 1, NULL)
     self.data, self.observe, self.state = data, observe, state
-    self.failed, self.float_mode = Cancellation(False, watched_by(&data.run)), get_float_mode()
-    self.queued, self.running, self.least, self.status = data.start_count, 0, NO_TASK, GE_OK
+    if watched_by(&data.run) != &data.stop:
+        data.stop.outer = watched_by(&data.run)
+    self.float_mode = get_float_mode()
+    self.queued, self.running, self.least = data.start_count, 0, NO_TASK
     memcpy(data.ready, data.start_nodes, data.start_count * sizeof(node_id))  # sorted: a heap
 
     release_gil(&data.run)
     start_thread_info(&run, data.run.released_thread)
-    run.next_poll, run.watched = data.run.root.next_poll, &self.failed
+    run.next_poll, run.watched = data.run.root.next_poll, &data.stop
     work_until_done(self, &run)
     data.run.root.next_poll = run.next_poll
-    if self.status != GE_OK:
-        memcpy(data.indegree, data.wait_indegree, data.node_count * sizeof(int32_t))
-        memcpy(data.uses_left, data.use_counts, data.chain_count * sizeof(int32_t))
-        hold_gil(&data.run)
-        PyErr_Restore(self.exception[0], self.exception[1], self.exception[2])
-    return self.status
+    if not atomic_read(&data.stop.is_set):
+        return GE_OK
+    memcpy(data.indegree, data.wait_indegree, data.node_count * sizeof(int32_t))
+    memcpy(data.uses_left, data.use_counts, data.chain_count * sizeof(int32_t))
+    record_failure(&data.failure, &data.run, NO_NODE, GE_CANCELLED)  # unless a failure stopped it
+    return data.failure.status
 
 
 cdef int run_parallel(ExecutionData* data) noexcept nogil:
@@ -248,13 +243,24 @@ cdef void note_time(ExecutionData* data, int64_t ns) noexcept nogil:
     trial.runs = trial.spent_ns = 0
 
 
-cdef int run_faster_way(ExecutionData* data) noexcept nogil:
-    cdef Trial* trial = &data.trial
-    if trial.rest:
-        trial.rest -= 1
-        return data.run_in_order(data) if trial.in_order else run_parallel(data)
+cdef inline int run_current_way(ExecutionData* data, Observer observe, void* state) noexcept nogil:
+    if not data.trial.in_order:
+        return run_parallel_observed(data, observe, state)
+    if observe == NULL:
+        return data.run_in_order(data)
+    return run_between(data, 0, data.node_count, observe, state)
+
+
+cdef int run_faster_way_observed(ExecutionData* data, Observer observe, void* state) noexcept nogil:
+    if data.trial.rest:
+        data.trial.rest -= 1
+        return run_current_way(data, observe, state)
     cdef int64_t start = ge_nanoseconds()
-    cdef int status = data.run_in_order(data) if trial.in_order else run_parallel(data)
+    cdef int status = run_current_way(data, observe, state)
     if status == GE_OK:
         note_time(data, ge_nanoseconds() - start)
     return status
+
+
+cdef int run_faster_way(ExecutionData* data) noexcept nogil:
+    return run_faster_way_observed(data, NULL, NULL)

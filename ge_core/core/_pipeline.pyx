@@ -3,7 +3,9 @@
 - A stage takes the items in order, one at a time. So items of one plan share an arena, in which
   each stage has bytes of its own, and what passes between stages lies in rings of blocks.
 - The owner works only on the oldest item, so a later one can never hold back a result.
-- The pool's lock guards Line, Stage and Flight.
+- An item's progress, failure and cancellation are in its ExecutionData, with a latch for each
+  stage. Its last latch is set when it has ended, also by a failure.
+- The pool's lock guards Line, Stage and Flight, and changes to the latches.
 """
 
 cimport cython
@@ -11,21 +13,13 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
-from ge_core._chain cimport (
-    GE_CANCELLED,
-    GE_OK,
-    RunInfo,
-    hold_gil,
-    release_gil,
-    start_thread_info,
-    take_exception,
-)
-from ge_core._sched cimport ExecutionData, run_between
+from ge_core._chain cimport GE_OK, RunInfo, hold_gil, release_gil, start_thread_info
+from ge_core._sched cimport Cancellation, ExecutionData, run_between
+from ge_core.core._latches cimport check_for_stop, clear_latches, is_done, set_done
 from ge_core.core._plan cimport Arena, Plan, Ring, Run, notify
-from ge_core.core._polling cimport INTERRUPTED, NEVER, is_poll_due, poll
+from ge_core.core._polling cimport NEVER
 from ge_core.core._pool cimport (
     NO_TASK,
-    Cancellation,
     Job,
     announce,
     atomic_swap,
@@ -33,14 +27,12 @@ from ge_core.core._pool cimport (
     close_job,
     get_float_mode,
     inherited_cancellation,
-    is_cancelled,
     lock,
     open_job,
     provide,
     swap_float_mode,
     unlock,
     watch,
-    watched_by,
 )
 
 import atexit
@@ -56,14 +48,11 @@ from ge_core.errors import Cancelled
 
 cdef struct Flight:  # an item on its way
     int64_t index
-    int32_t stages_done
-    int status
     ExecutionData* data
     const Ring* rings    # [ring_count] its plan's
     Py_ssize_t ring_count
     void* item           # the Item that holds this
     uint64_t float_mode  # the owner's, when it fed the item
-    bint is_interrupted  # by a poll
     Flight* next
 
 cdef struct Stage:
@@ -87,7 +76,7 @@ cdef class Item:
     cdef Run run
     cdef Arena arena
     cdef tuple inputs, outputs
-    cdef object observer, cause
+    cdef object observer
 
     cdef void give_back(self) noexcept:
         self.run.running = self.run.is_nested = False
@@ -110,7 +99,7 @@ cdef bint is_ready(const Line* line, int32_t stage) noexcept nogil:
                 return False
             if flight.index - reader.done - reader.is_busy > ring.depth:
                 return False
-    return flight.stages_done == stage
+    return stage == 0 or is_done(&flight.data.latches[stage - 1])
 
 
 cdef int32_t take(Job* job) noexcept nogil:
@@ -128,18 +117,12 @@ cdef void announce_stages(const Line* line) noexcept nogil:
     announce(min(count, line.job.seats))
 
 
-cdef int before_each_node(void* item, int32_t node, bint finished) noexcept nogil:
-    cdef Flight* flight = &(<Item>item).flight
-    cdef RunInfo* run = &flight.data.run
-    if is_cancelled(watched_by(run)):
-        return GE_CANCELLED
-    if not finished and (<Item>item).plan.polling != NEVER and is_poll_due(run):
-        status = poll(run)
-        if status != GE_OK:
-            flight.is_interrupted = True
-            return status
-    if (<Item>item).observer is None:
-        return GE_OK
+cdef int around_each_node(void* item, int32_t node, bint finished) noexcept nogil:
+    cdef int status = GE_OK
+    if not finished:
+        status = check_for_stop((<Item>item).flight.data, (<Item>item).plan.polling != NEVER)
+    if status != GE_OK or (<Item>item).observer is None:
+        return status
     return notify(<void*>(<Item>item).observer, node, finished)
 
 
@@ -148,19 +131,13 @@ cdef int run_stage(const Line* line, Flight* flight, int32_t stage, RunInfo* run
     cdef int status
     cdef uint64_t own_mode = swap_float_mode(flight.float_mode)
     data.run.released_thread, data.run.next_poll = run.released_thread, run.next_poll
-    data.run.watched = &line.closed
     if line.stage_count > 1:
         bounds = (<Item>flight.item).plan.stage_starts + stage
-        status = run_between(data, bounds[0], bounds[1], before_each_node, flight.item)
+        status = run_between(data, bounds[0], bounds[1], around_each_node, flight.item)
     else:
         status = (<Item>flight.item).plan.run_nodes(data, <void*>(<Item>flight.item).observer)
     if own_mode != flight.float_mode:
         swap_float_mode(own_mode)
-    if flight.is_interrupted:
-        data.run.failed_task = INTERRUPTED
-    if status != GE_OK:
-        with gil:
-            (<Item>flight.item).cause = take_exception()
     release_gil(&data.run)
     data.run.released_thread, run.next_poll = NULL, data.run.next_poll
     return status
@@ -170,7 +147,7 @@ cdef void work(Job* job, int32_t index, RunInfo* run) noexcept nogil:
     cdef Line* line = <Line*>job
     cdef Stage* stage = &line.stages[index]
     cdef Flight* flight = stage.flight
-    cdef const Cancellation* before = watch(&line.closed)
+    cdef const Cancellation* before = watch(&flight.data.stop)
     stage.is_busy = True
     announce_stages(line)
     unlock()
@@ -178,7 +155,7 @@ cdef void work(Job* job, int32_t index, RunInfo* run) noexcept nogil:
     lock()
     watch(before)
     stage.is_busy, stage.flight, stage.done = False, flight.next, stage.done + 1
-    flight.status, flight.stages_done = status, index + 1
+    set_done(&flight.data.latches[index if status == GE_OK else line.stage_count - 1])
     if status != GE_OK:
         line.first_failed = min(line.first_failed, flight.index)
     announce_stages(line)
@@ -188,10 +165,13 @@ cdef bint finish(Line* line, const Flight* flight, RunInfo* run) noexcept nogil:
     """False if it has waited long enough to look for signals."""
     cdef bint is_patient = True
     cdef int64_t next_poll = 0
+    cdef int32_t stage = 0
     lock()
-    while is_patient and flight.status == GE_OK and flight.stages_done < line.stage_count:
-        if is_ready(line, flight.stages_done):
-            work(&line.job, flight.stages_done, run)
+    while is_patient and not is_done(&flight.data.latches[line.stage_count - 1]):
+        if is_done(&flight.data.latches[stage]):
+            stage += 1
+        elif is_ready(line, stage):
+            work(&line.job, stage, run)
         else:
             is_patient = await_news(&next_poll)
     unlock()
@@ -287,9 +267,11 @@ cdef class Pipeline:
         plan.point_rings(item.run, arena, self.fed)
         plan.point(item.run, arena, inputs, item.outputs)
         item.run.running = item.run.is_nested = True  # so the collector leaves it open
+        cdef ExecutionData* data = item.run.data
+        clear_latches(data.latches, self.line.stage_count)
+        data.stop.outer, data.run.watched = &self.line.closed, &data.stop
         item.flight = Flight(
-            self.fed, 0, GE_OK, item.run.data, plan.rings, plan.ring_count, <void*>item,
-            get_float_mode(), False, NULL,
+            self.fed, data, plan.rings, plan.ring_count, <void*>item, get_float_mode(), NULL
         )
         cdef Flight* latest = &(<Item>self.items[len(self.items) - 1]).flight if self else NULL
         self.items.append(item)
@@ -319,13 +301,12 @@ cdef class Pipeline:
             hold_gil(&run)
         self.items.popleft()
         self.spare = item.arena
-        if item.flight.status != GE_OK:
+        cdef int status = item.run.data.failure.status
+        if status != GE_OK:
             self.failed = item
-        cause, item.cause = item.cause, None
         try:
-            item.plan.conclude(item.run, item.flight.status, cause, item.outputs, item.observer)
+            item.plan.conclude(item.run, status, item.outputs, item.observer)
         finally:
-            cause = None
             item.give_back()
         return item.plan, item.outputs
 
@@ -371,7 +352,7 @@ cdef class Pipeline:
         self.failed = self.spare = None
         while self.items:
             item = self.items.popleft()
-            item.run.forget_failures()
+            item.run.clear()
             item.give_back()
             if item.observer is not None:
                 item.observer.run_abandoned()

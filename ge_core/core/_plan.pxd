@@ -22,7 +22,7 @@ cdef enum:
 cdef struct Ring:
     int64_t offset, block_bytes, buf_num, depth, first_stage, last_stage
 
-# An Observer whose state is a Python one.
+# An Observer whose state is a subscribers.Observer.
 cdef int notify(void* observer, node_id node, bint finished) noexcept nogil
 
 
@@ -45,7 +45,8 @@ cdef class Run(TopologicalResourceGuard):
     cdef GraphJob job      # of a parallel run
     cdef Run next_idle
 
-    cdef int forget_failures(self) except -1
+    cdef int forget_failure(self) except -1
+    cdef int clear(self) except -1
 
 
 @cython.final
@@ -90,7 +91,8 @@ cdef class Plan:
     cdef void point_rings(self, Run run, char* arena, int64_t item) noexcept
     cdef int fire(self, Run run, tuple outputs, observer) except -1
     cdef int run_nodes(self, ExecutionData* data, void* observer) noexcept nogil
-    cdef int conclude(self, Run run, int status, cause, tuple outputs, observer) except -1
+    cdef int conclude(self, Run run, int status, tuple outputs, observer) except -1
     cdef int execute_into(self, Run run, char* arena, tuple inputs, tuple out, observer) except -1
-    cdef object failure(self, Run run, int status, cause)
+    cdef object failure(self, Run run)
+    cdef object announce_failure(self, Run run, observer)
     cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept

@@ -3,27 +3,27 @@
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcpy
 
 from ge_core._chain cimport (
     GE_FAILED,
     GE_OK,
+    NO_NODE,
     Chain,
     hold_gil,
     release_gil,
     set_chain,
     take_exception,
-    take_message,
 )
 from ge_core._sched cimport MEASURED, PARALLEL, bind, run_between
 from ge_core.core._box cimport Box, copy_to_array, unboxed
 from ge_core.core._layout cimport copy_alike, has_strides
 from ge_core.core._overlap cimport Use, overlap_by_pairs, overlap_by_sorting
 from ge_core.core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
-from ge_core.core._polling cimport INTERRUPTED, NEVER, add_polling
-from ge_core.core._pool cimport inherited_cancellation, provide
+from ge_core.core._polling cimport NEVER, add_polling
+from ge_core.core._pool cimport atomic_write, inherited_cancellation, provide
 
 import numpy as np
 
@@ -44,6 +44,8 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef extern from "platform.h":
     char* ge_scalar_data(object scalar)
+    # Declared so that Cython leaves the exception set, for the run loop to record.
+    PyObject* PyObject_CallMethod(void* target, const char* name, const char* format, ...)
 
 
 cdef Py_ssize_t MOST_OVERLAP_PAIRS = tuning.MOST_OVERLAP_PAIRS
@@ -84,12 +86,18 @@ cdef class Run(TopologicalResourceGuard):
         if plan.prepare_run is not None:
             plan.prepare_run(self)
 
-    cdef int forget_failures(self) except -1:
-        """Releases what a run left behind when it ended early, in its bodies too."""
-        cdef Py_ssize_t i
+    cdef int forget_failure(self) except -1:
+        """Empties the record of a failure or a cancellation, and clears the bodies that failed."""
         for frame in self.frames.values():
             frame.forget_failure()
-        self.data.run.message[0] = 0
+        take_exception(&self.data.failure)
+        atomic_write(&self.data.stop.is_set, False)
+        return 0
+
+    cdef int clear(self) except -1:
+        """Releases all that a run left behind, so that the next can start."""
+        cdef Py_ssize_t i
+        self.forget_failure()
         for i in reversed(range(self.chain_count)):
             release_value(&self.chains[i])
         return 0
@@ -164,17 +172,11 @@ cdef int take_outputs(Chain* chains, dict positions, tuple dtypes, tuple outputs
 
 
 cdef int notify(void* observer, node_id node, bint finished) noexcept nogil:
+    cdef PyObject* result
     with gil:
-        return GE_OK if call_observer(<object>observer, node, finished) else GE_FAILED
-
-
-cdef bint call_observer(observer, node_id node, bint finished) noexcept:
-    try:
-        observer.task_event(node, finished)
-    except BaseException as error:
-        observer.error = error
-        return False
-    return True
+        result = PyObject_CallMethod(observer, "task_event", "ii", node, finished)
+        Py_XDECREF(result)
+    return GE_FAILED if result == NULL else GE_OK
 
 
 cdef list extents_of(shapes):
@@ -342,11 +344,7 @@ cdef class Plan:
         hold_gil(&data.run)
         if status == GE_OK and observer is None and not self.owned_outputs:
             return 0
-        cause = take_exception() if status != GE_OK else None
-        try:
-            return self.conclude(run, status, cause, outputs, observer)
-        finally:
-            cause = None
+        return self.conclude(run, status, outputs, observer)
 
     cdef int run_nodes(self, ExecutionData* data, void* observer) noexcept nogil:
         if observer == <void*>None:
@@ -355,31 +353,34 @@ cdef class Plan:
             return run_parallel_observed(data, notify, observer)
         return run_between(data, 0, data.node_count, notify, observer)
 
-    cdef int conclude(self, Run run, int status, cause, tuple outputs, observer) except -1:
+    cdef int conclude(self, Run run, int status, tuple outputs, observer) except -1:
         """Raises the run's error, or else takes the outputs that its chains own."""
         if status != GE_OK:
-            error = self.failure(run, status, cause)
-            run.forget_failures()
-            if observer is not None:
-                error = observer.run_failed(run.data.run.failed_task, error)
             try:
-                raise error
+                raise self.announce_failure(run, observer)
             finally:
-                error = cause = None
+                run.clear()
         if self.owned_outputs:
             take_outputs(run.data.chains, self.owned_outputs, self.output_dtypes, outputs)
         if observer is not None:
             observer.run_ended()
         return 0
 
-    cdef object failure(self, Run run, int status, cause):
-        """`cause` is the exception that the kernel left set, or None."""
-        task, message = run.data.run.failed_task, take_message(&run.data.run)
-        if task == INTERRUPTED:
+    cdef object failure(self, Run run):
+        """Turns the run's recorded failure into the user's exception, and empties the record."""
+        task, status = run.data.failure.task, run.data.failure.status
+        cause = take_exception(&run.data.failure)
+        if task == NO_NODE:
             return Cancelled("the run was cancelled") if cause is None else cause
         if task in run.frames:
-            cause = run.frames[task].failure(status, cause)
-        return self.report.failure(task, status, message, cause)
+            cause = run.frames[task].failure(cause)
+        return self.report.failure(task, status, cause)
+
+    cdef object announce_failure(self, Run run, observer):
+        """The exception to raise, after any subscribers have been told of it."""
+        task = run.data.failure.task
+        error = self.failure(run)
+        return error if observer is None else observer.run_failed(task, error)
 
     cdef bint can_write_directly(self, tuple inputs, tuple out) noexcept:
         cdef Py_ssize_t i

@@ -21,9 +21,6 @@ cpdef enum Polling:
     UNTIL_QUICK
     ALWAYS
 
-cdef enum:
-    INTERRUPTED = -1  # as failed_task: a poll ended the run, and no node is to blame
-
 cdef void set_deadline(RunInfo* run) noexcept nogil
 # GE_FAILED if a signal handler left an exception, or GE_CANCELLED. It sets the next deadline.
 cdef int poll(RunInfo* run) noexcept nogil

@@ -1,6 +1,6 @@
 """Polls for signals and cancellation, and the run loops that do so between nodes."""
 
-from ge_core._chain cimport GE_CANCELLED, GE_FAILED, GE_OK, hold_gil, release_gil
+from ge_core._chain cimport GE_CANCELLED, GE_FAILED, GE_OK, NO_NODE, hold_gil, release_gil
 from ge_core._sched cimport abandon, node_id
 from ge_core.core._pool cimport is_cancelled, watched_by
 
@@ -68,7 +68,7 @@ cdef int run_in_parts(ExecutionData* data) noexcept nogil:
         if is_poll_due(&data.run):
             data.quick_nodes, status = 0, poll(&data.run)
             if status != GE_OK:
-                return abandon(data, INTERRUPTED, status)
+                return abandon(data, NO_NODE, status)
         first = end
         stride = min(STRIDE_GROWTH * stride, LONGEST_POLL_STRIDE) if is_quick(data) else 1
 

@@ -1,4 +1,4 @@
-# The process's one pool of workers. They take tasks from open jobs, and run errands.
+# The process's one pool of workers. They take tasks from open jobs, and submitted calls.
 #
 # - One lock guards the pool and the queues of all its jobs. Nobody waits for the GIL while holding
 #   it, and no task runs under it.
@@ -15,6 +15,7 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from ge_core._chain cimport RunInfo
+from ge_core._sched cimport Cancellation
 
 
 cdef extern from "platform.h" nogil:
@@ -22,6 +23,10 @@ cdef extern from "platform.h" nogil:
     void atomic_write "ge_atomic_write"(int32_t* word, int32_t value)
     int32_t atomic_swap "ge_atomic_swap"(int32_t* word, int32_t value)
     int32_t atomic_add "ge_atomic_add"(int32_t* word, int32_t amount)  # gives the sum
+    # These give the value from before.
+    int32_t atomic_or "ge_atomic_or"(int32_t* word, int32_t bits)
+    int32_t atomic_and "ge_atomic_and"(int32_t* word, int32_t bits)
+    int32_t atomic_replace "ge_atomic_replace"(int32_t* word, int32_t expected, int32_t value)
     uint64_t get_float_mode "ge_float_mode"()
     uint64_t swap_float_mode "ge_swap_float_mode"(uint64_t mode)
 
@@ -36,11 +41,6 @@ cdef struct Job:
     void (*work)(Job* job, int32_t task, RunInfo* run) noexcept nogil
     int32_t seats  # how many more workers may join
     Job* next
-
-# Any thread may set the flag. Loops that watch it, or one inside it, stop at their next trip.
-cdef struct Cancellation:
-    int32_t is_set
-    const Cancellation* outer
 
 
 cdef inline bint is_cancelled(const Cancellation* watched) noexcept nogil:
@@ -68,6 +68,12 @@ cdef void announce(int32_t new_tasks) noexcept nogil
 # For an owner, without the GIL. False every tuning.POLL_MS, which `next_poll`, first 0, times.
 cdef bint await_news(int64_t* next_poll) noexcept nogil
 cdef void leave_gil(RunInfo* run) noexcept nogil
+
+# For threads that wait for a latch. Read the count, look at the latch, and then sleep without the
+# GIL. The sleep ends when the count changes, and lasts no longer than tuning.POLL_MS.
+cdef int32_t count_wakeups() noexcept nogil
+cdef void await_wakeup(int32_t count, double seconds) noexcept nogil
+cdef void wake_waiters() noexcept nogil
 
 # Starts workers until a call can have this many threads. Needs the GIL.
 cdef int provide(int threads) except -1

@@ -43,23 +43,24 @@ cdef extern from * nogil:
 
 cdef struct Pool:
     ge_mutex mutex
-    ge_signal for_workers, for_owners
+    ge_signal for_workers, for_owners, for_waiters
     Job* jobs        # a list
     int32_t news     # counts announcements; spinning threads read it without the lock
-    int32_t errands  # posted and not yet claimed
-    int32_t helpers, most_helpers  # workers in jobs; the others are left for errands
+    int32_t wakeups  # counts the calls of wake_waiters
+    int32_t calls    # submitted, and not yet claimed by a worker
+    int32_t helpers, most_helpers  # workers in jobs; the others are left for submitted calls
     int32_t spinning_workers, sleeping_workers, sleeping_owners
 
 cdef Pool pool
-cdef Cancellation exiting  # which errands watch
+cdef Cancellation exiting  # which submitted calls watch
 cdef int64_t SPIN_NS = tuning.SPIN_NS
 cdef int64_t POLL_NS = tuning.POLL_MS * 1_000_000
 cdef int64_t FOREVER = -1
-cdef int MOST_ERRANDS = tuning.MOST_ERRANDS
+cdef int MOST_CALLS = tuning.MOST_SUBMITTED_CALLS
 
 # The GIL guards these.
-cdef int worker_count, open_errands
-cdef object errands
+cdef int worker_count, open_calls
+cdef object submitted
 cdef dict modules = sys.modules
 cdef Py_ssize_t modules_without_greenlet = -1  # their count, when it was last found missing
 cdef object get_greenlet = None
@@ -67,15 +68,16 @@ cdef object get_greenlet = None
 
 def _start_empty():
     """A child process has none of its parent's workers, and their lock may be held."""
-    global worker_count, open_errands, errands
+    global worker_count, open_calls, submitted
     ge_init_mutex(&pool.mutex)
     ge_init_signal(&pool.for_workers)
     ge_init_signal(&pool.for_owners)
+    ge_init_signal(&pool.for_waiters)
     pool.jobs = NULL
     pool.helpers = 0
-    pool.errands = pool.spinning_workers = pool.sleeping_workers = pool.sleeping_owners = 0
-    worker_count = open_errands = 0
-    errands = collections.deque()
+    pool.calls = pool.spinning_workers = pool.sleeping_workers = pool.sleeping_owners = 0
+    worker_count = open_calls = 0
+    submitted = collections.deque()
 
 
 _start_empty()
@@ -172,6 +174,24 @@ cdef bint await_news(int64_t* next_poll) noexcept nogil:
     return True
 
 
+cdef int32_t count_wakeups() noexcept nogil:
+    return atomic_read(&pool.wakeups)
+
+
+cdef void await_wakeup(int32_t count, double seconds) noexcept nogil:
+    lock()
+    if atomic_read(&pool.wakeups) == count:
+        ge_sleep(&pool.for_waiters, &pool.mutex, <int64_t>min(seconds * 1e9, <double>POLL_NS))
+    unlock()
+
+
+cdef void wake_waiters() noexcept nogil:
+    lock()
+    atomic_add(&pool.wakeups, 1)
+    ge_wake_all(&pool.for_waiters)
+    unlock()
+
+
 cdef void leave_gil(RunInfo* run) noexcept nogil:
     if run.released_thread == NULL:
         unlock()  # letting go may wait for the next thread to take it
@@ -194,11 +214,11 @@ cdef bint help_a_job(RunInfo* run) noexcept nogil:
     return False
 
 
-cdef void help_until_an_errand(RunInfo* run) noexcept nogil:
+cdef void help_until_a_call(RunInfo* run) noexcept nogil:
     cdef int64_t busy_at = ge_nanoseconds(), left
     cdef bint has_news
     lock()
-    while not pool.errands:
+    while not pool.calls:
         if help_a_job(run):
             busy_at = ge_nanoseconds()
             continue
@@ -212,7 +232,7 @@ cdef void help_until_an_errand(RunInfo* run) noexcept nogil:
             ge_sleep(&pool.for_workers, &pool.mutex, FOREVER)
             pool.sleeping_workers -= 1
             busy_at = ge_nanoseconds()
-    pool.errands -= 1
+    pool.calls -= 1
     if pool.jobs != NULL:
         announce(1)  # in case this worker was woken for one of those
     unlock()
@@ -220,17 +240,17 @@ cdef void help_until_an_errand(RunInfo* run) noexcept nogil:
 
 def _serve():
     """A worker's life. It keeps one thread state, in which kernels leave their exceptions."""
-    global open_errands, ge_is_worker
+    global open_calls, ge_is_worker
     cdef RunInfo run
     ge_is_worker = True
     watch(&exiting)
     start_thread_info(&run, NULL)
     while True:
         release_gil(&run)
-        help_until_an_errand(&run)
+        help_until_a_call(&run)
         hold_gil(&run)
-        errands.popleft()()
-        open_errands -= 1
+        submitted.popleft()()
+        open_calls -= 1
 
 
 cdef void serve_natively(void* unused) noexcept nogil:
@@ -253,7 +273,7 @@ cdef int provide(int threads) except -1:
         lock()
         pool.most_helpers = threads - 1
         unlock()
-    while worker_count < pool.most_helpers + min(open_errands, MOST_ERRANDS):
+    while worker_count < pool.most_helpers + min(open_calls, MOST_CALLS):
         if ge_is_exiting():
             break
         worker_count += 1
@@ -295,12 +315,12 @@ def call_apart(function):
 
 
 def must_stop():
-    """Whether this thread's errand should end, because the process is."""
+    """Whether this thread's submitted call should end, because the process is."""
     return ge_is_worker and exiting.is_set
 
 
 @atexit.register
-def _stop_errands():
+def _stop_calls():
     """Lets the workers leave their kernels, before thread states and libraries such as BLAS go."""
     atomic_write(&exiting.is_set, True)
     deadline = time.monotonic() + tuning.CLOSE_WAIT_S
@@ -313,20 +333,20 @@ def _stop_errands():
         time.sleep(0.001)
 
 
-def post(errand):
-    """Has a worker call `errand()`, which must not raise. False if there is no worker to do so."""
-    global open_errands
-    open_errands += 1
+def post(call):
+    """Has a worker call `call()`, which must not raise. False if there is no worker to do so."""
+    global open_calls
+    open_calls += 1
     try:
         provide(1)
     finally:
-        open_errands -= 1
+        open_calls -= 1
     if not worker_count or exiting.is_set:
         return False
-    open_errands += 1
-    errands.append(errand)
+    open_calls += 1
+    submitted.append(call)
     lock()
-    pool.errands += 1
-    announce(pool.errands)
+    pool.calls += 1
+    announce(pool.calls)
     unlock()
     return True

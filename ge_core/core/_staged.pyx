@@ -1,125 +1,482 @@
-"""One of a plan's runs, kept across calls so that it can be advanced, read and written in steps."""
+"""The native half of a SubgraphContext: its inputs, its latches, and the run that they steer.
+
+- Its fields are touched only with the GIL. The threads of a run touch only the ExecutionData.
+- The latches are those of the ExecutionData. Until the first `run` has borrowed one, which needs
+  the inputs' shapes, they lie in an array of the context's own.
+- Conversions, planning and error messages are left to the hooks of the Python subclass.
+"""
 
 cimport cython
 cimport numpy as cnp
-from numpy cimport npy_intp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy
 
-from ge_core._chain cimport (
-    GE_FAILED,
-    GE_OBJECT,
-    GE_OK,
-    Chain,
-    Operand,
-    TensorDesc,
-    describe,
-    hold_gil,
-    release_gil,
-    take_exception,
+from ge_core._chain cimport GE_OK, hold_gil, release_gil
+from ge_core._sched cimport MEASURED, Cancellation, ExecutionData, FrameCounts, Latch
+from ge_core.core._kept cimport KeptRun, Layout
+from ge_core.core._latches cimport (
+    AWAITED,
+    DONE,
+    HAS_VALUES,
+    STARTED,
+    WANTED,
+    Steering,
+    clear_latches,
+    read_count,
+    run_wanted,
+    set_done,
+    set_fired,
 )
-from ge_core._sched cimport SKIP, node_id, run_between
-from ge_core.core._box cimport Box, copy_from_array, copy_to_array, share, unboxed
-from ge_core.core._plan cimport Arena, Plan, Run
-from ge_core.core._pool cimport Cancellation, atomic_write, inherited_cancellation, provide, watch
+from ge_core.core._plan cimport Plan
+from ge_core.core._polling cimport NEVER
+from ge_core.core._pool cimport (
+    atomic_and,
+    atomic_or,
+    atomic_read,
+    atomic_write,
+    await_wakeup,
+    count_wakeups,
+    inherited_cancellation,
+    provide,
+    wake_waiters,
+    watch,
+)
+
+import operator
+import time
+
+from ge_core.core import greenlets
+from ge_core.errors import Cancelled, StateError
 
 cnp.import_array()
 
+cdef object UNSET = object()
+cdef dict NO_KEYWORDS = {}
 
-cdef int step(void* staged, node_id task, bint finished) noexcept nogil:
-    cdef int status
-    with gil:
-        status = (<StagedRun>staged).ask_observer(task, finished)
-    # Skipping upsets the plan of who holds the GIL, so every task starts without it.
-    release_gil(&(<StagedRun>staged).run.data.run)
-    return status
+
+cpdef Py_ssize_t in_range(index, Py_ssize_t count, str what) except -1:
+    position = index if type(index) is int else operator.index(index)
+    if not 0 <= position < count:
+        raise IndexError(f"there are {count} {what}s, so no {what} {index}")
+    return position
+
+
+cdef bint is_plainly(value, dtype, tuple shape) except -1:
+    """Whether it is an array of just this dtype, and of the sizes that `shape` fixes."""
+    cdef int axis
+    if not cnp.PyArray_CheckExact(value) or <void*>cnp.PyArray_DESCR(value) != <void*>dtype:
+        return False
+    if shape is None or len(shape) != cnp.PyArray_NDIM(value):
+        return shape is None
+    for axis in range(len(shape)):
+        size = shape[axis]
+        if size is None or type(size) is str:
+            continue
+        if <Py_ssize_t>size != cnp.PyArray_DIM(value, axis):
+            return False
+    return True
+
+
+cdef object contiguous_copy(cnp.ndarray array):
+    if not cnp.PyArray_IS_C_CONTIGUOUS(array):
+        return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
+    copy = cnp.PyArray_SimpleNew(array.ndim, array.shape, cnp.PyArray_TYPE(array))
+    memcpy(cnp.PyArray_DATA(copy), array.data, cnp.PyArray_NBYTES(array))  # quicker than NumPy's
+    return copy
 
 
 @cython.final
+cdef class Waiter:
+    """A call of await_node. Its outcome is kept here, so that a reset can't hide it."""
+
+    cdef object graph, error
+    cdef Py_ssize_t latch
+    cdef bint is_done
+
+
 cdef class StagedRun:
-    """`inputs` are as Dispatcher._inputs gives them, and must not change while it lives."""
+    cdef readonly object _executor, _error
+    cdef readonly dict _replaced   # (node, index) -> the value that it alone reads
+    cdef readonly dict _unwritten  # edge -> (value, label), supplied and not yet in the run
+    cdef readonly set _supplied    # the edges that set_output gave
+    cdef object execution          # the ExecutionContext
+    cdef tuple infos               # of what set_input takes
+    cdef list given                # UNSET or a value for each of those; None until `init`
+    cdef list waiters
+    cdef Py_ssize_t input_changes
+    cdef bint is_jit, is_running, is_used, has_run
+    cdef bint is_stale             # whether inputs have changed since the run was pointed at them
 
-    cdef readonly Plan plan
-    cdef readonly tuple inputs, outputs
-    cdef Run run
-    cdef Arena arena
-    cdef Cancellation cancellation
-    cdef object observer, observer_error
+    # The graph, which for a jitted function depends on its arguments.
+    cdef object graph              # a WatchedGraph
+    cdef Py_ssize_t resolved_at    # the value of input_changes for which it was found
+    cdef object jit_plan           # of a plain call with those arguments
+    cdef list graph_inputs
+    cdef tuple outputs
+    cdef int32_t group_count, latch_count
+    cdef const int32_t* latch_groups  # [latch_count] the graph's
+    cdef bytearray own_latches
+    cdef Latch* latches               # [latch_count] those, or the run's
 
-    def __cinit__(self, Plan plan not None, tuple inputs not None):
-        self.plan, self.inputs, self.outputs = plan, inputs, plan.new_outputs()
-        self.arena = Arena()
-        self.run = plan.borrow()
-        plan.point(self.run, self.arena.reserve(plan.blueprint.arena_bytes), inputs, self.outputs)
-        for frame in self.run.frames.values():
-            frame.forget_counts()
+    cdef Plan plan                 # the latest, which the next inputs probably fit too
+    cdef Layout layout
+    cdef KeptRun kept, spare       # or None
+    cdef Steering steering
 
-    cdef int ask_observer(self, node_id task, bint finished) noexcept:
+    def __init__(self, executor, execution, bint is_jit):
+        self.check_idle()
+        self._executor, self.execution, self.is_jit = executor, execution, is_jit
+        self.infos, self.waiters = tuple(executor._stage_inputs()), []
+        self._replaced, self._unwritten, self._supplied = {}, {}, set()
+
+    cdef int check_idle(self) except -1:
+        if self.is_running:
+            raise StateError("this SubgraphContext is running")
+        return 0
+
+    cdef int check_initialised(self) except -1:
+        if self.given is None:
+            raise StateError("call init() first")
+        return 0
+
+    def init(self):
+        """Makes the context ready, with no input set and no node done."""
+        self.restart()
+
+    def reset(self):
+        """Forgets all values, latches and errors, but not the group. It is ready again."""
+        self.check_initialised()
+        self.restart()
+        self.execution.iteration += 1
+
+    cdef int restart(self) except -1:
+        self.check_idle()
+        if self.waiters:
+            for waiter in self.waiters:
+                self.settle(waiter)
+            wake_waiters()
+        # Releasing a value may run any code, so the old ones go when the context is whole again.
+        cdef KeptRun kept = self.kept
+        old = self.given, self.graph_inputs, self._error, self._replaced, self._unwritten
+        self.given, self.graph_inputs = [UNSET] * len(self.infos), None
+        self.kept = self._error = None
+        self.input_changes += 1
+        self.is_used = self.has_run = False
+        if self.graph is not None:
+            self.latches = <Latch*><char*>self.own_latches
+            clear_latches(self.latches, self.latch_count)
+        if self._replaced or self._supplied:
+            self._replaced, self._unwritten, self._supplied, self.plan = {}, {}, set(), None
+        self.execution.error, self.execution.end_of_sequence = None, False
+        if kept is not None:
+            kept.give_back()
+            self.spare = kept
+        del old
+        return 0
+
+    # Inputs, and the graph that they choose
+
+    def set_input(self, index, value):
+        """Checks a tensor and takes a copy of it. An object is kept as it is."""
+        self.check_initialised()
+        cdef Py_ssize_t position = in_range(index, len(self.infos), "input")
+        info = <tuple>self.infos[position]
+        if (<cnp.dtype>info[1]).type_num != cnp.NPY_OBJECT:
+            if is_plainly(value, info[1], info[2]):
+                value = contiguous_copy(value)
+                cnp.PyArray_CLEARFLAGS(value, cnp.NPY_ARRAY_WRITEABLE)
+            else:
+                value = self._snapshot(info, value)
+        self.check_idle()
+        self.is_stale, self.input_changes = True, self.input_changes + 1
+        self.given[position] = value
+
+    def get_input(self, index):
+        """The input as it was set, read-only, or None."""
+        return self._given().get(in_range(index, len(self.infos), "input"))
+
+    def _given(self):
+        self.check_initialised()
+        return by_position(self.given)
+
+    def _graph_inputs(self):
+        return by_position(self.graph_inputs)
+
+    def _graph(self):
+        self.resolve()
+        return self.graph
+
+    cdef int resolve(self) except -1:
+        """Finds the graph and its inputs. Another thread may do so at the same time."""
+        cdef Py_ssize_t changes
+        self.check_initialised()
+        while self.resolved_at != self.input_changes:
+            changes, graph, inputs, jit_plan = self.input_changes, self.graph, self.given, None
+            if self.is_jit:
+                args = tuple(self.given)
+                if has_unset(self.given):
+                    args = self._arguments()
+                jit_plan, flat = self._executor._take(args, NO_KEYWORDS)
+                inputs = []
+                for item in <tuple>flat:
+                    inputs.append(cnp.PyArray_FROM_OF(item, cnp.NPY_ARRAY_CARRAY_RO))
+            if graph is None or jit_plan is not self.jit_plan:
+                graph = self._find_graph()
+            if changes == self.input_changes != self.resolved_at:
+                if graph is not self.graph:
+                    self.adopt(graph)
+                self.resolved_at, self.jit_plan, self.graph_inputs = changes, jit_plan, inputs
+        return 0
+
+    cdef int adopt(self, graph) except -1:
+        if self.is_used:
+            raise StateError("these inputs give the function other nodes; reset() first")
+        self.own_latches = bytearray(len(graph.latch_groups) * sizeof(Latch))
+        self.latches, self.latch_count = <Latch*><char*>self.own_latches, len(graph.latch_groups)
+        self.latch_groups = <int32_t*>cnp.PyArray_DATA(graph.latch_groups)
+        self.group_count, self.outputs = graph.group_count, graph.outputs
+        self.graph, self.plan = graph, None
+        return 0
+
+    # Values
+
+    def _replace(self, key, value):
+        self.check_idle()
+        self.is_stale, self.is_used, self.plan = True, True, None
+        self._replaced[key] = value
+
+    def _supply(self, node, Py_ssize_t latch, edge, value, label):
+        self.check_idle()
+        self.is_running = self.is_used = True  # so that no run starts under the write
         try:
-            return SKIP if self.observer(task, finished) else GE_OK
-        except BaseException as error:
-            self.observer_error = error
-            return GE_FAILED
-
-    def advance(self, observer):
-        """Runs the tasks. `observer(task, finished)` may say True to skip one that hasn't."""
-        cdef Run run = self.run
-        run.check_idle()
-        provide(self.plan.threads)
-        self.cancellation.outer = inherited_cancellation()
-        run.running, self.observer = True, observer
-        run.data.run.watched = &self.cancellation
-        cdef const Cancellation* before = watch(&self.cancellation)
-        try:
-            release_gil(&run.data.run)
-            status = run_between(run.data, 0, run.data.node_count, step, <void*>self)
-            hold_gil(&run.data.run)
-            if status != GE_OK:
-                cause = take_exception()
-                raise self.observer_error or self.plan.failure(run, status, cause)
+            if self.kept is None or self.is_stale:
+                self._unwritten[edge] = value, label
+            else:
+                self._write(self.kept, edge, value, label)
+            self._supplied.add(edge)
+            atomic_and(&self.latch_at(latch).state, ~STARTED)
+            if self._supplied.issuperset(node.outputs):
+                atomic_or(&self.latch_at(latch).state, HAS_VALUES)
         finally:
-            watch(before)
-            run.running, self.observer, self.observer_error = False, None, None
+            self.is_running = False
 
-    def cancel(self):
-        """Stops loops at their next trip. Any thread may call it."""
-        atomic_write(&self.cancellation.is_set, True)
+    cpdef object _read(self, edge, absent=None):
+        """A copy of the value, if it is there."""
+        if self._unwritten and edge in self._unwritten:
+            return self._unwritten[edge][0]
+        if edge is None or self.kept is None or self.kept.run.closed:
+            return absent
+        return self.kept.read(edge, bool(self._supplied) and edge in self._supplied, absent)
 
-    def give_back(self):
-        cdef Run run = self.run
-        if run is not None and not run.closed:
-            run.check_idle()
-            self.run = None
-            run.forget_failures()
-            self.plan.give_back(run)
+    def get_outputs(self):
+        """Copies of the graph's outputs, in a list."""
+        self.resolve()
+        cdef list values = []
+        for edge in self.outputs if self.has_run else ():
+            values.append(StagedRun._read(self, edge, UNSET))
+        if not self.has_run or has_unset(values):
+            raise StateError("there are no outputs until run() has made them")
+        return values
 
-    def memory(self):
-        """The arena, as bytes."""
-        cdef npy_intp size = self.arena.size
-        array = cnp.PyArray_SimpleNewFromData(1, &size, cnp.NPY_UINT8, self.arena.start)
-        cnp.set_array_base(array, self.arena)
-        return array
+    # Latches
 
-    def frame_counts(self, task):
-        frame = None if self.run is None else self.run.frames.get(task)
-        return None if frame is None else frame.counts
+    cdef Latch* latch_at(self, Py_ssize_t index) except NULL:
+        if not 0 <= index < self.latch_count or (self.kept is not None and self.kept.run.closed):
+            raise StateError("this SubgraphContext no longer has that node")
+        return &self.latches[index]
 
-    cdef Chain* chain_at(self, Py_ssize_t index) except NULL:
-        if self.run is None or self.run.closed or not 0 <= index < self.run.chain_count:
-            raise IndexError(f"no chain {index}")
-        return &self.run.chains[index]
+    def _progress(self, Py_ssize_t latch):
+        """Whether the run under way has yet to finish it, it is done, and it has its values."""
+        cdef int32_t state = atomic_read(&self.latch_at(latch).state)
+        is_pending = state & STARTED != 0 or state & (WANTED | DONE) == WANTED
+        return is_pending, state & DONE != 0, state & HAS_VALUES != 0
 
-    def read(self, Py_ssize_t index, dtype):
-        """The object in a chain, or a copy of its Box."""
-        cdef void* value = self.chain_at(index).data
-        if value == NULL:
-            return None
-        return <object>value if dtype.hasobject else copy_to_array(unboxed(<Box*>value))
+    def _counts(self, Py_ssize_t latch):
+        """The node's activations and, if it is a loop, the trips of the latest."""
+        firings = read_count(&self.latch_at(latch).firings)
+        cdef FrameCounts* frame = NULL if self.kept is None else self.kept.frame_counts(latch)
+        if frame == NULL:
+            return firings, 0
+        return read_count(&frame.activations), read_count(&frame.iterations)
 
-    def write(self, Py_ssize_t index, dtype, value):
-        cdef TensorDesc desc
-        cdef Operand operand = Operand(self.chain_at(index), &desc)
-        self.run.check_idle()
-        if dtype.hasobject:
-            share(&self.run.data.run, operand.chain, <void*>value, GE_OBJECT)
+    def _mark(self, Py_ssize_t latch, bint done):
+        if not done:
+            atomic_and(&self.latch_at(latch).state, ~DONE)
+        elif self._error is None:
+            self.is_used = True
+            set_done(self.latch_at(latch))
+
+    cdef int settle(self, Waiter waiter) except -1:
+        if not waiter.is_done and waiter.error is None:
+            waiter.error = self._error
+            if waiter.graph is self.graph:
+                waiter.is_done = atomic_or(&self.latch_at(waiter.latch).state, AWAITED) & DONE
+        return 0
+
+    def _await(self, Py_ssize_t latch, double seconds):
+        """False if the time runs out."""
+        cdef Waiter waiter = Waiter.__new__(Waiter)
+        cdef double deadline = time.monotonic() + seconds
+        cdef int32_t wakeups
+        waiter.graph, waiter.latch = self.graph, latch
+        self.waiters.append(waiter)
+        try:
+            while True:
+                wakeups = count_wakeups()
+                self.settle(waiter)
+                if waiter.error is not None:
+                    raise self._cancelled(waiter.error)
+                if waiter.is_done or not seconds > 0:
+                    return waiter.is_done
+                if not greenlets.pause_if_patched():
+                    with nogil:
+                        await_wakeup(wakeups, seconds)
+                PyErr_CheckSignals()
+                seconds = deadline - time.monotonic()
+        finally:
+            self.waiters.remove(waiter)
+
+    def on_error(self, exception):
+        """Stops the run and wakes every waiter, until `reset`. The first error is the cause."""
+        if not isinstance(exception, BaseException):
+            raise TypeError(f"expected an exception, got {exception!r}")
+        self.check_initialised()
+        if self._error is None:
+            self._error = exception
+        if self.kept is not None and not self.kept.run.closed:
+            atomic_write(&self.kept.run.data.stop.is_set, True)
+        self.execution.error = self._error
+        wake_waiters()
+
+    # Running
+
+    def run(self, group=None):
+        """Runs the nodes of one group, numbered from 0, or of all, but for those that are done."""
+        cdef Py_ssize_t i
+        self.resolve()
+        cdef int32_t chosen = -1 if group is None else in_range(group, self.group_count, "group")
+        self.check_idle()
+        self.check_no_error()
+        self.is_running = True
+        try:
+            if not self.want(chosen) or has_unset(self.graph_inputs):
+                self._check_ready()
+            self.bind()
+            self.check_no_error()  # planning lets other threads run
+            self.is_used = self.has_run = True
+            self.fire()
+        except BaseException:
+            for i in range(self.latch_count):
+                atomic_and(&self.latch_at(i).state, ~WANTED)
+            raise
+        finally:
+            self.is_running = False
+
+    cdef int check_no_error(self) except -1:
+        if self._error is not None:
+            raise self._cancelled(self._error)
+        return 0
+
+    cdef bint want(self, int32_t group) except -1:
+        """Marks what is to run. True if all that comes before it surely has its values."""
+        cdef Latch* latches = self.latch_at(0)
+        cdef bint is_ready = True, forgets = self.is_stale and self.kept is not None
+        cdef Py_ssize_t i
+        for i in range(self.latch_count):
+            if forgets and not latches[i].state & DONE:
+                latches[i].state &= ~HAS_VALUES  # they came from other inputs
+            if (group < 0 or self.latch_groups[i] == group) and not latches[i].state & DONE:
+                latches[i].state |= WANTED
+            elif group < 0 or self.latch_groups[i] <= group:
+                is_ready &= latches[i].state & (DONE | HAS_VALUES) == DONE | HAS_VALUES
+        if forgets and self._supplied:
+            self._forget_supplied()
+        return is_ready
+
+    cdef int bind(self) except -1:
+        """Points a run at the inputs. If they need another plan, the values move to its run."""
+        cdef KeptRun old = self.kept, kept = old
+        cdef tuple inputs
+        if old is not None and not self.is_stale:
+            inputs = old.inputs
+        elif self._replaced or has_unset(self.graph_inputs):
+            inputs = self._filled_inputs()
         else:
-            describe(&desc, dtype, None, None)
-            copy_from_array(&operand, <cnp.ndarray?>value)
+            inputs = tuple(self.graph_inputs)
+        if self.plan is None or not self.plan.fits(inputs):
+            self.plan, self.layout = self._plan_for(inputs)
+        timed = self._executor._stand_in
+        cdef Plan plan = self.plan if timed is None else timed(self.plan)
+        if old is None or old.plan is not plan:
+            kept, self.spare = self.spare if self.spare is not None else KeptRun(), None
+            kept.borrow(plan, self.layout)
+        kept.point(inputs)
+        if self._unwritten or (old is not None and kept is not old):
+            self._carry_values(None if kept is old else old, kept)
+        if kept is not old:
+            memcpy(kept.run.data.latches, self.latches, self.latch_count * sizeof(Latch))
+            self.kept, self.latches = kept, kept.run.data.latches
+            if old is not None:
+                old.give_back()
+        self.is_stale = False
+        return 0
+
+    cdef int fire(self) except -1:
+        cdef Plan plan = self.kept.plan
+        cdef ExecutionData* data = self.kept.run.data
+        cdef const Cancellation* before
+        cdef Py_ssize_t i
+        cdef int status
+        observer = self._executor._observer(plan) if self._executor._subscribers else None
+        self.steering = Steering(
+            data, self.layout.task_latches, self.group_count, plan.polling != NEVER,
+            plan.blueprint.schedule == MEASURED, <void*>observer, <void*>self,
+        )
+        for i in range(self.group_count, self.latch_count):
+            data.latches[i].tasks_left = self.layout.task_counts[i]
+            if not data.latches[i].tasks_left and data.latches[i].state & WANTED:
+                set_fired(&data.latches[i])  # it is constant or empty
+        try:
+            if plan.threads > 1:
+                provide(plan.threads)
+            if observer is not None:
+                observer.run_started()
+            data.stop.outer, data.run.watched = inherited_cancellation(), &data.stop
+            before, self.kept.run.running = watch(&data.stop), True
+            if not plan.starts_with_gil:
+                release_gil(&data.run)
+            status = run_wanted(&self.steering)
+            hold_gil(&data.run)
+            watch(before)
+            self.kept.run.running = False
+            if status != GE_OK:
+                raise plan.announce_failure(self.kept.run, observer)
+            for i in range(self.group_count):
+                if data.latches[i].state & WANTED:
+                    set_fired(&data.latches[i])
+            if observer is not None:
+                observer.run_ended()
+        except BaseException as error:
+            self.kept.run.forget_failure()
+            cause = self._error
+            self.on_error(error)
+            if cause is not None and isinstance(error, Cancelled):
+                raise self._cancelled(cause) from cause
+            raise
+        return 0
+
+
+cdef inline bint has_unset(list values) noexcept:
+    for value in values:
+        if value is UNSET:
+            return True
+    return False
+
+
+cdef dict by_position(list values):
+    found = {}
+    for position, value in enumerate(values):
+        if value is not UNSET:
+            found[position] = value
+    return found

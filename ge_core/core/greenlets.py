@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from typing import TYPE_CHECKING, Any
 
 from ge_core import tuning
@@ -18,6 +19,14 @@ def let_others_run() -> bool:
     if gevent is not None:
         gevent.sleep(tuning.GREENLET_PAUSE_S)
     return gevent is not None
+
+
+def pause_if_patched() -> bool:
+    """Pauses briefly if threads are greenlets, which a native wait would all hold up."""
+    is_patched = _pool.threads_are_patched()
+    if is_patched and not let_others_run():
+        time.sleep(tuning.GREENLET_PAUSE_S)  # eventlet's
+    return is_patched
 
 
 def keep_hub_waiting(future: Future[Any]) -> None:

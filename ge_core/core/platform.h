@@ -92,6 +92,10 @@ static inline uint64_t ge_swap_float_mode(uint64_t mode) {
 #define ge_atomic_write(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
 #define ge_atomic_swap(word, value) __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL)
 #define ge_atomic_add(word, amount) __atomic_add_fetch(word, amount, __ATOMIC_ACQ_REL)
+/* These three give the value that the word had. The last writes only if that was `expected`. */
+#define ge_atomic_or(word, bits) __atomic_fetch_or(word, bits, __ATOMIC_ACQ_REL)
+#define ge_atomic_and(word, bits) __atomic_fetch_and(word, bits, __ATOMIC_ACQ_REL)
+#define ge_atomic_replace(word, expected, value) __sync_val_compare_and_swap(word, expected, value)
 
 /* The empty statement keeps GCC from dropping a loop that does nothing else. */
 static inline void ge_prefetch(const void* address) {

@@ -20,7 +20,7 @@ from ge_core._chain cimport (
     operands_of,
     release_gil,
 )
-from ge_core._sched cimport bind
+from ge_core._sched cimport Cancellation, bind
 from ge_core.core._box cimport (
     Box,
     Tensor,
@@ -35,13 +35,12 @@ from ge_core.core._box cimport (
 )
 from ge_core.core._plan cimport Plan, Run
 from ge_core.core._polling cimport is_poll_due, poll
-from ge_core.core._pool cimport Cancellation, is_cancelled, watched_by
+from ge_core.core._pool cimport is_cancelled, watched_by
 
 import copy
 
 
 cdef extern from "platform.h" nogil:
-    int64_t ge_atomic_read(const int64_t* word)
     void ge_atomic_write(int64_t* word, int64_t value)
 
 
@@ -67,7 +66,7 @@ cdef struct State:
     Slot* slots   # [outputs of the node] owned
     int body_count, carry_count, sequence_count, failed_body
     bint has_condition, is_reversed
-    int64_t trips_per_poll, activation_count, iteration_count
+    int64_t trips_per_poll
     # A body's counter and condition. Workers may use them, so they can't lie on the stack.
     int64_t position
     char is_going
@@ -240,15 +239,15 @@ cdef int collect_owned(
     cdef const Operand* outputs = operands_of(context) + context.input_count
     cdef int i, status = GE_OK
     cdef void* value
+    cdef bint is_first
     for i in range(context.output_count):
         if body.chains[i] != UNOWNED:
             value = body.data.chains[body.chains[i]].data
             if i < state.carry_count:
                 share(context.run, &state.slots[i].following, value, outputs[i].desc.dtype)
             elif status == GE_OK:
-                status = stack_box(
-                    &outputs[i], unboxed(<Box*>value), position, rows, state.iteration_count == 0
-                )
+                is_first = body.data.frame.iterations == 0
+                status = stack_box(&outputs[i], unboxed(<Box*>value), position, rows, is_first)
     clear_outputs(context, body)
     # Only now can the old ones go, since any new one may be one of them.
     for i in range(state.carry_count):
@@ -281,7 +280,7 @@ cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcep
         if status != GE_OK:
             return status
         trip += 1
-        ge_atomic_write(&state.iteration_count, trip)
+        ge_atomic_write(&body.frame.iterations, trip)
         if is_cancelled(cancellation):
             return GE_CANCELLED
         until_poll -= 1
@@ -302,8 +301,10 @@ cdef int loop(KernelContext* context) noexcept nogil:
     cdef int64_t trips = 0
     cdef Slot* slot
     cdef int i, status = count_trips(context, state, &trips)
-    ge_atomic_write(&state.activation_count, state.activation_count + 1)
-    ge_atomic_write(&state.iteration_count, 0)
+    cdef ExecutionData* body = state.bodies.data
+    if body != NULL:
+        ge_atomic_write(&body.frame.activations, body.frame.activations + 1)
+        ge_atomic_write(&body.frame.iterations, 0)
     for i in range(context.output_count):
         slot = &state.slots[i]
         if i < state.carry_count:
@@ -351,7 +352,7 @@ cdef class Frame:
             <Body*>PyMem_RawCalloc(len(bodies), sizeof(Body) + output_count * sizeof(int)),
             <Slot*>PyMem_RawCalloc(output_count + 1, sizeof(Slot)),
             len(bodies), carry_count, sequence_count, -1, has_condition, is_reversed,
-            trips_per_poll, 0, 0, 0, False,
+            trips_per_poll, 0, False,
         )
         if self.state.bodies == NULL or self.state.slots == NULL:
             raise MemoryError()
@@ -373,25 +374,16 @@ cdef class Frame:
         PyMem_RawFree(self.state.bodies)
         PyMem_RawFree(self.state.slots)
 
-    @property
-    def counts(self):
-        """How often the loop was entered, and the trips that it has taken since, even now."""
-        cdef const State* state = &self.state
-        return ge_atomic_read(&state.activation_count), ge_atomic_read(&state.iteration_count)
-
-    def forget_counts(self):
-        self.state.activation_count = self.state.iteration_count = 0
-
-    def failure(self, int status, cause):
+    def failure(self, cause):
         """The exception of the body that failed, or else `cause`."""
         index = self.state.failed_body
         if index < 0:
             return cause
         if self.runs[index] is None:
             return copy.copy(self.bodies[index])
-        return (<Plan>self.bodies[index]).failure(<Run>self.runs[index], status, cause)
+        return (<Plan>self.bodies[index]).failure(<Run>self.runs[index])
 
     def forget_failure(self):
         index, self.state.failed_body = self.state.failed_body, -1
         if index >= 0 and self.runs[index] is not None:
-            (<Run>self.runs[index]).forget_failures()
+            (<Run>self.runs[index]).clear()

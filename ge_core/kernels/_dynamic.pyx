@@ -207,7 +207,7 @@ cdef int gather(KernelContext* context) noexcept nogil:
     if out == NULL:
         return GE_FAILED
     return finish(context, gather_rows(
-        context, out, source, product(sizes, 0, axis), sizes[axis], product(sizes, axis + 1, rank),
+        out, source, product(sizes, 0, axis), sizes[axis], product(sizes, axis + 1, rank),
         indices, -sizes[axis],
     ))
 

@@ -8,7 +8,7 @@ from ge_core.core._box cimport Tensor
 
 # The source is [outer, length, inner]. The indices are int32 or int64, from `lowest` up.
 cdef int gather_rows(
-    KernelContext* context, char* target, Tensor source, int64_t outer, int64_t length,
+    char* target, Tensor source, int64_t outer, int64_t length,
     int64_t inner, Tensor indices, int64_t lowest,
 ) noexcept nogil
 # The target is [length, inner]. The indices are int64, and there is a row for each.

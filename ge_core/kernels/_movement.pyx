@@ -8,10 +8,10 @@ from numpy cimport npy_intp
 from ge_core._chain cimport (
     GE_BAD_INDEX,
     GE_MAX_RANK,
-    GE_MESSAGE_BYTES,
     GE_OK,
     Operand,
     TensorDesc,
+    fail_with_text,
     operands_of,
 )
 from ge_core.core._box cimport tensor_of
@@ -70,17 +70,19 @@ cdef int copy(KernelContext* context) noexcept nogil:
     return GE_OK
 
 
-cdef int refuse_index(KernelContext* context, int64_t index, int64_t length) noexcept nogil:
+cdef int refuse_index(int64_t index, int64_t length) noexcept nogil:
+    cdef char text[128]
     snprintf(
-        context.run.message, GE_MESSAGE_BYTES,
+        text, sizeof(text),
         "index %lld is out of bounds for an axis of size %lld", <long long>index, <long long>length,
     )
+    fail_with_text(text)
     return GE_BAD_INDEX
 
 
 cdef int gather_rows(
-    KernelContext* context, char* target, Tensor source, int64_t outer, int64_t length,
-    int64_t inner, Tensor indices, int64_t lowest,
+    char* target, Tensor source, int64_t outer, int64_t length, int64_t inner, Tensor indices,
+    int64_t lowest,
 ) noexcept nogil:
     cdef int64_t i, index, itemsize = source.desc.itemsize, count = indices.desc.size
     cdef bint are_wide = indices.desc.itemsize == 8
@@ -89,7 +91,7 @@ cdef int gather_rows(
         for i in range(count):
             index = (<int64_t*>indices.data)[i] if are_wide else (<int32_t*>indices.data)[i]
             if index < lowest or index >= length:
-                return refuse_index(context, index, length)
+                return refuse_index(index, length)
             if index < 0:
                 index += length
             copy_row(target, itemsize, block + index * inner * itemsize, itemsize, inner, itemsize)
@@ -109,7 +111,7 @@ cdef int scatter_rows(
     for i in range(indices.desc.size):
         index = (<int64_t*>indices.data)[i]
         if not -length <= index < length:
-            return refuse_index(context, index, length)
+            return refuse_index(index, length)
         if index < 0:
             index += length
         pointers[0] = pointers[2] = target + index * inner * itemsize
@@ -126,7 +128,7 @@ cdef int gather(KernelContext* context) noexcept nogil:
     cdef const Operand* operands = operands_of(context)
     cdef const int64_t* shape = operands[0].desc.shape
     return gather_rows(
-        context, <char*>operands[2].chain.data, tensor_of(operands), shape[0], shape[1], shape[2],
+        <char*>operands[2].chain.data, tensor_of(operands), shape[0], shape[1], shape[2],
         tensor_of(operands + 1), -shape[1] if context.user_data != NULL else 0,
     )
 

@@ -4,17 +4,21 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uintptr_t
 from numpy cimport npy_intp
 
-from ge_core._chain cimport GE_OK, KernelContext, Operand, TensorDesc, operands_of
+from ge_core._chain cimport (
+    GE_FAILED,
+    GE_OK,
+    KernelContext,
+    Operand,
+    TensorDesc,
+    fail_with_text,
+    operands_of,
+)
 
 cnp.import_array()
 
 ctypedef int (*ArgLoop)(void* row, npy_intp count, npy_intp* position, void* array) noexcept nogil
 ctypedef int (*Sort)(void* row, npy_intp count, void* array) noexcept nogil
 ctypedef int (*ArgSort)(void* row, npy_intp* order, npy_intp count, void* array) noexcept nogil
-
-
-cdef extern from "ge_kernel.h" nogil:
-    int ge_fail(KernelContext* context, const char* message)
 
 
 cdef extern from "numpy/arrayobject.h" nogil:
@@ -48,13 +52,18 @@ cdef int find_extremes(KernelContext* context) noexcept nogil:
     return GE_OK
 
 
+cdef int out_of_memory() noexcept nogil:
+    fail_with_text("there is no memory to sort in")
+    return GE_FAILED
+
+
 cdef int sort_rows(KernelContext* context) noexcept nogil:
     """Sorts its one operand in place. user_data is the function."""
     cdef const Operand* rows = operands_of(context)
     cdef int64_t row
     for row in range(rows.desc.shape[0]):
         if (<Sort>context.user_data)(row_of(rows, row), rows.desc.shape[1], NULL) < 0:
-            return ge_fail(context, "there is no memory to sort in")
+            return out_of_memory()
     return GE_OK
 
 
@@ -68,7 +77,7 @@ cdef int order_rows(KernelContext* context) noexcept nogil:
         for i in range(desc.shape[1]):
             order[i] = i
         if (<ArgSort>context.user_data)(row_of(operands, row), order, desc.shape[1], NULL) < 0:
-            return ge_fail(context, "there is no memory to sort in")
+            return out_of_memory()
     return GE_OK
 
 

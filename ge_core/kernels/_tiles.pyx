@@ -7,7 +7,7 @@ task's Frame, and its arena is the workspace.
 from libc.stdint cimport int64_t, uintptr_t
 
 from ge_core._chain cimport GE_MAX_RANK, GE_OK, KernelContext, Operand, operands_of
-from ge_core._sched cimport ExecutionData, bind
+from ge_core._sched cimport ExecutionData, abandon, bind
 from ge_core.kernels._control cimport enter_body, leave_body
 from ge_core.kernels._strided cimport advance, start_walk
 
@@ -61,8 +61,7 @@ cdef inline int run_fetching(ExecutionData* body, const Stream* streams, int cou
                 offset += LINE_BYTES
         status = body.nodes[node].kernel(body.nodes[node].context)
         if status != GE_OK:
-            body.run.failed_task = node
-            return status
+            return abandon(body, node, status)
     return GE_OK
 
 

@@ -22,6 +22,7 @@ from ge_core.runtime import arguments, mapping
 from ge_core.runtime.folding import fold
 from ge_core.runtime.profile import Profile
 from ge_core.runtime.subscribers import Observer, Subscriber
+from ge_core.runtime.watching import WatchedGraph
 from ge_core.version import Stamp
 
 if TYPE_CHECKING:
@@ -159,6 +160,17 @@ class Executor(Dispatcher):
     def _stage_graph(self, given: Mapping[int, Any]) -> tuple[Dag, Mapping[int, Any]]:
         """The graph as it was built, and its inputs, for those that are set."""
         return self._source, given
+
+    @forks.cached_property
+    def _watched_graphs(self) -> dict[object, WatchedGraph]:
+        """Shared by this Executor's SubgraphContexts. See `watching.shared_graph`."""
+        return {}
+
+    def _watching(self, dag: Dag, latch_count: int) -> Executor:
+        """What plans a copy of the graph that keeps values, with this one's options and weights."""
+        other = Executor.__new__(Executor)
+        other._start(Planner(dag, self._options, fold, self._context, latch_count))
+        return other
 
     # The base class calls the rest, off the warm path.
 

@@ -29,9 +29,9 @@ def launch(
     """`operands` are the inputs, the outputs and the workspace, as the kernel sees them."""
     desc = context._op
     attributes = [] if kernel.owner is None else encode(desc.attrs, desc.input_spans)
-    status, message, cause = context._block.launch(kernel.address, params, attributes, (*operands,))
+    status, cause = context._block.launch(kernel.address, params, attributes, (*operands,))
     if status:
-        raise kernel_failure(node, status, message, cause)
+        raise kernel_failure(node, status, cause)
 
 
 def run_node(node: Node, most_ns: float = math.inf) -> tuple[list[Array], float]:

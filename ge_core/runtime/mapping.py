@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Protocol
 
+from ge_core.core._call import Dispatcher
 from ge_core.core._pipeline import Pipeline
-
-if TYPE_CHECKING:
-    from ge_core.runtime.executor import Executor
+from ge_core.core._plan import Plan
+from ge_core.engines.base import RunContext
 
 _END = object()
 
 
-def results(
-    executor: Executor, items: Iterator[Any], buffersize: int
-) -> Generator[Any, None, None]:
+class Mapped(Protocol):
+    """What `map` needs of an Executor."""
+
+    _context: RunContext
+    _subscribers: tuple[Any, ...]
+    _stand_in: Callable[[Plan], Plan] | None
+
+    def _pipelined(self, buffersize: int) -> tuple[Dispatcher, int]: ...
+    def _as_arguments(self, item: Any) -> tuple[Any, ...]: ...
+    def _observer(self, plan: Plan) -> object: ...
+
+
+def results(executor: Mapped, items: Iterator[Any], buffersize: int) -> Generator[Any, None, None]:
     threads = executor._context.threads
     if threads == 1:
         buffersize = 1  # nothing could work on an item that was read ahead
@@ -28,8 +38,8 @@ def results(
             return False
         plan, inputs = staged._take(executor._as_arguments(item), {})
         observer = executor._observer(plan) if executor._subscribers else None
-        stand_in = executor._stand_in
-        pipeline.feed(stand_in(plan) if stand_in else plan, inputs, observer)
+        timed = executor._stand_in
+        pipeline.feed(timed(plan) if timed else plan, inputs, observer)
         return True
 
     has_more = True

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import operator
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge_core import forks
-from ge_core.core._staged import StagedRun
+from ge_core.core._jit import JitDispatcher
+from ge_core.core._kept import KeptRun, Layout
+from ge_core.core._plan import Plan
+from ge_core.core._staged import StagedRun, in_range
 from ge_core.errors import Cancelled, InputError, StateError
 from ge_core.graph.ir import Edge, Node, Traced
-from ge_core.graph.types import TensorInfo, is_static
-from ge_core.runtime import arguments, kept_values
+from ge_core.graph.types import TensorInfo, describe, is_static, shapes_agree
+from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
-from ge_core.runtime.subscribers import Observer
-from ge_core.runtime.watching import WatchedGraph
+from ge_core.runtime.watching import WatchedGraph, inputs_of, shared_graph
+
+_ABSENT = object()
 
 
 @dataclass
@@ -42,22 +45,7 @@ class NodeState(NamedTuple):
     iteration_count: int  # of a loop: the trips of its latest activation
 
 
-def _in_range(index: int, count: int, what: str) -> int:
-    if not 0 <= operator.index(index) < count:
-        raise IndexError(f"there are {count} {what}s, so no {what} {index}")
-    return index
-
-
-def _snapshot(info: TensorInfo, value: Any) -> Any:
-    if info.dtype.hasobject:
-        return value
-    array = arguments.as_input(info, value).copy()
-    arguments.check_shape(info, array.shape)
-    array.flags.writeable = False
-    return array
-
-
-class SubgraphContext:
+class SubgraphContext(StagedRun):
     """One run of an Executor's graph, on execution data that it keeps between steps.
 
     A node is a name or a Value. Those in `watch` (None: all) stay visible; the rest may be fused.
@@ -67,336 +55,160 @@ class SubgraphContext:
     def __init__(self, executor: Executor, watch: Iterable[Any] | None = None) -> None:
         if not isinstance(executor, Executor):
             raise TypeError(f"expected an Executor, got {type(executor).__name__}")
-        self._executor = executor
         self._watch = (
             [watch] if isinstance(watch, str | Traced) else None if watch is None else [*watch]
         )
-        self._changed = threading.Condition(forks.new_lock())
-        self._inputs: dict[int, Any] | None = None
-        self._watched: WatchedGraph | None = None
-        self._variants: dict[Any, Executor] = {}
-        self._run: StagedRun | None = None
-        self._is_running = False
         self._group = -1
-        self._errors: list[BaseException] = []  # replaced by reset; waiters keep theirs
         self.execution_context = ExecutionContext()
+        super().__init__(executor, self.execution_context, isinstance(executor, JitDispatcher))
 
-    def init(self) -> None:
-        """Makes the context ready, with no input set and no node done."""
-        with self._changed:
-            self._check_idle()
-            if self._run is not None:
-                self._run.give_back()
-            self._run, self._inputs, self._errors = None, {}, []
-            self._done: set[Node] = set()
-            self._firings: dict[Node, int] = {}
-            self._present: set[Edge] = set()  # values that were computed or supplied
-            self._unwritten: dict[Edge, tuple[Any, str]] = {}  # supplied, and not yet in the run
-            self._replaced: dict[tuple[Node, int], Any] = {}
-            self._is_stale = self._has_run = False
-            self.execution_context.error, self.execution_context.end_of_sequence = None, False
-
-    def reset(self) -> None:
-        """Forgets all values, latches and errors, but not the group. It is ready again."""
-        self._given()
-        self.init()
-        self.execution_context.iteration += 1
-
-    # Values
-
-    def set_input(self, index: int, value: Any) -> None:
-        """Checks a tensor and takes a copy of it. An object is kept as it is."""
-        given, infos = self._given(), self._executor._stage_inputs()
-        value = _snapshot(infos[_in_range(index, len(infos), "input")], value)
-        with self._changed:
-            self._check_idle()
-            given[index], self._is_stale = value, True
-
-    def get_input(self, index: int) -> Any:
-        """The input as it was set, read-only, or None."""
-        return self._given().get(_in_range(index, len(self._executor._stage_inputs()), "input"))
+    def _find(self, key: Any) -> tuple[Node, int]:
+        """A watched node, and its latch."""
+        graph = self._graph()
+        node = graph.find_watched(key)
+        return node, graph.latch_of(node)
 
     def set_node_input(self, node: Any, index: int, value: Any) -> None:
         """Makes this node alone read `value`."""
-        found = self._graph().find_watched(node)
-        edge = found.inputs[_in_range(index, len(found.inputs), "input")]
+        found = self._find(node)[0]
+        edges = inputs_of(found)
+        edge = edges[position := in_range(index, len(edges), "input")]
         if edge is None:
             raise IndexError(f"input {index} of {found} is absent")
-        value = _snapshot(TensorInfo(f"{found.name}[{index}]", edge.dtype, edge.shape), value)
-        with self._changed:
-            self._check_idle()
-            self._replaced[found, index], self._is_stale = value, True
+        info = TensorInfo(f"{found.name}[{index}]", edge.dtype, edge.shape)
+        self._replace((found, position), self._snapshot(info, value))
 
     def set_output(self, node: Any, index: int, value: Any) -> None:
         """Stores it. Unless the node is then marked done, running it overwrites this."""
-        found = self._graph().find_watched(node)
-        edge = found.outputs[_in_range(index, len(found.outputs), "output")]
+        found, latch = self._find(node)
+        edge = found.outputs[in_range(index, len(found.outputs), "output")]
         label = f"output {index} of {found}"
-        value = _snapshot(TensorInfo(label, edge.dtype, edge.shape), value)
-        with self._changed:
-            self._check_idle()
-            if self._run is None or self._is_stale:
-                self._unwritten[edge] = value, label
-            else:
-                kept_values.write(self._run, edge, value, label)
-            self._present.add(edge)
+        value = self._snapshot(TensorInfo(label, edge.dtype, edge.shape), value)
+        self._supply(found, latch, edge, value, label)
 
     def get_output(self, node: Any, index: int = 0) -> Any:
         """A copy of what the node gave, or None if it hasn't yet."""
-        found = self._graph().find_watched(node)
-        with self._changed:
-            return self._read(found.outputs[_in_range(index, len(found.outputs), "output")])
-
-    def get_outputs(self) -> list[Any]:
-        graph = self._graph()
-        with self._changed:
-            outputs = [edge for _, edge in graph.dag.outputs]
-            awaited = (edge for edge in outputs if edge in graph.producers)
-            if not self._has_run or not self._present.issuperset(awaited):
-                raise StateError("there are no outputs until run() has made them")
-            return [*map(self._read, outputs)]
+        edges = self._find(node)[0].outputs
+        return self._read(edges[in_range(index, len(edges), "output")])
 
     def get_node_state(self, node: Any) -> NodeState:
-        graph = self._graph()
-        found = graph.find_watched(node)
-        with self._changed:
-            inputs = [
-                self._replaced.get((found, i), self._read(e)) for i, e in enumerate(found.inputs)
-            ]
-            counts = self._firings.get(found, 0), 0
-            if self._run is not None:
-                for task, worker in enumerate(self._run.plan.report.nodes):
-                    if worker.origin is found and worker.op.name == "loop":
-                        counts = self._run.frame_counts(task) or counts
-            outputs = [*map(self._read, found.outputs)]
-            return NodeState(
-                found.name, graph.group_of(found), found in self._done, inputs, outputs, *counts
-            )
-
-    # Latches
+        found, latch = self._find(node)
+        is_done = self._progress(latch)[1]  # first, so that a node that is done has its outputs
+        inputs = [
+            self._replaced.get((found, i), self._read(e)) for i, e in enumerate(inputs_of(found))
+        ]
+        group, outputs = self._graph().group_of(found), [*map(self._read, found.outputs)]
+        return NodeState(found.name, group, is_done, inputs, outputs, *self._counts(latch))
 
     def node_done(self, node: Any) -> None:
         """Wakes those that wait for it, and makes `run` skip it. Ignored after an error."""
-        found = self._graph().find_watched(node)
-        with self._changed:
-            if not self._errors:
-                self._done.add(found)
-                self._changed.notify_all()
+        self._mark(self._find(node)[1], True)
 
     def reset_context(self, node: Any) -> None:
         """Undoes its being done, and no other node's."""
-        found = self._graph().find_watched(node)
-        with self._changed:
-            self._done.discard(found)
+        self._mark(self._find(node)[1], False)
 
     def await_node(self, node: Any, timeout: float | None = None) -> None:
         """Blocks until the node is done. Raises TimeoutError, or Cancelled after an error."""
-        found = self._graph().find_watched(node)
-        timeout = None if timeout is None else min(timeout, threading.TIMEOUT_MAX)
-        with self._changed:
-            # A reset right after the wake-up must not hide what caused it.
-            errors, done = self._errors, self._done
-            if not self._changed.wait_for(
-                lambda: errors or found in done or found in self._done or self._errors, timeout
-            ):
-                raise TimeoutError(f"{found} wasn't done within {timeout} s")
-            if errors or (found not in done and self._errors):
-                raise self._cancelled((errors or self._errors)[0])
-
-    def on_error(self, exception: BaseException) -> None:
-        """Stops the run and wakes every waiter, until `reset`. The first error is the cause."""
-        if not isinstance(exception, BaseException):
-            raise TypeError(f"expected an exception, got {exception!r}")
-        self._given()
-        with self._changed:
-            self._errors.append(exception)
-            self.execution_context.error = self._errors[0]
-            if self._run is not None:
-                self._run.cancel()
-            self._changed.notify_all()
-
-    # Groups
+        found, latch = self._find(node)
+        if not self._await(latch, math.inf if timeout is None else timeout):
+            raise TimeoutError(f"{found} wasn't done within {timeout} s")
 
     def set_group(self, group: int) -> None:
         self._group = operator.index(group)
 
     def schedule_group(self, node: Any) -> int:
         """-1 until `set_group` says that the run is staged, and then the node's group."""
-        graph = self._graph()
+        graph: WatchedGraph = self._graph()
         found = graph.find(node)
         return -1 if self._group == -1 else graph.group_of(found)
 
-    def run(self, group: int | None = None) -> None:
-        """Runs the nodes of one group, numbered from 0, or of all, but for those that are done."""
-        graph = self._graph()
-        if group is not None:
-            _in_range(group, graph.group_count, "group")
-        with self._changed:
-            self._check_idle()
-            if self._errors:
-                raise self._cancelled(self._errors[0])
-            chosen = [
-                n
-                for n in graph.dag.nodes
-                if n not in self._done and group in (None, graph.group_of(n))
-            ]
-            self._check_ready(graph, chosen)
-            run = self._staged(graph)
-            self._is_running = self._has_run = True
-        try:
-            self._advance(graph, run, chosen)
-        except BaseException as error:
-            was_cancelled = isinstance(error, Cancelled) and self._errors
-            self.on_error(error)
-            if was_cancelled:
-                raise self._cancelled(self._errors[0]) from self._errors[0]
-            raise
-        finally:
-            self._is_running = False
+    # The base class calls the rest, off the warm path.
 
-    def _advance(self, graph: WatchedGraph, run: StagedRun, chosen: list[Node]) -> None:
-        report, wanted = run.plan.report, {*chosen}
-        origins = [worker.origin or worker for worker in report.nodes]
-        last_tasks = {node: task for task, node in enumerate(origins)}
-        subscribers = Observer(self._executor._subscribers, report)
-        started: set[Node] = set()
-        current: int | None = None  # the task under way
+    @staticmethod
+    def _snapshot(info: TensorInfo, value: Any) -> Any:
+        if info.dtype.hasobject:
+            return value
+        array = arguments.as_input(info, value).copy()
+        arguments.check_shape(info, array.shape)
+        array.flags.writeable = False
+        return array
 
-        def finish(nodes: Iterable[Node]) -> None:
-            with self._changed:
-                for node in nodes:
-                    self._done.add(node)
-                    self._present.update(node.outputs)
-                    self._firings[node] = self._firings.get(node, 0) + 1
-                self._changed.notify_all()
+    def _arguments(self) -> tuple[Any, ...]:
+        """Those of a jitted function, which may leave its last parameters to their defaults."""
+        given = self._given()
+        if gaps := [i for i in range(len(given)) if i not in given]:
+            raise InputError(f"input {self._executor._stage_inputs()[gaps[0]].name!r} is not set")
+        return (*given.values(),)
 
-        def may_start(node: Node) -> bool:
-            with self._changed:
-                if self._errors:
-                    raise Cancelled
-                if node in wanted and node not in started and node in self._done:
-                    # It was marked during the run.
-                    wanted.remove(node)
-                    self._check_ready(graph, [n for n in chosen if n not in self._done])
-                if node in wanted:
-                    started.add(node)
-                    self._present.difference_update(node.outputs)  # nobody reads them half made
-                return node in wanted
+    def _find_graph(self) -> WatchedGraph:
+        dag = self._executor._stage_graph(self._given())[0]
+        return shared_graph(self._executor._watched_graphs, dag, self._watch)
 
-        def observe(task: int, finished: bool) -> bool:
-            nonlocal current
-            node = origins[task]
-            if not finished and not may_start(node):
-                return True
-            current = None if finished else task
-            subscribers.task_event(task, finished)
-            if finished and task == last_tasks[node]:
-                finish([node])
-            return False
+    def _plan_for(self, inputs: tuple[Any, ...]) -> tuple[Plan, Layout]:
+        graph: WatchedGraph = self._graph()
+        return graph.plan_for(inputs, (*self._replaced,), self._executor._watching)
 
-        # These have nothing to compute: they are constant, empty, or part of another's task.
-        finish(node for node in chosen if node not in last_tasks and node in graph.watched)
-        subscribers.run_started()
-        try:
-            run.advance(observe)
-        except BaseException as error:
-            subscribers.error = error if current is None else None
-            raise subscribers.run_failed(current or 0, error) from error.__cause__
-        finish(
-            [
-                node
-                for node in chosen
-                if node in wanted and node not in self._done and node not in started
-            ]
-        )
-        subscribers.run_ended()
+    def _filled_inputs(self) -> tuple[Any, ...]:
+        """The plan's inputs. One that isn't set, and so isn't read, gets a placeholder."""
+        inputs = self._graph_inputs()
+        for i, edge in enumerate(self._graph().dag.inputs.values()):
+            if i not in inputs:
+                inputs[i] = None if edge.dtype.hasobject else np.zeros(edge.sizes, edge.dtype)
+        return *map(inputs.get, sorted(inputs)), *self._replaced.values()
 
-    def _check_ready(self, graph: WatchedGraph, chosen: list[Node]) -> None:
-        wanted, given = {*chosen}, self._executor._stage_graph(self._given())[1]
+    def _check_ready(self) -> None:
+        """Raises unless every node that is to run will have its inputs."""
+        graph, given = self._graph(), self._graph_inputs()
         unset = {
             edge: name for i, (name, edge) in enumerate(graph.dag.inputs.items()) if i not in given
         }
-        needed = [edge for edge in unset if not is_static(edge.shape)]
-        needed += [edge for _, edge in graph.dag.outputs]
-        for node in chosen:
+        needed = [*(edge for edge in unset if not is_static(edge.shape)), *graph.outputs]
+        for node in graph.dag.nodes:
+            if not self._progress(graph.latch_of(node))[0]:
+                continue
             inputs = [e for i, e in enumerate(node.inputs) if (node, i) not in self._replaced]
             needed += inputs
-            for edge in (*inputs, *node.after):
-                producer = graph.producers.get(edge)
-                if producer is None or producer in wanted:
-                    continue
-                if producer not in self._done:
+            for edge in filter(graph.producers.__contains__, (*inputs, *node.after)):
+                producer = graph.producers[edge]
+                is_pending, is_done, has_values = self._progress(graph.latch_of(producer))
+                if not (is_pending or is_done):
                     raise StateError(f"{node} waits for {producer}, whose group hasn't run")
-                if edge in inputs and edge not in self._present:
+                if edge in inputs and not (is_pending or has_values or edge in self._supplied):
                     raise StateError(f"{producer} is marked done, but its output was not set")
         for edge in needed:
             if edge in unset:
                 raise InputError(f"input {unset[edge]!r} is not set")
 
-    def _staged(self, graph: WatchedGraph) -> StagedRun:
-        """The native run. New inputs may need another plan, to which the values then move."""
-        if self._run is not None and not self._is_stale:
-            return self._run
-        given = self._executor._stage_graph(self._given())[1]
-        inputs = [
-            given[i]
-            if i in given
-            else None
-            if edge.dtype.hasobject
-            else np.zeros(edge.sizes, edge.dtype)
-            for i, edge in enumerate(graph.dag.inputs.values())
-        ]
-        key = graph, *self._replaced
-        if key not in self._variants:
-            edges = {(n, i): Edge(n.inputs[i].dtype, n.inputs[i].shape) for n, i in self._replaced}
-            self._variants = {key: Executor(graph.variant(edges), self._executor._options)}
-        variant = self._variants[key]
-        prepared = variant._inputs((*inputs, *self._replaced.values()), {})
-        run = StagedRun(variant._plan_for(prepared), prepared)
-        values = {}
-        if self._run is not None:
-            self._present = {
-                e for e in self._present if graph.producers[e] in self._done or e in self._unwritten
-            }
-            for edge in self._present & self._run.plan.report.kept.keys():
-                if kept_values.is_computed(run, edge):
-                    values[edge] = self._read(edge), f"the result of {graph.producers[edge]}"
-        for edge, (value, label) in (values | self._unwritten).items():
-            kept_values.write(run, edge, value, label)
-        if self._run is not None:
-            self._run.give_back()
-        self._run, self._is_stale, self._unwritten = run, False, {}
-        return run
-
-    def _read(self, edge: Edge | None) -> Any:
+    def _forget_supplied(self) -> None:
+        """After new inputs, an earlier supplied value lasts only if its node is done."""
         graph = self._graph()
-        if edge in self._unwritten:
-            return self._unwritten[edge][0]
-        if (
-            edge is None
-            or self._run is None
-            or (edge in graph.producers and edge not in self._present)
+        for edge in self._supplied - self._unwritten.keys():
+            if not self._progress(graph.latch_of(graph.producers[edge]))[1]:
+                self._supplied.remove(edge)
+
+    def _carry_values(self, old: KeptRun | None, new: KeptRun) -> None:
+        """Writes into a run the values that were supplied, and those of the run before it."""
+        producers, values = self._graph().producers, {}
+        for key, (edge, _) in () if old is None else new.plan.report.kept.items():
+            is_computed = key in producers and edge.data is None
+            if is_computed and (value := self._read(key, _ABSENT)) is not _ABSENT:
+                values[key] = value, f"the result of {producers[key]}"
+        for key, (value, label) in (values | self._unwritten).items():
+            self._write(new, key, value, label)
+        self._unwritten.clear()
+
+    @staticmethod
+    def _write(run: KeptRun, key: Edge, value: Any, label: str) -> None:
+        edge = run.plan.report.kept[key][0]
+        if edge.data is not None:
+            raise StateError(f"{label} can't be set, since it was folded into a constant")
+        if not (
+            edge.dtype.hasobject or edge.shape is None or shapes_agree(edge.shape, value.shape)
         ):
-            return None
-        return kept_values.read(self._run, edge)
-
-    def _graph(self) -> WatchedGraph:
-        with self._changed:
-            dag = self._executor._stage_graph(self._given())[0]
-            if self._watched is None or self._watched.dag is not dag:
-                if self._has_run or self._done or self._present or self._replaced:
-                    raise StateError("these inputs give the function other nodes; reset() first")
-                self._watched = WatchedGraph(dag, self._watch)
-            return self._watched
-
-    def _given(self) -> dict[int, Any]:
-        if self._inputs is None:
-            raise StateError("call init() first")
-        return self._inputs
-
-    def _check_idle(self) -> None:
-        if self._is_running:
-            raise StateError("this SubgraphContext is running")
+            wanted, got = describe(edge.dtype, edge.shape), describe(value.dtype, value.shape)
+            raise InputError(f"{label} must be {wanted}, got {got}")
+        run.write(key, value)
 
     def _cancelled(self, cause: BaseException) -> Cancelled:
         at_end = self.execution_context.end_of_sequence

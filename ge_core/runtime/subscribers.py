@@ -29,7 +29,6 @@ class Observer:
         self._nodes, self._counts = report.nodes, report.task_counts
         # Slices start and end in any order, on any thread. Taking from a count is atomic.
         self._tallies: dict[tuple[Node, bool], Iterator[int]] = {}
-        self.error: BaseException | None = None  # a subscriber's own, set by the run loop
 
     def _tell(self, event: Event, node: str | None, error: BaseException | None = None) -> None:
         for subscriber in self._subscribers:
@@ -50,9 +49,7 @@ class Observer:
 
     def run_failed(self, task: int, error: BaseException) -> BaseException:
         """Returns the exception for the caller."""
-        if self.error is not None:
-            error, self.error = self.error, None
-        elif task >= 0:  # or it was the wait that was interrupted
+        if task >= 0:  # or no node is to blame
             try:
                 self._tell(Event.NODE_END, self._nodes[task].name, error)
             except BaseException as later:

@@ -2,22 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
+from ge_core import tuning
+from ge_core.compiler.report import Report
+from ge_core.core._call import Dispatcher
+from ge_core.core._kept import Layout, Place
+from ge_core.core._plan import Plan
 from ge_core.errors import GraphError
 from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Edge, Node, Traced
+from ge_core.ops.control import LOOP
+
+Port = tuple[Node, int]  # one input of a node
+
+
+def _cached(cache: dict[Any, Any], key: object, make: Callable[[], Any]) -> Any:
+    """Threads that ask at once get the same entry. At the limit, the oldest goes."""
+    if (found := cache.get(key)) is None:
+        found = cache.setdefault(key, make())
+        for old in [*cache][: -tuning.MOST_WATCHED_GRAPHS]:
+            cache.pop(old, None)
+    return found
+
+
+def shared_graph(cache: dict[Any, Any], dag: Dag, watch: Iterable[Any] | None) -> WatchedGraph:
+    """The same object, and so the same plans, for all contexts that watch the same nodes."""
+    graph: WatchedGraph = _cached(cache, dag, lambda: WatchedGraph(dag, dag.nodes))
+    if watch is not None:
+        nodes = frozenset(map(graph.find, watch))
+        graph = _cached(cache, (dag, nodes), lambda: WatchedGraph(dag, nodes))
+    return graph
+
+
+def inputs_of(node: Node) -> Sequence[Edge | None]:
+    """Without the values of a call's `like=`, which only lend their types."""
+    return node.inputs[: None if node.kernel is None else node.attrs.get("arguments")]
 
 
 class WatchedGraph:
-    def __init__(self, dag: Dag, watch: Iterable[Any] | None) -> None:
-        self.dag = dag
+    """It keeps its outputs, the operands of watched nodes, and the values that cross groups.
+
+    The first latches are the groups'. A node has its own if it is watched or makes a kept value.
+    """
+
+    def __init__(self, dag: Dag, watched: Iterable[Node]) -> None:
+        self.dag, self.watched = dag, {*watched}
+        self.outputs = tuple(edge for _, edge in dag.outputs)
         self.producers = {edge: node for node in dag.nodes for edge in node.outputs}
         self._named = {node.name: node for node in reversed(dag.nodes)}
         self._numbers = number_groups(dag.nodes)
         self.group_count = max(len(self._numbers), 1)
-        self.watched = {*dag.nodes} if watch is None else {*map(self.find, watch)}
+        kept = [*self.outputs]
+        for node in dag.nodes:
+            if node in self.watched:
+                kept += [*node.inputs, *node.outputs]
+            kept += [e for e in node.inputs if self.producers.get(e, node).group != node.group]
+        self._kept = {edge: edge for edge in kept if edge is not None}
+        visible = self.watched.union(map(self.producers.get, self._kept))
+        nodes = [node for node in dag.nodes if node in visible]
+        self._latches = {node: latch for latch, node in enumerate(nodes, self.group_count)}
+        groups = [*range(self.group_count), *map(self.group_of, nodes)]
+        self.latch_groups = np.array(groups, np.int32)
+        self._dispatchers: dict[tuple[Port, ...], Dispatcher] = {}
+        self._layouts: weakref.WeakKeyDictionary[Report, Layout] = weakref.WeakKeyDictionary()
 
     def find(self, key: Any) -> Node:
         """A node by its name, or by a Value that it gives."""
@@ -43,25 +95,47 @@ class WatchedGraph:
     def group_of(self, node: Node) -> int:
         return self._numbers[node.group]
 
-    def variant(self, replaced: Mapping[tuple[Node, int], Edge]) -> Dag:
-        """The graph to plan. It keeps its outputs, watched values and those that cross groups.
+    def latch_of(self, node: Node) -> int:
+        # The compiler's own nodes may have a label that the user never gave.
+        return self._latches.get(node) or self._numbers.get(node.group, self.group_count - 1)
 
-        `replaced` gives a new input of the graph for a node's input.
-        """
+    def plan_for(
+        self,
+        inputs: tuple[Any, ...],
+        replaced: tuple[Port, ...],
+        make_dispatcher: Callable[[Dag, int], Dispatcher],
+    ) -> tuple[Plan, Layout]:
+        """`inputs` are the graph's, and then a value for each port in `replaced`."""
+        dispatcher = _cached(
+            self._dispatchers,
+            replaced,
+            lambda: make_dispatcher(self._dag_to_plan(replaced), len(self.latch_groups)),
+        )
+        plan = dispatcher._plan_for(inputs)
+        if plan.report not in self._layouts:
+            self._layouts[plan.report] = self._layout(plan.report)
+        return plan, self._layouts[plan.report]
+
+    def _dag_to_plan(self, replaced: Sequence[Port]) -> Dag:
+        """A copy that keeps values in place of giving outputs, with an input for each port."""
         dag = self.dag.copy()
-        kept = [edge for _, edge in dag.outputs]
+        edges = {(n, i): Edge(n.inputs[i].dtype, n.inputs[i].shape) for n, i in replaced}
+        for edge in edges.values():
+            dag.inputs[f"\0{len(dag.inputs)}"] = edge
         for position, node in enumerate(dag.nodes):
-            inputs = [replaced.get((node, i), edge) for i, edge in enumerate(node.inputs)]
+            inputs = [edges.get((node, i), edge) for i, edge in enumerate(node.inputs)]
             if inputs != [*node.inputs]:
                 dag.nodes[position] = node.rewired(inputs, node.after, node.name)
                 dag.nodes[position].outputs = node.outputs
-            if node in self.watched:
-                kept += [*node.inputs, *node.outputs]
-            kept += [
-                e for e in inputs if e in self.producers and self.producers[e].group != node.group
-            ]
-        for edge in replaced.values():
-            dag.inputs[f"\0{len(dag.inputs)}"] = edge
-        dag.outputs, dag.kept = [], {edge: edge for edge in kept if edge is not None}
+        dag.outputs, dag.kept = [], {**self._kept}
         dag.bound = {edge: binding for edge, binding in dag.bound.items() if edge not in dag.kept}
         return dag
+
+    def _layout(self, report: Report) -> Layout:
+        latches = [self.latch_of(node.origin or node) for node in report.nodes]
+        loops = {latches[task]: task for task, node in enumerate(report.nodes) if node.op is LOOP}
+        places = {}
+        for key, (edge, chain) in report.kept.items():
+            latch = self.latch_of(self.producers[key]) if key in self.producers else -1
+            places[key] = Place(latch, edge.dtype, chain, edge.view if chain is None else None)
+        return Layout(latches, len(self.latch_groups), places, loops)

@@ -1,3 +1,4 @@
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 import ge_core as ge
-from tests.support import assert_same, compile_function, sample
+from tests.support import PATIENCE, assert_same, compile_function, sample
 
 X = sample((4, 3))
 
@@ -286,3 +287,141 @@ def test_new_shapes_for_a_jitted_function_need_a_reset():
     run.set_input(0, X[0])
     run.run()
     assert_same(run.get_outputs(), [-X[0]])
+
+
+def test_like_is_no_input():
+    graph = ge.Graph()
+    x = graph.input("x", X.dtype, X.shape)
+    graph.output(graph.call(np.negative, x, like=x, name="call"))
+    run = ready(graph.compile(), X)
+    with pytest.raises(IndexError, match="there are 1 inputs"):
+        run.set_node_input("call", 1, X)
+    run.set_node_input("call", 0, X + 1)
+    run.run()
+    assert_same(run.get_node_state("call").inputs, [X + 1])
+    assert_same(run.get_outputs(), [-(X + 1)])
+
+
+def python_calls(action):
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return names[1:]
+
+
+@pytest.mark.parametrize("watch", [None, []])
+@pytest.mark.parametrize("kind", ["graph", "groups", "jit"])
+def test_a_warm_run_calls_no_python(kind, watch):
+    graph = ge.Graph()
+    first = graph.input("x", X.dtype, ["rows", 3]) + 1
+    with graph.group(kind == "groups"):
+        graph.output(first * 2)
+    run = ready(ge.jit(lambda x: (x + 1) * 2) if kind == "jit" else graph.compile(), X, watch=watch)
+    run.run()
+
+    def again():
+        run.reset(), run.set_input(0, X), run.run(0), run.run(), run.get_outputs()
+
+    assert python_calls(again) == []
+    assert_same(run.get_outputs(), [(X + 1) * 2])
+
+
+def test_contexts_that_watch_the_same_nodes_share_their_plans():
+    exe = stages()[0]
+    first, second = ready(exe, X, watch=["last", "flip"]), ready(exe, -X, watch=["flip", "last"])
+    first.run()
+    assert "specialise" not in python_calls(second.run)
+    assert_same([first.get_output("flip")], [RELU.T], 1e-5)
+    assert_same([second.get_output("flip")], [np.maximum(-X @ W, 0).T], 1e-5)
+
+
+def test_a_staged_run_uses_the_threads():
+    graph, both = ge.Graph(), threading.Barrier(2, timeout=PATIENCE)
+    for group in range(2):
+        with graph.group(group):
+            graph.output(graph.call(max, graph.call(both.wait), graph.call(both.wait)))
+    run = ready(graph.compile(threads=2, scheduler="parallel"), watch=[])
+    run.run(0)
+    run.run(1)
+    assert run.get_outputs() == [1, 1]
+
+
+@pytest.mark.parametrize("scheduler", ["auto", "parallel"])
+def test_a_node_in_slices_is_done_once_and_can_be_supplied(scheduler):
+    graph, x = ge.Graph(), sample((600, 600))
+    graph.output(graph.op("Tanh", graph.input("x", x.dtype, x.shape), name="tanh") @ x)
+    exe = graph.compile(threads=2, scheduler=scheduler)
+    run = ready(exe, x)
+    for count in range(1, 9):
+        run.run()
+        assert run.get_node_state("tanh").activation_count == count
+        run.reset_context("tanh")
+    assert_same(run.get_outputs(), [exe(x)])
+    run.reset(), run.set_input(0, x), run.set_output("tanh", 0, np.eye(600, dtype=x.dtype))
+    run.node_done("tanh"), run.run()
+    assert_same(run.get_outputs(), [x])
+
+
+def test_an_error_stops_a_parallel_run():
+    graph, log = ge.Graph(), []
+    stop = graph.call(lambda: run.on_error(KeyError()))
+    for _ in range(3):
+        graph.call(log.append, stop)
+    exe = graph.compile(threads=2, scheduler="parallel")
+    run = ready(exe)
+    for _ in range(2):
+        with pytest.raises(ge.Cancelled, match="KeyError"):
+            run.run()
+        run.reset()
+    assert not log
+
+
+def test_a_profile_times_the_groups_that_run_inside_it():
+    exe = stages()[0]
+    run = ready(exe, X)
+    run.run(0)
+    with exe.profile() as profile:
+        run.run(1)
+    firings = {node.name: node.calls for node in profile.nodes}
+    assert profile.calls == firings["last"] == 1 and "relu" not in firings
+    run.reset_context("last")
+    run.run()
+    assert_same(run.get_outputs()[0], -RELU.T, 1e-5)
+    assert run.get_node_state("last").activation_count == 2
+
+
+@pytest.mark.parametrize("x", [-X, X[:2]], ids=["same plan", "another plan"])
+def test_new_inputs_reach_only_the_nodes_that_run_again(x):
+    graph = ge.Graph()
+    note = graph.call(object, name="note")
+    negated = graph.op("Neg", graph.input("x", X.dtype, [None, 3]))
+    with graph.group(1):
+        graph.output(last := negated * 2)
+    run = ready(graph.compile(), X)
+    run.run()
+    kept = run.get_output(note)
+    run.set_input(0, x), run.reset_context(negated), run.reset_context(last)
+    run.run(0)
+    assert run.get_output(last) is None and run.get_output(note) is kept
+    run.run(1)
+    assert_same(run.get_outputs(), [x * -2])
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_reset_does_not_hide_what_woke_a_waiter(fails):
+    run, is_waiting = ready(stages()[0]), threading.Event()
+
+    def wait():
+        # It asks this just before it sleeps.
+        sys.setprofile(lambda f, *_: f.f_code.co_name == "pause_if_patched" and is_waiting.set())
+        run.await_node("relu", PATIENCE)
+
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(wait)
+        assert is_waiting.wait(PATIENCE)
+        run.on_error(KeyError()) if fails else run.node_done("relu")
+        run.reset()
+    assert isinstance(waiting.exception(), ge.Cancelled if fails else type(None))
