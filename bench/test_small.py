@@ -59,7 +59,7 @@ def test_chain_of_1000(compare, name):
 
 
 @pytest.mark.parametrize(
-    ("front_end", "watch", "most_calls"), [("Graph", [], 4), ("ge.jit", [], 4), ("Graph", None, 0)]
+    ("front_end", "watch", "most_calls"), [("Graph", [], 4), ("ge.jit", [], 0), ("Graph", None, 0)]
 )
 def test_staged_run(compare, front_end, watch, most_calls):
     def steps(x):

@@ -1,8 +1,11 @@
-from typing import Any
+from typing import Any, final
 
 from typing_extensions import disjoint_base
 
 def in_range(index: int, count: int, what: str) -> int: ...
+
+@final
+class Waiter: ...
 
 @disjoint_base
 class StagedRun:
