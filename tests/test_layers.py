@@ -14,7 +14,8 @@ ROOT = Path(ge_core.__file__).parent
 # From the bottom. A module may import from its own part, and from those of earlier rows.
 LAYERS = [
     {"errors", "files", "forks", "text", "tuning", "version"},
-    {"_chain", "_sched", "kernel"},
+    {"_chain", "_heap"},
+    {"_sched", "kernel"},
     {"core"},
     {"kernels"},
     {"isa"},
@@ -72,7 +73,6 @@ def test_no_module_imports_from_a_higher_layer(imports):
         for other in others
         if (low := module.split(".")[0]) != (high := other.split(".")[0])
         and heights[high] >= heights[low]
-        and (low, high) != ("_sched", "_chain")
     ]
     assert "core._plan" in imports["runtime.executor"]
     assert not upward

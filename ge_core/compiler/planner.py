@@ -57,12 +57,14 @@ class Planner:
         cache: PlanCache,
         context: RunContext | None = None,
         is_trace: bool = False,
+        latch_count: int = 0,
     ) -> None:
         options.check()
         self.options = options
         self._evaluate, self._cache, self._is_trace = evaluate, weakref.ref(cache), is_trace
         self.context = context or RunContext(options.thread_count())
         self._pipelined: Pipelined | None = None
+        self._latch_count = latch_count  # in each plan for a SubgraphContext
         verify(dag, Level.BUILT, "building")
         if dag.bound:
             check_ends(dag)
@@ -88,17 +90,13 @@ class Planner:
         given = [Edge(edge.dtype, shape) for edge, shape in pairs]
         # An array that the plan takes as an object has no layout that matters.
         strides = tuple(own if e.is_fixed else None for e, own in zip(given, strides, strict=False))
-        return self._plan_for(self.dag, given, self._pipelined, strides if any(strides) else ())
+        return self._plan_for(self.dag, given, strides, is_outermost=True)
 
     @collector_paused()
     def _plan_for(
-        self,
-        dag: Dag,
-        given: Sequence[Edge],
-        pipelined: Pipelined | None = None,
-        strides: Strides = (),
+        self, dag: Dag, given: Sequence[Edge], strides: Strides = (), is_outermost: bool = False
     ) -> Plan:
-        return self._plan(specialise(dag, given, Folder(self._evaluate)), pipelined, strides)
+        return self._plan(specialise(dag, given, Folder(self._evaluate)), strides, is_outermost)
 
     def blocks_of(self, plan: Plan) -> footprint.Blocks:
         """The memory that caching the plan keeps alive. An Executor's own weights don't count."""
@@ -114,12 +112,16 @@ class Planner:
         plan = self._plan_for(dag, given)
         return plan, self.blocks_of(plan)
 
-    def _plan(self, dag: Dag, pipelined: Pipelined | None = None, strides: Strides = ()) -> Plan:
-        """Takes a specialised graph through the remaining stages, changing it as it goes."""
+    def _plan(self, dag: Dag, strides: Strides = (), is_outermost: bool = False) -> Plan:
+        """Takes a specialised graph through the remaining stages, changing it as it goes.
+
+        Only the outermost graph, and no body or segment in it, has stages and latches.
+        """
+        pipelined = self._pipelined if is_outermost else None
         scheduler, threads = self.options.scheduler, self.context.threads
         if self.options.optimize:
             optimise(dag)
-        if strides:
+        if any(strides):
             share_contiguous_copies(dag, strides)
         if dag.bound:
             check_fixed_shapes(dag)
@@ -134,15 +136,15 @@ class Planner:
             if isinstance(node, Control)
             for plan in self._plan_bodies(node)
         ]
-        # A pipeline's threads go to its stages, and a staged run goes node by node.
-        if pipelined or dag.kept or scheduler not in ("auto", "parallel"):
+        # A pipeline's threads go to its stages.
+        if pipelined or scheduler not in ("auto", "parallel"):
             threads = 1
         mode = Mode.FFTS if threads > 1 else Mode.NORMAL
         lowered = lower(dag, self.context, mode, self.options.optimize, self._plan_tile, strides)
         verify_tasks(dag, lowered)
         stages, ring_blocks = pipelined or (None, 0)
         scheduled = schedule(dag.nodes, lowered, scheduler, threads, stages)
-        return self._assemble(dag, scheduled, threads, nested, ring_blocks)
+        return self._assemble(dag, scheduled, threads, nested, ring_blocks, is_outermost)
 
     def _plan_tile(self, dag: Dag, strides: Strides) -> Plan:
         lowered = lower(dag, self.context, Mode.NORMAL, True, self._plan_tile, strides)
@@ -156,6 +158,7 @@ class Planner:
         threads: int,
         nested: Sequence[Plan] = (),
         ring_blocks: int = 0,
+        is_outermost: bool = False,
         is_tile: bool = False,
     ) -> Plan:
         lowered = scheduled.lowered
@@ -164,7 +167,7 @@ class Planner:
         kernels, starts_with_gil = place_releases(lowered.tasks)
         layout = plan_memory(dag, scheduled, self.options.optimize, ring_blocks)
         tables = tabulate(dag, scheduled, kernels, layout, threads)
-        blueprint = Blueprint(tables)
+        blueprint = Blueprint(tables, latch_count)
         kept = {key: (edge, tables.kept_chains.get(edge)) for key, edge in dag.kept.items()}
         report = Report(dag, lowered, kernels, tiers.active.name, kept)
         # Outputs are staged for some calls with out=.

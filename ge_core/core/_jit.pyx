@@ -192,9 +192,6 @@ cdef class JitDispatcher(Dispatcher):
         results = (<Trace>plan.trace).results
         return outputs if results is None else assemble(results, outputs, out is not None)
 
-    def _flat_inputs(self, tuple args not None):
-        return self.read(args, {}).take_inputs()
-
     def _take(self, tuple args not None, dict kwargs not None):
         cdef Arguments signature = self.read_real(args, kwargs)
         cdef tuple inputs = signature.take_inputs()

@@ -15,6 +15,7 @@ from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
 from ge_core.core._cache import PlanCache
 from ge_core.core._call import Dispatcher
+from ge_core.core._jit import JitDispatcher
 from ge_core.core._plan import Plan
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.edge import OptionalInput
@@ -25,6 +26,7 @@ from ge_core.runtime import arguments, mapping
 from ge_core.runtime.folding import fold
 from ge_core.runtime.profile import Profile
 from ge_core.runtime.subscribers import Observer, Subscriber
+from ge_core.runtime.watching import WatchedGraph
 from ge_core.version import Stamp
 
 if TYPE_CHECKING:
@@ -145,8 +147,7 @@ class Executor(Dispatcher):
             return self, 1
         blocks = min(buffersize, tuning.MOST_QUEUE_BLOCKS)
         if blocks not in self._pipelines:
-            other = Executor.__new__(Executor)
-            other._start(self._planner.pipelined(self._stages, blocks), self._cache)
+            other = self._variant(self._planner.pipelined(self._stages, blocks))
             self._pipelines.setdefault(blocks, other)  # another thread may have been first
         return self._pipelines[blocks], len(self._stages)
 
@@ -161,9 +162,28 @@ class Executor(Dispatcher):
         """Those that a SubgraphContext sets."""
         return self.inputs
 
-    def _stage_graph(self, given: Mapping[int, Any]) -> tuple[Dag, Mapping[int, Any]]:
-        """The graph as it was built, and its inputs, for those that are set."""
-        return self._source, given
+    def _stage_graph(self, given: Mapping[int, Any]) -> Dag:
+        """The graph that a SubgraphContext runs, when these inputs are set."""
+        return self._source
+
+    @forks.cached_property
+    def _watched_graphs(self) -> dict[object, WatchedGraph]:
+        """Shared by this Executor's SubgraphContexts. See `watching.shared_graph`."""
+        return {}
+
+    def _watching(self, dag: Dag, latch_count: int) -> Executor:
+        """What plans a copy of the graph that keeps values, with this one's options and weights."""
+        options, context = self._options, self._context
+        is_trace = isinstance(self, JitDispatcher)
+        return self._variant(
+            Planner(dag, options, fold, self._cache, context, is_trace, latch_count)
+        )
+
+    def _variant(self, planner: Planner) -> Executor:
+        """Finds another planner's plans, and keeps them in this Executor's cache."""
+        other = Executor.__new__(Executor)
+        other._start(planner, self._cache)
+        return other
 
     # The base class calls the rest, off the warm path.
 

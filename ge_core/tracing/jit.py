@@ -203,16 +203,15 @@ class JitFunction(JitDispatcher, Executor):
     def _stage_inputs(self) -> Sequence[TensorInfo]:
         return [TensorInfo(name, OBJECT, ()) for name in self._positional]
 
-    def _stage_graph(self, given: Mapping[int, Any]) -> tuple[Dag, Mapping[int, Any]]:
+    def _stage_graph(self, given: Mapping[int, Any]) -> Dag:
         """A function has no nodes until its arguments are known."""
         if gaps := [i for i in range(len(given)) if i not in given]:
             raise InputError(f"input {self._name(gaps[0])!r} is not set")
         args = tuple(given[i] for i in range(len(given)))
         trace = self._plan_of_call(args, {}).trace
         if trace not in self._graphs:
-            self._graphs[trace] = self._traced_graph(args, {})[0]
-        inputs = (np.asarray(item, order="C") for item in self._flat_inputs(args))
-        return self._graphs[trace], dict(enumerate(inputs))
+            self._graphs.setdefault(trace, self._traced_graph(args, {})[0])
+        return self._graphs[trace]
 
     def _trace(
         self,
