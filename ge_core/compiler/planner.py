@@ -167,7 +167,7 @@ class Planner:
         kernels, starts_with_gil = place_releases(lowered.tasks)
         layout = plan_memory(dag, scheduled, self.options.optimize, ring_blocks)
         tables = tabulate(dag, scheduled, kernels, layout, threads)
-        blueprint = Blueprint(tables, latch_count)
+        blueprint = Blueprint(tables, self._latch_count if is_outermost else 0)
         kept = {key: (edge, tables.kept_chains.get(edge)) for key, edge in dag.kept.items()}
         report = Report(dag, lowered, kernels, tiers.active.name, kept)
         # Outputs are staged for some calls with out=.
