@@ -130,7 +130,7 @@ def _tile_graph(
         copy.outputs = [copies.setdefault(edge, Edge(edge.dtype, tile)) for edge in member.outputs]
         if member is group.reduction:
             copy.op = numpy_reduction(member.op.ufunc)
-            copy.attrs = {**member.attrs, "keepdims": True}
+            copy.attrs = {**member.attrs, "keepdims": True, "has_initial": False}
             copy.inputs = [copy.inputs[0], dag.constant(np.array(reduced, INT64))]
         dag.nodes.append(copy)
     return dag
