@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, cast
@@ -16,13 +16,14 @@ from ge_core.compiler.planner import Planner
 from ge_core.core._cache import PlanCache
 from ge_core.core._call import Dispatcher
 from ge_core.core._jit import JitDispatcher
+from ge_core.core._pipeline import Pipeline
 from ge_core.core._plan import Plan
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.edge import OptionalInput
 from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
-from ge_core.runtime import arguments, mapping
+from ge_core.runtime import arguments
 from ge_core.runtime.folding import fold
 from ge_core.runtime.profile import Profile
 from ge_core.runtime.subscribers import Observer, Subscriber
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 _subscribing = forks.new_lock()
+_END = object()
 
 
 def _better_known(inferred: Shape | None, declared: Shape | None) -> Shape | None:
@@ -117,7 +119,7 @@ class Executor(Dispatcher):
         """
         if operator.index(buffersize) < 1:
             raise ValueError(f"buffersize must be at least 1, not {buffersize}")
-        return mapping.results(self, iter(items), buffersize)
+        return self._map_results(iter(items), buffersize)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As state, since a kernel may refer back to this Executor.
@@ -132,6 +134,41 @@ class Executor(Dispatcher):
             for side in (self.inputs, self.outputs)
         )
         return f"<Executor ({inputs}) -> ({outputs})>"
+
+    def _map_results(self, items: Iterator[Any], buffersize: int) -> Generator[Any, None, None]:
+        """Feeds a Pipeline from the items, and yields what comes out, in order."""
+        threads = self._context.threads
+        if threads == 1:
+            buffersize = 1  # nothing could work on an item that was read ahead
+        staged, stage_count = self._pipelined(buffersize)
+        pipeline = Pipeline(stage_count, threads)
+
+        def feed() -> bool:
+            """False at the iterable's end. A StopIteration from anything else is an error."""
+            if (item := next(items, _END)) is _END:
+                return False
+            plan, inputs = staged._take(self._as_arguments(item), {})
+            observer = self._observer(plan) if self._subscribers else None
+            timed = self._stand_in
+            pipeline.feed(timed(plan) if timed else plan, inputs, observer)
+            return True
+
+        has_more = True
+        errors: list[Exception] = []  # the items before it come first
+        try:
+            while True:
+                try:
+                    while has_more and not errors and len(pipeline) < buffersize:
+                        has_more = feed()
+                except Exception as error:
+                    errors.append(error)
+                if not pipeline:
+                    break
+                yield staged._results(*pipeline.collect())
+            if errors:
+                raise errors.pop()
+        finally:
+            pipeline.close()
 
     def _as_arguments(self, item: Any) -> tuple[Any, ...]:
         if len(self.inputs) == 1:
