@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ge_core.core._plan import Plan
 from ge_core.errors import InputError
 from ge_core.graph.conversion import Mismatch, to_array
-from ge_core.graph.types import Array, DType, Shape, Sizes, TensorInfo, describe, shapes_agree
+from ge_core.graph.types import Array, Shape, TensorInfo, describe, shapes_agree
 
 
 def mismatch(info: TensorInfo, got: object) -> InputError:
@@ -54,19 +55,17 @@ def arranged(
     return (*args, *map(keywords.get, rest))
 
 
-def as_out_arrays(
-    out: Any, expected: Sequence[tuple[str, DType, Sizes | None]]
-) -> tuple[Array, ...]:
+def as_out_arrays(out: Any, outputs: Sequence[TensorInfo], plan: Plan) -> tuple[Array, ...]:
     targets = out if isinstance(out, tuple) else (out,)
-    if len(targets) != len(expected):
+    if len(targets) != len(outputs):
         raise InputError(
-            f"out must be a tuple with an array for each of the {len(expected)} outputs, "
+            f"out must be a tuple with an array for each of the {len(outputs)} outputs, "
             f"got {len(targets) if isinstance(out, tuple) else 'a ' + type(out).__name__}"
         )
-    for target, (name, dtype, shape) in zip(targets, expected, strict=True):
+    for target, info, (dtype, shape) in zip(targets, outputs, plan.output_types, strict=True):
         if shape is None:
             what = "is a Python object" if dtype.hasobject else "has a shape that depends on data"
-            raise InputError(f"out= can't be used, because output {name!r} {what}")
+            raise InputError(f"out= can't be used, because output {info.name!r} {what}")
         if not isinstance(target, np.ndarray):
             got = f"a {type(target).__name__}"
         elif target.shape != shape or not np.can_cast(target.dtype, dtype, "equiv"):
@@ -76,6 +75,6 @@ def as_out_arrays(
         else:
             continue
         raise InputError(
-            f"out for {name!r} must be a writable {describe(dtype, shape)} array, got {got}"
+            f"out for {info.name!r} must be a writable {describe(dtype, shape)} array, got {got}"
         )
     return tuple(map(np.asarray, targets))

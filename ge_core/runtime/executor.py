@@ -245,8 +245,7 @@ class Executor(Dispatcher):
         return arguments.as_input(self.inputs[position], value, keeps_layout=True)
 
     def _out_arrays(self, plan: Plan, out: Any) -> tuple[Array, ...]:
-        pairs = zip(self.outputs, plan.output_types, strict=True)
-        return arguments.as_out_arrays(out, [(info.name, *type_) for info, type_ in pairs])
+        return arguments.as_out_arrays(out, self.outputs, plan)
 
     def _arrange_incomplete(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return arguments.arranged([info.name for info in self.inputs], self._optional, args, kwargs)

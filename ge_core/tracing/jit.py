@@ -233,8 +233,7 @@ class JitFunction(JitDispatcher, Executor):
         return plan, trace, planner.blocks_of(plan) | footprint.of_trace(dag, statics or ())
 
     def _out_arrays(self, plan: Plan, out: Any) -> tuple[Array, ...]:
-        pairs = zip(plan.trace.outputs, plan.output_types, strict=True)
-        return arguments.as_out_arrays(out, [(info.name, *type_) for info, type_ in pairs])
+        return arguments.as_out_arrays(out, plan.trace.outputs, plan)
 
     def _inline_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         graph = graph_for((args, kwargs))
