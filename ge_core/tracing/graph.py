@@ -18,9 +18,9 @@ from ge_core.errors import GraphError
 from ge_core.graph import drawing
 from ge_core.graph.edge import Edge
 from ge_core.graph.groups import number_groups
-from ge_core.graph.ir import MAX_NODES, Dag, too_many_nodes
+from ge_core.graph.ir import MAX_NODES, too_many_nodes
 from ge_core.graph.source import current_source
-from ge_core.graph.types import OBJECT, TensorInfo, check_limits, declared_shape, tensor_dtype
+from ge_core.graph.types import OBJECT, check_limits, declared_shape, tensor_dtype
 from ge_core.ops import registry
 from ge_core.ops.control import Repasses
 from ge_core.ops.custom import PYTHON_CALL, PythonCall
@@ -190,6 +190,7 @@ class Graph(Recorder):
         return drawing.notebook_forms(self._dag, self.to_dot, repr(self))
 
     _apply = dispatch.apply
+    _inline = inline  # an Executor calls this when it is given Values of this graph
 
     def _awaited(self, after: Any, reader: str) -> Sequence[Edge]:
         if after is None or (type(after) is tuple and not after):
@@ -204,10 +205,6 @@ class Graph(Recorder):
                     raise GraphError(f"after= of {reader!r} takes Values, not {value!r}")
                 edges.append(lift(self, value, reader))
         return edges
-
-    def _inline(self, dag: Dag, infos: Sequence[TensorInfo], given: Sequence[Any]) -> Any:
-        """An Executor calls this when it is given Values of this graph."""
-        return inline(self, dag, infos, given)
 
 
 def _checked_priority(priority: Any) -> float | None:

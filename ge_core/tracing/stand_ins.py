@@ -374,19 +374,17 @@ class StandIns:
         """A proxy of a module or object. Attributes are stand-ins, and methods get it as `self`."""
         kind = type(real)
 
-        def real_of(proxy: Any) -> Any:  # not closed over: only the collector can free a class
-            return object.__getattribute__(proxy, "_real")
-
+        # These don't close over `real`, since only the collector can free a class.
         def get(proxy: Any, name: str) -> Any:
             if name == "__class__":
                 return self.of(kind) if _is_plain_class(kind) else kind
             declared = getattr(kind, name, None)
             if isinstance(declared, property):
                 return self.of(declared.fget)(proxy)
-            return self.of(getattr(real_of(proxy), name), with_real_types)
+            return self.of(getattr(undisguised(proxy), name), with_real_types)
 
         def store(proxy: Any, name: str, value: Any) -> None:
-            real = real_of(proxy)
+            real = undisguised(proxy)
             old = getattr(real, name, None)
             # Changing a numeric attribute is keeping state: it would change only while tracing.
             is_state = (

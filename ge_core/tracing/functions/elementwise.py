@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -188,10 +189,10 @@ def _round(a: Any, decimals: Any = 0) -> Any:
     return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
 
 
-def _complex_part(value: Any, part: int) -> Any:
-    if type(value) is NumberValue:
-        return _complex_part(tensor(value), part).item()
-    value = tensor(value)
+def _complex_part(part: int, val: Any) -> Any:
+    if type(val) is NumberValue:
+        return _complex_part(part, tensor(val)).item()
+    value = tensor(val)
     if value.dtype.kind != "c":
         if not part:
             return value
@@ -202,14 +203,8 @@ def _complex_part(value: Any, part: int) -> Any:
     return ScalarValue(value._graph, result._current())
 
 
-@traces(np.real, gives=Gives.AS_IS)
-def _real(val: Any) -> Any:
-    return _complex_part(val, 0)
-
-
-@traces(np.imag, gives=Gives.AS_IS)
-def _imag(val: Any) -> Any:
-    return _complex_part(val, 1)
+traces(np.real, gives=Gives.AS_IS)(partial(_complex_part, 0))
+traces(np.imag, gives=Gives.AS_IS)(partial(_complex_part, 1))
 
 
 @traces(np.angle)
