@@ -11,6 +11,8 @@
 # - A node enters `ready` once a run, so the queue needs no capacity check. It has one spare
 #   entry, because a push writes before it knows whether to count.
 # - `failure` is empty and `stop` is clear when a run starts. Whoever ran it empties them again.
+# - Where a plan has an open size, the block has a patch: a word that `resize` fills from one of the
+#   registers of the plan's program. A run also has the patches of the bodies inside it.
 # - Only staged runs and the items of `map` use the latches (see core/_latches.pxd).
 
 cimport cython
@@ -49,10 +51,9 @@ cdef struct Binding:
     int32_t external
 
 
-cdef struct Wiring:
-    Binding* to_externals  # [external_count] owned
-    Binding* to_arena      # [arena_count], after those
-    Py_ssize_t external_count, arena_count
+cdef struct Patch:
+    int64_t* word
+    Py_ssize_t source  # a register
 
 
 # How MEASURED decides. It times the way in use, maybe the other, and then keeps to the faster.
@@ -61,6 +62,7 @@ cdef struct Trial:
     int64_t runs, spent_ns, least_ns  # of the way being timed
     int64_t holder_ns  # the best time of the way that is being challenged, or 0
     bint in_order
+    int64_t work, planned_work  # estimates, by which times at different sizes are compared
 
 
 # Any thread may set the flag. Loops that watch it, or one inside it, stop at their next trip.
@@ -94,7 +96,8 @@ cdef struct ExecutionData:
     Node* nodes              # [node_count + 1]; the last one ends a sequential run
     Chain* chains
     char** externals         # [inputs + outputs] where this call's values are
-    const Wiring* wiring     # the blueprint's
+    Binding* bindings        # to the externals, then to the arena
+    int32_t external_bindings, binding_count
     char* arena              # borrowed for a call; where the chains now point
     # These are absent under SEQUENTIAL.
     int32_t* watcher_starts  # [node_count + 1] offsets into watchers
@@ -122,16 +125,15 @@ cdef struct ExecutionData:
 
 cdef inline void bind(ExecutionData* data, char* arena) noexcept nogil:
     """Points the chains at the externals, and at the arena if that has moved."""
-    cdef const Wiring* wiring = data.wiring
-    cdef const Binding* binding
-    cdef Py_ssize_t i
-    for i in range(wiring.external_count):
-        binding = &wiring.to_externals[i]
+    cdef const Binding* binding = data.bindings
+    for _ in range(data.external_bindings):
         data.chains[binding.chain].data = data.externals[binding.external] + binding.offset
+        binding += 1
     if arena != data.arena:
         data.arena = arena
-        for i in range(wiring.arena_count):
-            data.chains[wiring.to_arena[i].chain].data = arena + wiring.to_arena[i].offset
+        for _ in range(data.binding_count - data.external_bindings):
+            data.chains[binding.chain].data = arena + binding.offset
+            binding += 1
 
 
 cdef enum:
@@ -156,9 +158,8 @@ cdef class Blueprint:
     cdef Py_ssize_t node_count, chain_count, operand_count, edge_count, extent_count
     cdef readonly Py_ssize_t latch_count
     cdef NodeInfo* infos    # [node_count] owned
-    cdef Wiring wiring
+    cdef Py_ssize_t external_bindings, binding_count
     cdef readonly size_t block_bytes
-    cdef readonly size_t arena_bytes
 
     cdef size_t lay_out(self, ExecutionData* data) noexcept
 
@@ -166,7 +167,16 @@ cdef class Blueprint:
 cdef class TopologicalResourceGuard(ChainOwner):
     cdef Blueprint blueprint
     cdef ExecutionData* data  # the head of the block
+    cdef int64_t* words       # in the block: the constants and parameters that have open sizes
+    cdef Patch* patches       # [patch_room] owned
+    cdef Py_ssize_t patch_count, patch_room
 
+    # Writes an int now. A Size, which must have a register, is written by each `resize`.
+    cdef int write(self, int64_t* word, size) except -1
+    cdef int add_patch(self, int64_t* word, Py_ssize_t source) except -1
+    # The body's block must last as long as this one.
+    cdef int adopt_patches(self, TopologicalResourceGuard body) except -1
+    cdef void resize(self, const int64_t* registers) noexcept nogil
     cdef int build(self, Blueprint blueprint) except -1
     cdef int fill_chains(self) except -1
     cdef int fill_nodes(self) except -1

@@ -9,6 +9,7 @@ from ge_core._chain import ChainOwner
 
 ARENA: int
 ADDRESS: int
+WORDS: int
 ALIGNMENT: int
 
 class Schedule(IntEnum):
@@ -31,8 +32,6 @@ class Blueprint:
     def schedule(self) -> Schedule: ...
     @property
     def block_bytes(self) -> int: ...
-    @property
-    def arena_bytes(self) -> int: ...
 
 @disjoint_base
 class TopologicalResourceGuard(ChainOwner):

@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawRealloc
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy
 
@@ -33,12 +33,15 @@ cdef extern from "platform.h" nogil:
 cdef enum:
     _ARENA = -1
     _ADDRESS = -2
+    _WORDS = -3
     _ALIGNMENT = 64
+    _CLEAR = -1  # in place of a patch's register
     # A mispredicted jump costs what this many nodes lose by going through many call sites.
     NODES_PER_MISPREDICTION = 16
 
 ARENA = _ARENA
 ADDRESS = _ADDRESS
+WORDS = _WORDS
 ALIGNMENT = _ALIGNMENT
 
 
@@ -258,26 +261,16 @@ cdef class Blueprint:
         self.chain_count = len(tables.chain_bases)
         self.operand_count = len(tables.operand_chains)
         self.edge_count = len(tables.watchers)
-        for _, shape, _, _ in tables.descs:
+        for _, shape, _, _, _ in tables.descs:
             self.extent_count += 2 * len(shape or ())
         self.latch_count = max(latch_count, len(tables.stage_starts) - 1, 1)
-        self.arena_bytes = tables.arena_bytes
+        self.external_bindings = np.count_nonzero(tables.chain_bases >= 0)
+        self.binding_count = self.external_bindings + np.count_nonzero(tables.chain_bases == _ARENA)
         cdef ExecutionData measured
         self.block_bytes = self.lay_out(&measured)
-
-        bases = tables.chain_bases
-        external_chains = np.flatnonzero(bases >= 0).tolist()
-        moving = external_chains + np.flatnonzero(bases == _ARENA).tolist()
-        cdef Binding* bindings = <Binding*>PyMem_RawCalloc(len(moving) + 1, sizeof(Binding))
-        cdef Py_ssize_t external_count = len(external_chains)
-        self.wiring = Wiring(
-            bindings, bindings + external_count, external_count, len(moving) - external_count
-        )
         self.infos = <NodeInfo*>PyMem_RawCalloc(self.node_count + 1, sizeof(NodeInfo))
-        if bindings == NULL or self.infos == NULL:
+        if self.infos == NULL:
             raise MemoryError()
-        for index, chain in enumerate(moving):
-            bindings[index] = Binding(tables.chain_offsets[chain], chain, bases[chain])
         self.pool = BufferPool()
         cdef list nodes = tables.nodes, attributes = tables.attributes
         for index in range(self.node_count):
@@ -291,7 +284,6 @@ cdef class Blueprint:
 
     def __dealloc__(self):
         PyMem_RawFree(self.infos)
-        PyMem_RawFree(self.wiring.to_externals)
 
     cdef size_t lay_out(self, ExecutionData* data) noexcept:
         """Points the arrays of `data` at the memory after it, and returns the block's size."""
@@ -311,15 +303,17 @@ cdef class Blueprint:
             data.uses_left = <int32_t*>carve(&cursor, self.chain_count * sizeof(int32_t))
             data.threads, data.chain_count = self.tables.threads, self.chain_count
             data.takes_gil = <bytes>self.tables.takes_gil
-        data.wiring = &self.wiring
+        data.external_bindings, data.binding_count = self.external_bindings, self.binding_count
+        data.bindings = <Binding*>carve(&cursor, self.binding_count * sizeof(Binding))
         data.externals = <char**>carve(&cursor, self.tables.external_count * sizeof(char*))
         data.chains = <Chain*>carve(&cursor, self.chain_count * sizeof(Chain))
         data.nodes = <Node*>carve(&cursor, (self.node_count + 1) * sizeof(Node))
-        # After the nodes come the descriptors, their extents, then the contexts.
+        # After the nodes come the descriptors, their extents, the contexts, then the words.
         return (
             cursor - <char*>data
             + len(self.tables.descs) * sizeof(TensorDesc) + self.extent_count * sizeof(int64_t)
             + self.node_count * sizeof(KernelContext) + self.operand_count * sizeof(Operand)
+            + len(self.tables.words) * sizeof(int64_t)
         )
 
 
@@ -329,6 +323,9 @@ cdef class TopologicalResourceGuard(ChainOwner):
     def __cinit__(self):
         self.releases_backwards = True
 
+    def __dealloc__(self):
+        PyMem_RawFree(self.patches)
+
     def __init__(self, int chain_count):
         """With chains alone, and no nodes."""
         if chain_count < 0:
@@ -336,6 +333,38 @@ cdef class TopologicalResourceGuard(ChainOwner):
         self.allocate(chain_count * sizeof(Chain))
         self.chains = <Chain*>self.block
         self.chain_count = chain_count
+
+    cdef int write(self, int64_t* word, size) except -1:
+        if type(size) is int or not hasattr(size, "register"):
+            word[0] = size
+            return 0
+        assert size.register >= 0, "the plan's program doesn't work out this size"
+        return self.add_patch(word, size.register)
+
+    cdef int add_patch(self, int64_t* word, Py_ssize_t source) except -1:
+        cdef void* larger
+        if self.patch_count == self.patch_room:
+            larger = PyMem_RawRealloc(self.patches, (2 * self.patch_room + 16) * sizeof(Patch))
+            if larger == NULL:
+                raise MemoryError()
+            self.patches, self.patch_room = <Patch*>larger, 2 * self.patch_room + 16
+        self.patches[self.patch_count] = Patch(word, source)
+        self.patch_count += 1
+        return 0
+
+    cdef int adopt_patches(self, TopologicalResourceGuard body) except -1:
+        cdef Py_ssize_t i
+        for i in range(body.patch_count):
+            self.add_patch(body.patches[i].word, body.patches[i].source)
+        return 0
+
+    cdef void resize(self, const int64_t* registers) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.patch_count):
+            if self.patches[i].source == _CLEAR:
+                self.patches[i].word[0] = 0
+            else:
+                self.patches[i].word[0] = registers[self.patches[i].source]
 
     cdef int build(self, Blueprint blueprint) except -1:
         self.allocate(blueprint.block_bytes)
@@ -345,6 +374,10 @@ cdef class TopologicalResourceGuard(ChainOwner):
         start_run_info(&self.data.run, blueprint.infos)
         self.chains = self.data.chains
         self.chain_count = blueprint.chain_count
+        words = blueprint.tables.words
+        self.words = <int64_t*>(self.block + blueprint.block_bytes) - len(words)
+        for index, word in enumerate(words):
+            self.write(&self.words[<Py_ssize_t>index], word)
         self.fill_chains()
         self.fill_nodes()
         if blueprint.schedule != SEQUENTIAL:
@@ -358,9 +391,27 @@ cdef class TopologicalResourceGuard(ChainOwner):
         tables = self.blueprint.tables
         cdef const int32_t* bases = <int32_t*>data_of(tables.chain_bases)
         cdef const int64_t* offsets = <int64_t*>data_of(tables.chain_offsets)
+        cdef dict open_offsets = tables.open_offsets
+        cdef Binding* next_external = self.data.bindings
+        cdef Binding* next_in_arena = next_external + self.data.external_bindings
+        cdef Binding** cursor
+        cdef int64_t* word
+        cdef Py_ssize_t chain
         for chain in range(self.chain_count):
-            if bases[chain] == _ADDRESS:
-                self.chains[chain].data = <void*><uintptr_t>offsets[chain]
+            word = <int64_t*>&self.chains[chain].data
+            if bases[chain] == _WORDS:
+                word[0] = <uintptr_t>self.words + offsets[chain]
+                continue
+            if bases[chain] != _ADDRESS:
+                cursor = &next_in_arena if bases[chain] == _ARENA else &next_external
+                cursor[0][0] = Binding(0, chain, bases[chain])
+                word = &cursor[0].offset
+                cursor[0] += 1
+            word[0] = offsets[chain]
+            if open_offsets and chain in open_offsets:
+                self.write(word, open_offsets[chain])
+        if open_offsets:  # so that `bind` points the chains at the arena again
+            self.add_patch(<int64_t*>&self.data.arena, _CLEAR)
         return 0
 
     cdef int fill_nodes(self) except -1:
@@ -368,14 +419,19 @@ cdef class TopologicalResourceGuard(ChainOwner):
         cdef Py_ssize_t index
         cdef TensorDesc* descs = <TensorDesc*>(self.data.nodes + self.data.node_count + 1)
         cdef int64_t* extents = <int64_t*>(descs + len(tables.descs))
-        for index, (dtype, shape, strides, last_use) in enumerate(tables.descs):
-            descs[index].shape = extents
-            descs[index].strides = extents + len(shape or ())
-            describe(&descs[index], dtype, shape, strides)
+        for index, (dtype, shape, strides, size, last_use) in enumerate(tables.descs):
+            describe(&descs[index], dtype, None, None)
             descs[index].last_use = last_use
-            extents += 2 * len(shape or ())
+            if shape is not None:
+                descs[index].rank, descs[index].shape = len(shape), extents
+                descs[index].strides = extents + len(shape)
+                self.write(&descs[index].size, size)
+                for extent in (*shape, *strides) if shape else ():
+                    self.write(extents, extent)
+                    extents += 1
 
         cdef list kernels = tables.kernels, params = tables.params
+        cdef dict open_params = tables.open_params
         cdef const int32_t* counts = <int32_t*>data_of(tables.operand_counts)
         cdef const int32_t* chain_ids = <int32_t*>data_of(tables.operand_chains)
         cdef const int32_t* desc_ids = <int32_t*>data_of(tables.operand_descs)
@@ -386,6 +442,8 @@ cdef class TopologicalResourceGuard(ChainOwner):
                 counts[0], counts[1], counts[2], index, params_address(params[index]),
                 &self.data.run,
             )
+            if open_params and index in open_params:
+                context.user_data = self.words + <Py_ssize_t>open_params[index]
             self.data.nodes[index] = Node(<Kernel><uintptr_t>kernels[index].address, context)
             operand = operands_of(context)
             for _ in range(counts[0] + counts[1] + counts[2]):

@@ -98,6 +98,11 @@ EARLY_TASKS = 6
 POLL_MS = 20
 POLL_NS = 5_000
 
+# The estimated work from which a run may well last until a poll is due, since an estimate may be
+# ten times too low. Too low, and calls of varying sizes pay for the clock; too high, and Ctrl-C
+# waits.
+MAY_NEED_POLL_NS = 2_000_000
+
 # A plan that is estimated at more than that work looks at the clock before each node, until it has
 # fired so many in a row at under this mean time. Too low a time or too many nodes, and quick plans
 # pay for the clock; too high or too few, and Ctrl-C waits for a whole call.
@@ -185,6 +190,22 @@ STREAMED_TILE_BYTES = 1536
 # no gain; too high, and the intermediates leave the second cache.
 UNTILED_BYTES = 64 << 10
 
+# With open sizes, how many times the bytes of a tile a group may have before it is planned again
+# with tiles; likewise, how many times STREAMED_BYTES before it fetches ahead; and how many times
+# too large a tile may become. Too low, and growing sizes make plans; too high, and they run slowly.
+UNTILED_GROWTH = 256
+UNSTREAMED_GROWTH = 8
+TILE_GROWTH = 8
+
+# With threads, the ratio between the most and the least work that one plan serves, up to the work
+# that gets the most slices. Too low, and there are many plans; too high, and the slices don't fit.
+WORK_RATIO = 8
+MOST_SLICED_NS = 10_000_000
+
+# After so many plans that pin a size, an Executor warns. Too low, and it warns of a few small sizes
+# that have kernels of their own; too high, and the user has already lost much time.
+PINNED_PLANS = 16
+
 # The fewest elements that a tile should fold into one, if a reduction spans tiles. Too low, and
 # the partial results are nearly as large as the input; too high, and a tile's rows get short.
 TILE_REDUCTION = 8
@@ -204,6 +225,10 @@ REUSE_CANDIDATES = 32
 # The most kernel calls in a profile's trace. Too low, and it ends before what is of interest; too
 # high, and the file, at about 150 bytes each, is too large for a viewer.
 MOST_SPANS = 200_000
+
+# The most guards that an explanation prints. Too low, and people must ask for the rest; too high,
+# and they hide the tasks.
+MOST_PRINTED_GUARDS = 12
 
 # The most nodes that a profile prints or a notebook draws, the most lines in a drawn box, and how
 # long Graphviz gets. Too low, and people must ask for the rest; too high, and they scroll or wait.

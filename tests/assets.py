@@ -26,6 +26,7 @@ WHEEL_HASHES = {
     "pyannote.audio==4.2.0": "8ad0b9e4d7dacbe2d9bc20871d0435379edd0a8a6f257e7bb92bebf3e0f47fc3",
 }
 MINILM_HASH = "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
+PIPER_HASH = "6f52a751e2349abe7a76735eb09dc1875298c77ea2342ffd2fef79ff81b87f22"
 
 
 def packaged_file(requirement, member):
@@ -56,17 +57,27 @@ def magika():
     return packaged_file("magika==1.0.3", "magika/models/standard_v3_3/model.onnx")
 
 
-def minilm():
-    path = CACHE / "all-MiniLM-L6-v2.onnx"
+def hub_file(repository, member, name, digest):
+    path = CACHE / name
     if not path.exists():
-        url = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
+        url = f"https://huggingface.co/{repository}/resolve/main/{member}"
         with urllib.request.urlopen(url) as response:
             content = response.read()
-        assert hashlib.sha256(content).hexdigest() == MINILM_HASH
+        assert hashlib.sha256(content).hexdigest() == digest
         CACHE.mkdir(exist_ok=True)
         path.with_suffix(".part").write_bytes(content)
         path.with_suffix(".part").rename(path)
     return path
+
+
+def minilm():
+    name = "all-MiniLM-L6-v2"
+    return hub_file(f"Xenova/{name}", "onnx/model.onnx", f"{name}.onnx", MINILM_HASH)
+
+
+def piper():
+    name = "en_US-ljspeech-medium.onnx"
+    return hub_file("rhasspy/piper-voices", f"en/en_US/ljspeech/medium/{name}", name, PIPER_HASH)
 
 
 def speech_file(suffix="wav"):

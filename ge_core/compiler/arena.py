@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import random
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
+from functools import reduce
 
 from ge_core import tuning
 from ge_core.compiler.blocks import Block
+from ge_core.graph.sizes import any_open, example, greatest
 
 
 class _Allocator:
@@ -92,12 +94,40 @@ def _lowest_fit(order: Sequence[Block], neighbours: dict[Block, list[Block]]) ->
     return {block: end for block, (_, end) in spans.items()}
 
 
-def place(blocks: Sequence[Block]) -> int:
-    """`blocks` are in order of first use. Returns the bytes that they need together.
+def _stack(blocks: Sequence[Block]) -> int:
+    """Makes the offsets open. Each block lies on top of those that it was above in the example, and
+    that are live with it. So no size can make two of them overlap."""
+    # From each of these steps until the next, where the blocks so far end.
+    steps, ends = [-1], [0]
 
-    If taking them as they come leaves holes, the largest go first. Those that then stick out
-    above the peak of live bytes go earlier in the next try.
-    """
+    def split_at(step: int) -> int:
+        position = bisect_right(steps, step)
+        if steps[position - 1] == step:
+            return position - 1
+        steps.insert(position, step)
+        ends.insert(position, ends[position - 1])
+        return position
+
+    for block in sorted(blocks, key=lambda block: (block.offset, block.nbytes)):
+        first, end = split_at(block.first), split_at(block.last + 1)
+        block.offset = _highest_of(ends[first:end])
+        steps[first:end], ends[first:end] = [block.first], [block.offset + block.size]
+    return _highest_of(ends)
+
+
+def _highest_of(ends: Sequence[int]) -> int:
+    return reduce(greatest, sorted(dict.fromkeys(ends), key=example, reverse=True))
+
+
+def place(blocks: Sequence[Block]) -> int:
+    """`blocks` are in order of first use. Returns the bytes that they need together."""
+    size = _pack(blocks)
+    return _stack(blocks) if any_open(block.size for block in blocks) else size
+
+
+def _pack(blocks: Sequence[Block]) -> int:
+    """If taking the blocks as they come leaves holes, the largest go first. Those that then stick
+    out above the peak of live bytes go earlier in the next try."""
     size, peak, pairs = _place_as_they_come(blocks)
     tries = min(tuning.ARENA_SEARCH_PAIRS // max(pairs, 1), tuning.ARENA_SEARCH_TRIES)
     if size <= peak * tuning.ARENA_SLACK or not tries:

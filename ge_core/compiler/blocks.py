@@ -7,12 +7,15 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
 from ge_core import tuning
+from ge_core._sched import ARENA
 from ge_core.engines.base import TaskDef
 from ge_core.graph.memory import UNBOUND, UNSET
+from ge_core.graph.sizes import example, greatest, highest, is_surely
 from ge_core.graph.view import Storage, View, aligned_size
 
 # Whether the first step has always ended when the second begins.
@@ -30,11 +33,12 @@ class Uses(NamedTuple):
 class Block:
     """Bytes that are taken from step `first` to step `last`."""
 
-    __slots__ = ("first", "last", "members", "nbytes", "offset", "users", "writers")
+    __slots__ = ("first", "last", "members", "nbytes", "offset", "size", "users", "writers")
 
     def __init__(self, members: dict[Storage, int], uses: Uses) -> None:
         self.members = members  # each with its offset in the block
-        self.nbytes = max(aligned_size(s.nbytes) + offset for s, offset in members.items())
+        self.size = reduce(greatest, [aligned_size(s.nbytes) + at for s, at in members.items()])
+        self.nbytes = example(self.size)  # by which it is placed, if the size is open
         self.writers = [uses.steps[storage][0] for storage in members]
         self.users = [step for storage in members for step in uses.steps[storage]]
         self.first, self.last = min(self.writers), max(self.users)
@@ -42,13 +46,13 @@ class Block:
 
     def pass_to(self, heir: Block) -> None:
         self.members.update(heir.members)
-        self.nbytes = max(self.nbytes, heir.nbytes)
+        self.size, self.nbytes = greatest(self.size, heir.size), max(self.nbytes, heir.nbytes)
         self.users, self.last = heir.users, heir.last
 
 
 def find_uses(tasks: Iterable[tuple[int, TaskDef]], kept: Iterable[Storage]) -> Uses:
     """Each task comes with its step. A `kept` storage lives from before a run until after it."""
-    uses = Uses(defaultdict(list), {s: [-1] for s in kept if s.nbytes and s.in_arena})
+    uses = Uses(defaultdict(list), {s: [-1] for s in kept if highest(s.nbytes) and s.in_arena})
     lasting = [*uses.steps.values()]
     for step, task in tasks:
         uses.tasks[step].append(task)
@@ -59,7 +63,7 @@ def find_uses(tasks: Iterable[tuple[int, TaskDef]], kept: Iterable[Storage]) -> 
             if steps is not None:
                 if steps[-1] != step:
                     steps.append(step)
-            elif storage.data is None and storage.external < 0 and storage.nbytes:
+            elif storage.data is None and storage.external == ARENA and highest(storage.nbytes):
                 uses.steps[storage] = [step]
     for steps in lasting:
         steps.append(FOR_EVER)
@@ -102,7 +106,7 @@ def _overwritable(storage: Storage, uses: Uses, precedes: Precedes | None) -> St
     for view in tasks[0].inputs if tasks and tasks[0].in_place else ():
         source: Storage = view.storage
         if (
-            source.nbytes == storage.nbytes
+            is_surely(source.nbytes, storage.nbytes)
             and source._binding is UNBOUND
             and source is not storage
             and (steps := uses.steps.get(source))

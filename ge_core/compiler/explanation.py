@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ge_core import tuning
 from ge_core._sched import Schedule
+from ge_core.compiler.opening import pins_of
 from ge_core.core._plan import Plan
 from ge_core.graph import drawing
 from ge_core.graph.edge import Edge
@@ -15,7 +17,9 @@ from ge_core.graph.memory import UNBOUND
 from ge_core.graph.types import DType, Shape, describe
 from ge_core.ops.control import Control
 from ge_core.ops.fused import FUSED
-from ge_core.text import cell, counted, table
+from ge_core.text import cell, counted, printable, table
+
+Evaluator = Callable[[Any], Any]  # from a Size to its value in the call
 
 
 class Tensor(NamedTuple):
@@ -49,7 +53,11 @@ class Task(NamedTuple):
     bodies: tuple[Explanation | None, ...]  # None for a body that can't take these shapes
 
 
-def _place(edge: Edge) -> tuple[str, int | None]:
+def _shape(edge: Edge, value_of: Evaluator) -> Shape | None:
+    return edge.shape and tuple(map(value_of, edge.shape))
+
+
+def _place(edge: Edge, value_of: Evaluator) -> tuple[str, int | None]:
     if not edge.is_fixed:
         return "heap", None
     if not edge.is_placed:
@@ -58,10 +66,10 @@ def _place(edge: Edge) -> tuple[str, int | None]:
     if not storage.in_arena:
         return "output", None
     place = "arena" if storage._binding is UNBOUND else storage._binding.container
-    return place, storage.offset + edge.view.offset
+    return place, value_of(storage.offset) + value_of(edge.view.offset)
 
 
-def _tasks(plan: Plan) -> Iterator[tuple[Node, Task]]:
+def _tasks(plan: Plan, value_of: Evaluator) -> Iterator[tuple[Node, Task]]:
     kernels_of: dict[Node, list[str]] = {}
     for node, kernel in zip(plan.report.nodes, plan.report.kernels, strict=True):
         kernels_of.setdefault(node, []).append(kernel.name)
@@ -74,14 +82,16 @@ def _tasks(plan: Plan) -> Iterator[tuple[Node, Task]]:
             node.op.name,
             node.engine or "",
             tuple(kernels),
-            tuple((edge.dtype, edge.shape) for edge in node.outputs),
+            tuple((edge.dtype, _shape(edge, value_of)) for edge in node.outputs),
             names if len(names) > 1 else (),
             tuple(
-                Tensor(member.name, edge.dtype, edge.shape, *_place(edge))
+                Tensor(member.name, edge.dtype, _shape(edge, value_of), *_place(edge, value_of))
                 for member in members
                 for edge in member.outputs
             ),
-            tuple(Explanation(body) if isinstance(body, Plan) else None for body in bodies),
+            tuple(
+                Explanation(body, value_of) if isinstance(body, Plan) else None for body in bodies
+            ),
         )
         yield node, task
 
@@ -92,17 +102,31 @@ def _kernels(task: Task) -> str:
 
 
 class Explanation:
-    """A plan. It prints as a table, and Jupyter draws it."""
+    """A plan, with the sizes of one call. It prints as a table, and Jupyter draws it.
 
-    def __init__(self, plan: Plan) -> None:
-        blueprint = plan.blueprint
-        self._dag, self._tasks = plan.report.dag, dict(_tasks(plan))
+    `open_sizes` has the value of each size that the plan leaves open, and `guards` what it assumes
+    of those. `pins` are the guards that allow only one value, each with the node or line that needs
+    it.
+    """
+
+    def __init__(self, plan: Plan, value_of: Evaluator | None = None) -> None:
+        blueprint, symbols = plan.blueprint, plan.report.symbols
+        value_of = value_of or plan.report.evaluator(plan.sizes)
+        self._dag, self._tasks = plan.report.dag, dict(_tasks(plan, value_of))
+        self.open_sizes: dict[str, int] = {}
+        self.guards: list[str] = []
+        self.pins: list[str] = []
+        if plan.program is not None:
+            self.open_sizes = {
+                name: plan.sizes[position] for position, name in symbols.open_names()
+            }
+            self.guards, self.pins = symbols.guard_texts(), [*map(str, pins_of(symbols))]
         self.tasks = [*self._tasks.values()]
         self.tensors = [tensor for task in self.tasks for tensor in task.tensors]
         self.scheduler = min(blueprint.schedule, Schedule.PARALLEL).name.lower()
         self.threads = plan.threads
         self.isa: str = plan.report.isa
-        self.arena_bytes = blueprint.arena_bytes
+        self.arena_bytes = value_of(plan.tables.arena_bytes)
         self.execution_data_bytes = blueprint.block_bytes
 
     def _rows(self, indent: str) -> Iterator[tuple[str, str, str, str]]:
@@ -123,9 +147,21 @@ class Explanation:
     def __repr__(self) -> str:
         threads = f" on {self.threads} threads" if self.threads > 1 else ""
         return (
-            f"{counted(len(self.tasks), 'task')}, {self.scheduler} scheduler{threads}, "
-            f"{self.isa} kernels, arena of {self.arena_bytes} bytes\n"
-        ) + table([("task", "engine", "kernels", "results"), *self._rows("")])
+            (
+                f"{counted(len(self.tasks), 'task')}, {self.scheduler} scheduler{threads}, "
+                f"{self.isa} kernels, arena of {self.arena_bytes} bytes\n"
+            )
+            + "".join(self._size_lines())
+            + table([("task", "engine", "kernels", "results"), *self._rows("")])
+        )
+
+    def _size_lines(self) -> Iterator[str]:
+        sizes = [f"{name} = {size}" for name, size in self.open_sizes.items()]
+        hidden = len(self.guards) - tuning.MOST_PRINTED_GUARDS
+        guards = self.guards[: tuning.MOST_PRINTED_GUARDS] + [f"and {hidden} more"] * (hidden > 0)
+        for title, items in (("open sizes", sizes), ("guards", guards), ("pinned", self.pins)):
+            if items:
+                yield f"{title}: {printable('; '.join(items))}\n"
 
     def _all_tasks(self) -> Iterator[tuple[Node, Task]]:
         for node, task in self._tasks.items():

@@ -27,7 +27,7 @@ Blocks = set[tuple[int, int]]
 def _nested(tables: Tables) -> Iterator[Plan]:
     """The plans of its loop bodies, branches and tiles."""
     for make_frame in tables.frame_makers.values():
-        yield from (plan for plan in make_frame.args[0] if isinstance(plan, Plan))
+        yield from make_frame.plans()
 
 
 def bytes_per_run(blueprint: Blueprint, tables: Tables) -> int:

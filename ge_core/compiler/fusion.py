@@ -9,6 +9,7 @@ import numpy as np
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node, count_uses
 from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import have_one_shape
 from ge_core.graph.types import FLOAT32, FLOAT64
 from ge_core.ops.control import must_run
 from ge_core.ops.elementwise import CAST, DIV, POW
@@ -78,7 +79,9 @@ def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
         for edge in (*node.inputs, *node.after):
             if edge is None or (group := groups.get(edge)) is None or group is own:
                 continue
-            fits = may_join and (not is_elementwise or edge.shape == node.outputs[0].shape)
+            fits = may_join and (
+                not is_elementwise or have_one_shape(edge.shape, node.outputs[0].shape)
+            )
             if fits and group.is_open and group.turn == turn:
                 own = group if own is None else _merged(own, group, dag, groups)
             else:

@@ -14,6 +14,8 @@ from ge_core.graph import verifier
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import NO_ATTRS
+from ge_core.graph.sizes import is_surely
+from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import Strides
 from ge_core.graph.view import View
 from ge_core.ops.fused import FusedGroup
@@ -52,6 +54,7 @@ def lower(
     may_alias: bool,
     plan_tile: PlanTile,
     strides: Strides = (),
+    symbols: Symbols | None = None,
 ) -> Lowered:
     """The tasks are in the order of the nodes. It adds nodes that copy outputs to the graph.
 
@@ -64,6 +67,8 @@ def lower(
     own_bytes, bound = {*dag.kept.values(), *dag.bound}, dag.bound.keys()
     drafts: Drafts = {}
     for node in dag.nodes:
+        if symbols is not None:
+            symbols.reader = node
         # A view of a bound value would still be read after another value had taken its block.
         node.may_alias = may_alias and (
             not own_bytes or (own_bytes.isdisjoint(node.outputs) and bound.isdisjoint(node.inputs))
@@ -75,6 +80,8 @@ def lower(
         for task in tasks_of(node, engine, context, asked, drafts):
             tasks.append(task)
             nodes.append(node)
+    if symbols is not None:
+        symbols.reader = None
     if drafts:
         _update(lowered, drafts, context)
     for edge, binding in dag.bound.items():
@@ -89,7 +96,7 @@ def _deliver_outputs(dag: Dag, lowered: Lowered, strides: Strides) -> None:
         if not edge.is_fixed:
             continue
         view, target = edge.view, _external(edge, position, strides)
-        whole = view.offset == 0 and view.size * view.dtype.itemsize == view.storage.nbytes
+        whole = is_surely(view.offset, 0) and is_surely(edge.nbytes, view.storage.nbytes)
         is_free = view.storage.in_arena and edge not in dag.bound
         if is_free and whole and view.is_contiguous and target.is_contiguous:
             view.storage.external = position

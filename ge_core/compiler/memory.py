@@ -101,8 +101,8 @@ def plan_memory(dag: Dag, scheduled: Scheduled, in_place: bool, ring_blocks: int
                 storage.external = len(dag.inputs) + len(dag.outputs) + len(rings)
             counts = min(buf_num, ring_blocks), min(depth, tuning.MOST_QUEUE_BLOCKS)
             stages = stage_of[block.first], stage_of[block.last]
-            rings.append(Ring(size, block.nbytes, *counts, *stages))
-            size += block.nbytes * rings[-1].buf_num
+            rings.append(Ring(size, block.size, *counts, *stages))
+            size += block.size * rings[-1].buf_num
 
     # Stages run at once, on different items, so each has bytes of its own.
     by_stage: dict[int, list[Storage]] = defaultdict(list)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Set
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ge_core.engines.vector.elementwise import ACTIVATIONS
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import have_one_shape, key_of
 from ge_core.graph.verifier import Level, verify
 from ge_core.kernels.simd import _simd
 from ge_core.ops.control import must_run
@@ -30,11 +31,11 @@ def prepare(dag: Dag) -> None:
     verify(dag, Level.BUILT, "fold_into_weights")
 
 
-def optimise(dag: Dag) -> None:
+def optimise(dag: Dag, passes: Sequence[Callable[[Dag, Set[Node]], None]]) -> None:
     if all(node.op.has_effects for node in dag.nodes):
         return
     fixed = _fixed_nodes(dag)
-    for run_pass in PASSES:
+    for run_pass in passes:
         run_pass(dag, fixed)
         verify(dag, Level.OPTIMISED, run_pass.__name__)
 
@@ -50,8 +51,10 @@ def _fixed_nodes(dag: Dag) -> Set[Node]:
 
 
 def _operand_key(edge: Edge | None) -> Hashable:
-    if edge is None or edge.data is None:
+    if edge is None or not edge.is_constant:
         return edge
+    if edge.data is None:
+        return edge.dtype, edge.shape, *edge.values()
     is_small = edge.data.nbytes <= tuning.SMALL_CONSTANT_BYTES
     return (edge.dtype, edge.shape, edge.data.tobytes()) if is_small else id(edge.data)
 
@@ -69,8 +72,7 @@ def merge_common_subexpressions(dag: Dag, fixed: Set[Node]) -> None:
         if not (op.from_user or op.has_effects or node.bodies or node.after or node in fixed):
             key = [op, node.group, node.priority, *map(_operand_key, node.inputs)]
             for name, value in node.attrs.items():
-                # repr tells 0.0 from -0.0, which == doesn't. It abridges arrays, so those go by id.
-                key += name, id(value) if type(value) is np.ndarray else repr(value)
+                key += name, key_of(value)
             first = firsts.setdefault(tuple(key), node)
         if first is node:
             nodes.append(node)
@@ -143,7 +145,9 @@ def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
             continue
         if node.op.kind is Kind.ELEMENTWISE:
             for position, edge in enumerate(node.operands):
-                if edge not in open_products or edge.shape != node.outputs[0].shape:
+                if edge not in open_products or not have_one_shape(
+                    edge.shape, node.outputs[0].shape
+                ):
                     continue
                 product = nodes[open_products[edge]]
                 assert product is not None
@@ -160,11 +164,6 @@ def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
     dag.nodes = [node for node in nodes if node is not None]
 
 
-PASSES = (
-    replace_patterns,
-    square_powers,
-    drop_dead_nodes,
-    merge_common_subexpressions,
-    fuse_epilogues,
-    fuse_groups,
-)
+SIMPLIFYING = replace_patterns, square_powers, drop_dead_nodes, merge_common_subexpressions
+# These come after segments are cut, since a segment's nodes are specialised again.
+FUSING = fuse_epilogues, fuse_groups

@@ -5,22 +5,25 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ge_core import forks
 from ge_core._sched import Blueprint, Schedule
 from ge_core.compiler import footprint
 from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turns, turns
+from ge_core.compiler.boxing import box_carried_values, box_results
 from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.gil import place_releases
 from ge_core.compiler.lowering import lower, verify_tasks
 from ge_core.compiler.memory import plan_memory
-from ge_core.compiler.optimise import drop_dead_nodes, optimise, prepare
+from ge_core.compiler.opening import Replanning
+from ge_core.compiler.optimise import FUSING, SIMPLIFYING, drop_dead_nodes, optimise, prepare
 from ge_core.compiler.options import Options
 from ge_core.compiler.polls import choose_polling, is_worth_staging
 from ge_core.compiler.report import Report
-from ge_core.compiler.schedule import Scheduled, schedule
-from ge_core.compiler.segments import box_carried_values, box_results, cut_segments
+from ge_core.compiler.schedule import Scheduled, guard_work, schedule
+from ge_core.compiler.segments import cut_segments
 from ge_core.compiler.specialise import Evaluator, Folder, simplified, specialise
 from ge_core.compiler.strided import share_contiguous_copies
 from ge_core.compiler.tables import tabulate
@@ -29,8 +32,11 @@ from ge_core.core._plan import Plan
 from ge_core.core._polling import Polling
 from ge_core.engines import tiers
 from ge_core.engines.base import Mode, RunContext
+from ge_core.engines.costs import total_cost
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag
+from ge_core.graph.sizes import example
+from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import Sizes, Strides
 from ge_core.graph.verifier import Level, verify
 from ge_core.ops.control import Control
@@ -58,6 +64,7 @@ class Planner:
         context: RunContext | None = None,
         is_trace: bool = False,
         latch_count: int = 0,
+        replanning: Replanning | None = None,
     ) -> None:
         options.check()
         self.options = options
@@ -65,6 +72,8 @@ class Planner:
         self.context = context or RunContext(options.thread_count())
         self._pipelined: Pipelined | None = None
         self._latch_count = latch_count  # in each plan for a SubgraphContext
+        self._symbols: Symbols | None = None
+        self._replanning = replanning or Replanning()
         verify(dag, Level.BUILT, "building")
         if dag.bound:
             check_ends(dag)
@@ -84,19 +93,36 @@ class Planner:
         other._pipelined = Pipelined(stages, blocks)
         return other
 
-    def plan(self, shapes: Sequence[Sizes | None], strides: Sequence[Sizes | None] = ()) -> Plan:
-        """The shape of an object is None, and so are the strides of a tensor in C order."""
+    def plan(
+        self,
+        shapes: Sequence[Sizes | None],
+        strides: Sequence[Sizes | None] = (),
+        symbols: Symbols | None = None,
+    ) -> Plan:
+        """The shape of an object is None, and so are the strides of a tensor in C order.
+        Any open sizes in them are those of `symbols`."""
         pairs = zip(self.dag.inputs.values(), shapes, strict=True)
         given = [Edge(edge.dtype, shape) for edge, shape in pairs]
         # An array that the plan takes as an object has no layout that matters.
         strides = tuple(own if e.is_fixed else None for e, own in zip(given, strides, strict=False))
-        return self._plan_for(self.dag, given, strides, is_outermost=True)
+        plan = self._with(symbols)._plan_for(self.dag, given, strides, is_outermost=True)
+        self._replanning.note(symbols)
+        return plan
+
+    def _with(self, symbols: Symbols | None) -> Planner:
+        """A planner for one plan, whose bodies and tiles share its symbols."""
+        if symbols is self._symbols:
+            return self
+        other = copy.copy(self)
+        other._symbols = symbols
+        return other
 
     @collector_paused()
     def _plan_for(
         self, dag: Dag, given: Sequence[Edge], strides: Strides = (), is_outermost: bool = False
     ) -> Plan:
-        return self._plan(specialise(dag, given, Folder(self._evaluate)), strides, is_outermost)
+        dag = specialise(dag, given, Folder(self._evaluate, self._symbols))
+        return self._plan(dag, strides, is_outermost, is_called=True)
 
     def blocks_of(self, plan: Plan) -> footprint.Blocks:
         """The memory that caching the plan keeps alive. An Executor's own weights don't count."""
@@ -108,25 +134,33 @@ class Planner:
     def _constants(self) -> footprint.Blocks:
         return footprint.constants_of(self.dag)
 
-    def _plan_segment(self, dag: Dag, given: Sequence[Edge]) -> tuple[Plan, footprint.Blocks]:
-        plan = self._plan_for(dag, given)
+    def _plan_segment(
+        self, dag: Dag, given: Sequence[Edge], symbols: Symbols
+    ) -> tuple[Plan, footprint.Blocks]:
+        plan = self._with(symbols)._plan_for(dag, given)
+        self._replanning.note(symbols)
         return plan, self.blocks_of(plan)
 
-    def _plan(self, dag: Dag, strides: Strides = (), is_outermost: bool = False) -> Plan:
+    def _plan(
+        self, dag: Dag, strides: Strides = (), is_outermost: bool = False, is_called: bool = False
+    ) -> Plan:
         """Takes a specialised graph through the remaining stages, changing it as it goes.
 
-        Only the outermost graph, and no body or segment in it, has stages and latches.
+        Only the outermost graph, and no body or segment in it, has stages and latches. A plan that
+        `is_called`, unlike a body, has the program for the open sizes.
         """
         pipelined = self._pipelined if is_outermost else None
         scheduler, threads = self.options.scheduler, self.context.threads
         if self.options.optimize:
-            optimise(dag)
-        if any(strides):
-            share_contiguous_copies(dag, strides)
+            optimise(dag, SIMPLIFYING)
         if dag.bound:
             check_fixed_shapes(dag)
         box_carried_values(dag)
-        cut_segments(dag, self._cache, self._plan_segment)
+        cut_segments(dag, self._symbols, self._cache, self._plan_segment)
+        if self.options.optimize:
+            optimise(dag, FUSING)
+        if any(strides):
+            share_contiguous_copies(dag, strides)
         if dag.bound:
             order_turns(dag)
         verify(dag, Level.OPTIMISED, "cut_segments")
@@ -140,11 +174,14 @@ class Planner:
         if pipelined or scheduler not in ("auto", "parallel"):
             threads = 1
         mode = Mode.FFTS if threads > 1 else Mode.NORMAL
-        lowered = lower(dag, self.context, mode, self.options.optimize, self._plan_tile, strides)
+        optimize, symbols = self.options.optimize, self._symbols
+        lowered = lower(dag, self.context, mode, optimize, self._plan_tile, strides, symbols)
+        if threads > 1 and symbols is not None:
+            guard_work(total_cost([task.cost for task in lowered.tasks]))
         verify_tasks(dag, lowered)
         stages, ring_blocks = pipelined or (None, 0)
         scheduled = schedule(dag.nodes, lowered, scheduler, threads, stages)
-        return self._assemble(dag, scheduled, threads, nested, ring_blocks, is_outermost)
+        return self._assemble(dag, scheduled, threads, nested, ring_blocks, is_outermost, is_called)
 
     def _plan_tile(self, dag: Dag, strides: Strides) -> Plan:
         lowered = lower(dag, self.context, Mode.NORMAL, True, self._plan_tile, strides)
@@ -159,6 +196,7 @@ class Planner:
         nested: Sequence[Plan] = (),
         ring_blocks: int = 0,
         is_outermost: bool = False,
+        is_called: bool = False,
         is_tile: bool = False,
     ) -> Plan:
         lowered = scheduled.lowered
@@ -169,20 +207,26 @@ class Planner:
         tables = tabulate(dag, scheduled, kernels, layout, threads)
         blueprint = Blueprint(tables, self._latch_count if is_outermost else 0)
         kept = {key: (edge, tables.kept_chains.get(edge)) for key, edge in dag.kept.items()}
-        report = Report(dag, lowered, kernels, tiers.active.name, kept)
+        report = Report(dag, lowered, kernels, tiers.active.name, kept, symbols := self._symbols)
+        outputs = [edge for _, edge in dag.outputs if edge.is_fixed]
         # Outputs are staged for some calls with out=.
-        output_bytes = sum(edge.nbytes for _, edge in dag.outputs if edge.is_fixed)
+        output_bytes = sum(example(edge.nbytes) for edge in outputs)
         is_staged = not is_tile and len(kernels) > 1 and is_worth_staging(report.cost, output_bytes)
+        if symbols is not None:
+            symbols.work_out(chain(tables.sizes(), [report.work], *(e.sizes for e in outputs)))
         return Plan(
             blueprint,
             [edge.sizes if edge.is_fixed else None for edge in dag.inputs.values()],
             [(edge.dtype, edge.sizes if edge.is_fixed else None) for _, edge in dag.outputs],
             starts_with_gil,
             can_fail=is_staged or any(kernel.can_fail for kernel in kernels),
-            polling=Polling.NEVER if is_tile else choose_polling(lowered.tasks, report.cost),
+            polling=Polling.NEVER
+            if is_tile
+            else choose_polling(lowered.tasks, report.cost, is_called),
             bytes_per_run=footprint.bytes_per_run(blueprint, tables),
             threads=max([threads, *(plan.threads for plan in nested)]),
             report=report,
+            program=symbols.close() if symbols is not None and is_called else None,
         )
 
     def _plan_bodies(self, node: Control) -> list[Plan]:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ge_core import forks, tuning
 from ge_core._chain import BAD_INDEX, CANCELLED, KernelText
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import Kernel
+from ge_core.engines.costs import OpenCost, total_cost
 from ge_core.errors import Cancelled, GraphError, KernelError, KernelIndexError, add_note
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.source import located
+from ge_core.graph.symbols import Symbols
 
 
 def kernel_failure(node: Node, status: int, cause: BaseException | None) -> BaseException:
@@ -47,12 +51,22 @@ class Report:
         kernels: list[Kernel],
         isa: str,
         kept: dict[Edge, tuple[Edge, int | None]],
+        symbols: Symbols | None,
     ) -> None:
         self.dag = dag
         self.nodes, self.kernels = lowered.nodes, kernels
-        self.cost = sum(task.cost for task in lowered.tasks) + tuning.TASK_NS * len(kernels)
+        costs = [task.cost for task in lowered.tasks]
+        self.cost = total_cost([*costs, tuning.TASK_NS * len(kernels)])
+        # The nanoseconds in any call, if they depend on open sizes. Tasks of unknown cost don't
+        # count.
+        self.work = self.cost.picoseconds // 1000 if type(self.cost) is OpenCost else 0
+        self.symbols = symbols
         self.isa = isa
         self.kept = kept  # the user's edge -> the plan's, and its chain if that owns it
+
+    def evaluator(self, sizes: Sequence[int]) -> Callable[[Any], Any]:
+        """Gives a function from each of the plan's Sizes to its value in a call with these."""
+        return (lambda size: size) if self.symbols is None else self.symbols.evaluator(sizes)
 
     def failure(self, task: int, status: int, cause: BaseException | None) -> BaseException:
         return kernel_failure(self.nodes[task], status, cause)

@@ -17,6 +17,7 @@ from ge_core._sched import Schedule, firing_order
 from ge_core.compiler._links import by_source, find_links, longest_path
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import TaskDef
+from ge_core.engines.costs import OpenCost
 from ge_core.graph.ir import Node
 
 Indices = NDArray[np.int32]
@@ -116,6 +117,15 @@ def _costs(tasks: Sequence[TaskDef]) -> NDArray[np.float64]:
     costs = np.fromiter(map(attrgetter("cost"), tasks), float, len(tasks))
     costs[np.isinf(costs)] = tuning.SHARED_NS
     return costs
+
+
+def guard_work(cost: float) -> None:
+    """Slices and the use of threads are chosen for the example. This keeps a plan with open sizes
+    to calls with about as much work."""
+    if type(cost) is OpenCost:
+        limit, work = tuning.SHARED_NS, cost.picoseconds // 1000
+        while limit < tuning.MOST_SLICED_NS and work >= limit:  # each comparison is a guard
+            limit *= tuning.WORK_RATIO
 
 
 def _stages_of(nodes: Sequence[Node], stages: Mapping[int, int]) -> Indices:

@@ -1,162 +1,210 @@
-"""Deals with shapes that are still open when a plan is made, because they depend on data.
+"""Gathers the nodes whose sizes depend on data, and so get their values only in mid-run.
 
-Where the `dynamic` engine has a kernel, it reads them at run time. Any other node begins a
-segment: a nested graph that is planned for the shapes, and shape-deciding values, that arrive.
+Each stretch of them becomes a segment: one node, which runs a nested graph. That graph is planned
+like any other when it is first reached, with those sizes open, and again if a guard fails.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence, Set
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
+from ge_core import tuning
 from ge_core.compiler.footprint import Blocks
+from ge_core.compiler.substitution import substituted
 from ge_core.core._cache import PlanCache
 from ge_core.core._plan import Plan
-from ge_core.engines.registry import ENGINES
-from ge_core.graph.edge import Edge
+from ge_core.graph.edge import Edge, constant_of_sizes
 from ge_core.graph.ir import Dag, Node, count_uses, rejection
-from ge_core.graph.types import INT64, Array, is_static
-from ge_core.ops.control import LOOP, Control, Loop
-from ge_core.ops.custom import TensorCall, python_tensor_call
+from ge_core.graph.sizes import highest
+from ge_core.graph.symbols import Symbols
+from ge_core.graph.types import INT64, Array, DType, is_static
+from ge_core.ops.control import LOOP, Loop, must_run
 from ge_core.ops.indexing import NONZERO, POSITIONS
-from ge_core.ops.layout import IDENTITY, RESHAPE
 from ge_core.ops.registry import shape_inputs
+from ge_core.ops.segment import SegmentCall
 
-# Plans a graph for inputs like these, some of them constants.
-MakePlan = Callable[[Dag, Sequence[Edge]], tuple[Plan, Blocks]]
+# Plans a graph for inputs like these, some of them constants, whose open sizes have these symbols.
+MakePlan = Callable[[Dag, Sequence[Edge], Symbols], tuple[Plan, Blocks]]
 # A weak reference to the Executor's cache, which holds the plan that holds the segment.
 CacheReference = Callable[[], PlanCache | None]
 
-_SEGMENT = replace(python_tensor_call([]), name="segment", engines=("segment",))
+
+def _holds_sizes(dtype: DType, count: int) -> bool:
+    """Whether the elements of such a value get symbols, as in kernels/_segments.pyx."""
+    return dtype in (INT64, np.int32) and count * INT64.itemsize <= tuning.SMALL_CONSTANT_BYTES
 
 
-class _Segment:
-    """A Python kernel that runs a nested graph. Its first `value_count` inputs decide shapes."""
+class Segment:
+    """What kernels/_segments.pyx asks for plans. The first `value_count` of the graph's inputs
+    decide shapes. If the plan around it has `symbols`, the very first holds their values."""
 
-    def __init__(self, dag: Dag, value_count: int, plans: CacheReference, make_plan: MakePlan):
-        self._dag, self._value_count = dag, value_count
-        self._plans, self._make_plan = plans, make_plan
+    def __init__(
+        self,
+        dag: Dag,
+        value_count: int,
+        symbols: Symbols | None,
+        cache: CacheReference,
+        make_plan: MakePlan,
+    ) -> None:
+        self._dag, self._value_count, self._outer = dag, value_count, symbols
+        self._cache, self._make_plan = cache, make_plan
 
-    def __call__(self, *inputs: Array) -> Any:
-        values, arrays = inputs[: self._value_count], inputs[self._value_count :]
-        static = [(value.shape, value.tobytes()) for value in values]
-        plans = self._plans() or PlanCache()  # a finalizer may call an Executor that is garbage
-        return plans.call(self, tuple(static), arrays, partial(self._plan, values, arrays))
+    def cache(self) -> PlanCache:
+        return self._cache() or PlanCache()  # a finalizer may call an Executor that is garbage
 
-    def _plan(self, values: Sequence[Array], arrays: Sequence[Array]) -> tuple[Plan, Blocks]:
-        given = [*map(self._dag.constant, values), *(Edge(a.dtype, a.shape) for a in arrays)]
-        plan, blocks = self._make_plan(self._dag, given)
-        return plan, blocks | {(id(plan.report), sum(value.nbytes for value in values))}  # the key
+    def plan(
+        self, exact: Array, sizes: Sequence[int], leaders: list[int | None]
+    ) -> tuple[Plan, Blocks]:
+        """`exact` and `sizes` are the words that the kernel has read from its operands."""
+        inputs, words, start = [*self._dag.inputs.values()], exact, 0
+        spans: list[tuple[Edge, slice, Array | None]] = []  # where each input's sizes are
+        for position, edge in enumerate(inputs):
+            count, data = 0, None
+            if position < self._value_count:
+                shape, words = np.split(words[1:], words[:1])
+                count, edge = math.prod(shape.tolist()), Edge(edge.dtype, tuple(shape.tolist()))
+                if not _holds_sizes(edge.dtype, count):
+                    raw, words = np.split(words, [-(-edge.nbytes // INT64.itemsize)])
+                    count, data = 0, raw.view(edge.dtype)[:count].reshape(edge.sizes).copy()
+            elif not edge.is_fixed:
+                count, words = int(words[0]), words[1:]
+                for axis, dim in enumerate((edge.shape or ())[:count]):
+                    leaders[start + axis] = None if type(dim) is int else leaders[start + axis]
+            spans.append((edge, slice(start, start + count), data))
+            start += count
+
+        symbols = Symbols(sizes, leaders)
+        dag = self._dag
+        if self._outer is not None:
+            own = symbols.sizes[spans[0][1]] if spans[0][2] is None else spans[0][2].tolist()
+            positions = [position for position, _ in self._outer.open_names()]
+            dag = substituted(dag, self._outer.evaluator(dict(zip(positions, own, strict=True))))
+        given = []
+        for position, (name, like) in enumerate(dag.inputs.items()):
+            edge, span, data = spans[position]
+            is_value = position < self._value_count
+            for index, place in enumerate(range(len(sizes))[span]):
+                symbols.names[place] = f"{name}{'' if is_value else '.shape'}[{index}]"
+            if data is not None:
+                given.append(dag.constant(data))
+            elif is_value:
+                given.append(constant_of_sizes(symbols.sizes[span], edge.sizes, edge.dtype))
+            else:
+                given.append(
+                    like if like.is_fixed else Edge(like.dtype, tuple(symbols.sizes[span]))
+                )
+        plan, blocks = self._make_plan(dag, given, symbols)
+        return plan, blocks | {(id(plan.report), exact.nbytes)}  # its key
 
 
-def _boxed(edge: Edge, like: Edge, owner: Node, nodes: list[Node]) -> Edge:
-    """`edge`, as a Box if `like` is one. The node that makes it goes into `nodes`."""
-    if not edge.is_fixed or like.is_fixed:
-        return edge
-    nodes.append(owner.helper(IDENTITY, [edge], [Edge(edge.dtype, like.shape)]))
-    return nodes[-1].outputs[0]
-
-
-def box_carried_values(dag: Dag) -> None:
-    """A value that will change its shape must enter its loop as a Box."""
-    nodes: list[Node] = []
-    for node in dag.nodes:
-        if type(node) is Loop:
-            node.inputs = inputs = node.operands
-            for position, like in enumerate(node.outputs[: node.state_count], 2):
-                inputs[position] = _boxed(inputs[position], like, node, nodes)
-        nodes.append(node)
-    dag.nodes = nodes
-
-
-def box_results(node: Control, body: Dag) -> None:
-    """Where the node's output has a run-time shape, makes the body's result have one too."""
-    has_condition = isinstance(node, Loop) and node.has_condition
-    likes = node.outputs[: node.state_count] if isinstance(node, Loop) else node.outputs
-    for position, like in enumerate(likes, has_condition):
-        name, edge = body.outputs[position]
-        body.outputs[position] = name, _boxed(edge, like, node, body.nodes)
-    if has_condition and not (flag := body.outputs[0][1]).is_fixed:
-        # The loop reads it in place. This also checks that it has one element.
-        shape = body.constant(np.zeros(0, INT64))
-        body.nodes.append(node.helper(RESHAPE, [flag, shape], [Edge(flag.dtype, ())]))
-        body.nodes[-1].attrs = {"allowzero": True}
-        body.outputs[0] = "", body.nodes[-1].outputs[0]
-
-
-def _has_open_shape(node: Node) -> bool:
+def _has_unknown_size(node: Node) -> bool:
     return not all(edge is None or is_static(edge.shape) for edge in (*node.inputs, *node.outputs))
 
 
-def _takes_boxes(node: Node) -> bool:
+def _needs_segment(node: Node) -> bool:
+    """Some kernels take Boxes or make them themselves."""
     if isinstance(node, Loop):
-        return all(edge.shape is not None and is_static(edge.shape[1:]) for edge in node.sequences)
-    return node.op.takes_objects
+        return not all(e.shape is not None and is_static(e.shape[1:]) for e in node.sequences)
+    if node.op in (NONZERO, POSITIONS):
+        return not node.input(0).is_fixed
+    return not node.op.takes_objects and _has_unknown_size(node)
 
 
-def _opens_shapes(node: Node) -> bool:
-    """Whether fixed inputs might still leave its outputs' shapes open."""
-    return node.op.takes_objects or node.op in (NONZERO, POSITIONS)
+def _leading_to(members: Set[Node], dag: Dag) -> set[Node]:
+    """The nodes whose results reach these, and that may run inside a segment."""
+    found, needed = set[Node](), set[Edge | None]()
+    for node in reversed(dag.nodes):
+        is_movable = not node.op.takes_objects and not _has_unknown_size(node)
+        if is_movable and dag.bound.keys().isdisjoint((*node.inputs, *node.outputs)):
+            found.update([node] * (not needed.isdisjoint(node.outputs)))
+        if node in members or node in found:
+            needed.update(node.inputs)
+    return found
 
 
-def cut_segments(dag: Dag, plans: CacheReference, make_plan: MakePlan) -> None:
+class _Stretch:
+    """The nodes of the segment that is being gathered."""
+
+    def __init__(self) -> None:
+        self.members: list[Node] = []
+        self.made: set[Edge | None] = set()
+        self.values: list[Edge] = []  # from outside, which decide shapes
+        # The values inside that planning will know, each with those from outside that it needs.
+        self._foreseen: dict[Edge, list[Edge]] = {}
+
+    def _sources(self, edge: Edge) -> list[Edge] | None:
+        """The values from outside that decide this one, or None if it needs other data."""
+        if edge in self.made:
+            return self._foreseen.get(edge)
+        return [] if edge.is_constant else [edge]
+
+    def can_plan(self, node: Node) -> bool:
+        """Whether the node's sizes would be known when the segment is planned."""
+        makes_sizes = node.op.takes_objects or node.op in (NONZERO, POSITIONS)
+        return not makes_sizes and None not in map(self._sources, shape_inputs(node))
+
+    def add(self, node: Node) -> None:
+        for edge in shape_inputs(node):
+            self.values += self._sources(edge) or ()
+        sources = [] if node.op.from_type else [*map(self._sources, node.operands)]
+        if None not in sources and not node.op.has_effects:
+            needed = [*dict.fromkeys(edge for part in sources for edge in part or ())]
+            if all(
+                e.is_fixed and _holds_sizes(e.dtype, highest(math.prod(e.sizes))) for e in needed
+            ):
+                self._foreseen.update(dict.fromkeys(node.outputs, needed))
+        self.members.append(node)
+        self.made.update(node.outputs)
+
+    def from_outside(self, edges: Iterable[Edge | None]) -> list[Edge]:
+        return [e for e in dict.fromkeys(edges) if e and not e.is_constant and e not in self.made]
+
+
+def cut_segments(
+    dag: Dag, symbols: Symbols | None, cache: CacheReference, make_plan: MakePlan
+) -> None:
     made_tensors = (e for node in dag.nodes if node.op.object_result is None for e in node.outputs)
     if all(is_static(edge.shape) for edge in chain(dag.inputs.values(), made_tensors)):
         return
-    readers = dag.count_uses()
+    readers, members = dag.count_uses(), {*filter(_needs_segment, dag.nodes)}
+    between = _leading_to(members, dag)
     nodes: list[Node] = []
-    segment: list[Node] = []
-    made: set[Edge] = set()
+    stretch = _Stretch()
 
-    def close() -> None:
-        if segment:
-            nodes.append(_segment_node(segment, made, readers, plans, make_plan))
-            segment.clear()
-            made.clear()
+    def close() -> _Stretch:
+        if stretch.members:
+            nodes.append(_segment_node(stretch, readers, symbols, cache, make_plan))
+        return _Stretch()
 
     for node in dag.nodes:
-        is_open = _has_open_shape(node)
         # Someone may be watching each node of a graph that keeps values.
-        if (
-            dag.kept
-            or not is_open
-            or (segment and segment[0].group != node.group)
-            or _opens_shapes(node)
-            or not made.isdisjoint(shape_inputs(node))
-        ):
-            close()
-        if not is_open or _takes_boxes(node):
-            nodes.append(node)
-        elif not segment and ENGINES["dynamic"].supports(node):
-            node.engine = "dynamic"
-            nodes.append(node)
+        if dag.kept or (stretch.members and stretch.members[0].group != node.group):
+            stretch = close()
+        follows = not stretch.made.isdisjoint((*node.inputs, *node.after))
+        if node in members or (follows and node in between):
+            stretch = stretch if stretch.can_plan(node) else close()
+            stretch.add(node)
         else:
-            segment.append(node)
-            made.update(node.outputs)
+            stretch = close() if follows or must_run(node) else stretch
+            nodes.append(node)
     close()
     dag.nodes = nodes
 
 
 def _segment_node(
-    members: list[Node],
-    made: set[Edge],
+    stretch: _Stretch,
     readers: Counter[Edge | None],
-    plans: CacheReference,
+    symbols: Symbols | None,
+    cache: CacheReference,
     make_plan: MakePlan,
 ) -> Node:
-    def from_outside(edges: Any) -> list[Edge]:
-        return [
-            *dict.fromkeys(e for e in edges if e is not None and e.data is None and e not in made)
-        ]
-
-    values = from_outside(edge for node in members for edge in shape_inputs(node))
-    inputs = from_outside([*values, *(edge for node in members for edge in node.inputs)])
+    members, values = stretch.members, stretch.from_outside(stretch.values)
+    inputs = stretch.from_outside([*values, *(edge for node in members for edge in node.inputs)])
     inside = count_uses(members)
     outputs = [edge for node in members for edge in node.outputs if readers[edge] > inside[edge]]
     first = members[0]
@@ -164,12 +212,18 @@ def _segment_node(
         raise rejection(first, "a loop with Python objects needs rows of fixed shape")
 
     dag = Dag()
-    dag.inputs = {str(position): edge for position, edge in enumerate(inputs)}
+    if symbols is not None and (names := symbols.open_names()):
+        sizes = [symbols.sizes[position] for position, _ in names]
+        values.insert(0, constant_of_sizes(sizes, (len(sizes),)))
+        dag.inputs["outer"] = Edge(INT64, (len(sizes),))
+    outer = symbols if dag.inputs else None
+    dag.inputs |= {f"input{position}": edge for position, edge in enumerate(inputs)}
     dag.nodes = list(members)
     dag.outputs = [("", edge) for edge in outputs if not edge.dtype.hasobject]
-    function = _Segment(dag, len(values), plans, make_plan)
-    name = "+".join(member.name for member in members)
-    node = TensorCall(function, inputs, name, _SEGMENT, returns_tuple=True).stand_for(first)
+    segment = Segment(dag, len(values), outer, cache, make_plan)
+    name = "+".join(dict.fromkeys(member.name for member in members))
+    others = [edge for edge in inputs if edge not in values]
+    node = SegmentCall(segment, values, others, name).stand_for(first)
     node.outputs = outputs
-    node.after = from_outside(edge for member in members for edge in member.after)
+    node.after = stretch.from_outside(edge for member in members for edge in member.after)
     return node

@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ge_core import tuning
+from ge_core.compiler.shape_arithmetic import fold_sizes
 from ge_core.errors import GraphError, GraphValueError, NestingError
-from ge_core.graph.edge import Edge
+from ge_core.graph.edge import Edge, constant_of_sizes
 from ge_core.graph.ir import Dag, Node, output_shapes, rejection
 from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import holds_open_size
+from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import INT64, Array, format_shape, is_static, shapes_agree, widest
 from ge_core.graph.verifier import Level, verify
 from ge_core.ops.composite import expansion
@@ -25,8 +28,8 @@ Evaluator = Callable[[Node, float], tuple[Sequence[Array], float] | None]
 class Folder:
     """Folds nodes until it has spent its budgets, which a small model could otherwise exceed."""
 
-    def __init__(self, evaluate: Evaluator) -> None:
-        self._evaluate = evaluate
+    def __init__(self, evaluate: Evaluator, symbols: Symbols | None = None) -> None:
+        self._evaluate, self.symbols = evaluate, symbols
         self._bytes_left, self._ns_left = tuning.FOLD_TOTAL_BYTES, float(tuning.FOLD_TOTAL_NS)
         self._table_bytes = 0
         self.repasses = Repasses()
@@ -64,8 +67,8 @@ def simplified(source: Dag, folder: Folder) -> Dag:
 
 
 def specialise(source: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
-    """`given` has each input's shape, which may be open. An input whose edge in `given` has data
-    becomes a constant, and leaves the inputs.
+    """`given` has each input's shape, which may be open. An input whose edge in `given` is a
+    constant becomes that, and leaves the inputs.
 
     The result shares with `source` what no plan changes: constants, the edges of objects, and
     nodes that touch nothing else.
@@ -74,10 +77,12 @@ def specialise(source: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
     copies: dict[Any, Any] = {}
     for (name, edge), like in zip(source.inputs.items(), given, strict=True):
         if not edge.dtype.hasobject:
-            copies[edge] = like if like.data is not None else Edge(edge.dtype, like.shape)
-        if like.data is None:
+            copies[edge] = like if like.is_constant else Edge(edge.dtype, like.shape)
+        if not like.is_constant:
             dag.inputs[name] = copies.get(edge, edge)
     _copy_nodes(source, dag, copies, folder)
+    if folder.symbols is not None:
+        folder.symbols.reader = None
     _copy_results(source, dag, copies)
     verify(dag, Level.SPECIALISED, "specialise")
     return dag
@@ -98,6 +103,8 @@ def _needs_no_work(node: Node, inputs: Sequence[Edge | None]) -> bool:
         if new is not None and old is not None:
             if new is not old and (new.shape != old.shape or new.data is not old.data):
                 return False
+            if new.items is not None:
+                return False
             reads_variable = reads_variable or new.data is None
     return reads_variable
 
@@ -116,7 +123,7 @@ def _copy_nodes(
     that a node which stays as it is need not be copied.
     """
     unchanged, copy_of = copies.keys().isdisjoint, copies.get
-    kept, bound = {*source.kept.values()}, source.bound
+    kept, bound, symbols = {*source.kept.values()}, source.bound, folder.symbols
     for original in source.nodes:
         gives_object = original.op.object_result is not None and owner is None
         if (gives_object or (shares and _needs_no_work(original, original.inputs))) and (
@@ -124,6 +131,8 @@ def _copy_nodes(
         ):
             dag.nodes.append(original)
             continue
+        if symbols is not None:
+            symbols.reader = original
         inputs = [*map(copy_of, original.inputs, original.inputs)]
         after = [*map(copy_of, original.after, original.after)] if original.after else ()
         node = original.rewired(inputs, after, original.name)
@@ -174,6 +183,8 @@ def _add(dag: Dag, node: Node, original: Node, folder: Folder, is_bound: bool) -
         _specialise_branches(node, folder)
     elif type(node) is Loop:
         _specialise_loop(node, folder)
+    elif node.op.from_user and node.op.kind is not Kind.CALL and folder.symbols is not None:
+        node.inputs = [edge and _pinned(edge) for edge in node.inputs]
     shapes = [()] if node.op.object_result is not None else output_shapes(node, dtypes)
     node.outputs = [*map(Edge, dtypes, shapes)]
     if node.op.from_user:
@@ -182,11 +193,20 @@ def _add(dag: Dag, node: Node, original: Node, folder: Folder, is_bound: bool) -
     if folded is not None and (node.after or is_bound):
         # Keep an Identity here, so that successors still wait for this node's after= nodes, and so
         # that a bound value keeps its place.
-        node.op, node.inputs, folded = IDENTITY, [dag.constant(folded[0])], None
+        node.op, node.inputs, folded = IDENTITY, folded[:1], None
     if folded is not None:
-        return [*map(dag.constant, folded)]
+        return folded
     dag.nodes.append(node)
     return node.outputs
+
+
+def _pinned(edge: Edge) -> Edge:
+    """The input as a user's engine sees it, with plain ints."""
+    if edge.items is not None:
+        return constant_of_sizes([*map(int, edge.values())], edge.sizes, edge.dtype)
+    if edge.shape is not None:
+        edge.shape = tuple(int(dim) if isinstance(dim, int) else dim for dim in edge.shape)
+    return edge
 
 
 def _expanded(node: Node) -> Dag | None:
@@ -205,7 +225,7 @@ def _make_wait(body: Dag, node: Node) -> None:
     """Gives the node's after= to the definition's first and last nodes. Nodes that read only
     constants don't get it, so that they still fold."""
     body.outputs = [("", _own_copy(body, node, edge)) for _, edge in body.outputs]
-    given = {edge for edge in node.inputs if edge is not None and edge.data is None}
+    given = {edge for edge in node.inputs if edge is not None and not edge.is_constant}
     for inner in body.nodes:
         if not (given.isdisjoint(inner.inputs) and {*body.results()}.isdisjoint(inner.outputs)):
             inner.after = node.after
@@ -248,7 +268,7 @@ def _specialise_branches(node: Switch, folder: Folder) -> None:
     (selector, *operands), chosen = node.operands, _chosen(node)
     bodies = node.bodies if chosen is None else [chosen]
     node.bodies = [_specialised_body(body, operands, folder) for body in bodies]
-    node.inputs = [selector, *(edge for edge in operands if edge.data is None)]
+    node.inputs = [selector, *(edge for edge in operands if not edge.is_constant)]
 
 
 def _specialise_loop(node: Loop, folder: Folder) -> None:
@@ -266,7 +286,7 @@ def _specialise_loop(node: Loop, folder: Folder) -> None:
         state = [Edge(edge.dtype, shape) for edge, shape in zip(state, shapes, strict=True)]
     node.drop_constant_condition()
     own = node.inputs[: len(node.inputs) - len(captured)]
-    node.inputs = [*own, *(edge for edge in captured if edge.data is None)]
+    node.inputs = [*own, *(edge for edge in captured if not edge.is_constant)]
 
 
 def _check_foreseen(node: Node, original: Node) -> None:
@@ -281,18 +301,23 @@ def _check_foreseen(node: Node, original: Node) -> None:
             )
 
 
-def _fold(node: Node, folder: Folder) -> Sequence[Array] | None:
+def _fold(node: Node, folder: Folder) -> Sequence[Edge] | None:
     if node.op.from_type is not None:
-        data = node.op.from_type(node.input(0), node.attrs)
-        return None if data is None else [data]
+        constant = node.op.from_type(node.input(0), node.attrs)
+        return None if constant is None else [constant]
     if node.op.has_effects or node.after or node.op.kind is Kind.CONTROL:
         return None
-    given = 0
+    given, has_open_size = 0, False
     for edge in node.inputs:
         if edge is not None:
-            if edge.data is None:
+            if not edge.is_constant:
                 return None
-            given += edge.data.nbytes
+            given, has_open_size = given + edge.nbytes, has_open_size or edge.data is None
     if not all(is_static(edge.shape) for edge in node.outputs):
         return None
-    return folder(node, given)
+    if has_open_size:
+        return fold_sizes(node)
+    if folder.symbols is not None and holds_open_size([*node.attrs.values()]):
+        return None
+    results = folder(node, given)
+    return None if results is None else [Edge(x.dtype, x.shape, x) for x in results]

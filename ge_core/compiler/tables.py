@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ge_core import tuning
-from ge_core._sched import ADDRESS, ALIGNMENT, ARENA, Schedule
-from ge_core.compiler.memory import Layout
+from ge_core._sched import ADDRESS, ALIGNMENT, WORDS, Schedule
+from ge_core.compiler.memory import Layout, Ring
 from ge_core.compiler.schedule import Indices, Scheduled
-from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.base import Kernel, OpenParams, TaskDef
 from ge_core.engines.control import FrameMaker
 from ge_core.engines.native.attributes import Record, encode, node_spans
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, ObjectConstant
 from ge_core.graph.ir import Dag, Node, rejection
+from ge_core.graph.sizes import Size, any_open
 from ge_core.graph.types import OBJECT
-from ge_core.graph.view import Storage, View, aligned_zeros
+from ge_core.graph.view import SizeStorage, Storage, View, aligned_zeros
 
 # A value that its chain owns has a second descriptor, for its last use. That one has this mark in
 # place of strides.
@@ -41,18 +43,32 @@ class Tables(NamedTuple):
     operand_chains: Indices
     operand_descs: Indices
     # One for each chain.
-    chain_bases: Indices  # ARENA, ADDRESS, or the position of an input, an output or a ring
+    chain_bases: Indices  # ARENA, ADDRESS, WORDS, or the position of an input, an output or a ring
     chain_offsets: NDArray[np.int64]
-    descs: list[tuple[Any, ...]]  # (dtype, shape, strides, whether it is an object's last use)
+    descs: list[
+        tuple[Any, ...]
+    ]  # (dtype, shape, strides, size, whether it is an object's last use)
+    # What holds open sizes. So may the descs, the rings, the arena's bytes and the frame makers.
+    open_offsets: dict[int, int]  # by chain, in place of chain_offsets
+    words: list[int]  # which each run has a copy of
+    open_params: dict[int, int]  # by task: the first of its words, in place of params
     watcher_starts: Indices
     watchers: Indices
     stage_starts: Indices
-    rings: NDArray[np.int64]  # a row for each memory.Ring
+    rings: list[Ring]
     external_count: int
     owned_outputs: dict[int, int]  # position -> chain, of objects and Boxes
     kept_chains: dict[Edge, int]  # likewise
     frame_makers: dict[int, FrameMaker]  # by task
     constants: list[object]  # what the ADDRESS chains point into
+
+    def sizes(self) -> Iterator[object]:
+        """All the numbers that may be open."""
+        for _, shape, strides, size, _ in self.descs:
+            yield from (*shape, *strides, size) if shape else ()
+        yield from (self.arena_bytes, *self.open_offsets.values(), *self.words)
+        yield from (number for ring in self.rings for number in ring)
+        yield from (size for maker in self.frame_makers.values() for size in maker.sizes())
 
 
 def _place_constants(storages: Iterable[Storage]) -> tuple[dict[Storage, int], list[object]]:
@@ -83,21 +99,38 @@ def _attributes(node: Node) -> list[Record]:
         raise rejection(node, error) from None
 
 
-def _locate(
-    ids: dict[Any, int], dag: Dag
-) -> tuple[Indices, NDArray[np.int64], NDArray[np.bool_], list[object]]:
-    """Gives the chains' bases and offsets, a mask of the chains whose values a run releases, and
-    the objects that own the constants."""
+class _Places(NamedTuple):
+    bases: Indices
+    offsets: NDArray[np.int64]
+    open_offsets: dict[int, int]
+    releasable: NDArray[np.bool_]  # a mask of the chains whose values a run releases
+    constants: list[object]
+
+
+def _locate(ids: dict[Any, int], dag: Dag, words: list[int]) -> _Places:
+    """Of the chains. It adds the constants that hold open sizes to `words`."""
     bases, offsets = np.full(len(ids), ADDRESS, np.int32), np.zeros(len(ids), np.int64)
     releasable = np.ones(len(ids), np.bool_)
     tensors = {key: chain for key, chain in ids.items() if type(key) is tuple}
-    addresses, constants = _place_constants([s for s, _ in tensors if s.data is not None])
+    starts, constants = _place_constants([s for s, _ in tensors if s.data is not None])
+    for storage, _ in tensors:
+        if type(storage) is SizeStorage and storage not in starts:
+            starts[storage] = 8 * len(words)
+            words += storage.sizes
     chains = [*tensors.values()]
-    bases[chains] = [
-        ADDRESS if s.data is not None else ARENA if s.external < 0 else s.external
-        for s, _ in tensors
-    ]
-    offsets[chains] = [offset + addresses.get(s, s.offset) for s, offset in tensors]
+    bases[chains] = [ADDRESS if s.data is not None else s.external for s, _ in tensors]
+    places = [offset + starts.get(s, s.offset) for s, offset in tensors]
+    open_offsets: dict[int, int] = {}
+    if any_open(places):
+        open_offsets = {
+            chain: place
+            for chain, place in zip(chains, places, strict=True)
+            if type(place) is Size and bases[chain] != WORDS
+        }
+        places = [
+            0 if c in open_offsets else place for c, place in zip(chains, places, strict=True)
+        ]
+    offsets[chains] = places
 
     objects = {chain: key.value for key, chain in ids.items() if type(key) is ObjectConstant}
     offsets[[*objects]] = [*map(id, objects.values())]
@@ -106,7 +139,7 @@ def _locate(
             bases[ids[edge]] = position
     outputs = [ids[edge] for edge in dag.results() if not edge.is_fixed]
     releasable[[*chains, *objects, *outputs]] = False
-    return bases, offsets, releasable, [*constants, *objects.values()]
+    return _Places(bases, offsets, open_offsets, releasable, [*constants, *objects.values()])
 
 
 def _is_python(task: TaskDef) -> bool:
@@ -148,7 +181,14 @@ def tabulate(
         if not edge.is_fixed
     }
 
-    bases, offsets, releasable, constants = _locate(ids, dag)
+    words: list[int] = []
+    first_words: dict[OpenParams, int] = {}
+    open_params = {}
+    for task, params in enumerate(all_params) if OpenParams in map(type, all_params) else ():
+        if type(params) is OpenParams:
+            open_params[task] = first_words.setdefault(params, len(words))
+            words += params.words if open_params[task] == len(words) else ()
+    bases, offsets, open_offsets, releasable, constants = _locate(ids, dag, words)
     operand_chains, operand_descs = np.array(used_chains, np.int32), np.array(used_descs, np.int32)
     last_use = np.zeros(len(ids), np.intp)
     np.maximum.at(last_use, operand_chains, np.arange(len(operand_chains)))
@@ -170,10 +210,13 @@ def tabulate(
         operand_descs,
         bases,
         offsets,
-        [(*desc, desc[2] is _LAST_USE) for desc in descs],
+        [(*desc, math.prod(desc[1] or ()), desc[2] is _LAST_USE) for desc in descs],
+        open_offsets,
+        words,
+        open_params,
         *scheduled.topology,
         np.array(scheduled.stage_starts, np.int32),
-        np.array(layout.rings, np.int64),
+        layout.rings,
         len(dag.inputs) + len(dag.outputs) + len(layout.rings),
         owned_outputs,
         kept_chains,

@@ -2,7 +2,8 @@
 #
 # - A Box is C-contiguous, and never changes once the kernel that makes it has returned.
 # - It belongs to one running call. Its count of references is atomic, and needs no GIL.
-# - Only Python, control and dynamic kernels meet these values. Each ends with release_last_uses.
+# - Only Python kernels, control flow, segments and `nonzero` meet these values. Each ends with
+#   release_last_uses.
 
 from libc.stdint cimport int32_t, int64_t
 

@@ -8,8 +8,10 @@
 #   It stays within `limit`, or within half of that more than the largest entry.
 # - An entry goes as soon as an object dies that its signature names by address.
 # - Dropping an entry never harms a call, which holds its own reference to the plan.
-# - While one thread plans a signature, others that need it wait. No lock is held meanwhile that a
-#   call with another signature needs.
+# - While one thread plans, others that need a plan of that kind of signature wait, since it may
+#   serve them too. No lock is held meanwhile that a call with a plan, or of another kind, needs.
+# - The first plan of a kind is for its sizes alone. Later ones leave open the sizes that have been
+#   seen to change. A plan for one call's sizes is found by them, and an open one by its guards.
 
 cimport cython
 from libc.stdint cimport int64_t
@@ -19,9 +21,20 @@ from ge_core.core._signature cimport Signature
 
 
 @cython.final
+cdef class Family:
+    """The entries of one kind of signature."""
+    cdef Signature key       # with no sizes
+    cdef object history      # a SizeHistory
+    cdef list open_entries   # newest first. A search that overlooks one is made again by `add`.
+    cdef Py_ssize_t members
+
+
+@cython.final
 cdef class Entry:
-    cdef Signature key
+    cdef Signature key     # of the call that it was planned for
+    cdef Family family
     cdef Plan plan
+    cdef Plan latest       # `plan`, or if that is open, the plan for the sizes that it last served
     cdef set blocks        # (id, bytes) of all the memory that it keeps alive, except runs
     cdef list references   # weak, to the key's referents
     cdef size_t block_bytes, run_bytes
@@ -33,10 +46,11 @@ cdef class PlanCache:
     cdef readonly size_t nbytes
     cdef size_t limit
     cdef size_t largest     # at least the bytes of the largest entry
-    cdef dict by_signature  # to entries
-    cdef dict by_plan       # likewise; an entry is counted while it is here
+    cdef dict families      # by their keys
+    cdef dict by_signature  # to the entries that serve only their own key
+    cdef dict by_plan       # to entries; an entry is counted while it is here
     cdef dict holders       # block -> the number of entries that have it
-    cdef dict plannings     # signature -> the Planning that is under way
+    cdef dict plannings     # a family's key -> the Planning that is under way
     cdef Entry latest       # or None
     cdef Arena idle_arena   # the head of a list
     cdef set bulky          # entries whose runs are large enough to give their staging arrays back
@@ -47,13 +61,19 @@ cdef class PlanCache:
 
     # None if there is no plan yet.
     cdef Plan find(self, Signature signature)
-    # Waits for another caller's plan, or else caches that of `make() -> (plan, blocks)`.
+    # Waits for another caller's plan, or else caches that of `make(sizes, leaders)`, which gives
+    # a plan and its blocks. SizeHistory explains the leaders.
     cdef Plan add(self, Signature signature, make)
     # Runs a plan in an idle arena. `outputs` are new arrays, unless `is_out`.
     cdef int run(self, Plan plan, tuple inputs, tuple outputs, bint is_out, observer) except -1
+    cdef Arena lend_arena(self, size_t needed)
+    cdef void take_arena_back(self, Arena arena, size_t needed) noexcept
 
     # The rest is private.
-    cdef int admit(self, Signature signature, Plan plan, set blocks) except -1
+    cdef Family family_of(self, Signature signature)
+    cdef Plan find_open(self, Signature signature)
+    cdef bint note_use(self, Entry entry) except -1
+    cdef Plan admit(self, Signature signature, Plan plan, set blocks, history)
     cdef int drop(self, Entry entry) except -1
     cdef int recount(self, Plan plan) except -1
     cdef bint has_room(self, size_t spare) noexcept

@@ -1,7 +1,9 @@
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, final
+from typing import final
 
 from ge_core.core._plan import Plan
+
+@final
+class Family: ...
 
 @final
 class Entry: ...
@@ -11,10 +13,3 @@ class PlanCache:
     @property
     def nbytes(self) -> int: ...
     def plans(self) -> list[Plan]: ...
-    def call(
-        self,
-        owner: object,
-        static: Hashable,
-        arrays: Iterable[Any],
-        make: Callable[[], tuple[Plan, set[tuple[int, int]]]],
-    ) -> tuple[Any, ...]: ...

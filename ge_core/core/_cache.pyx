@@ -1,12 +1,11 @@
 """The plan cache."""
 
 cimport cython
-cimport numpy as cnp
 from libc.stdint cimport INT64_MAX, uintptr_t
 
-from ge_core.core._plan cimport Run
+from ge_core.core._plan cimport Run, home_of
 from ge_core.core._pool cimport current_greenlet
-from ge_core.core._signature cimport add_array, add_word, are_equal
+from ge_core.core._signature cimport are_of_one_kind, have_equal_sizes
 
 import os
 import time
@@ -16,8 +15,8 @@ from functools import partial
 
 from ge_core import tuning
 from ge_core.core import greenlets, lifetimes
-
-cnp.import_array()
+from ge_core.core.history import SizeHistory
+from ge_core.errors import GraphError
 
 
 cdef extern from "Python.h":
@@ -58,6 +57,11 @@ cdef class Planning:
 
 
 @cython.final
+cdef class Family:
+    pass
+
+
+@cython.final
 cdef class Entry:
     pass
 
@@ -66,10 +70,12 @@ def _last_use(Entry entry not None):
     return entry.last_use
 
 
-def _referent_died(cache_reference, Signature key not None, dead):
+def _referent_died(cache_reference, Signature kind not None, dead):
     cdef PlanCache cache = cache_reference()
-    if cache is not None:
-        cache.drop(cache.by_signature.get(key))
+    cdef Family family = None if cache is None else cache.families.get(kind)
+    for entry in () if family is None else cache.by_plan.copy().values():
+        if (<Entry>entry).family is family:
+            cache.drop(entry)
 
 
 @cython.final
@@ -77,6 +83,7 @@ cdef class PlanCache:
     def __cinit__(self):
         self.limit, self.patience = tuning.PLAN_CACHE_BYTES, tuning.SCRATCH_PATIENCE
         self.by_signature, self.by_plan, self.holders, self.plannings = {}, {}, {}, {}
+        self.families = {}
         self.bulky, self.next_review = set(), INT64_MAX  # until there is large scratch memory
 
     def plans(self):
@@ -86,35 +93,53 @@ cdef class PlanCache:
             plans.append((<Entry>entry).plan)
         return plans
 
-    def call(self, owner, static, arrays, make):
-        """The outputs of `owner`'s plan for this static value and arrays of these shapes."""
-        cdef Signature signature = Signature()
-        signature.owner, inputs = owner, []
-        add_word(signature, <uintptr_t><void*>owner)
-        signature.add_static(static)
-        for array in arrays:
-            array = cnp.PyArray_FROM_OF(array, cnp.NPY_ARRAY_CARRAY_RO)
-            add_array(signature, array, False)
-            inputs.append(array)
-        cdef Plan plan = self.find(signature) or self.add(signature, make)
-        outputs = plan.new_outputs()
-        self.run(plan, tuple(inputs), outputs, False, None)
-        return outputs
-
     cdef Plan find(self, Signature signature):
         cdef Entry entry
-        cdef bint is_review_due
+        cdef Plan plan
         with cython.critical_section(self):
             entry = self.latest
-        if entry is None or not are_equal(entry.key, signature):
+            plan = None if entry is None else entry.latest
+        if not (plan is not None and serves(entry, plan, signature)):
             entry = self.by_signature.get(signature)
             if entry is None:
-                return None
+                return self.find_open(signature)
+            plan = entry.latest
+        return plan if self.note_use(entry) else None
+
+    cdef Family family_of(self, Signature signature):
+        cdef Py_ssize_t size_count = signature.size_count
+        signature.size_count = 0  # which makes it its family's key, with no allocation
+        try:
+            return self.families.get(signature)
+        finally:
+            signature.size_count = size_count
+
+    cdef Plan find_open(self, Signature signature):
+        cdef Family family = self.family_of(signature)
+        cdef Entry entry
+        cdef Plan plan
+        if family is None:
+            return None
+        for entry in family.open_entries:
+            with cython.critical_section(self):
+                plan = entry.latest
+            if not plan.is_at(signature.sizes):
+                plan = entry.plan.at(signature.sizes)
+            if plan is not None:
+                with cython.critical_section(self):
+                    previous, entry.latest = entry.latest, plan
+                del previous  # outside the section
+                return plan if self.note_use(entry) else None
+        return None
+
+    cdef bint note_use(self, Entry entry) except -1:
+        """False if the entry proves to be for an object that has died."""
+        cdef bint is_review_due
         if entry.references is not None:
             for reference in entry.references:
                 if reference() is None:  # the collector may clear one without calling back
                     self.drop(entry)
-                    return None
+                    return False
         with cython.critical_section(self):
             self.clock += 1
             entry.last_use, is_review_due = self.clock, self.clock >= self.next_review
@@ -122,13 +147,17 @@ cdef class PlanCache:
                 self.latest = entry
         if is_review_due:
             self.give_back_scratch()
-        return entry.plan
+        return True
 
     cdef Plan add(self, Signature signature, make):
         """If planning fails, the next waiter plans, and so gets an exception of its own."""
         cdef Planning other, mine
         cdef Plan plan = None
-        cdef Signature key = signature.as_key()
+        cdef Signature key = signature.as_key(False)
+        cdef Family family
+        sizes = []
+        for i in range(signature.size_count):
+            sizes.append(signature.sizes[i])
         lifetimes.release_unused()
         while plan is None:
             mine = Planning()
@@ -138,8 +167,11 @@ cdef class PlanCache:
                 plan = self.find(signature)  # one may have been made since the caller looked
                 if plan is None and other is mine:
                     planners.add(mine.caller)
-                    plan, blocks = make()
-                    self.admit(signature, plan, blocks)
+                    family = self.families.get(key)
+                    history = SizeHistory.of(sizes, signature.opens_at_once)
+                    history = (history if family is None else family.history).after(sizes)
+                    plan, blocks = make(sizes, history.leaders())
+                    plan = self.admit(signature, plan, blocks, history)
                 elif plan is None and not mine.wait_for(other):
                     end_claim(self.plannings, key, other)
             finally:
@@ -150,18 +182,11 @@ cdef class PlanCache:
         return plan
 
     cdef int run(self, Plan plan, tuple inputs, tuple outputs, bint is_out, observer) except -1:
-        cdef size_t needed = plan.blueprint.arena_bytes
-        cdef size_t run_bytes = plan.run_bytes  # read with no lock: at worst a needless recount
+        cdef size_t needed = plan.arena_bytes
+        cdef Plan home = home_of(plan)
+        cdef size_t run_bytes = home.run_bytes  # read with no lock: at worst a needless recount
         cdef Run run = plan.borrow()
-        cdef Arena arena
-        with cython.critical_section(self):
-            arena = self.idle_arena
-            if arena is not None:
-                self.idle_arena = arena.next_idle
-            if arena is None or needed > arena.size:
-                self.note_growth(needed)
-        if arena is None:
-            arena = Arena()
+        cdef Arena arena = self.lend_arena(needed)
         try:
             if is_out:
                 plan.execute_into(run, arena.reserve(needed), inputs, outputs, observer)
@@ -169,26 +194,49 @@ cdef class PlanCache:
                 plan.execute(run, arena.reserve(needed), inputs, outputs, observer)
         finally:
             plan.give_back(run)
-            with cython.critical_section(self):
-                if needed * OUTSIZED_RATIO >= arena.size:
-                    arena.last_needed = self.clock
-                if arena.next_idle is not self.idle_arena:
-                    arena.next_idle = self.idle_arena
-                self.idle_arena = arena
-            if plan.run_bytes != run_bytes or (is_out and run_bytes > SMALL_SCRATCH_BYTES):
-                self.recount(plan)
+            self.take_arena_back(arena, needed)
+            if home.run_bytes != run_bytes or (is_out and run_bytes > SMALL_SCRATCH_BYTES):
+                self.recount(home)
                 self.make_room()
         return 0
 
-    cdef int admit(self, Signature signature, Plan plan, set blocks) except -1:
+    cdef Arena lend_arena(self, size_t needed):
+        cdef Arena arena
+        with cython.critical_section(self):
+            arena = self.idle_arena
+            if arena is not None:
+                self.idle_arena = arena.next_idle
+            if arena is None or needed > arena.size:
+                self.note_growth(needed)
+        return Arena() if arena is None else arena
+
+    cdef void take_arena_back(self, Arena arena, size_t needed) noexcept:
+        with cython.critical_section(self):
+            if needed * OUTSIZED_RATIO >= arena.size:
+                arena.last_needed = self.clock
+            if arena.next_idle is not self.idle_arena:
+                arena.next_idle = self.idle_arena
+            self.idle_arena = arena
+
+    cdef Plan admit(self, Signature signature, Plan plan, set blocks, history):
+        """Gives the plan for the signature's sizes."""
         cdef Entry previous, entry = Entry()
-        entry.key, entry.plan, entry.blocks = signature.as_key(), plan, blocks
+        cdef Family family = Family()
+        cdef Plan sized = plan if plan.program is None else plan.at(signature.sizes)
+        if sized is None:
+            raise GraphError("a size that is worked out from the inputs' overflows int64")
+        entry.key, entry.plan, entry.latest = signature.as_key(True), plan, sized
+        family.key, family.open_entries = signature.as_key(False), []
         if signature.owner is not None or signature.referents is not None:
-            entry.references, on_death = [], partial(_referent_died, weakref.ref(self), entry.key)
+            entry.references, on_death = [], partial(_referent_died, weakref.ref(self), family.key)
             for referent in (signature.owner, *(signature.referents or ())):
                 if referent is not None:
                     entry.references.append(lifetimes.reference(referent, on_death))
+        entry.blocks = blocks
+        entry.family = family = self.families.setdefault(family.key, family)
+        family.history = history
         with cython.critical_section(self):
+            family.members += 1
             for block in blocks:
                 self.holders[block] = count = self.holders.get(block, 0) + 1
                 entry.block_bytes += block[1]
@@ -196,12 +244,15 @@ cdef class PlanCache:
             self.clock += 1
             previous, entry.last_use = self.latest, self.clock
             self.latest = self.by_plan[plan] = entry
-        if self.by_signature.setdefault(entry.key, entry) is not entry:
+        if plan.program is not None and not plan.program.is_pinned:
+            family.open_entries.insert(0, entry)
+        elif self.by_signature.setdefault(entry.key, entry) is not entry:
             self.drop(entry)  # a caller that couldn't wait has planned it too
         if previous is not None:
             self.recount(previous.plan)  # `map` and staged runs make runs without telling us
         self.recount(plan)
-        return self.make_room()
+        self.make_room()
+        return sized
 
     cdef int drop(self, Entry entry) except -1:
         with cython.critical_section(self):
@@ -211,6 +262,7 @@ cdef class PlanCache:
                 self.latest = None
             self.bulky.discard(entry)
             self.nbytes -= entry.run_bytes
+            entry.family.members -= 1
             for block in entry.blocks:
                 self.holders[block] -= 1
                 if not self.holders[block]:
@@ -218,6 +270,10 @@ cdef class PlanCache:
                     self.nbytes -= block[1]
         if self.by_signature.get(entry.key) is entry:
             self.by_signature.pop(entry.key, None)
+        elif entry in entry.family.open_entries:
+            entry.family.open_entries.remove(entry)
+        if not entry.family.members and self.families.get(entry.family.key) is entry.family:
+            self.families.pop(entry.family.key, None)
         return 0
 
     cdef int recount(self, Plan plan) except -1:
@@ -298,6 +354,13 @@ cdef class PlanCache:
             if self.has_given_back:
                 self.patience = min(4 * self.patience, MOST_SCRATCH_PATIENCE)
             self.next_review, self.has_given_back = self.clock, False
+
+
+cdef inline bint serves(Entry entry, Plan latest, Signature signature) except -1:
+    """Whether the plan that the entry last gave is the one for this call."""
+    if latest.registers is None:
+        return have_equal_sizes(entry.key, signature) and are_of_one_kind(entry.key, signature)
+    return are_of_one_kind(entry.key, signature) and latest.is_at(signature.sizes)
 
 
 cdef int end_claim(dict plannings, Signature key, Planning planning) except -1:

@@ -40,6 +40,6 @@ cdef inline Signature take_spare(Dispatcher dispatcher):
 
 
 cdef inline void keep_spare(Dispatcher dispatcher, Signature signature) noexcept:
-    signature.count = 0
+    signature.count = signature.size_count = 0
     with cython.critical_section(dispatcher):
         dispatcher.spare = signature

@@ -11,7 +11,7 @@ from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 
 from ge_core.core._layout cimport is_read_in_place, strides_of
-from ge_core.core._signature cimport add_array, add_word
+from ge_core.core._signature cimport add_array, add_size, add_word
 
 import itertools
 from collections.abc import Mapping
@@ -188,8 +188,10 @@ cdef class Dispatcher:
         cdef Signature signature = Signature()
         add_word(signature, self.number)
         for shape in shapes:
-            for word in () if shape is None else (len(shape) << 1, *shape):  # as add_array does
-                add_word(signature, word)
+            if shape is not None:  # as add_array does
+                add_word(signature, len(shape) << 1)
+                for size in shape:
+                    add_size(signature, size)
         self._cache.add(signature, partial(self._make_plan, shapes, [None] * len(shapes)))
 
 

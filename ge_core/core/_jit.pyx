@@ -297,11 +297,11 @@ cdef class JitDispatcher(Dispatcher):
         return 0
 
 
-def _traced_plan(JitDispatcher function not None, args, kwargs, inputs, statics):
+def _traced_plan(JitDispatcher function not None, args, kwargs, inputs, statics, sizes, leaders):
     cdef Plan plan
     strides = []
     for item in inputs:
         strides.append(strides_of(item))
-    plan, trace, blocks = function._trace(args, kwargs, strides, statics)
+    plan, trace, blocks = function._trace(args, kwargs, strides, statics, sizes, leaders)
     plan.trace = <Trace?>trace
     return plan, blocks

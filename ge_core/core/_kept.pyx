@@ -50,7 +50,7 @@ cdef class KeptRun:
 
     cdef int borrow(self, Plan plan, Layout layout) except -1:
         cdef FrameCounts* counts
-        self.arena.reserve(plan.blueprint.arena_bytes)
+        self.arena.reserve(plan.arena_bytes)
         self.run = plan.borrow()
         self.plan, self.layout = plan, layout
         for latch in layout.loops:

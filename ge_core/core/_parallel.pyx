@@ -227,9 +227,11 @@ cdef bint is_surely_faster(const ExecutionData* data, bint in_parallel, int64_t 
 
 cdef void note_time(ExecutionData* data, int64_t ns) noexcept nogil:
     cdef Trial* trial = &data.trial
+    trial.spent_ns += ns
+    if trial.work != trial.planned_work:
+        ns = <int64_t>(<double>ns * trial.planned_work / max(trial.work, 1))
     trial.least_ns = min(trial.least_ns, ns) if trial.runs else ns
     trial.runs += 1
-    trial.spent_ns += ns
     # The challenger gets long enough for a sleeping worker to wake.
     if trial.runs < TRIAL_RUNS or (trial.holder_ns and trial.spent_ns < TRIAL_NS):
         return

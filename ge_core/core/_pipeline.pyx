@@ -260,7 +260,7 @@ cdef class Pipeline:
         cdef int32_t stage
         item.plan, item.inputs, item.observer = plan, inputs, observer
         item.outputs, item.arena = plan.new_outputs(), self.arena_for(plan)
-        cdef char* arena = item.arena.reserve(plan.blueprint.arena_bytes)
+        cdef char* arena = item.arena.reserve(plan.arena_bytes)
         item.run = plan.borrow()
         if observer is not None:
             observer.run_started()

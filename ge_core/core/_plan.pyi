@@ -5,6 +5,7 @@ import numpy as np
 
 from ge_core._sched import Blueprint, TopologicalResourceGuard
 from ge_core.core._polling import Polling
+from ge_core.core._program import Program
 from ge_core.kernels._control import Frame
 
 @final
@@ -18,8 +19,8 @@ class Run(TopologicalResourceGuard):
 
 @final
 class Plan:
-    def __new__(
-        cls,
+    def __init__(
+        self,
         blueprint: Blueprint,
         input_shapes: Sequence[tuple[int, ...] | None],
         output_types: Sequence[tuple[np.dtype[Any], tuple[int, ...] | None]],
@@ -29,10 +30,20 @@ class Plan:
         bytes_per_run: int,
         threads: int,
         report: Any,
-    ) -> Plan: ...
+        program: Program | None,
+    ) -> None: ...
+    def sized_like(self, other: Plan) -> Plan: ...
     def with_own_runs(self, prepare_run: Callable[[Run], None]) -> Plan: ...
     @property
     def blueprint(self) -> Blueprint: ...
+    @property
+    def program(self) -> Program | None: ...
+    @property
+    def home(self) -> Plan: ...
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
+    @property
+    def arena_bytes(self) -> int: ...
     @property
     def tables(self) -> Any: ...
     @property

@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
@@ -22,7 +23,7 @@ from ge_core.core._box cimport Box, copy_to_array, unboxed
 from ge_core.core._layout cimport copy_alike
 from ge_core.core._overlap cimport Use, overlap_by_pairs, overlap_by_sorting
 from ge_core.core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
-from ge_core.core._polling cimport NEVER, add_polling
+from ge_core.core._polling cimport NEVER, UNTIL_QUICK, add_polling
 from ge_core.core._pool cimport atomic_write, inherited_cancellation, provide
 
 import numpy as np
@@ -43,12 +44,15 @@ cdef extern from "numpy/arrayobject.h":
 
 
 cdef extern from "platform.h":
+    char* PyBytes_AS_STRING(PyObject* buffer) nogil
     char* ge_scalar_data(object scalar)
     # Declared so that Cython leaves the exception set, for the run loop to record.
     PyObject* PyObject_CallMethod(void* target, const char* name, const char* format, ...)
 
 
 cdef Py_ssize_t MOST_OVERLAP_PAIRS = tuning.MOST_OVERLAP_PAIRS
+cdef int64_t KEEP_GIL_NS = tuning.KEEP_GIL_NS
+cdef int64_t MAY_NEED_POLL_NS = tuning.MAY_NEED_POLL_NS
 cdef size_t comparisons = 0
 
 
@@ -74,17 +78,24 @@ cdef class Run(TopologicalResourceGuard):
     def __init__(self, Plan plan not None):
         cdef Py_ssize_t task
         self.build(plan.blueprint)
-        add_polling(self.data, plan.polling)
-        if plan.blueprint.schedule >= PARALLEL:
-            self.data.run_in_order, self.data.job = self.data.run_graph, &self.job
-            is_measured = plan.blueprint.schedule == MEASURED
-            self.data.run_graph = run_faster_way if is_measured else run_parallel
+        self.set_loop(plan.polling)
+        if plan.blueprint.schedule == MEASURED:
+            self.write(&self.data.trial.work, plan.report.work)
+            self.data.trial.planned_work = (<int64_t*><char*>plan.numbers)[WORK]
         self.frames = {}
         for task, make_frame in plan.blueprint.tables.frame_makers.items():
-            frame = self.frames[task] = make_frame()
+            frame = self.frames[task] = make_frame(owner=self)
             self.data.nodes[task].context.user_data = <void*>frame
         if plan.prepare_run is not None:
             plan.prepare_run(self)
+
+    cdef void set_loop(self, Polling polling) noexcept nogil:
+        cdef bint is_measured = self.blueprint.schedule == MEASURED
+        self.data.run_graph = self.data.run_whole
+        add_polling(self.data, polling)
+        if self.blueprint.schedule >= PARALLEL:
+            self.data.run_in_order, self.data.job = self.data.run_graph, &self.job
+            self.data.run_graph = run_faster_way if is_measured else run_parallel
 
     cdef int forget_failure(self) except -1:
         """Empties the record of a failure or a cancellation, and clears the bodies that failed."""
@@ -138,15 +149,22 @@ cdef inline bint has_extents(cnp.ndarray array, const npy_intp* extents) noexcep
     return True
 
 
-cdef inline void point_at(char** externals, tuple values, const npy_intp* extents) noexcept:
+cdef inline void point_at_inputs(char** externals, tuple values, const char* ranks) noexcept:
     cdef Py_ssize_t i
     for i in range(len(values)):
-        if extents[0] == OBJECT:
+        if <signed char>ranks[i] == OBJECT:
             externals[i] = <char*>PyTuple_GET_ITEM(values, i)
-        elif extents[0] or cnp.PyArray_CheckExact(values[i]):
+        elif ranks[i] or cnp.PyArray_CheckExact(values[i]):
             externals[i] = cnp.PyArray_BYTES(array_at(values, i))
         else:
             externals[i] = ge_scalar_data(values[i])
+
+
+cdef inline void point_at_outputs(char** externals, tuple arrays, const npy_intp* extents) noexcept:
+    cdef Py_ssize_t i
+    for i in range(len(arrays)):
+        if extents[0] != OBJECT:
+            externals[i] = cnp.PyArray_BYTES(array_at(arrays, i))
         extents = next_extents(extents)
 
 
@@ -179,54 +197,142 @@ cdef int notify(void* observer, node_id node, bint finished) noexcept nogil:
     return GE_FAILED if result == NULL else GE_OK
 
 
-cdef list extents_of(shapes):
-    extents = []
-    for shape in shapes:
-        extents += (OBJECT,) if shape is None else (len(shape), *shape)
-    return extents
+cdef inline int64_t* words_of(bytes buffer) noexcept nogil:
+    return <int64_t*>PyBytes_AS_STRING(<PyObject*>buffer)
 
 
 @cython.final
 cdef class Plan:
-    """A shape of None stands for an object, or for a tensor of run-time shape."""
+    """A shape of None stands for an object, or for a tensor of run-time shape. Each Size in the
+    output types, in the tables and in the report's `work` must have a register."""
 
-    def __cinit__(
+    def __init__(
         self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
-        bint can_fail, Polling polling, size_t bytes_per_run, int threads, report,
+        bint can_fail, Polling polling, size_t bytes_per_run, int threads, report, Program program,
     ):
-        self.blueprint = blueprint
-        self.report = report
+        tables = blueprint.tables
+        self.blueprint, self.report, self.program = blueprint, report, program
         self.bytes_per_run = bytes_per_run
         self.starts_with_gil = starts_with_gil
         self.can_fail = can_fail
         self.polling, self.may_wait = polling, polling != NEVER or threads > 1
-        self.input_count = len(input_shapes)
-        self.input_shapes = tuple(input_shapes)
-        self.output_count = len(output_types)
-        self.output_types = tuple(output_types)
+        self.input_count, self.output_count = len(input_shapes), len(output_types)
         self.output_dtypes, output_shapes = zip(*output_types) if output_types else ((), ())
-        self.owned_outputs = blueprint.tables.owned_outputs
+        self.owned_outputs = tables.owned_outputs
         self.threads = threads
-        self.stage_starts = <int32_t*>cnp.PyArray_DATA(blueprint.tables.stage_starts)
-        self.rings = <Ring*>cnp.PyArray_DATA(blueprint.tables.rings)
-        self.ring_count = len(blueprint.tables.rings)
-        given, made = extents_of(input_shapes), extents_of(output_shapes)
-        self.extents = np.array(given + made, np.intp)
-        self.input_extents = <npy_intp*>cnp.PyArray_DATA(self.extents)
-        self.output_extents = self.input_extents + len(given)
+        self.stage_starts = <int32_t*>cnp.PyArray_DATA(tables.stage_starts)
+        self.ring_count = len(tables.rings)
+        ranks, numbers, open_numbers = [], [tables.arena_bytes, report.work], []
+        for shape in input_shapes:
+            ranks.append(OBJECT if shape is None else len(shape))
+        for shape in output_shapes:
+            numbers += (OBJECT,) if shape is None else (len(shape), *shape)
+        for ring in tables.rings:
+            numbers += ring
+        for position, number in enumerate(numbers):
+            if type(number) is not int:
+                numbers[position] = number.example
+                open_numbers += position, number.register
+        self.input_ranks = np.array(ranks, np.int8).tobytes()
+        self.open_numbers = np.array([*open_numbers, -1], np.int64).tobytes()
+        self.read_numbers(np.array(numbers, np.int64).tobytes())
+
+    cdef void read_numbers(self, bytes numbers) noexcept:
+        self.numbers, self.arena_bytes = numbers, words_of(numbers)[ARENA_BYTES]
+        self.number_count = len(numbers) // sizeof(int64_t)
+        self.output_extents = <npy_intp*>words_of(numbers) + OUTPUT_EXTENTS
+        self.rings = <Ring*>(<char*>numbers + len(numbers)) - self.ring_count
+
+    cdef Plan copy(self):
+        """With no runs."""
+        cdef Plan other = Plan.__new__(Plan)
+        other.blueprint, other.report, other.program = self.blueprint, self.report, self.program
+        other.bytes_per_run, other.starts_with_gil = self.bytes_per_run, self.starts_with_gil
+        other.can_fail, other.polling, other.may_wait = self.can_fail, self.polling, self.may_wait
+        other.input_count, other.output_count = self.input_count, self.output_count
+        other.input_ranks, other.output_dtypes = self.input_ranks, self.output_dtypes
+        other.owned_outputs, other.threads = self.owned_outputs, self.threads
+        other.stage_starts, other.ring_count = self.stage_starts, self.ring_count
+        other.open_numbers, other.trace = self.open_numbers, self.trace
+        other.read_numbers(self.numbers)
+        return other
+
+    cdef Plan at(self, const int64_t* sizes):
+        cdef bytes registers = PyBytes_FromStringAndSize(NULL, 8 * self.program.register_count)
+        if not self.program.run(sizes, words_of(registers)):
+            return None
+        cdef bytes numbers = PyBytes_FromStringAndSize(NULL, len(self.numbers))
+        self.fill_numbers(words_of(registers), words_of(numbers))
+        cdef Plan sized = self.copy()
+        sized.open_plan, sized.registers = self, registers
+        sized.read_numbers(numbers)
+        sized.starts_with_gil = self.keeps_gil(words_of(numbers)[WORK])
+        sized.polling = self.polling_for(words_of(numbers)[WORK])
+        sized.may_wait |= sized.polling != NEVER
+        return sized
+
+    cdef void fill_numbers(self, const int64_t* registers, int64_t* numbers) noexcept nogil:
+        cdef const int64_t* pair = words_of(self.open_numbers)
+        memcpy(numbers, words_of(self.numbers), self.number_count * sizeof(int64_t))
+        while pair[0] >= 0:
+            numbers[pair[0]] = registers[pair[1]]
+            pair += 2
+
+    cdef bint keeps_gil(self, int64_t work) noexcept nogil:
+        return self.starts_with_gil and work <= KEEP_GIL_NS
+
+    cdef Polling polling_for(self, int64_t work) noexcept nogil:
+        return UNTIL_QUICK if self.polling == NEVER and work > MAY_NEED_POLL_NS else self.polling
+
+    cdef void size_run(self, Run run, const int64_t* registers, int64_t work) noexcept nogil:
+        run.resize(registers)
+        if work > MAY_NEED_POLL_NS:  # however quick the run has been with other sizes
+            run.data.quick_nodes = 0
+        run.set_loop(self.polling_for(work))
+
+    cdef bint is_at(self, const int64_t* sizes) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.program.size_count):
+            if words_of(self.registers)[i] != sizes[i]:
+                return False
+        return True
 
     @property
     def tables(self):
         return self.blueprint.tables
 
+    @property
+    def home(self):
+        return home_of(self)
+
+    @property
+    def sizes(self):
+        """Those of the call, if this is one size of an open plan."""
+        if self.registers is None:
+            return ()
+        return tuple(np.frombuffer(self.registers, np.int64, self.program.size_count).tolist())
+
+    @property
+    def output_types(self):
+        cdef const npy_intp* extents = self.output_extents
+        types = []
+        for dtype in self.output_dtypes:
+            shape = []
+            for axis in range(extents[0]):
+                shape.append(extents[1 + axis])
+            types.append((dtype, None if extents[0] == OBJECT else tuple(shape)))
+            extents = next_extents(extents)
+        return tuple(types)
+
     def with_own_runs(self, prepare_run):
         """The same plan, but it shares no Run with this one, and prepares each that it makes."""
-        cdef Plan other = Plan(
-            self.blueprint, self.input_shapes, self.output_types, self.starts_with_gil,
-            self.can_fail, self.polling, self.bytes_per_run, self.threads, self.report,
-        )
-        other.trace, other.prepare_run = self.trace, prepare_run
+        cdef Plan other = self.copy()
+        other.prepare_run = prepare_run
         return other
+
+    def sized_like(self, Plan other not None):
+        """`other` is this plan, or comes from one with the same program."""
+        return self if other.registers is None else self.at(words_of(other.registers))
 
     cdef bint accepts(self, tuple out) noexcept:
         """Whether `out` is plainly right: exact, writable arrays of the outputs' types."""
@@ -247,37 +353,40 @@ cdef class Plan:
 
     cdef tuple snapshot(self, tuple inputs):
         """With copies of the tensors."""
-        cdef const npy_intp* extents = self.input_extents
         copies = []
-        for value in inputs:
-            is_array = extents[0] != OBJECT and cnp.PyArray_CheckExact(value)
+        for rank, value in zip(self.input_ranks, inputs):
+            is_array = rank != OBJECT & 0xFF and cnp.PyArray_CheckExact(value)
             copies.append(copy_alike(value) if is_array else value)
-            extents = next_extents(extents)
         return tuple(copies)
 
     cdef Run borrow(self):
+        cdef Plan home = home_of(self)
         cdef Run run
-        with cython.critical_section(self):
-            run = self.idle
+        with cython.critical_section(home):
+            run = home.idle
             if run is not None:
-                self.idle = run.next_idle
+                home.idle = run.next_idle
         # The collector closes runs, and another finalizer may still call their Executor.
         if run is None or run.closed:
-            return Run(self)
+            run = Run(home)
+        if run.registers is not self.registers:
+            home.size_run(run, words_of(self.registers), words_of(self.numbers)[WORK])
+            run.registers, run.staging = self.registers, None
         return run
 
     cdef void give_back(self, Run run) noexcept:
+        cdef Plan home = home_of(self)
         cdef size_t nbytes = self.bytes_per_run
         cdef Py_ssize_t i
         for i in range(0 if run.staging is None else self.output_count):
             if cnp.PyArray_CheckExact(run.staging[i]):
                 nbytes += cnp.PyArray_NBYTES(array_at(run.staging, i))
-        with cython.critical_section(self):
-            self.run_bytes += nbytes - run.nbytes
+        with cython.critical_section(home):
+            home.run_bytes += nbytes - run.nbytes
             run.nbytes = nbytes
-            if run.next_idle is not self.idle:
-                run.next_idle = self.idle
-            self.idle = run
+            if run.next_idle is not home.idle:
+                run.next_idle = home.idle
+            home.idle = run
 
     cdef bint drop_staging(self) noexcept:
         """Frees the staging arrays of the idle runs. Whether there were any."""
@@ -311,8 +420,8 @@ cdef class Plan:
         return outputs
 
     cdef void point(self, Run run, char* arena, tuple inputs, tuple outputs) noexcept:
-        point_at(run.data.externals, inputs, self.input_extents)
-        point_at(run.data.externals + self.input_count, outputs, self.output_extents)
+        point_at_inputs(run.data.externals, inputs, <char*>self.input_ranks)
+        point_at_outputs(run.data.externals + self.input_count, outputs, self.output_extents)
         bind(run.data, arena)
         run.data.run.next_poll = 0
 

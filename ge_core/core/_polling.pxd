@@ -25,7 +25,7 @@ cdef void set_deadline(RunInfo* run) noexcept nogil
 # GE_FAILED if a signal handler left an exception, or GE_CANCELLED. It sets the next deadline.
 cdef int poll(RunInfo* run) noexcept nogil
 # Puts a loop that polls around the loop of the schedule.
-cdef void add_polling(ExecutionData* data, Polling polling) noexcept
+cdef void add_polling(ExecutionData* data, Polling polling) noexcept nogil
 
 
 cdef inline bint is_poll_due(RunInfo* run) noexcept nogil:

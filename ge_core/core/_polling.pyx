@@ -97,6 +97,6 @@ cdef int run_polling_until_quick(ExecutionData* data) noexcept nogil:
     return data.run_whole(data)
 
 
-cdef void add_polling(ExecutionData* data, Polling polling) noexcept:
+cdef void add_polling(ExecutionData* data, Polling polling) noexcept nogil:
     if polling != NEVER and data.node_count > 1:
         data.run_graph = run_polling_always if polling == ALWAYS else run_polling_until_quick

@@ -5,25 +5,36 @@ from cpython.object cimport Py_TYPE, PyTypeObject
 from libc.stdint cimport uintptr_t
 
 
+cdef void* enlarged(void* words, Py_ssize_t count) except NULL:
+    cdef void* larger = PyMem_Realloc(words, count * sizeof(uint64_t))
+    if larger == NULL:
+        raise MemoryError()
+    return larger
+
+
 cdef class Signature:
     def __dealloc__(self):
         PyMem_Free(self.words)
+        PyMem_Free(self.sizes)
 
     def __hash__(self):
         cdef uint64_t mixed = 0
-        for i in range(self.count):
-            mixed = (mixed + self.words[i] + 1) * 0x9E3779B97F4A7C15ULL
+        cdef Py_ssize_t i
+        for i in range(self.count + self.size_count):
+            mixed += self.words[i] if i < self.count else self.sizes[i - self.count]
+            mixed = (mixed + 1) * 0x9E3779B97F4A7C15ULL
         return <Py_ssize_t>((mixed ^ mixed >> 32) >> 1)
 
     def __eq__(self, other):
-        return isinstance(other, Signature) and are_equal(self, other)
+        if not isinstance(other, Signature):
+            return False
+        return have_equal_sizes(self, other) and are_of_one_kind(self, other)
 
     cdef int grow(self) except -1:
         cdef Py_ssize_t capacity = 2 * self.capacity + 8
-        cdef void* larger = PyMem_Realloc(self.words, capacity * sizeof(uint64_t))
-        if larger == NULL:
-            raise MemoryError()
-        self.words, self.capacity = <uint64_t*>larger, capacity
+        self.words = <uint64_t*>enlarged(self.words, capacity)
+        self.sizes = <int64_t*>enlarged(self.sizes, capacity)
+        self.capacity = capacity
         return 0
 
     cdef int add_static(self, item) except -1:
@@ -45,9 +56,11 @@ cdef class Signature:
         self.referents.append(item)
         return add_word(self, <uintptr_t><void*>item)
 
-    cdef Signature as_key(self):
+    cdef Signature as_key(self, bint with_sizes):
         cdef Signature key = Signature()
         for i in range(self.count):
             add_word(key, self.words[i])
+        for i in range(self.size_count if with_sizes else 0):
+            add_size(key, self.sizes[i])
         key.statics = self.statics
         return key

@@ -410,7 +410,7 @@ cdef class StagedRun:
             self.dispatcher = self._find_dispatcher()
         cdef Plan plan = Dispatcher._plan_for(self.dispatcher, inputs)
         if plan is not self.plan:
-            self.plan, self.layout = plan, self.graph.layout_of(plan.report)
+            self.plan, self.layout = plan, self.graph.layout_of(plan)
         timed = self._executor._stand_in
         if timed is not None:
             plan = timed(plan)

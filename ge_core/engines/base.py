@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
+from ge_core.graph.sizes import any_open
 from ge_core.graph.types import Array
 from ge_core.graph.view import Storage, View
 
@@ -37,6 +39,19 @@ class Kernel(NamedTuple):
 def gil_kernel(name: str, keeping: int, releasing: int) -> Kernel:
     """A kernel that takes the GIL. One variant keeps it afterwards, and the other releases it."""
     return Kernel(name, keeping, can_fail=True, then_release=Kernel(name, releasing, can_fail=True))
+
+
+class OpenParams(NamedTuple):
+    """A built-in kernel's parameters, as int64 words of which some are open sizes."""
+
+    words: tuple[int, ...]
+
+
+def params_of(head: bytes, words: Sequence[int]) -> bytes | OpenParams:
+    """`head`, which is whole words, and then an int64 for each of the words."""
+    if any_open(words):
+        return OpenParams((*memoryview(head).cast("q"), *words))
+    return head + struct.pack(f"{len(words)}q", *words)
 
 
 class TaskDef(NamedTuple):

@@ -3,22 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from typing import Any
 
 from ge_core import tuning
 from ge_core.core._plan import Plan
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
+from ge_core.engines.costs import picoseconds_of
 from ge_core.engines.steps import Steps, results_of
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
+from ge_core.graph.sizes import greatest
 from ge_core.graph.view import View, aligned_size
 from ge_core.kernels import _control
 from ge_core.ops.control import Control, Loop
 
+_TASK_PICOSECONDS = picoseconds_of(tuning.TASK_NS)
 
-class FrameMaker(partial[_control.Frame]):
+
+class FrameMaker(partial[Any]):
     """Stands in a task's params. Each run calls it to make its own Frame for the task."""
+
+    def plans(self) -> list[Plan]:
+        """Those of the bodies or the tile that a Frame runs."""
+        bodies = self.args[0] if self.func is _control.Frame else ()
+        return [plan for plan in bodies if isinstance(plan, Plan)]
+
+    def sizes(self) -> Iterator[object]:
+        """All the numbers that a Frame is given."""
+        pending = [*self.args[1:]]
+        for item in pending:
+            if isinstance(item, tuple | list):
+                pending += item
+            else:
+                yield item
 
 
 def _plans(node: Control) -> list[Plan]:
@@ -34,7 +53,7 @@ def _offsets(node: Control) -> list[int]:
 
     Gives where each of those buffers starts, and then the end.
     """
-    offsets = [max((plan.blueprint.arena_bytes for plan in _plans(node)), default=0)]
+    offsets = [reduce(greatest, (plan.tables.arena_bytes for plan in _plans(node)), 0)]
     for edge in node.outputs[: node.state_count] if isinstance(node, Loop) else ():
         offsets.append(offsets[-1] + aligned_size(max(_bytes(edge), 0)))
     return offsets
@@ -47,9 +66,13 @@ def _loop_frame(loop: Loop, trip_cost: float) -> FrameMaker:
         for edge, offset in zip(loop.outputs[:count], _offsets(loop), strict=False)
     ]
     for row in loop.body_results[count:]:
-        slots.append((_bytes(row), 0, [0, *(n if type(n) is int else 0 for n in row.shape or ())]))
+        slots.append(
+            (_bytes(row), 0, [0, *(n if isinstance(n, int) else 0 for n in row.shape or ())])
+        )
     form = count, loop.sequence_count, loop.has_condition, loop.reverse
-    trips_per_poll = max(int(tuning.POLL_NS / (trip_cost + tuning.TASK_NS)), 1)
+    trips_per_poll = 1
+    if trip_cost < math.inf:
+        trips_per_poll += 1000 * tuning.POLL_NS // (picoseconds_of(trip_cost) + _TASK_PICOSECONDS)
     return FrameMaker(_control.Frame, loop.plans, len(slots), slots, *form, trips_per_poll)
 
 

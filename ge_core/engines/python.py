@@ -14,7 +14,8 @@ from ge_core.engines.steps import Steps, results_of
 from ge_core.errors import KernelError
 from ge_core.graph.conversion import Mismatch, to_array
 from ge_core.graph.ir import Node
-from ge_core.graph.types import Array, TensorDesc, describe, shapes_agree
+from ge_core.graph.types import Array, DType, Shape, Sizes, describe, shapes_agree
+from ge_core.graph.view import View
 from ge_core.kernels import _python
 from ge_core.ops.custom import PythonCall, TensorCall
 
@@ -22,14 +23,24 @@ _FOR_OBJECT = gil_kernel("python", *_python.KERNELS["for_object"])
 _FOR_TENSORS = gil_kernel("python", *_python.KERNELS["for_tensors"])
 
 
-def _conform(label: str, types: Sequence[TensorDesc], several: bool, result: Any) -> list[Array]:
+def _conform(
+    label: str,
+    types: Sequence[tuple[DType, Shape | None]],
+    several: bool,
+    result: Any,
+    planned: Sequence[Sizes | None],
+) -> list[Array]:
+    """`planned` has each fixed output's shape in this call, and `types` the shapes of the rest."""
     if several and not (isinstance(result, tuple | list) and len(result) == len(types)):
         count = f" of {len(result)}" if isinstance(result, tuple | list) else ""
         raise KernelError(
             f"{label} must return a tuple of {len(types)}, got a {type(result).__name__}{count}"
         )
     arrays = []
-    for value, (dtype, shape) in zip(result if several else [result], types, strict=True):
+    for value, (dtype, known), sizes in zip(
+        result if several else [result], types, planned, strict=False
+    ):
+        shape = known if sizes is None else sizes
         try:
             arrays.append(to_array(value, dtype))
             if shape is not None and not shapes_agree(arrays[-1].shape, shape):
@@ -37,6 +48,10 @@ def _conform(label: str, types: Sequence[TensorDesc], several: bool, result: Any
         except Mismatch as got:
             raise KernelError(f"{label} must return {describe(dtype, shape)}, got {got}") from None
     return arrays
+
+
+def _pinned(shape: Shape | None) -> Shape | None:
+    return shape and tuple(int(dim) if isinstance(dim, int) else dim for dim in shape)
 
 
 def _in_turn(function: Any) -> Any:
@@ -50,7 +65,7 @@ def tensor_task(
 ) -> TaskDef:
     """Calls the function, checks its result, and copies that into the node's outputs."""
     outputs = [result for result in results_of(node) if not result.dtype.hasobject]
-    types = [TensorDesc(result.dtype, result.shape) for result in outputs]  # type: ignore[arg-type]
+    types = [(x.dtype, None if type(x) is View else _pinned(x.shape)) for x in outputs]
     conform = partial(_conform, repr(node), types, several)
     params = _in_turn(function), conform, None if several else types[0][0]
     return TaskDef(_FOR_TENSORS, inputs, outputs, params, cost=inf)

@@ -9,6 +9,7 @@ from ge_core.engines.base import BuiltInEngine, Mode, RunContext, TaskDef
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind, Operator
+from ge_core.graph.sizes import have_one_shape
 from ge_core.graph.types import Sizes
 from ge_core.graph.view import View, memory_order
 
@@ -47,6 +48,8 @@ class RecipeEngine(BuiltInEngine):
         axes = find_axes(node) if find_axes else None
         node.output_bytes = sizes = []
         for edge in node.outputs:
+            if not edge.is_fixed:
+                continue
             if size is None:
                 edge.view = View.allocate(edge.dtype, edge.sizes, axes)
             sizes.append(edge.view.storage.nbytes)
@@ -54,7 +57,7 @@ class RecipeEngine(BuiltInEngine):
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> list[TaskDef]:
         steps = Steps(context, mode)
         # Outputs that are empty, or views of the input, leave nothing to compute.
-        if any(node.output_bytes or ()):
+        if not node.output_bytes or any(node.output_bytes):
             self._recipe(node.op).emit(node, steps)
         return steps.tasks
 
@@ -66,7 +69,7 @@ def axes_like_inputs(node: Node, shape: Sizes | None = None) -> list[int] | None
     """Keeps an elementwise result in the layout of its input, so that both are read in order."""
     shape = node.outputs[0].sizes if shape is None else shape
     for edge in node.inputs:
-        if edge is not None and edge.shape == shape and len(shape) > 1:
+        if edge is not None and len(shape) > 1 and have_one_shape(edge.shape, shape):
             view = edge.view
             if 0 not in view.strides or all(map(_is_not_repeated, shape, view.strides)):
                 return None if view.is_contiguous else memory_order(view)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ge_core.engines.base import TaskDef
+from ge_core.engines.costs import share_of
+from ge_core.graph.sizes import example
 
 # Elements by which an innermost axis is cut, so that slices share no cache line and each element
 # has the place in its vector that it would have had.
@@ -13,8 +15,9 @@ VECTOR_GRAIN = 64
 
 def spans(size: int, count: int, grain: int = 1) -> Iterator[tuple[int, int]]:
     """The start and length of up to `count` parts. Only the last isn't a multiple of `grain`."""
-    grains = max(size // grain, 1)
-    count = min(count, grains)
+    count = min(count, max(example(size) // grain, 1))
+    if count == 1 or (grains := size // grain) < count:  # which guards that no part is empty
+        return iter([(0, size)])
     starts = [grains * i // count * grain for i in range(count)]
     return ((start, end - start) for start, end in zip(starts, [*starts[1:], size], strict=True))
 
@@ -31,12 +34,12 @@ def cut(task: TaskDef, axes: Sequence[int], count: int) -> list[TaskDef]:
         return [task]
     shape = task.outputs[0].shape
     grains = {axis: VECTOR_GRAIN if axis == len(shape) - 1 else 1 for axis in axes}
-    axis = best_axis({axis: shape[axis] // grains[axis] for axis in axes}, count)
+    axis = best_axis({axis: example(shape[axis]) // grains[axis] for axis in axes}, count)
     return [
         task._replace(
             inputs=[view.sliced(axis, start, length) for view in task.inputs],
             outputs=[view.sliced(axis, start, length) for view in task.outputs],
-            cost=task.cost * length / shape[axis],
+            cost=share_of(task.cost, length, shape[axis]),
         )
         for start, length in spans(shape[axis], count, grains[axis])
     ]

@@ -14,10 +14,12 @@ import numpy as np
 from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, Mode, RunContext, TaskDef
+from ge_core.engines.costs import cost_of
 from ge_core.engines.slices import cut
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
-from ge_core.graph.types import DType, Sizes
+from ge_core.graph.sizes import Size, example, highest
+from ge_core.graph.types import INT64, DType, Sizes
 from ge_core.graph.view import View, iteration_space
 from ge_core.kernels import _loops, _movement
 
@@ -59,7 +61,7 @@ def _loop_run(loop: Loop, shape: Sizes, input_count: int, *strides: Sizes) -> _L
     # A loop that checks its data may read it again after writing.
     in_place = len(axes) == len(shape) and len(strides) == input_count + 1 and not loop.may_raise
     kernel = Kernel(loop.name, address, loop.may_raise)
-    return _LoopRun(kernel, loop.element_ns * math.prod(shape), axes, in_place)
+    return _LoopRun(kernel, cost_of(loop.element_ns, math.prod(shape)), axes, in_place)
 
 
 def cast_loop(source: DType, target: DType) -> Loop:
@@ -79,17 +81,22 @@ def scalar(value: object, dtype: DType) -> View:
     return View.of_constant(np.array(value, dtype))
 
 
-def with_long_rows(views: list[View]) -> list[View]:
-    """Swaps the last two axes of an iteration space, if only the last is short."""
-    *outer, inner = views[0].shape
-    if not outer or not inner <= tuning.SHORT_ROW < outer[-1]:
+def with_long_rows(views: list[View], is_exact: bool = False) -> list[View]:
+    """Swaps the last two axes of an iteration space, if only the last is short. An open size counts
+    as long, unless the choice `is_exact` because it changes the order of a sum."""
+    *outer, inner = views[0].shape if is_exact else map(highest, views[0].shape)
+    if not outer or highest(outer[-1]) <= tuning.SHORT_ROW:
+        return views
+    if not inner <= tuning.SHORT_ROW < outer[-1]:
         return views
     order = [*range(len(outer) - 1), len(outer), len(outer) - 1]
     return [view.transposed(order) for view in views]
 
 
 def _plane_stays_cached(view: View) -> bool:
-    return len(view.shape) > 1 and view.shape[-2] * abs(view.strides[-2]) <= tuning.REVISITED_BYTES
+    if len(view.shape) < 2:
+        return False
+    return example(view.shape[-2]) * abs(example(view.strides[-2])) <= tuning.REVISITED_BYTES
 
 
 def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskDef:
@@ -102,7 +109,7 @@ def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskD
                 pair = with_long_rows(pair)
             sources.append(pair[0])
             targets.append(pair[1])
-    cost = tuning.ELEMENT_NS * sum(target.size for target in targets)
+    cost = cost_of(tuning.ELEMENT_NS, sum(target.size for target in targets))
     return TaskDef(copy.kernel, sources, targets, copy.params, cost=cost)
 
 
@@ -169,11 +176,17 @@ class Steps:
         self.cast(view, staged)
         return staged
 
+    def number(self, value: int, dtype: DType) -> View:
+        """As `scalar`, for a size that may be open."""
+        if type(value) is not Size:
+            return scalar(value, dtype)
+        return self.converted(View.of_sizes([value], (), INT64), dtype)
+
     def map(self, loop: Loop, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         """Runs the loop over every element of the outputs."""
         first, operands = outputs[0], []
         for view in inputs:
-            operands.append(view if view.shape == first.shape else view.broadcast(first.shape))
+            operands.append(view.broadcast(first.shape))
         operands += outputs
         self.run_loop(loop, iteration_space(operands, first), len(inputs))
 

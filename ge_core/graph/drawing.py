@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ge_core import forks, tuning
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
+from ge_core.graph.sizes import text_of
 from ge_core.graph.types import describe
 from ge_core.text import cell
 
@@ -29,7 +30,7 @@ def _label(lines: Iterable[str]) -> str:
 
 
 def _type(edge: Edge) -> str:
-    return describe(edge.dtype, edge.shape)
+    return describe(edge.dtype, edge.shape and tuple(map(text_of, edge.shape)))
 
 
 def name_and_operator(node: Node) -> list[str]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.constants import shared_array
+from ge_core.graph.sizes import any_open
 from ge_core.graph.types import (
+    INT64,
     OBJECT,
     TOKEN,
     Array,
@@ -35,6 +38,8 @@ class Edge:
     # Where a fixed tensor lies. It is set once: for a constant when it is made, and for any other
     # when its plan is lowered. See `is_placed`.
     view: View
+    # Of a SizeConstant: its elements, as an array of ints and Sizes.
+    items: Array | None = None
 
     def __init__(self, dtype: DType, shape: Shape | None, data: Array | None = None) -> None:
         self.dtype = dtype
@@ -67,6 +72,11 @@ class Edge:
         return math.prod(self.sizes) * self.dtype.itemsize
 
     @property
+    def is_constant(self) -> bool:
+        """Whether its elements are known when planning, if only as open sizes. No node makes it."""
+        return self.data is not None or self.items is not None
+
+    @property
     def is_placed(self) -> bool:
         return hasattr(self, "view")
 
@@ -74,9 +84,37 @@ class Edge:
         """The elements of a constant that a shape depends on."""
         if self.dtype.kind not in "iu":
             raise GraphError(f"shapes, axes and bounds must be integers, not {self.dtype}")
-        if self.data is None:
+        return self.values()
+
+    def values(self) -> list[Any]:
+        """The elements of a constant, in C order."""
+        elements = self.items if self.data is None else self.data
+        if elements is None:
             raise NotKnownYet
-        return list(self.data.ravel().tolist())
+        return list(elements.ravel().tolist())
+
+
+def object_array(items: Sequence[object]) -> Array:
+    """np.array would pin the Sizes."""
+    return np.fromiter(items, object, len(items))
+
+
+class SizeConstant(Edge):
+    """A small tensor of signed integers, some of which are open sizes."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, sizes: Sequence[int], shape: Sizes, dtype: DType) -> None:
+        super().__init__(dtype, shape)
+        self.items = object_array(sizes).reshape(shape)
+        self.view = View.of_sizes(sizes, shape, dtype)
+
+
+def constant_of_sizes(sizes: Sequence[int], shape: Sizes, dtype: DType = INT64) -> Edge:
+    """`sizes` are the elements, in C order. Any that are open must be known to fit the dtype."""
+    if any_open(sizes):
+        return SizeConstant(sizes, shape, dtype)
+    return Edge(dtype, shape, np.array(sizes, dtype).reshape(shape))
 
 
 class ObjectConstant(Edge):

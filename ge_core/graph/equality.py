@@ -43,6 +43,8 @@ def same_graph(a: Dag, b: Dag) -> bool:
             return twins.get(x, x) is y
         if type(x) is ObjectConstant:
             return type(y) is ObjectConstant and x.value is y.value
+        if x.items is not None and y.items is not None:
+            return (x.dtype, x.shape, x.values()) == (y.dtype, y.shape, y.values())
         return x.data is not None and x.data is y.data
 
     def same_edges(first: Sequence[Any], second: Sequence[Any]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.graph.edge import Edge
-from ge_core.graph.types import Array, DType, Shape
+from ge_core.graph.types import DType, Shape
 from ge_core.graph.view import View
 
 Attrs = Mapping[str, Any]
@@ -65,7 +65,7 @@ class Operator:
     # The outputs as views of the first input's, or None where that takes a copy.
     views: Callable[[Operation, View], list[View] | None] | None = None
     # The result when it follows from the input's type alone.
-    from_type: Callable[[Edge, Attrs], Array | None] | None = None
+    from_type: Callable[[Edge, Attrs], Edge | None] | None = None
     # Adds the nodes that stand for it with an ops.composite.Builder, and gives their results. None
     # leaves it as it is.
     expand: Callable[[Any, Operation], Sequence[Edge] | None] | None = None

@@ -13,10 +13,13 @@ from numpy.typing import NDArray
 from ge_core import forks
 from ge_core._chain import DTYPE_CODES, MAX_RANK
 from ge_core.errors import GraphError
+from ge_core.graph.sizes import Size
 
 DType = np.dtype[Any]
 Array = NDArray[Any]
-Dim = int | str | None  # a str is a label; like None, it stands for any size
+# A str is a label; like None, it stands for a size that isn't known. In a plan, an int may be a
+# Size.
+Dim = int | str | None
 Shape = tuple[Dim, ...]
 Sizes = tuple[int, ...]
 Strides = tuple[Sizes | None, ...]  # of several tensors, in bytes; None for one in C order
@@ -33,7 +36,7 @@ OBJECT = np.dtype(object)
 # It equals OBJECT, so compare with `is`.
 TOKEN = np.dtype(object, metadata={"token": True})
 
-_ONLY_INT = frozenset({int})
+_KNOWN = frozenset({int, Size})
 # One object for each dtype, so that the call boundary can compare by identity.
 _TENSOR_DTYPES = {dtype: dtype for dtype in DTYPE_CODES if not dtype.hasobject}
 _TENSOR_DTYPES |= {dtype.newbyteorder(): dtype for dtype in _TENSOR_DTYPES}
@@ -89,8 +92,8 @@ def check_limits(dtype: DType, shape: Shape) -> None:
     # Empty axes are passed over: the other axes still set the strides.
     size = dtype.itemsize
     for dim in shape:
-        if dim and type(dim) is int:
-            size *= dim
+        if type(dim) in _KNOWN and dim:
+            size *= dim  # type: ignore[assignment]
     if size > MAX_TENSOR_BYTES:
         raise GraphError(f"{describe(dtype, shape)} is above the limit of {MAX_TENSOR_BYTES} bytes")
 
@@ -102,7 +105,7 @@ def byte_count(size: Any, what: str) -> int:
 
 
 def is_static(shape: Shape | None) -> bool:
-    return shape is not None and _ONLY_INT.issuperset(map(type, shape))
+    return shape is not None and _KNOWN.issuperset(map(type, shape))
 
 
 def fixed_sizes(shape: Any) -> Sizes:
@@ -125,7 +128,8 @@ def widest(*shapes: Shape | None) -> Shape | None:
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes) or len({*map(len, known)}) > 1:
         return None
-    return tuple(dims[0] if len({*dims}) == 1 else None for dims in zip(*known, strict=True))
+    axes = zip(*known, strict=True)
+    return tuple(dims[0] if dims.count(dims[0]) == len(dims) else None for dims in axes)
 
 
 def known_size(shape: Iterable[Dim]) -> int | None:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from ge_core.graph.edge import Edge, NotKnownYet, ObjectConstant
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import example
 from ge_core.graph.types import is_static, shapes_agree
 from ge_core.graph.view import View
 
@@ -62,7 +63,7 @@ def _check_graph(dag: Dag, level: Level) -> None:
 
 def _check_known(edges: Iterable[Edge], known: set[Edge], reader: object) -> None:
     for edge in edges:
-        is_constant = edge.data is not None or type(edge) is ObjectConstant
+        is_constant = edge.is_constant or type(edge) is ObjectConstant
         require(is_constant or edge in known, reader, "uses a value that nothing before it makes")
 
 
@@ -71,7 +72,7 @@ def _check_node(node: Node, known: set[Edge], level: Level) -> None:
     kind = node.op.kind
     _check_known((*node.operands, *node.after), known, node)
     require(known.isdisjoint(node.outputs), node, "makes a value that already exists")
-    require(all(edge.data is None for edge in node.outputs), node, "makes a constant")
+    require(not any(edge.is_constant for edge in node.outputs), node, "makes a constant")
     require(
         bool(node.bodies) == (kind is Kind.CONTROL), node, "must have bodies just if it branches"
     )
@@ -85,7 +86,7 @@ def _check_node(node: Node, known: set[Edge], level: Level) -> None:
     if level >= Level.SPECIALISED:
         is_copy = node.origin is not node or node.is_shared or kind is Kind.VIEW
         require(is_copy, node, "belongs to the user's graph")
-        is_known = all(edge.data is not None for edge in node.operands)
+        is_known = all(edge.is_constant for edge in node.operands)
         require(not (kind is Kind.COMPOSITE and is_known), node, "was not replaced")
     for body in node.bodies:
         # A body goes through the later levels when its own plan is made.
@@ -128,9 +129,10 @@ def _check_place(edge: Edge, node: Node) -> None:
 
 def check_bounds(view: View, user: Node) -> None:
     """The storage of a call's argument isn't checked, since its strides may leave gaps."""
+    view = view.with_sizes(example)
     if view.size and view.storage.external < 0:
         reaches = [(n - 1) * step for n, step in zip(view.shape, view.strides, strict=True)]
         start = view.offset + sum(min(reach, 0) for reach in reaches)
         end = view.offset + sum(max(reach, 0) for reach in reaches) + view.dtype.itemsize
-        nbytes = view.storage.nbytes
+        nbytes = example(view.storage.nbytes)
         require(start >= 0 and end <= nbytes, user, f"uses bytes {start} to {end} of {nbytes}")

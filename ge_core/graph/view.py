@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ge_core._sched import ALIGNMENT
+from ge_core._sched import ALIGNMENT, ARENA, WORDS
 from ge_core.graph.memory import UNBOUND
+from ge_core.graph.sizes import any_open
 from ge_core.graph.types import UINT8, Array, DType, Sizes
 
 # Planning makes thousands of views, and a named tuple's own constructor is slow Python code.
@@ -22,7 +23,7 @@ class Storage:
 
     __slots__ = ("__weakref__", "_binding", "data", "external", "nbytes", "offset")
 
-    def __init__(self, nbytes: int, data: Array | None = None, external: int = -1) -> None:
+    def __init__(self, nbytes: int, data: Array | None = None, external: int = ARENA) -> None:
         self.nbytes = nbytes
         self.data = data  # a constant's contiguous array
         self.external = external  # position among a call's inputs, its outputs, then its rings
@@ -31,7 +32,18 @@ class Storage:
 
     @property
     def in_arena(self) -> bool:
-        return self.data is None and self.external < 0
+        return self.data is None and self.external == ARENA
+
+
+class SizeStorage(Storage):
+    """Holds an int64 for each of these sizes. It lies in the execution data, which keeps it up to
+    date."""
+
+    __slots__ = ("sizes",)
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__(8 * len(sizes), None, WORDS)
+        self.sizes = sizes
 
 
 def aligned_size(nbytes: int) -> int:
@@ -80,6 +92,23 @@ class View(NamedTuple):
         strides = contiguous_strides(shape, data.itemsize)
         return _new_tuple(View, (Storage(data.nbytes, data), 0, data.dtype, shape, strides))
 
+    @staticmethod
+    def of_sizes(sizes: Sequence[int], shape: Sizes, dtype: DType) -> View:
+        """A narrower integer than int64 is the start of its word, since those are little-endian."""
+        return View(SizeStorage(sizes), 0, dtype, shape, contiguous_strides(shape, 8))
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has the same elements in every call."""
+        return self.storage.data is not None and not any_open(
+            (self.offset, *self.shape, *self.strides)
+        )
+
+    def with_sizes(self, value_of: Callable[[int], int]) -> View:
+        """As it is in one call."""
+        shape, strides = (tuple(map(value_of, sizes)) for sizes in (self.shape, self.strides))
+        return View(self.storage, value_of(self.offset), self.dtype, shape, strides)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -122,7 +151,7 @@ class View(NamedTuple):
         return self.restrided(shape, strides)
 
     def broadcast(self, shape: Sizes) -> View:
-        if shape == self.shape:
+        if len(shape) == len(self.shape) and shape == self.shape:
             return self
         strides = [0] * (len(shape) - len(self.shape))
         strides += [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
@@ -132,7 +161,8 @@ class View(NamedTuple):
         shape, strides = list(self.shape), list(self.strides)
         shift = start * strides[axis] if count else 0
         shape[axis] = count
-        strides[axis] *= step if count > 1 else 1
+        if step != 1 and count > 1:
+            strides[axis] *= step
         return self.restrided(shape, strides, shift)
 
     def reshaped(self, shape: Sizes) -> View | None:

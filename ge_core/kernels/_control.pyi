@@ -17,6 +17,8 @@ class Frame:
         has_condition: bool = ...,
         is_reversed: bool = ...,
         trips_per_poll: int = ...,
+        *,
+        owner: Run,
     ) -> Frame: ...
     @property
     def bodies(self) -> list[Plan | Exception]: ...

@@ -333,6 +333,7 @@ cdef class Frame:
     """`bodies` are Plans, or the errors of those that can't be planned.
 
     A loop has `slots`, for each output (bytes or -1, offset of its spare, shape with no rows).
+    `owner` is the run that holds the Frame, and that resizes it.
     """
 
     cdef State state
@@ -340,7 +341,7 @@ cdef class Frame:
 
     def __cinit__(
         self, bodies, int output_count, slots=(), int carry_count=0, int sequence_count=0,
-        bint has_condition=False, bint is_reversed=False, int64_t trips_per_poll=1,
+        bint has_condition=False, bint is_reversed=False, trips_per_poll=1, *, Run owner not None,
     ):
         cdef int i, j
         cdef Body* body
@@ -352,8 +353,9 @@ cdef class Frame:
             <Body*>PyMem_RawCalloc(len(bodies), sizeof(Body) + output_count * sizeof(int)),
             <Slot*>PyMem_RawCalloc(output_count + 1, sizeof(Slot)),
             len(bodies), carry_count, sequence_count, -1, has_condition, is_reversed,
-            trips_per_poll, 0, False,
+            0, 0, False,
         )
+        owner.write(&self.state.trips_per_poll, trips_per_poll)
         if self.state.bodies == NULL or self.state.slots == NULL:
             raise MemoryError()
         for i, plan in enumerate(bodies):
@@ -362,13 +364,16 @@ cdef class Frame:
             if self.runs[i] is not None:
                 body.data, body.starts_with_gil = (<Run>self.runs[i]).data, plan.starts_with_gil
                 (<Run>self.runs[i]).is_nested = True
+                owner.adopt_patches(self.runs[i])
                 for j in range(output_count):
                     body.chains[j] = plan.owned_outputs.get(j + has_condition, UNOWNED)
         for i, (nbytes, spare, shape) in enumerate(slots):
             slot = &self.state.slots[i]
-            slot.nbytes, slot.spare, slot.rank = nbytes, spare, len(shape)
+            slot.rank = len(shape)
+            owner.write(&slot.nbytes, nbytes)
+            owner.write(&slot.spare, spare)
             for j in range(slot.rank):
-                slot.shape[j] = shape[j]
+                owner.write(&slot.shape[j], shape[j])
 
     def __dealloc__(self):
         PyMem_RawFree(self.state.bodies)

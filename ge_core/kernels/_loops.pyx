@@ -18,8 +18,6 @@ from ge_core._chain cimport (
 )
 from ge_core.kernels._strided cimport advance, start_walk
 
-import numpy as np
-
 cnp.import_array()
 
 
@@ -205,7 +203,8 @@ def loop_params(uintptr_t address, uintptr_t data):
     return (<char*>&params)[:sizeof(params)]
 
 
-def core_loop_params(uintptr_t address, uintptr_t data, int outer_rank, sizes):
+def core_loop_params(uintptr_t address, uintptr_t data, int outer_rank, int size_count):
+    """The sizes must follow, as int64."""
     cdef LoopParams inner = LoopParams(<InnerLoop>address, <void*>data)
-    cdef CoreLoopParams params = CoreLoopParams(inner, outer_rank, len(sizes))
-    return (<char*>&params)[:sizeof(params)] + np.array(sizes, np.intp).tobytes()
+    cdef CoreLoopParams params = CoreLoopParams(inner, outer_rank, size_count)
+    return (<char*>&params)[:sizeof(params)]

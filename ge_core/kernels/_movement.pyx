@@ -1,20 +1,22 @@
 """Kernels that move bytes and so depend on item size alone."""
 
-from libc.stdint cimport int32_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.string cimport memcpy, memset
 from numpy cimport npy_intp
 
 from ge_core._chain cimport (
     GE_BAD_INDEX,
+    GE_FAILED,
     GE_MAX_RANK,
     GE_OK,
+    KernelContext,
     Operand,
     TensorDesc,
     fail_with_text,
     operands_of,
 )
-from ge_core.core._box cimport tensor_of
+from ge_core.core._box cimport make_output, release_last_uses, resize_output
 from ge_core.kernels._loops cimport LoopParams
 from ge_core.kernels._strided cimport advance, start_walk
 
@@ -80,16 +82,20 @@ cdef int refuse_index(int64_t index, int64_t length) noexcept nogil:
     return GE_BAD_INDEX
 
 
-cdef int gather_rows(
-    char* target, Tensor source, int64_t outer, int64_t length, int64_t inner, Tensor indices,
-    int64_t lowest,
-) noexcept nogil:
-    cdef int64_t i, index, itemsize = source.desc.itemsize, count = indices.desc.size
-    cdef bint are_wide = indices.desc.itemsize == 8
-    cdef const char* block = source.data
-    for _ in range(outer):
+cdef int gather(KernelContext* context) noexcept nogil:
+    """From [outer, length, inner] and int32 or int64 indices. user_data is 1 where they may count
+    from the end."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const char* block = <char*>operands[0].chain.data
+    cdef const void* indices = operands[1].chain.data
+    cdef char* target = <char*>operands[2].chain.data
+    cdef int64_t i, index, itemsize = operands.desc.itemsize, count = operands[1].desc.size
+    cdef int64_t length = operands.desc.shape[1], inner = operands.desc.shape[2]
+    cdef int64_t lowest = -length if context.user_data != NULL else 0
+    cdef bint are_wide = operands[1].desc.itemsize == 8
+    for _ in range(operands.desc.shape[0]):
         for i in range(count):
-            index = (<int64_t*>indices.data)[i] if are_wide else (<int32_t*>indices.data)[i]
+            index = (<int64_t*>indices)[i] if are_wide else (<int32_t*>indices)[i]
             if index < lowest or index >= length:
                 return refuse_index(index, length)
             if index < 0:
@@ -100,22 +106,23 @@ cdef int gather_rows(
     return GE_OK
 
 
-cdef int scatter_rows(
-    KernelContext* context, char* target, int64_t length, int64_t inner, Tensor indices, Tensor rows
-) noexcept nogil:
-    """user_data is NULL, or the loop that combines each row with what is there."""
+cdef int scatter(KernelContext* context) noexcept nogil:
+    """From int64 indices and a row for each, into [length, inner]. user_data is NULL, or the loop
+    that combines each row with what is there."""
+    cdef const Operand* operands = operands_of(context)
     cdef const LoopParams* combine = <LoopParams*>context.user_data
-    cdef int64_t i, index, itemsize = rows.desc.itemsize
+    cdef int64_t i, index, itemsize = operands[1].desc.itemsize
+    cdef int64_t length = operands[2].desc.shape[0], inner = operands[2].desc.shape[1]
     cdef npy_intp[3] steps = [itemsize, itemsize, itemsize]
     cdef char* pointers[3]
-    for i in range(indices.desc.size):
-        index = (<int64_t*>indices.data)[i]
+    for i in range(operands.desc.size):
+        index = (<int64_t*>operands.chain.data)[i]
         if not -length <= index < length:
             return refuse_index(index, length)
         if index < 0:
             index += length
-        pointers[0] = pointers[2] = target + index * inner * itemsize
-        pointers[1] = rows.data + i * inner * itemsize
+        pointers[0] = pointers[2] = <char*>operands[2].chain.data + index * inner * itemsize
+        pointers[1] = <char*>operands[1].chain.data + i * inner * itemsize
         if combine == NULL:
             copy_row(pointers[0], itemsize, pointers[1], itemsize, inner, itemsize)
         else:
@@ -123,24 +130,31 @@ cdef int scatter_rows(
     return GE_OK
 
 
-cdef int gather(KernelContext* context) noexcept nogil:
-    """From [outer, length, inner] and indices. user_data is 1 where they may count from the end."""
-    cdef const Operand* operands = operands_of(context)
-    cdef const int64_t* shape = operands[0].desc.shape
-    return gather_rows(
-        <char*>operands[2].chain.data, tensor_of(operands), shape[0], shape[1], shape[2],
-        tensor_of(operands + 1), -shape[1] if context.user_data != NULL else 0,
-    )
-
-
-cdef int scatter(KernelContext* context) noexcept nogil:
-    """From indices and rows, into [length, inner]."""
-    cdef const Operand* operands = operands_of(context)
-    cdef const int64_t* shape = operands[2].desc.shape
-    return scatter_rows(
-        context, <char*>operands[2].chain.data, shape[0], shape[1], tensor_of(operands),
-        tensor_of(operands + 1),
-    )
+cdef int nonzero(KernelContext* context) noexcept nogil:
+    """From bools to a Box of their flat positions or, if user_data is 1, of a row for each axis."""
+    cdef const Operand* output = operands_of(context) + 1
+    cdef const TensorDesc* desc = operands_of(context).desc
+    cdef const char* mask = <char*>operands_of(context).chain.data
+    cdef bint by_axis = context.user_data != NULL
+    cdef int axis
+    cdef int64_t i, size = desc.size, found = 0, count = 0
+    for i in range(size):
+        count += mask[i] != 0
+    # There is room for one more, since a position is written before it is known to count.
+    cdef int64_t[2] shape = [max(desc.rank, 1) + 1 if by_axis else count + 1, count]
+    cdef int64_t* out = <int64_t*>make_output(output, 1 + by_axis, shape)
+    if out == NULL:
+        return GE_FAILED
+    for i in range(size if count else 0):
+        out[found] = i
+        found += mask[i] != 0
+    for axis in range(desc.rank - 1 if by_axis else 0, 0, -1):
+        for i in range(count):
+            out[axis * count + i] = out[i] % desc.shape[axis]
+            out[i] //= desc.shape[axis]
+    resize_output(output, desc.rank if by_axis else count)
+    release_last_uses(context)
+    return GE_OK
 
 
 cdef int look_up(KernelContext* context) noexcept nogil:
@@ -162,5 +176,6 @@ KERNELS = {
     "copy": <uintptr_t>&copy,
     "gather": <uintptr_t>&gather,
     "scatter": <uintptr_t>&scatter,
+    "nonzero": <uintptr_t>&nonzero,
     "look_up": <uintptr_t>&look_up,
 }

@@ -116,11 +116,23 @@ cdef bint is_exactly(value, dtype, const TensorDesc* desc) noexcept:
     )
 
 
+cdef list planned_shapes(KernelContext* context):
+    """Of the outputs in this call. None for a Box."""
+    cdef const TensorDesc* desc
+    shapes = []
+    for i in range(context.output_count):
+        desc, shape = operands_of(context)[context.input_count + i].desc, []
+        for axis in range(desc.rank):
+            shape.append(desc.shape[axis])
+        shapes.append(None if desc.rank < 0 else tuple(shape))
+    return shapes
+
+
 cdef int store_tensors(KernelContext* context, result) except -1:
     cdef const Operand* outputs = operands_of(context) + context.input_count
     _, conform, lone_dtype = <tuple>context.user_data
     is_ready = lone_dtype is not None and is_exactly(result, lone_dtype, outputs[0].desc)
-    for i, array in enumerate((result,) if is_ready else conform(result)):
+    for i, array in enumerate((result,) if is_ready else conform(result, planned_shapes(context))):
         copy_from_array(&outputs[<int>i], array)
     release_last_uses(context)
     return 0
@@ -129,7 +141,7 @@ cdef int store_tensors(KernelContext* context, result) except -1:
 cdef int for_tensors(KernelContext* context) noexcept:
     """user_data is (function, conform, the result's dtype or None if it is a sequence).
 
-    `conform` turns a result into a contiguous array for each output, or raises.
+    `conform(result, planned shapes)` gives a contiguous array for each output, or raises.
     """
     hold_gil(context.run)
     cdef PyObject* result = call(context, PyTuple_GET_ITEM(<object>context.user_data, 0))

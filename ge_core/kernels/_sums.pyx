@@ -1,16 +1,29 @@
-"""Kernels that keep a long sum accurate, by running NumPy's loops on one block at a time."""
+"""Kernels that keep a long sum accurate, by running NumPy's loops on one block at a time.
 
-from libc.stdint cimport uintptr_t
+NumPy's `add` loop sums an innermost axis in pairs. Along the other axes, at most BLOCK_TERMS terms
+are added one after another: a longer range is halved, and the halves' sums are added.
+"""
+
+from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 from numpy cimport npy_intp
 
-from ge_core._chain cimport GE_OK, KernelContext, Operand, TensorDesc, operands_of
+from ge_core._chain cimport GE_MAX_RANK, GE_OK, KernelContext, Operand, TensorDesc, operands_of
+from ge_core.kernels._loops cimport LoopParams
 from ge_core.kernels._strided cimport advance, start_walk
 
 
 cdef extern from "tier.h":
     enum: GE_BLOCK_TERMS
 
+
+cdef struct Summation:
+    const LoopParams* add  # borrowed
+    int rank               # 1 or more
+    int64_t itemsize
+    int64_t shape[GE_MAX_RANK]  # none is 0
+    int64_t source_steps[GE_MAX_RANK]  # bytes
+    int64_t total_steps[GE_MAX_RANK]   # bytes; 0 along the axes to sum
 
 # The matrices of one product: `a` is [rows, depth], `b` [depth, columns], and `out` is contiguous.
 cdef struct Product:
@@ -26,22 +39,6 @@ cdef enum:
 BLOCK_TERMS = GE_BLOCK_TERMS
 
 
-cdef int halvings(const int64_t* sizes, int count) noexcept nogil:
-    """The most times that these axes can need halving before they hold one block."""
-    cdef int i, bits = 0
-    cdef int64_t size
-    for i in range(count):
-        size = sizes[i] - 1
-        while size > 0:
-            size >>= 1
-            bits += 1
-    size = GE_BLOCK_TERMS
-    while size > 1 and bits:
-        size >>= 1
-        bits -= 1
-    return bits
-
-
 cdef int64_t lay_out_scratch(const Summation* summation, int64_t* steps) noexcept nogil:
     """Gives the steps and the bytes of a contiguous array of totals."""
     cdef int axis
@@ -50,19 +47,6 @@ cdef int64_t lay_out_scratch(const Summation* summation, int64_t* steps) noexcep
         steps[axis] = nbytes if summation.total_steps[axis] else 0
         nbytes *= summation.shape[axis] if summation.total_steps[axis] else 1
     return nbytes
-
-
-cdef int64_t scratch_bytes(const Summation* summation) noexcept nogil:
-    cdef int64_t sizes[GE_MAX_RANK]
-    cdef int64_t steps[GE_MAX_RANK]
-    cdef int64_t terms = 1
-    cdef int axis
-    for axis in range(summation.rank - 1):
-        sizes[axis] = 1 if summation.total_steps[axis] else summation.shape[axis]
-        terms *= sizes[axis]
-    if terms <= GE_BLOCK_TERMS:
-        return 0
-    return halvings(sizes, summation.rank - 1) * lay_out_scratch(summation, steps)
 
 
 cdef void add_in_order(
@@ -113,10 +97,6 @@ cdef void add_halves(
     add_in_order(summation, 0, totals_shape, scratch, scratch_steps, total, total_steps)
 
 
-cdef void sum_into(Summation* summation, char* source, char* total, char* scratch) noexcept nogil:
-    add_halves(summation, source, total, summation.total_steps, scratch)
-
-
 cdef int sum_in_blocks(KernelContext* context) noexcept nogil:
     """Operands: the totals, the source, the totals again as the output, and the scratch memory."""
     cdef const Operand* operands = operands_of(context)
@@ -127,9 +107,9 @@ cdef int sum_in_blocks(KernelContext* context) noexcept nogil:
     memcpy(summation.shape, source.shape, source.rank * sizeof(int64_t))
     memcpy(summation.source_steps, source.strides, source.rank * sizeof(int64_t))
     memcpy(summation.total_steps, operands[2].desc.strides, source.rank * sizeof(int64_t))
-    sum_into(
+    add_halves(
         &summation, <char*>operands[1].chain.data, <char*>operands[2].chain.data,
-        <char*>operands[3].chain.data,
+        summation.total_steps, <char*>operands[3].chain.data,
     )
     return GE_OK
 
@@ -179,19 +159,6 @@ cdef int multiply_in_blocks(KernelContext* context) noexcept nogil:
         )
         if not advance(operands, 3, 1, outer_rank, matrices, index):
             return GE_OK
-
-
-def sum_scratch_bytes(shape, total_steps, int64_t itemsize):
-    cdef Summation summation
-    summation.rank, summation.itemsize = len(shape), itemsize
-    for axis in range(len(shape)):
-        summation.shape[axis], summation.total_steps[axis] = shape[axis], total_steps[axis]
-    return scratch_bytes(&summation)
-
-
-def levels(int64_t terms):
-    """The most partial sums that are kept at once, for a sum of so many terms."""
-    return halvings(&terms, 1)
 
 
 KERNELS = {

@@ -71,6 +71,8 @@ cdef inline int walk_tiles(KernelContext* context, bint fetches) noexcept nogil:
     cdef int status = GE_OK, stream_count = 0, axis = rank - 1
     cdef int64_t index[GE_MAX_RANK]
     cdef Stream streams[MOST_STREAMS]
+    if operands.desc.size == 0:  # with open sizes, there may be no tile before the last
+        return GE_OK
     cdef ExecutionData* body = enter_body(context, 0)
     if fetches:
         while axis and operands.desc.shape[axis] == 1:

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.graph.edge import Edge, NotKnownYet
+from ge_core.graph.edge import Edge, NotKnownYet, constant_of_sizes
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import Attrs, DTypeRule, Inputs, Kind, Operation, Operator, ShapeRule
+from ge_core.graph.sizes import holds_open_size
 from ge_core.graph.types import FLOAT32, INT64, DType, Shape, Sizes, frozen_array, is_static
 from ge_core.ops import registry, rules
 
@@ -31,7 +32,7 @@ class Builder:
         return partial(self._operation, registry.find_operator(op_type))
 
     def _operation(self, op: Operator, /, *inputs: Any, **attrs: Any) -> Any:
-        given = registry.typed_literals(op, inputs)
+        given = registry.typed_literals(op, inputs, self.constant)
         edges = [x if x is None or isinstance(x, Edge) else self.constant(x) for x in given]
         opset = max(op.since, registry.DEFAULT_OPSET)
         return _unpacked(registry.add_operation(self.dag, op, edges, attrs, opset, self._name))
@@ -41,7 +42,10 @@ class Builder:
         return _unpacked(self.dag.add(Node(op, inputs, attrs, self._name or self.dag.name_for(op))))
 
     def constant(self, value: Any, dtype: DType | None = None) -> Edge:
-        return self.dag.constant(frozen_array(value, dtype))
+        if not holds_open_size(value):
+            return self.dag.constant(frozen_array(value, dtype))
+        items, shape = (value, (len(value),)) if isinstance(value, list | tuple) else ([value], ())
+        return self.cast(constant_of_sizes(items, shape), dtype or INT64)  # type: ignore[no-any-return]
 
     def cast(self, x: Edge, dtype: DType) -> Any:
         return x if x.dtype == dtype else self.Cast(x, to=dtype)
@@ -75,12 +79,6 @@ def sizes(edge: Edge) -> Sizes:
     if not is_static(edge.shape):
         raise NotKnownYet
     return edge.sizes
-
-
-def values(edge: Edge) -> list[Any]:
-    if edge.data is None:
-        raise NotKnownYet
-    return list(edge.data.ravel().tolist())
 
 
 def expansion(node: Node) -> Dag | None:

@@ -162,8 +162,9 @@ class Loop(Control):
         return shapes + [None if row.shape is None else (trips, *row.shape) for row in rows]
 
     def _trip_count(self) -> Dim:
-        limit, condition = self.input(0).data, self.input(1).data
-        count: Dim = None if limit is None or limit.item() == NO_LIMIT else max(limit.item(), 0)
+        (limit,) = self.input(0).values() if self.input(0).is_constant else (NO_LIMIT,)
+        condition = self.input(1).data
+        count: Dim = None if limit == NO_LIMIT else max(limit, 0)
         for sequence in self.sequences:
             if sequence.shape == ():
                 raise GraphError("a sequence to scan must have an axis")

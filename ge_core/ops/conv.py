@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.sizes import greatest
 from ge_core.graph.types import Dim, Shape, known_size
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, in_float32, sizes
@@ -56,7 +57,7 @@ def padded_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> W
     if attrs["auto_pad"] == "VALID":
         before = after = 0
     elif attrs["auto_pad"] != "NOTSET":
-        total = max((-(-size // stride) - 1) * stride + reach - size, 0)
+        total = greatest((-(-size // stride) - 1) * stride + reach - size, 0)
         before = total // 2 if attrs["auto_pad"] == "SAME_UPPER" else total - total // 2
         after = total - before
     positions = (size + before + after - reach) // stride + 1

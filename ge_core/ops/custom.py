@@ -48,11 +48,12 @@ def declared_types(outputs: Any, may_be_open: bool = False) -> Types:
 
 
 def descs_of(inputs: Inputs, size: int = 0, rank: int = 0) -> list[Any]:
-    """`size` and `rank` stand in for open ones."""
+    """`size` and `rank` stand in for unknown ones. Users get plain ints, so open sizes are
+    pinned."""
 
     def desc(edge: Any) -> TensorDesc:
         shape = (None,) * rank if edge.shape is None else edge.shape
-        return TensorDesc(edge.dtype, tuple(dim if type(dim) is int else size for dim in shape))
+        return TensorDesc(edge.dtype, tuple(int(n) if isinstance(n, int) else size for n in shape))
 
     return [None if edge is None else desc(edge) for edge in inputs]
 
@@ -70,7 +71,7 @@ def _answers(infer: Infer, inputs: Inputs, attrs: Attrs) -> list[Types]:
     shapes = [edge.shape for edge in inputs if edge is not None]
     if all(map(is_static, shapes)):
         return [_ask(infer, descs_of(inputs), attrs)]
-    fixed = [dim for shape in shapes for dim in shape or () if type(dim) is int]
+    fixed = [int(dim) for shape in shapes for dim in shape or () if isinstance(dim, int)]
     answers, errors = [], []
     for rank in _TRIAL_RANKS if None in shapes else (0,):
         for size in dict.fromkeys([*_TRIAL_SIZES, *fixed]):

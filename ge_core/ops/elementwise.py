@@ -23,7 +23,7 @@ _ENGINES = ("vector", "numpy")
 def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     shape = inputs[0].dims
     for edge in inputs:
-        if edge.shape != shape and edge.shape != ():
+        if (other := edge.dims) and (len(other) != len(shape) or other != shape):
             return [rules.broadcast([edge.dims for edge in inputs])]
     return [shape]
 

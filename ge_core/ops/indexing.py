@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.layout import reshaped_views, view_operator
 from ge_core.ops.rules import ANY, normalise_axes, normalise_axis
+from ge_core.ops.slicing import onnx_slice, python_slice
 
 
 def _slice_bounds(inputs: Inputs) -> dict[int, tuple[int, int, int]]:
@@ -31,27 +33,17 @@ def _slice_bounds(inputs: Inputs) -> dict[int, tuple[int, int, int]]:
     return dict(zip(sliced, zip(*columns[:3], strict=True), strict=True))
 
 
-def _clamped(size: int, start: int, end: int, step: int) -> range:
-    """Unlike in Python, a backward slice that starts before the axis takes its first item."""
-    if size == 0:
-        return range(0)
-    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
-    if step > 0:
-        return range(min(max(start, 0), size), min(max(end, 0), size), step)
-    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
-
-
 def _slice(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     dims = list(inputs[0].dims)
     for axis, bounds in _slice_bounds(inputs).items():
-        dims[axis] = len(_clamped(dims[axis], *bounds)) if isinstance(dims[axis], int) else None
+        size = dims[axis]
+        dims[axis] = onnx_slice(size, *bounds).length if isinstance(size, int) else None
     return [tuple(dims)]
 
 
 def _slice_views(node: Operation, source: View) -> list[View]:
     for axis, bounds in _slice_bounds(node.inputs).items():
-        taken = _clamped(source.shape[axis], *bounds)
-        source = source.sliced(axis, taken.start, len(taken), taken.step)
+        source = source.sliced(axis, *onnx_slice(source.shape[axis], *bounds))
     return [source]
 
 
@@ -106,13 +98,13 @@ def _gather(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 
 def _gather_views(node: Operation, source: View) -> list[View] | None:
-    indices, axis = node.input(1).data, node.attrs["axis"]
-    if indices is None or indices.size != 1:
+    indices, axis = node.input(1), node.attrs["axis"]
+    if not indices.is_constant or math.prod(indices.sizes) != 1:
         return None
-    index, size = indices.item(), source.shape[axis]
+    (index,), size = indices.values(), source.shape[axis]
     if not -size <= index < size:
         return None  # the kernel reports it
-    return reshaped_views(node, source.sliced(axis, index % size, 1))
+    return reshaped_views(node, source.sliced(axis, index + size if index < 0 else index, 1))
 
 
 def _extract_features(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -143,17 +135,18 @@ def _index(inputs: Inputs, attrs: Attrs) -> list[Shape]:
         elif item is None or item == slice(None):
             dims.append(size)
         else:
-            dims.append(len(range(size)[item]) if isinstance(size, int) else None)
+            dims.append(python_slice(size, item).length if isinstance(size, int) else None)
     return [tuple(dims)]
 
 
 def _index_views(node: Operation, source: View) -> list[View] | None:
     items = [i for i in _expanded_key(node.attrs["key"], len(source.shape)) if i is not None]
     for axis, item in enumerate(items):
-        taken = range(source.shape[axis])[item]
-        if isinstance(taken, int):
-            taken = range(taken, taken + 1)
-        source = source.sliced(axis, taken.start, len(taken), taken.step)
+        size = source.shape[axis]
+        if type(item) is slice:
+            source = source.sliced(axis, *python_slice(size, item))
+        else:
+            source = source.sliced(axis, item + size if item < 0 else item, 1)
     return reshaped_views(node, source)
 
 
@@ -183,7 +176,9 @@ LOOK_UP = Operator(
 )
 
 # The flat positions of the true elements.
-POSITIONS = Operator("flatnonzero", ("a",), rules.all_alike("b", INT64), lambda *_: [(None,)], ())
+POSITIONS = Operator(
+    "flatnonzero", ("a",), rules.all_alike("b", INT64), lambda *_: [(None,)], ("vector",)
+)
 
 OPERATORS = [
     GATHER,
@@ -192,7 +187,7 @@ OPERATORS = [
         ("X",),
         rules.all_alike(ANY, INT64),
         lambda inputs, attrs: [(None if inputs[0].shape is None else len(inputs[0].dims), None)],
-        (),
+        ("vector",),
         since=9,
     ),
     view_operator(

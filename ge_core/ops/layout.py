@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.edge import Edge, NotKnownYet
+from ge_core.graph.edge import Edge, NotKnownYet, constant_of_sizes
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Kind, Operation, Operator, ShapeRule
 from ge_core.graph.types import (
     INT64,
@@ -17,6 +18,7 @@ from ge_core.graph.types import (
     DType,
     Shape,
     describe,
+    fixed_sizes,
     format_shape,
     frozen_array,
     is_static,
@@ -194,14 +196,14 @@ def _selected_dims(data: Edge, attrs: Attrs) -> Shape:
     return data.dims[attrs["start"] : attrs["end"]]
 
 
-def _shape_from_type(data: Edge, attrs: Attrs) -> Array | None:
-    if data.shape is None or not is_static(_selected_dims(data, attrs)):
+def _shape_from_type(data: Edge, attrs: Attrs) -> Edge | None:
+    if data.shape is None or not is_static(sizes := _selected_dims(data, attrs)):
         return None
-    return np.array(_selected_dims(data, attrs), INT64)
+    return constant_of_sizes(fixed_sizes(sizes), (len(sizes),))
 
 
-def _size_from_type(data: Edge, attrs: Attrs) -> Array | None:
-    return np.array(known_size(data.dims), INT64) if is_static(data.shape) else None
+def _size_from_type(data: Edge, attrs: Attrs) -> Edge | None:
+    return constant_of_sizes([math.prod(data.sizes)], ()) if is_static(data.shape) else None
 
 
 def _required_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:

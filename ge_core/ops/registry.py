@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.op_desc import is_variadic, port_name, snapshot
 from ge_core.graph.operator import REQUIRED, Operator
+from ge_core.graph.sizes import Size, holds_open_size
 from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType, frozen_array
 
 DEFAULT_OPSET = 23
@@ -31,7 +32,7 @@ SHAPE_PORTS = frozenset({*_INTEGER_PORTS, "scales", "roi", "start", "limit", "de
 _OTHER_PORTS: dict[str, DType] = {"condition": BOOL, "training_mode": BOOL}
 _OTHER_PORTS |= dict.fromkeys([*_INTEGER_PORTS, "indices", "diagonal"], INT64)
 _OTHER_PORTS |= dict.fromkeys(["scales", "roi"], FLOAT32)
-_LITERALS = frozenset({bool, int, float, complex, list, tuple, range})
+_LITERALS = frozenset({bool, int, Size, float, complex, list, tuple, range})
 _TYPED = (Edge, np.ndarray, np.generic)
 
 
@@ -64,8 +65,13 @@ def _port_names(ports: tuple[str, ...], count: int) -> tuple[str, ...]:
     return tuple(port_name(ports[min(i, len(ports) - 1)]) for i in range(count))
 
 
-def typed_literals(op: Operator, inputs: Sequence[Any]) -> list[Any]:
-    """Makes arrays of Python numbers and lists, with their port's dtype or else the data's."""
+def typed_literals(
+    op: Operator, inputs: Sequence[Any], of_sizes: Callable[[Any, DType], Edge] | None = None
+) -> list[Any]:
+    """Makes arrays of Python numbers and lists, with their port's dtype or else the data's.
+
+    `of_sizes` makes the edge of one that holds an open size.
+    """
     operands = list(inputs)
     if op.from_user or not op.inputs or _LITERALS.isdisjoint(map(type, inputs)):
         return operands
@@ -81,7 +87,9 @@ def typed_literals(op: Operator, inputs: Sequence[Any]) -> list[Any]:
         # Pow's exponent may have another dtype than its base.
         if op.ufunc is np.power and port == "B" and type(item) is float and dtype.kind != "f":
             dtype = FLOAT64
-        if not dtype.hasobject:
+        if of_sizes is not None and holds_open_size(item):
+            operands[position] = of_sizes(item, dtype)
+        elif not dtype.hasobject:
             try:
                 operands[position] = to_array(item, dtype)
             except Mismatch as got:

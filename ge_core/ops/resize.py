@@ -15,7 +15,7 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, Inputs
 from ge_core.graph.types import FLOAT32, FLOAT64, INT64, Array, DType, Shape
 from ge_core.ops import rules
-from ge_core.ops.composite import Builder, composite, sizes, values
+from ge_core.ops.composite import Builder, composite, sizes
 
 # The taps of one axis are tabulated when planning.
 MAX_TAPS = 1 << 21
@@ -129,7 +129,7 @@ def _axes(x: Edge, others: Sequence[Edge | None], attrs: Attrs) -> dict[int, _Ax
     """The axes whose size or sampling changes."""
     if attrs["nearest_mode"] == "simple":  # from before opset 11, when scales came second
         others = None, others[0], None
-    region, scales, targets = ([] if e is None or e.shape == (0,) else values(e) for e in others)
+    region, scales, targets = ([] if e is None or e.shape == (0,) else e.values() for e in others)
     shape = sizes(x)
     indices = rules.normalise_axes(attrs["axes"] or range(len(shape)), len(shape))
     count, old = len(indices), [shape[index] for index in indices]

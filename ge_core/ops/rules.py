@@ -11,6 +11,7 @@ import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.operator import Attrs, DTypeRule, Inputs
+from ge_core.graph.sizes import have_one_shape
 from ge_core.graph.types import Dim, DType, Shape, format_shape, known_size, tensor_dtype
 
 ANY = "biufc"
@@ -136,7 +137,7 @@ def equal_dims(a: Dim, b: Dim, what: str) -> Dim:
 def broadcast(shapes: Sequence[Shape]) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape == result or not shape:
+        if not shape or have_one_shape(shape, result):
             continue
         rank = max(len(result), len(shape))
         dims: list[Dim] = []

@@ -14,7 +14,7 @@ from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
 from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, Sizes, format_shape
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import rules
-from ge_core.ops.composite import Builder, composite, sizes, values
+from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.indexing import POSITIONS
 from ge_core.ops.memory import PUT
@@ -99,7 +99,7 @@ def _scatter_elements(b: Builder, data: Edge, indices: Edge, new: Edge, **attrs:
 
 
 def _range(b: Builder, *bounds: Edge, stash_type: DType) -> Any:
-    numbers = [number for edge in bounds for number in values(edge)]
+    numbers = [number for edge in bounds for number in edge.values()]
     if len(numbers) != 3 or not numbers[2] or not all(map(math.isfinite, numbers)):
         raise GraphError(f"it takes a start, a limit and a step that isn't 0, not {numbers}")
     (start, limit, step), dtype = numbers, bounds[0].dtype
@@ -130,7 +130,7 @@ def _trilu(b: Builder, x: Edge, diagonal: Edge | None, upper: bool) -> Any:
 
 
 def _one_hot(b: Builder, indices: Edge, depth: Edge, pair: Edge, axis: int) -> Any:
-    if len(counts := values(depth)) != 1 or not 0 <= counts[0] < 1 << 62:
+    if len(counts := depth.values()) != 1 or not 0 <= counts[0] < 1 << 62:
         raise GraphError(f"depth must be one count, not {counts}")
     rank, count = len(indices.dims) + 1, int(counts[0])
     axis = normalise_axis(axis, rank)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ge_core.core._plan import Plan
-from ge_core.errors import InputError
+from ge_core.errors import GraphError, InputError
 from ge_core.graph.conversion import Mismatch, to_array
-from ge_core.graph.types import Array, Shape, TensorInfo, describe, shapes_agree
+from ge_core.graph.types import Array, Shape, TensorInfo, check_limits, describe, shapes_agree
 
 
 def mismatch(info: TensorInfo, got: object) -> InputError:
@@ -28,6 +28,10 @@ def as_input(info: TensorInfo, value: Any, keeps_layout: bool = False) -> Array:
 def check_shape(info: TensorInfo, shape: Shape) -> None:
     if info.shape is not None and not shapes_agree(info.shape, shape):
         raise mismatch(info, describe(info.dtype, shape))
+    try:
+        check_limits(info.dtype, shape)
+    except GraphError as error:
+        raise InputError(f"input {info.name!r}: {error}") from None
 
 
 def arranged(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ge_core import forks, tuning
 from ge_core.compiler.explanation import Explanation
 from ge_core.compiler.footprint import Blocks
+from ge_core.compiler.opening import CallSizes
 from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
 from ge_core.core._cache import PlanCache
@@ -22,7 +23,7 @@ from ge_core.errors import GraphError, InputError
 from ge_core.graph.edge import OptionalInput
 from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Traced
-from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, check_limits, describe, is_static
+from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, describe, is_static
 from ge_core.runtime import arguments
 from ge_core.runtime.folding import fold
 from ge_core.runtime.profile import Profile
@@ -225,17 +226,22 @@ class Executor(Dispatcher):
     # The base class calls the rest, off the warm path.
 
     def _make_plan(
-        self, shapes: Sequence[Sizes | None], strides: Sequence[Sizes | None]
+        self,
+        shapes: Sequence[Sizes | None],
+        strides: Sequence[Sizes | None],
+        sizes: Sequence[int],
+        leaders: Sequence[int | None],
     ) -> tuple[Plan, Blocks]:
-        for info, shape in zip(self.inputs, shapes, strict=True):
-            if shape is None:
-                continue
-            arguments.check_shape(info, shape)
-            try:
-                check_limits(info.dtype, shape)
-            except GraphError as error:
-                raise InputError(f"input {info.name!r}: {error}") from None
-        plan = self._planner.plan(shapes, strides)
+        call = CallSizes(sizes, leaders)
+        open_shapes, open_strides = [*shapes], [*strides]
+        for position, (info, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
+            if shape is not None:
+                open_shapes[position] = shape = call.shape(info.name, len(shape))
+                open_strides[position] = call.strides(
+                    info.name, strides[position], info.dtype.itemsize
+                )
+                arguments.check_shape(info, shape)
+        plan = self._planner.plan(open_shapes, open_strides, call.symbols)
         return plan, self._planner.blocks_of(plan)
 
     def _observer(self, plan: Plan) -> Observer:

@@ -37,7 +37,9 @@ def launch(
 def run_node(node: Node, most_ns: float = math.inf) -> tuple[list[Array], float]:
     """Of a node whose inputs are all constant: new contiguous outputs, and its estimated time."""
     if node.op.from_type is not None:
-        return [np.array(node.op.from_type(node.input(0), node.attrs))], 0
+        constant = node.op.from_type(node.input(0), node.attrs)
+        assert constant is not None
+        return [np.array(constant.data)], 0
     buffers: dict[Storage, Array] = {}
 
     def array_of(view: View | ObjectConstant) -> Any:

@@ -69,9 +69,9 @@ class Recording:
         with self._counting:
             self.calls += 1
         self.thread_names[thread_id()] = threading.current_thread().name
-        if plan not in self._plans:
-            self._plans[plan] = plan.with_own_runs(partial(self._adopt, plan))
-        return self._plans[plan]
+        if (home := plan.home) not in self._plans:
+            self._plans[home] = home.with_own_runs(partial(self._adopt, home))
+        return self._plans[home].sized_like(plan)
 
     def release_plans(self) -> None:
         self._plans.clear()

@@ -192,7 +192,7 @@ class SubgraphContext(StagedRun):
         """Writes into a run the values that were supplied, and those of the run before it."""
         producers, values = self._graph().producers, {}
         for key, (edge, _) in () if old is None else new.plan.report.kept.items():
-            is_computed = key in producers and edge.data is None
+            is_computed = key in producers and not edge.is_constant
             if is_computed and (value := self._read(key, _ABSENT)) is not _ABSENT:
                 values[key] = value, f"the result of {producers[key]}"
         for key, (value, label) in (values | self._unwritten).items():
@@ -202,12 +202,11 @@ class SubgraphContext(StagedRun):
     @staticmethod
     def _write(run: KeptRun, key: Edge, value: Any, label: str) -> None:
         edge = run.plan.report.kept[key][0]
-        if edge.data is not None:
+        if edge.is_constant:
             raise StateError(f"{label} can't be set, since it was folded into a constant")
-        if not (
-            edge.dtype.hasobject or edge.shape is None or shapes_agree(edge.shape, value.shape)
-        ):
-            wanted, got = describe(edge.dtype, edge.shape), describe(value.dtype, value.shape)
+        shape = edge.shape and tuple(map(run.plan.report.evaluator(run.plan.sizes), edge.shape))
+        if not (edge.dtype.hasobject or shape is None or shapes_agree(shape, value.shape)):
+            wanted, got = describe(edge.dtype, shape), describe(value.dtype, value.shape)
             raise InputError(f"{label} must be {wanted}, got {got}")
         run.write(key, value)
 

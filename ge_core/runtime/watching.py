@@ -12,10 +12,13 @@ from ge_core import tuning
 from ge_core.compiler.report import Report
 from ge_core.core._call import Dispatcher
 from ge_core.core._kept import Layout, Place
+from ge_core.core._plan import Plan
 from ge_core.errors import GraphError
-from ge_core.graph.edge import Edge
+from ge_core.graph.edge import Edge, constant_of_sizes
 from ge_core.graph.groups import number_groups
 from ge_core.graph.ir import Dag, Node, Traced
+from ge_core.graph.types import Sizes
+from ge_core.graph.view import Storage, View
 from ge_core.ops.control import LOOP
 from ge_core.ops.custom import TensorCall
 
@@ -46,6 +49,16 @@ def inputs_of(node: Node) -> Sequence[Edge | None]:
     return node.inputs[: node.argument_count] if isinstance(node, TensorCall) else node.inputs
 
 
+def _view_in_call(edge: Edge, value_of: Callable[[int], int]) -> View:
+    """With plain ints, and a storage of its own to say where it lies."""
+    if edge.items is not None:
+        return constant_of_sizes([*map(value_of, edge.values())], edge.sizes, edge.dtype).view
+    view = edge.view.with_sizes(value_of)
+    storage = Storage(value_of(view.storage.nbytes), view.storage.data, view.storage.external)
+    storage.offset = value_of(view.storage.offset)
+    return view._replace(storage=storage)
+
+
 class WatchedGraph:
     """It keeps its outputs, the operands of watched nodes, and the values that cross groups.
 
@@ -71,7 +84,9 @@ class WatchedGraph:
         groups = [*range(self.group_count), *map(self.group_of, nodes)]
         self.latch_groups = np.array(groups, np.int32)
         self._dispatchers: dict[tuple[Port, ...], Dispatcher] = {}
-        self._layouts: weakref.WeakKeyDictionary[Report, Layout] = weakref.WeakKeyDictionary()
+        self._layouts: weakref.WeakKeyDictionary[Report, tuple[Sizes, Layout]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def find(self, key: Any) -> Node:
         """A node by its name, or by a Value that it gives."""
@@ -110,10 +125,12 @@ class WatchedGraph:
             self._dispatchers, replaced, lambda: make(self._dag_to_plan(replaced), count)
         )
 
-    def layout_of(self, report: Report) -> Layout:
-        if report not in self._layouts:
-            self._layouts[report] = self._layout(report)
-        return self._layouts[report]
+    def layout_of(self, plan: Plan) -> Layout:
+        """It is kept for the plan's latest sizes."""
+        known = self._layouts.get(plan.report)
+        if known is None or known[0] != plan.sizes:
+            known = self._layouts[plan.report] = plan.sizes, self._layout(plan.report, plan.sizes)
+        return known[1]
 
     def _dag_to_plan(self, replaced: Sequence[Port]) -> Dag:
         """A copy that keeps values in place of giving outputs, with an input for each port."""
@@ -130,11 +147,13 @@ class WatchedGraph:
         dag.bound = {edge: binding for edge, binding in dag.bound.items() if edge not in dag.kept}
         return dag
 
-    def _layout(self, report: Report) -> Layout:
+    def _layout(self, report: Report, sizes: Sequence[int]) -> Layout:
         latches = [self.latch_of(node.origin) for node in report.nodes]
         loops = {latches[task]: task for task, node in enumerate(report.nodes) if node.op is LOOP}
-        places = {}
+        places, value_of = {}, report.evaluator(sizes)
         for key, (edge, chain) in report.kept.items():
             latch = self.latch_of(self.producers[key]) if key in self.producers else -1
-            places[key] = Place(latch, edge.dtype, chain, edge.view if chain is None else None)
+            places[key] = Place(
+                latch, edge.dtype, chain, _view_in_call(edge, value_of) if chain is None else None
+            )
         return Layout(latches, len(self.latch_groups), places, loops)

@@ -219,6 +219,8 @@ class JitFunction(JitDispatcher, Executor):
         kwargs: dict[str, Any],
         strides: Sequence[Sizes | None],
         statics: list[object] | None,
+        sizes: Sequence[int],
+        leaders: Sequence[int | None],
     ) -> tuple[Plan, Trace, footprint.Blocks]:
         """`statics` are the arguments that the cache will keep, to compare later calls with."""
         dag, results = self._traced_graph(args, kwargs)

@@ -8,14 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from ge_core import tuning
-from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.base import Kernel, TaskDef, params_of
+from ge_core.engines.costs import cost_of
 from ge_core.engines.matrices import as_matrices
 from ge_core.engines.numpy.loops import binary_loop, loop_address
 from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps, scalar
+from ge_core.engines.sums import levels
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import example
 from ge_core.graph.view import View, merge_axes
 from ge_core.kernels import _loops, _sums
 from ge_core.ops.gufunc import core_names
@@ -34,12 +37,13 @@ def _run_cores(
     merged = merge_axes(views, 0, outer_rank)
     outer_rank += len(merged[0].shape) - len(views[0].shape)
     address, data = loop_address(ufunc, tuple(view.dtype for view in views))
-    params = _loops.core_loop_params(address, data, outer_rank, sizes)
+    params = params_of(_loops.core_loop_params(address, data, outer_rank, len(sizes)), sizes)
     # As for a matrix product; too high an estimate only lets go of the GIL.
-    work = math.prod(merged[0].shape[:outer_rank]) * math.prod(sizes) * max(sizes, default=1)
+    work = math.prod(merged[0].shape[:outer_rank]) * math.prod(sizes)
+    cost = cost_of(tuning.NUMPY_ELEMENT_NS * max(map(example, sizes), default=1), work)
     kernel = Kernel(ufunc.__name__, _loops.KERNELS["map_cores"], can_fail=True)
     inputs, outputs = merged[: ufunc.nin], merged[ufunc.nin :]
-    task = TaskDef(kernel, inputs, outputs, params, (), tuning.NUMPY_ELEMENT_NS * work)
+    task = TaskDef(kernel, inputs, outputs, params, (), cost)
     steps.add_sliced(task, range(outer_rank))
 
 
@@ -60,9 +64,9 @@ def _multiply_in_blocks(steps: Steps, a: View, b: View, out: View) -> None:
     """NumPy's own loop would let the rounding error grow with the depth."""
     dtype, depth = out.dtype, a.shape[-1]
     params = b"".join(binary_loop(ufunc, dtype).params for ufunc in (np.matmul, np.add))
-    cost = tuning.NUMPY_ELEMENT_NS * out.size * depth
+    cost = cost_of(tuning.NUMPY_ELEMENT_NS, out.size * depth)
     task = TaskDef(_MULTIPLY_IN_BLOCKS, [a, b], [out], params, (), cost)
-    scratch_bytes = _sums.levels(depth) * math.prod(out.shape[-2:]) * dtype.itemsize
+    scratch_bytes = levels(depth) * math.prod(out.shape[-2:]) * dtype.itemsize
     steps.add_concurrent(
         part._replace(workspace=[View.workspace(scratch_bytes)])
         for part in cut(task, range(len(out.shape) - 2), steps.slice_count(cost))
@@ -73,7 +77,7 @@ def _matmul(node: Node, steps: Steps) -> None:
     a, b, out = views = as_matrices(node, node.outputs[0].view)
     if a.shape[-1] == 0:
         steps.copy((scalar(0, out.dtype), out))
-    elif a.shape[-1] > _MOST_TERMS.get(out.dtype.char, math.inf):
+    elif out.dtype.char in _MOST_TERMS and a.shape[-1] > _MOST_TERMS[out.dtype.char]:
         _multiply_in_blocks(steps, a, b, out)
     else:
         _run_cores(steps, np.matmul, views, len(out.shape) - 2, (*a.shape[-2:], b.shape[-1]))

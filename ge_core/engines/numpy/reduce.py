@@ -9,13 +9,16 @@ import numpy as np
 
 from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.costs import cost_of
 from ge_core.engines.numpy.loops import binary_loop, division_loop
 from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import cut
 from ge_core.engines.steps import Loop, Steps, scalar, with_long_rows
+from ge_core.engines.sums import levels
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import example, highest
 from ge_core.graph.types import FLOAT32, DType
 from ge_core.graph.view import View, iteration_space, memory_order, merge_axes
 from ge_core.kernels import _sorting, _sums
@@ -45,12 +48,17 @@ def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretc
         return
     operands = iteration_space([stretched, source, stretched], source)
     if not operands[0].strides[-1]:
-        operands = with_long_rows(operands)
+        operands = with_long_rows(operands, is_exact=rounds(ufunc, total.dtype))
     loop = binary_loop(ufunc, total.dtype)
-    if rounds_as_it_sums(ufunc, total.dtype) and _scratch_bytes(operands[0]):
+    if rounds_as_it_sums(ufunc, total.dtype) and highest(_scratch_bytes(operands[0])):
         _sum_in_blocks(steps, loop, operands[1], operands[0])
     else:
         steps.run_loop(loop, operands, 2)
+
+
+def rounds(ufunc: np.ufunc | None, dtype: DType) -> bool:
+    """Whether a reduction's result depends on its order."""
+    return ufunc in (np.add, np.multiply) and dtype.kind in "fc"
 
 
 def rounds_as_it_sums(ufunc: np.ufunc, dtype: DType) -> bool:
@@ -58,11 +66,16 @@ def rounds_as_it_sums(ufunc: np.ufunc, dtype: DType) -> bool:
 
 
 def _scratch_bytes(total: View) -> int:
-    return _sums.sum_scratch_bytes(total.shape, total.strides, total.dtype.itemsize)
+    """It is 0 if the sums are too short to be halved. NumPy's loop sums the last axis in pairs."""
+    axes = [*zip(total.shape, total.strides, strict=True)]
+    totals = math.prod(size for size, stride in axes if stride)
+    return (
+        levels(*(size for size, stride in axes[:-1] if not stride)) * totals * total.dtype.itemsize
+    )
 
 
 def _sum_in_blocks(steps: Steps, add: Loop, source: View, total: View) -> None:
-    cost = tuning.ELEMENT_NS * source.size
+    cost = cost_of(tuning.ELEMENT_NS, source.size)
     task = TaskDef(_SUM_IN_BLOCKS, [total, source], [total], add.params, (), cost)
     kept = [axis for axis, stride in enumerate(total.strides) if stride]
     steps.add_concurrent(
@@ -105,7 +118,7 @@ def _mean(node: Node, steps: Steps) -> None:
     total = out if dtype == out.dtype else View.allocate(dtype, out.shape)
     _combine(node, steps, steps.converted(source, dtype), total)
     count = math.prod(source.shape[axis] for axis in reduced_axes(node.inputs, node.attrs))
-    steps.map(division_loop(dtype), [total, scalar(count, dtype)], [total])
+    steps.map(division_loop(dtype), [total, steps.number(count, dtype)], [total])
     if total is not out:
         steps.cast(total, out)
 
@@ -119,7 +132,7 @@ def _extreme(node: Node, steps: Steps) -> None:
         source = source.sliced(axis, length - 1, length, -1)
     rows = steps.contiguous(source.transposed([*range(axis), *range(axis + 1, rank), axis]))
     params = _sorting.extreme_params(source.dtype, node.op.ufunc is np.maximum, from_end)
-    cost = tuning.ELEMENT_NS * source.size
+    cost = cost_of(tuning.ELEMENT_NS, source.size)
     rows, out = rows.flattened(out.size, length), out.flattened(out.size)
     steps.add_sliced(TaskDef(_FIND_EXTREMES, [rows], [out], params, (), cost), [0])
 
@@ -150,7 +163,7 @@ def _sort_into(steps: Steps, name: str, source: View, out: View, stable: bool) -
     if not inputs:
         steps.copy((source, out))
     kernel = Kernel(name, _sorting.KERNELS[name], can_fail=True)
-    cost = tuning.NUMPY_ELEMENT_NS * out.size * shape[1].bit_length()
+    cost = cost_of(tuning.NUMPY_ELEMENT_NS * example(shape[1]).bit_length(), out.size)
     steps.add_sliced(TaskDef(kernel, inputs, [out.flattened(*shape)], address, (), cost), [0])
 
 
@@ -173,7 +186,8 @@ def _top(node: Node, steps: Steps) -> None:
         _sort_into(steps, name, rows, whole, stable=out is indices)
         best = whole.sliced(last, first, count, step)
         if out is indices and first:
-            steps.map(binary_loop(np.subtract, out.dtype), [scalar(first, out.dtype), best], [out])
+            last_index = steps.number(first, out.dtype)
+            steps.map(binary_loop(np.subtract, out.dtype), [last_index, best], [out])
         else:
             steps.copy((best, out))
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import struct
-
 from ge_core import tuning
 from ge_core.engines import tiers
-from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.base import Kernel, TaskDef, params_of
+from ge_core.engines.costs import cost_of
 from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import VECTOR_GRAIN, cut, spans
 from ge_core.engines.steps import Steps
+from ge_core.engines.sums import levels
 from ge_core.graph.ir import Node
+from ge_core.graph.sizes import highest
+from ge_core.graph.types import MAX_TENSOR_BYTES
 from ge_core.graph.view import View, merge_axes
 from ge_core.kernels import _sums
 from ge_core.kernels.simd import _simd
@@ -19,12 +21,12 @@ from ge_core.ops.correlate import CORRELATE
 
 
 def _strip_vectors(out: View) -> int:
-    nbytes = min(out.shape[-1] * out.dtype.itemsize, tuning.STRIP_BYTES)
+    nbytes = min(highest(out.shape[-1]) * out.dtype.itemsize, tuning.STRIP_BYTES)
     return -(-nbytes // tiers.active.vector_bytes)
 
 
-def _workspace(strip_vectors: int, levels: int) -> list[View]:
-    return [View.workspace((1 + levels) * strip_vectors * tiers.active.vector_bytes)]
+def _workspace(strip_vectors: int, level_count: int) -> list[View]:
+    return [View.workspace((1 + level_count) * strip_vectors * tiers.active.vector_bytes)]
 
 
 def _walk(a: View, b: View, in_lane_order: bool) -> Walk:
@@ -62,29 +64,30 @@ def dot_products(
 
     # Each lane of each block is a partial sum of its own.
     lanes = tiers.active.vector_bytes // itemsize if in_lane_order else 1
-    levels = _sums.levels(max(depth, lanes * _sums.BLOCK_TERMS)) * (walk == Walk.ACROSS_RESULTS)
+    most_terms = max(min(highest(depth), MAX_TENSOR_BYTES), lanes * _sums.BLOCK_TERMS)
+    level_count = levels(most_terms) * (walk == Walk.ACROSS_RESULTS)
     attrs, strip = node.attrs, _strip_vectors(out)
     epilogue = attrs.get("alpha", 1.0), attrs.get("beta", 1.0), attrs.get("activation")
     params = _simd.dots_params(*epilogue, walk, in_lane_order, strip)
     kernel = Kernel("dots", tiers.active.address("dots", out.dtype))
-    cost = tuning.DOT_TERM_NS * out.size * depth
+    cost = cost_of(tuning.DOT_TERM_NS, out.size * depth)
     task = TaskDef(kernel, [a, b, *addends], [out], params, (), cost)
     slices = cut(task, range(len(out.shape)), steps.slice_count(cost))
-    steps.add_concurrent(part._replace(workspace=_workspace(strip, levels)) for part in slices)
+    steps.add_concurrent(part._replace(workspace=_workspace(strip, level_count)) for part in slices)
 
 
 def _correlate(node: Node, steps: Steps) -> None:
     signal, taps = (steps.contiguous(edge.view) for edge in node.operands)
     out = node.outputs[0].view
     kernel = Kernel("correlate", tiers.active.address("correlate", out.dtype))
-    strip, cost_each = _strip_vectors(out), tuning.DOT_TERM_NS * taps.size
+    strip, cost_each = _strip_vectors(out), cost_of(tuning.DOT_TERM_NS, taps.size)
 
     def part(start: int, length: int) -> TaskDef:
-        params = struct.pack("2q", start - node.attrs["before"], strip)
-        outputs, room = [out.sliced(0, start, length)], _workspace(strip, _sums.levels(taps.size))
-        return TaskDef(kernel, [signal, taps], outputs, params, room, cost_each * length)
+        params = params_of(b"", [start - node.attrs["before"], strip])
+        outputs, room = [out.sliced(0, start, length)], _workspace(strip, levels(taps.size))
+        return TaskDef(kernel, [signal, taps], outputs, params, room, cost_of(cost_each, length))
 
-    count = steps.slice_count(cost_each * out.size)
+    count = steps.slice_count(cost_of(cost_each, out.size))
     steps.add_concurrent(part(*span) for span in spans(out.size, count, VECTOR_GRAIN))
 
 

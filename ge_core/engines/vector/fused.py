@@ -18,17 +18,20 @@ from ge_core import tuning
 from ge_core._chain import MAX_RANK
 from ge_core.engines.base import Kernel, Mode, TaskDef
 from ge_core.engines.control import FrameMaker
+from ge_core.engines.costs import cost_of
 from ge_core.engines.driver import choose_and_size
 from ge_core.engines.numpy.loops import division_loop
-from ge_core.engines.numpy.reduce import reduce_into
+from ge_core.engines.numpy.reduce import reduce_into, rounds
 from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
 from ge_core.engines.registry import ENGINES
 from ge_core.engines.slices import cut
-from ge_core.engines.steps import Steps, scalar
+from ge_core.engines.steps import Steps
+from ge_core.engines.vector.tiles import Run, runs, tile_count, tile_shape
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.memory import MemUtils, Position
 from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import Size, highest, is_above
 from ge_core.graph.types import INT64, UINT8, Sizes, Strides
 from ge_core.graph.view import View, iteration_space
 from ge_core.kernels import _control, _tiles
@@ -38,28 +41,24 @@ from ge_core.ops.reduce import numpy_reduction, reduced_axes
 _WIDEST_ITEM = np.dtype(np.complex128).itemsize
 
 
-class _Run(NamedTuple):
-    """Equal tiles, one after another along an axis."""
-
-    first: int  # counted in whole tiles
-    tiles: int
-    extent: int
-
-
 class _Tiling(NamedTuple):
     """How a group's iteration space is cut."""
 
-    # Each input and output over the whole space, with its elements in one tile along each axis.
-    # If a reduction spans tiles, the last is a buffer of partial results, one for each tile.
-    operands: Sequence[tuple[View, Sequence[int]]]
+    # Each input and output over the whole space. If a reduction spans tiles, the last is a buffer
+    # of partial results, one for each tile.
+    operands: Sequence[View]
+    tile: Sequence[int]
     reduced: Sequence[int]  # axes
     total: View  # the last output, over the whole space
 
-    def regions(self) -> Iterator[tuple[Sequence[_Run], list[View]]]:
+    def regions(self) -> Iterator[tuple[Sequence[Run], list[View]]]:
         """Each set of equal tiles, and the operands there, as [tiles..., elements of one...]."""
-        whole, tile = self.operands[0]
-        for region in itertools.product(*map(_runs, whole.shape, tile)):
-            yield region, [_tiled(*operand, region) for operand in self.operands]
+        *others, last = self.operands
+        spans = () if last is self.total else self.reduced
+        last_steps = [1 if axis in spans else n for axis, n in enumerate(self.tile)]
+        for region in itertools.product(*map(runs, self.total.shape, self.tile)):
+            views = [_tiled(view, self.tile, region) for view in others]
+            yield region, [*views, _tiled(last, last_steps, region)]
 
 
 def _shape(group: FusedGroup) -> Sizes:
@@ -71,45 +70,37 @@ def _widest(group: FusedGroup) -> int:
     return max([edge.dtype.itemsize for edge in edges])
 
 
+def _rounds(group: FusedGroup) -> bool:
+    """Whether its bits depend on its tiles. Each choice of them must then be guarded exactly."""
+    last = group.reduction
+    return last is not None and rounds(last.op.ufunc, last.outputs[0].dtype)
+
+
 def _is_large(group: FusedGroup) -> bool:
     shape = _shape(group)
     size = math.prod(shape)
-    if size * _WIDEST_ITEM <= tuning.UNTILED_BYTES or 2 * len(shape) > MAX_RANK:
+    if highest(size) * _WIDEST_ITEM <= tuning.UNTILED_BYTES or 2 * len(shape) > MAX_RANK:
         return False
-    return size * _widest(group) > tuning.UNTILED_BYTES
+    nbytes = size * _widest(group)
+    if type(size) is not Size or _rounds(group):
+        return nbytes > tuning.UNTILED_BYTES
+    # Tiles serve every size well, but take longer to plan.
+    return is_above(nbytes, tuning.TILE_BYTES, tuning.UNTILED_GROWTH)
 
 
 def _is_streamed(group: FusedGroup) -> bool:
     """Whether its operands are too large to be in any cache."""
-    return sum(edge.nbytes for edge in (*group.operands, *group.outputs)) > tuning.STREAMED_BYTES
+    nbytes = sum(edge.nbytes for edge in (*group.operands, *group.outputs))
+    if _rounds(group):
+        return nbytes > tuning.STREAMED_BYTES
+    return is_above(nbytes, tuning.STREAMED_BYTES, tuning.UNSTREAMED_GROWTH)
 
 
-def _tile_shape(shape: Sizes, reduced: Sequence[int], room: int) -> list[int]:
-    tile: list[int] = []
-    folded = 1
-    for axis, size in reversed([*enumerate(shape)]):
-        limit = max(room, tuning.TILE_REDUCTION // folded) if axis in reduced else room
-        # Nearly equal tiles, so that the odd ones at the end are worth their own pass.
-        extent = -(-size // max(round(size / limit), 1))
-        if not tile:
-            extent = min(extent + -extent % 16, size)  # whole vectors
-        # NumPy runs another loop on a lone element, whose last bit may differ, so leave none over.
-        extent += size % extent == 1
-        tile.append(extent)
-        room, folded = max(room // extent, 1), folded * extent if axis in reduced else folded
-    return tile[::-1]
-
-
-def _runs(size: int, extent: int) -> list[_Run]:
-    count, rest = divmod(size, extent)
-    return [_Run(0, count, extent)] + [_Run(count, 1, rest)] * bool(rest)
-
-
-def _tiled(view: View, steps: Sequence[int], region: Sequence[_Run]) -> View:
+def _tiled(view: View, steps: Sequence[int], region: Sequence[Run]) -> View:
     """[tiles..., elements of one...]. `steps` are its elements in a whole tile, along each axis."""
     between = [stride * step for stride, step in zip(view.strides, steps, strict=True)]
     inside = [
-        min(run.extent, step) if stride else 1
+        run.extent if stride and step > 1 else 1
         for run, step, stride in zip(region, steps, view.strides, strict=True)
     ]
     shift = sum(run.first * stride for run, stride in zip(region, between, strict=True))
@@ -156,13 +147,11 @@ def _tiling(group: FusedGroup) -> _Tiling:
     total, shape = views[-1], views[-1].shape
     reduced = [axis for axis, stride in enumerate(total.strides) if not stride]
     tile_bytes = tuning.STREAMED_TILE_BYTES if _is_streamed(group) else tuning.TILE_BYTES
-    tile = _tile_shape(shape, reduced, tile_bytes // _widest(group))
-    operands = [(view, tile) for view in views]
-    counts = [-(-n // tile[axis]) if axis in reduced else n for axis, n in enumerate(shape)]
+    tile = tile_shape(shape, reduced, tile_bytes // _widest(group), _rounds(group))
+    counts = [tile_count(n, tile[axis]) if axis in reduced else n for axis, n in enumerate(shape)]
     if any(counts[axis] > 1 for axis in reduced):
-        partial = View.allocate(total.dtype, tuple(counts))
-        operands[-1] = partial, [1 if axis in reduced else n for axis, n in enumerate(tile)]
-    return _Tiling(operands, reduced, total)
+        views[-1] = View.allocate(total.dtype, tuple(counts))
+    return _Tiling(views, tile, reduced, total)
 
 
 def _tile_graphs(group: FusedGroup) -> Iterator[tuple[Dag, Strides]]:
@@ -182,13 +171,13 @@ def _tile_tasks(group: FusedGroup, steps: Steps, tiling: _Tiling) -> Iterator[Ta
             views[:count],
             views[count:],
             FrameMaker(_control.Frame, [plan], 0),
-            cost=plan.report.cost * math.prod(run.tiles for run in region),
+            cost=cost_of(plan.report.cost, math.prod(run.tiles for run in region)),
             in_place=_can_overwrite_inputs(group) and not plan.can_fail,
         )
         # A long task is cut even for one thread, since Ctrl-C is noticed only between tasks.
         for_polls = min(int(task.cost / tuning.UNPOLLED_NS), tuning.MOST_SLICES)
         for piece in cut(task, range(len(region)), max(steps.slice_count(task.cost), for_polls)):
-            scratch = View.workspace(plan.blueprint.arena_bytes)
+            scratch = View.workspace(plan.tables.arena_bytes)
             MemUtils.create_tbuf_config(Position.VEC_CALC).bind_tensors(scratch.storage)
             yield piece._replace(workspace=[scratch])
 
@@ -199,12 +188,12 @@ def _tile_by_tile(group: FusedGroup, steps: Steps) -> None:
     if reduction is None:
         return
     assert reduction.op.ufunc is not None
-    out, total, partial = group.outputs[-1].view, tiling.total, tiling.operands[-1][0]
+    out, total, partial = group.outputs[-1].view, tiling.total, tiling.operands[-1]
     if partial is not total:
         stretched = total.restrided(partial.shape, total.strides)
         reduce_into(steps, reduction.op.ufunc, partial, out, stretched)
     if reduction.op.kind is Kind.MEAN:
-        count = scalar(total.size // out.size, out.dtype)
+        count = steps.number(total.size // out.size, out.dtype)
         steps.map(division_loop(out.dtype), [out, count], [out])
 
 

@@ -9,10 +9,12 @@ from functools import partial
 
 from ge_core import tuning
 from ge_core.engines import tiers
-from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.base import Kernel, TaskDef, params_of
+from ge_core.engines.costs import cost_of, share_of
 from ge_core.engines.slices import best_axis, spans
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
+from ge_core.graph.sizes import Size, example, highest
 from ge_core.graph.types import Array, DType
 from ge_core.graph.view import View, aligned_zeros, merge_axes
 from ge_core.kernels.simd import _simd
@@ -23,13 +25,15 @@ _ROW_GRAIN, _PANEL_GRAIN = 6, 2
 
 def _packed_width(dtype: DType, columns: int) -> int:
     """As packed_width in the kernel: a panel's columns, or fewer for a narrow matrix."""
-    return min(tiers.active.panel_bytes // dtype.itemsize, 1 << (columns - 1).bit_length())
+    return min(tiers.active.panel_bytes // dtype.itemsize, 1 << (highest(columns) - 1).bit_length())
 
 
 def _packed_bytes(dtype: DType, depth: int, columns: int) -> int:
     width, vector_bytes = _packed_width(dtype, columns), tiers.active.vector_bytes
     # The kernel touches a whole vector at the last row, however narrow that is.
-    overhang = max(vector_bytes - width * dtype.itemsize, 0)
+    overhang = (
+        vector_bytes if type(columns) is Size else max(vector_bytes - width * dtype.itemsize, 0)
+    )
     return depth * -(-columns // width) * width * dtype.itemsize + overhang
 
 
@@ -63,7 +67,7 @@ def multiply(
     if addend is not None and columns > 1 and addend.strides[-1] not in (0, out.dtype.itemsize):
         addend = steps.contiguous(addend)
 
-    is_constant = b.storage.data is not None
+    is_constant = b.is_constant
     if is_constant:
         variant = ("packed", tiers.active.name, batch_rank)
         b = steps.context.derive(b, variant, partial(_pack, batch_rank=batch_rank))
@@ -80,16 +84,12 @@ def multiply(
     out, a, *addends = merge_axes([out, a] + ([addend] if addend else []), batch_rank, last)
 
     attrs = node.attrs
-    params = _simd.gemm_params(
-        attrs.get("alpha", 1.0),
-        attrs.get("beta", 1.0),
-        attrs.get("activation"),
-        batch_rank,
-        is_constant,
-        segments,
+    epilogue = attrs.get("alpha", 1.0), attrs.get("beta", 1.0), attrs.get("activation")
+    params = params_of(
+        _simd.gemm_params(*epilogue, batch_rank, is_constant, len(segments)), segments
     )
     kernel = Kernel("gemm", tiers.active.address("gemm", out.dtype))
-    cost = tuning.MULTIPLY_ADD_NS * out.size * depth
+    cost = cost_of(tuning.MULTIPLY_ADD_NS, out.size * depth)
     task = TaskDef(kernel, [a, b, *addends], [out], params, (), cost)
     slices = _slices(task, steps.slice_count(cost), batch_rank, depth)
     steps.add_concurrent(slices if is_constant else map(_with_room_to_pack, slices))
@@ -111,17 +111,18 @@ def _slices(task: TaskDef, count: int, batch_rank: int, depth: int) -> Iterator[
     last, panel = len(out.shape) - 1, tiers.active.panel_bytes // out.dtype.itemsize
     grains = dict.fromkeys(range(last - 1), 1) | {last - 1: _ROW_GRAIN, last: _PANEL_GRAIN * panel}
     order = [*range(last + 1)]
-    if math.prod(out.shape[batch_rank:last]) <= out.shape[last]:
+    shape = [*map(example, out.shape)]
+    if math.prod(shape[batch_rank:last]) <= shape[last]:
         order.insert(batch_rank, order.pop())
-    axis = best_axis({axis: out.shape[axis] // grains[axis] for axis in order}, count)
+    axis = best_axis({axis: shape[axis] // grains[axis] for axis in order}, count)
     for start, length in spans(out.shape[axis], count, grains[axis]):
         out_part, *addend_parts = (view.sliced(axis, start, length) for view in (out, *addends))
         a_part = a if axis == last else a.sliced(axis, start, length)
         if axis < last:
             b_part = b.sliced(axis, start, length) if axis < batch_rank else b
-        elif b.storage.data is None:
+        elif not b.is_constant:
             b_part = b.sliced(batch_rank + 1, start, length)
         else:
             b_part = b.sliced(batch_rank, start * depth, length * depth)
-        inputs, cost = [a_part, b_part, *addend_parts], task.cost * length / out.shape[axis]
+        inputs, cost = [a_part, b_part, *addend_parts], share_of(task.cost, length, out.shape[axis])
         yield task._replace(inputs=inputs, outputs=[out_part], cost=cost)

@@ -6,17 +6,19 @@ import math
 
 from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.costs import cost_of
 from ge_core.engines.numpy.loops import binary_loop
 from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
-from ge_core.graph.types import INT64
+from ge_core.graph.types import BOOL, INT64
 from ge_core.kernels import _movement
-from ge_core.ops.indexing import EXTRACT_FEATURES, GATHER, LOOK_UP, TAKE
+from ge_core.ops.indexing import EXTRACT_FEATURES, GATHER, LOOK_UP, NONZERO, POSITIONS, TAKE
 from ge_core.ops.memory import PUT
 
 _GATHER = Kernel("gather", _movement.KERNELS["gather"], can_fail=True)
 _SCATTER = Kernel("scatter", _movement.KERNELS["scatter"], can_fail=True)
+_NONZERO = Kernel("nonzero", _movement.KERNELS["nonzero"], can_fail=True)
 _LOOK_UP = Kernel("look_up", _movement.KERNELS["look_up"])
 
 
@@ -25,7 +27,7 @@ def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
     out, shape = node.outputs[0].view, data.shape
     axis %= len(shape)
     data = data.flattened(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-    cost = tuning.ELEMENT_NS * out.size
+    cost = cost_of(tuning.ELEMENT_NS, out.size)
     steps.add(TaskDef(_GATHER, [data, indices], [out], int(allow_negative), (), cost))
 
 
@@ -42,16 +44,28 @@ def _put(node: Node, steps: Steps) -> None:
     rows = out.flattened(out.shape[0], math.prod(out.shape[1:]))
     ufunc = node.attrs.get("combine")
     params = ufunc and binary_loop(ufunc, out.dtype).params
-    steps.add(TaskDef(_SCATTER, operands, [rows], params, (), tuning.ELEMENT_NS * operands[1].size))
+    steps.add(
+        TaskDef(
+            _SCATTER, operands, [rows], params, (), cost_of(tuning.ELEMENT_NS, operands[1].size)
+        )
+    )
 
 
 def _look_up(node: Node, steps: Steps) -> None:
     table, out = node.input(0).view, node.outputs[0].view
     indices = steps.contiguous(steps.converted(node.input(1).view, INT64))
-    steps.add(TaskDef(_LOOK_UP, [table, indices], [out], cost=tuning.ELEMENT_NS * out.size))
+    steps.add(TaskDef(_LOOK_UP, [table, indices], [out], cost=cost_of(tuning.ELEMENT_NS, out.size)))
+
+
+def _nonzero(node: Node, steps: Steps) -> None:
+    mask = steps.contiguous(steps.converted(node.input(0).view, BOOL))
+    cost = cost_of(4 * tuning.ELEMENT_NS, mask.size)
+    steps.add(TaskDef(_NONZERO, [mask], node.outputs, int(node.op is NONZERO), (), cost))
 
 
 RECIPES: Recipes = {
+    NONZERO: Recipe(_nonzero),
+    POSITIONS: Recipe(_nonzero),
     LOOK_UP: Recipe(_look_up),
     PUT: Recipe(_put),
     GATHER: Recipe(_gather),

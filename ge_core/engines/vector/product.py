@@ -7,12 +7,14 @@ import math
 from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.costs import cost_of
 from ge_core.engines.matrices import as_matrices, swapped
 from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.steps import Steps
 from ge_core.engines.vector.dots import dot_products
 from ge_core.engines.vector.gemm import multiply
 from ge_core.graph.ir import Node
+from ge_core.graph.sizes import all_at_most
 from ge_core.graph.view import View, merge_axes
 from ge_core.kernels.simd import _simd
 from ge_core.ops.product import GEMM, MATMUL
@@ -33,13 +35,12 @@ def _addend(node: Node) -> View | None:
 def _tiny_operands(node: Node) -> list[View] | None:
     """The factors, the addend if any, and the output, if the tiny kernel can take them."""
     attrs = node.attrs
-    if max(node.outputs[0].sizes[-1:], default=0) > _simd.TINY:
-        return None
+    sizes = node.input(0).sizes[-2:] + node.input(1).sizes[-2:]
     if attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1 or "activation" in attrs:
         return None
-    a, b, out = as_matrices(node, node.outputs[0].view)
-    if max(a.shape[-2], *b.shape[-2:]) > _simd.TINY:
+    if not all_at_most(_simd.TINY, sizes):
         return None
+    a, b, out = as_matrices(node, node.outputs[0].view)
     addend = _addend(node)
     addends = [] if addend is None else [as_matrices(node, addend)[2]]
     views = merge_axes([a, b, *addends, out], 0, len(out.shape) - 2)
@@ -50,7 +51,7 @@ def _product(node: Node, steps: Steps) -> None:
     result = node.outputs[0].view
     if tiny := _tiny_operands(node):
         address = tiers.active.address(f"tiny_product {tiny[-1].shape[-1]}", result.dtype)
-        cost = tuning.ELEMENT_NS * result.size * tiny[0].shape[-1]
+        cost = cost_of(tuning.ELEMENT_NS, result.size * tiny[0].shape[-1])
         task = TaskDef(Kernel("tiny_product", address), tiny[:-1], tiny[-1:], cost=cost)
         return steps.add_sliced(task, [0])
     a, b, out = as_matrices(node, result)

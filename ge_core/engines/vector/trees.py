@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.costs import cost_of
 from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import spans
 from ge_core.engines.steps import Steps
@@ -24,9 +25,9 @@ def _sum_trees(node: Node, steps: Steps) -> None:
             [rows.sliced(0, start, length), *tables],
             [out.sliced(0, start, length)],
             trees,
-            cost=row_ns * length,
+            cost=cost_of(row_ns, length),
         )
-        for start, length in spans(count, steps.slice_count(row_ns * count))
+        for start, length in spans(count, steps.slice_count(cost_of(row_ns, count)))
     )
 
 

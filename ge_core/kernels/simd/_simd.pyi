@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from enum import IntEnum
 
 TINY: int
@@ -16,7 +15,7 @@ def gemm_params(
     activation: str | None,
     batch_rank: int,
     b_is_packed: bool,
-    segments: Sequence[int],
+    segment_count: int,
 ) -> bytes: ...
 def dots_params(
     alpha: float,

@@ -1,6 +1,6 @@
 """The tables of the SIMD builds that this processor can run."""
 
-from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.stdint cimport int32_t, uintptr_t
 
 
 cdef extern from "usable_tiers.h":
@@ -75,15 +75,14 @@ def usable_tiers():
     return found
 
 
-def gemm_params(double alpha, double beta, activation, int batch_rank, bint b_is_packed, segments):
+def gemm_params(
+    double alpha, double beta, activation, int batch_rank, bint b_is_packed, int segment_count
+):
+    """The segments' offsets must follow, as int64."""
     cdef ge_gemm_params params = ge_gemm_params(
-        alpha, beta, ACTIVATIONS[activation], batch_rank, b_is_packed, len(segments)
+        alpha, beta, ACTIVATIONS[activation], batch_rank, b_is_packed, segment_count
     )
-    cdef int64_t offset
-    pieces = [(<char*>&params)[:sizeof(params)]]
-    for offset in segments:
-        pieces.append((<char*>&offset)[:sizeof(offset)])
-    return b"".join(pieces)
+    return (<char*>&params)[:sizeof(params)]
 
 
 def dots_params(

@@ -1,0 +1,53 @@
+"""Estimates of how long tasks take, in nanoseconds."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from ge_core.graph.sizes import Size, example, least
+
+# So that no sum of costs overflows. Work on more items is long enough for every decision.
+_MOST_ITEMS = 1 << 36
+
+
+class OpenCost(float):
+    """The estimate for the example, of work whose amount is open."""
+
+    __slots__ = ("picoseconds",)
+
+    picoseconds: int  # in any call
+
+
+def _open_cost(ns: float, picoseconds: int) -> OpenCost:
+    cost = OpenCost(ns)
+    cost.picoseconds = picoseconds
+    return cost
+
+
+def picoseconds_of(cost: float) -> int:
+    return cost.picoseconds if type(cost) is OpenCost else math.ceil(1000 * cost)
+
+
+def cost_of(ns_each: float, count: int) -> float:
+    if type(count) is not Size and type(ns_each) is not OpenCost:
+        return ns_each * count
+    picoseconds = picoseconds_of(ns_each) * least(count, _MOST_ITEMS)
+    return _open_cost(ns_each * example(count), picoseconds)
+
+
+def share_of(cost: float, part: int, whole: int) -> float:
+    """The cost of a slice, which has `part` of the items."""
+    ns = cost * example(part) / example(whole)
+    if type(cost) is not OpenCost:
+        return ns
+    return _open_cost(ns, cost.picoseconds // round(example(whole) / example(part)))
+
+
+def total_cost(costs: Sequence[float]) -> float:
+    """If some are open, so is the total. Its picoseconds leave out any infinite ones."""
+    if OpenCost not in map(type, costs):
+        return sum(costs)
+    amounts = Counter(picoseconds_of(cost) for cost in costs if cost < math.inf)
+    return _open_cost(sum(costs), sum(amount * times for amount, times in amounts.items()))

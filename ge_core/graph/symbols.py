@@ -1,0 +1,304 @@
+"""The symbols of one plan: their algebra, the guards on them, and the program that checks those.
+
+An expression is a polynomial in *atoms*. An atom is a symbol, or a quotient, minimum or maximum
+that doesn't simplify.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ge_core.core._program import Code, Program
+from ge_core.errors import GraphError
+from ge_core.graph import polynomials
+from ge_core.graph.polynomials import Polynomial
+from ge_core.graph.sizes import Size, example, greatest, highest, least
+from ge_core.graph.types import MAX_TENSOR_BYTES
+
+# A size of 0 or 1 changes what broadcasting and reductions mean, so it gets a plan of its own.
+LEAST_OPEN = 2
+_FUNCTIONS: dict[Code, Callable[[int, int], int]] = {
+    Code.DIVIDE: operator.floordiv,
+    Code.MIN: least,
+    Code.MAX: greatest,
+}
+_RELATIONS = {Code.IS_ZERO: "==", Code.IS_NOT_ZERO: "!=", Code.IS_NOT_NEGATIVE: ">="}
+
+
+class _Atom(NamedTuple):
+    code: Code | None  # None for a symbol, whose `a` is its position among the call's sizes
+    a: int
+    b: int
+    example: int
+    low: int
+    high: int
+
+
+class Guard(NamedTuple):
+    """`size` is zero, isn't zero, or isn't negative."""
+
+    code: Code
+    size: Size
+
+
+def _terms(size: int) -> Polynomial:
+    return size.terms if type(size) is Size else polynomials.constant(size)
+
+
+def _lowest(size: int) -> int:
+    return size.low if type(size) is Size else size
+
+
+class Symbols:
+    """`sizes` are those of a call. `leaders` has, for each, None if the plan is for that size
+    alone, or else the position of the first size that it is assumed to equal."""
+
+    def __init__(self, sizes: Sequence[int], leaders: Sequence[int | None]) -> None:
+        self.examples = tuple(sizes)
+        self.names: dict[int, str] = {}  # of the symbols, by position, for `text`
+        self.reader: object = None  # the node or the line that any new guard is for
+        self.guards: dict[Guard, str] = {}  # each with its reader
+        self._atoms: list[_Atom] = []
+        self._numbers: dict[tuple[Code | None, int, int], int] = {}  # of the atoms
+        self._sizes: dict[frozenset[Any], Size] = {}
+        # Register i holds size i. Each instruction then fills the next register.
+        self._registers: dict[tuple[Code, int, int], int] = {}
+        self._is_closed = False
+        self.sizes = [*sizes]  # with a Size for each that is open
+        for position, (size, leader) in enumerate(zip(sizes, leaders, strict=True)):
+            if leader is None or not LEAST_OPEN <= size <= MAX_TENSOR_BYTES:
+                self._emit(Code.EQUAL, position, self._register_of(size))
+            elif leader != position:
+                self._emit(Code.EQUAL, position, leader)
+                self.sizes[position] = self.sizes[leader]
+            else:
+                self._emit(Code.AT_MOST, self._register_of(LEAST_OPEN), position)
+                self._emit(Code.AT_MOST, position, self._register_of(MAX_TENSOR_BYTES))
+                self.sizes[position] = self._atom(None, position, 0, LEAST_OPEN, MAX_TENSOR_BYTES)
+
+    # The algebra.
+
+    def calculate(self, function: Callable[..., Any], a: int, b: int) -> Any:
+        assert all(type(x) is not Size or x.symbols is self for x in (a, b)), "another plan's size"
+        match function:
+            case operator.add | operator.sub:
+                return self._size(polynomials.added(_terms(a), _terms(b), function(0, 1)))
+            case operator.mul:
+                return self._size(polynomials.multiplied(_terms(a), _terms(b)))
+            case operator.floordiv:
+                return self._quotient(a, b)
+            case operator.mod:
+                return a - a // b * b
+            case operator.ge:
+                return self._is_not_negative(a - b)
+            case operator.gt:
+                return self._is_not_negative(a - b - 1)
+            case operator.eq:
+                return self._is_zero(a - b)
+            case operator.ne:
+                return not self._is_zero(a - b)
+        return (a // b, a % b) if function is divmod else self._extreme(function, a, b)
+
+    def _size(self, terms: Polynomial) -> int:
+        if not terms.keys() - {()}:
+            return terms.get((), 0)
+        if (size := self._sizes.get(key := frozenset(terms.items()))) is None:
+            value = low = high = 0
+            for monomial, coefficient in terms.items():
+                atoms, ends = [self._atoms[number] for number in monomial], [coefficient]
+                for atom in atoms:
+                    ends = [x * y for x in (min(ends), max(ends)) for y in (atom.low, atom.high)]
+                value += coefficient * math.prod(atom.example for atom in atoms)
+                low, high = low + min(ends), high + max(ends)
+            size = self._sizes[key] = Size(self, terms, value, low, high)
+        return size
+
+    def _atom(self, code: Code | None, a: int, b: int, low: int, high: int) -> int:
+        if low == high:
+            return low
+        number = self._numbers.setdefault((code, a, b), len(self._atoms))
+        if number == len(self._atoms):
+            value = self.examples[a] if code is None else _FUNCTIONS[code](example(a), example(b))
+            self._atoms.append(_Atom(code, a, b, value, low, high))
+        return self._size({(number,): 1})
+
+    def _quotient(self, a: int, b: int) -> int:
+        if b <= 0:
+            return -a // -b if b else example(a) // 0
+        if (exact := polynomials.exact_quotient(_terms(a), _terms(b))) is not None:
+            return self._size(exact)
+        whole: Polynomial = {}
+        if type(b) is not Size:
+            whole, rest = polynomials.split_by(_terms(a), b)
+            common = math.gcd(b, *(c for monomial, c in rest.items() if monomial))
+            a, b = self._size(polynomials.split_by(rest, common)[0]), b // common
+        ends = [x // y for x in (_lowest(a), highest(a)) for y in (max(_lowest(b), 1), highest(b))]
+        return self._size(whole) + self._atom(Code.DIVIDE, a, b, min(ends), max(ends))
+
+    def _extreme(self, function: Callable[..., int], a: int, b: int) -> int:
+        if _lowest(a - b) >= 0 or highest(a - b) <= 0:
+            return a if (_lowest(a - b) >= 0) == (function is max) else b
+        low, high = function(_lowest(a), _lowest(b)), function(highest(a), highest(b))
+        return self._atom(Code.MAX if function is max else Code.MIN, a, b, low, high)
+
+    # Guards.
+
+    def _is_not_negative(self, size: int) -> bool:
+        holds = example(size) >= 0
+        if type(size) is Size and size.low < 0 <= size.high:
+            self._guard(Code.IS_NOT_NEGATIVE, size if holds else -1 - size)
+        return holds
+
+    def _is_zero(self, size: int) -> bool:
+        holds = example(size) == 0
+        if type(size) is Size and size.low <= 0 <= size.high:
+            step = math.gcd(*(c for monomial, c in size.terms.items() if monomial))
+            if not size.terms.get((), 0) % step:
+                self._guard(Code.IS_ZERO if holds else Code.IS_NOT_ZERO, size)
+        return holds
+
+    def _guard(self, code: Code, size: Any) -> None:
+        assert not self._is_closed, "a size is used after its plan was made"
+        step = math.gcd(*(c for monomial, c in size.terms.items() if monomial))
+        if code is not Code.IS_NOT_NEGATIVE and size.terms[max(size.terms)] < 0:
+            size = -size
+        if (guard := Guard(code, size // step)) not in self.guards:
+            self.guards[guard] = "" if self.reader is None else str(self.reader)
+            self._emit(code, self._register_of(guard.size), 0)
+
+    def pin(self, size: Size) -> int:
+        self._is_zero(size - size.example)
+        return size.example
+
+    def pins(self) -> list[Guard]:
+        """The guards that allow a symbol, or a product of symbols, only one value."""
+        return [
+            guard
+            for guard in self.guards
+            if guard.code is Code.IS_ZERO
+            and () in (terms := guard.size.terms)
+            and (len(terms) == 2 or all(c > 0 for monomial, c in terms.items() if monomial))
+        ]
+
+    def is_pinned(self) -> bool:
+        """Whether the guards allow no call but the example."""
+        pinned = {max(guard.size.terms) for guard in self.pins() if len(guard.size.terms) == 2}
+        return all((n,) in pinned for n, atom in enumerate(self._atoms) if atom.code is None)
+
+    # The program.
+
+    def _emit(self, code: Code, a: int, b: int) -> int:
+        return self._registers.setdefault((code, a, b), len(self.examples) + len(self._registers))
+
+    def _register_of(self, size: int) -> int:
+        if type(size) is not Size:
+            return self._emit(Code.CONSTANT, size, 0)
+        if size.register < 0:
+            terms = []
+            for monomial, coefficient in sorted(size.terms.items(), reverse=True):
+                factors = [self._atom_register(self._atoms[number]) for number in monomial]
+                if coefficient != 1 or not monomial:
+                    factors.append(self._register_of(coefficient))
+                terms.append(self._folded(Code.MULTIPLY, factors))
+            size.register = self._folded(Code.ADD, terms)
+        return size.register
+
+    def _atom_register(self, atom: _Atom) -> int:
+        if atom.code is None:
+            return atom.a
+        return self._emit(atom.code, self._register_of(atom.a), self._register_of(atom.b))
+
+    def _folded(self, code: Code, registers: list[int]) -> int:
+        result = registers[0]
+        for register in registers[1:]:
+            result = self._emit(code, result, register)
+        return result
+
+    def work_out(self, sizes: Iterable[object]) -> None:
+        """Has the program work out each Size among these, and so gives it a register."""
+        for size in sizes:
+            if type(size) is Size and size.register < 0:
+                self._work_out_atoms(size)
+                self._register_of(size)
+
+    def _work_out_atoms(self, size: Size) -> None:
+        # Offsets in the arena nest as deep as it has blocks, which is too deep for recursion.
+        order, pending = dict[int, _Atom](), [size]
+        while pending:
+            for number in {n for monomial in pending.pop().terms for n in monomial} - order.keys():
+                order[number] = atom = self._atoms[number]
+                pending += (x for x in (atom.a, atom.b) if type(x) is Size and x.register < 0)
+        for number in sorted(order):
+            self._atom_register(order[number])
+
+    def close(self) -> Program:
+        """The program. Afterwards the sizes can only be evaluated and described."""
+        self._is_closed, self.reader = True, None
+        for size in self._sizes.values():
+            size.results.clear()
+        try:
+            return Program(len(self.examples), [*self._registers], self.is_pinned())
+        except OverflowError:
+            raise GraphError("a size that is worked out from the inputs' overflows int64") from None
+
+    def evaluator(self, sizes: Sequence[int] | Mapping[int, int]) -> Callable[[Any], Any]:
+        """Gives a function from a Size to its value in a call that passes the guards. The call's
+        sizes, which are by position, may themselves be those of other Symbols."""
+        values: list[int] = []  # of the atoms
+
+        def value_of(size: Any) -> Any:
+            if type(size) is not Size:
+                return size
+            for code, a, b, *_ in self._atoms[
+                len(values) : max(map(max, filter(None, size.terms))) + 1
+            ]:
+                values.append(
+                    sizes[a] if code is None else _FUNCTIONS[code](value_of(a), value_of(b))
+                )
+            return sum(c * math.prod(map(values.__getitem__, m)) for m, c in size.terms.items())
+
+        return value_of
+
+    # For people.
+
+    def open_names(self) -> list[tuple[int, str]]:
+        """The position and the name of each symbol."""
+        return [(atom.a, self._atom_text(atom)) for atom in self._atoms if atom.code is None]
+
+    def guard_texts(self) -> list[str]:
+        """Those that the example came nearest to failing are first."""
+        texts = [f"{name} >= {LEAST_OPEN}" for _, name in self.open_names()]
+        for position, size in enumerate(self.sizes):
+            if type(size) is Size and (name := self.names.get(position)) != self.text(size):
+                texts.append(f"{name} == {self.text(size)}")
+        guards = sorted(self.guards, key=lambda guard: abs(guard.size.example))
+        return [*texts, *map(self.guard_text, guards)]
+
+    def text(self, size: int) -> str:
+        if type(size) is not Size:
+            return str(size)
+        terms: list[str] = []
+        for monomial, coefficient in sorted(size.terms.items(), key=lambda t: (t[1] < 0, not t[0])):
+            factors = [self._atom_text(self._atoms[number]) for number in monomial]
+            factors[:0] = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+            terms += "-" if coefficient < 0 else "+", "*".join(factors)
+        return " ".join(terms).removeprefix("+ ")
+
+    def _atom_text(self, atom: _Atom) -> str:
+        if atom.code is None:
+            return self.names.get(atom.a, f"size{atom.a}")
+        a, b = self.text(atom.a), self.text(atom.b)
+        if atom.code is not Code.DIVIDE:
+            return f"{atom.code.name.lower()}({a}, {b})"
+        return f"({f'({a})' if ' ' in a else a} // {b if b.isalnum() else f'({b})'})"
+
+    def guard_text(self, guard: Guard) -> str:
+        terms, relation = guard.size.terms, _RELATIONS[guard.code]
+        sides = [{m: c * sign for m, c in terms.items() if c * sign > 0} for sign in (1, -1)]
+        if not sides[0].keys() - {()}:
+            sides, relation = sides[::-1], relation.replace(">", "<")
+        left, right = (self.text(self._size(side)) for side in sides)
+        return f"{left} {relation} {right}"
