@@ -52,10 +52,10 @@ def planning(monkeypatch):
     class Planning:
         count, hook = 0, lambda: None
 
-    def plan_for(*args, real=Planner._plan_for):
+    def plan_for(*args, real=Planner._plan_for, **options):
         Planning.count += 1
         Planning.hook()
-        return real(*args)
+        return real(*args, **options)
 
     monkeypatch.setattr(Planner, "_plan_for", plan_for)
     monkeypatch.setattr(tuning, "PLANNING_WAIT_S", 10 * PATIENCE)
