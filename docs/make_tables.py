@@ -23,6 +23,7 @@ def function_table() -> str:
     for name in map(name_of, RULES):
         if prefix := next((prefix for prefix in HOMES if name.startswith(prefix)), None):
             groups[HOMES[prefix]].add(name.rpartition(".")[2])
+    groups["`np`"] |= {"matvec", "vecmat"}  # NumPy 2.1 lacks them, and must give the same page
     groups["Methods of any ufunc"] = UFUNC_RULES.keys() - {"__call__"}
     rows = [f"| {title} | {', '.join(sorted(names))} |" for title, names in groups.items()]
     return "\n".join(["| From | Names |", "|---|---|", *rows])
