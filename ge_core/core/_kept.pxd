@@ -38,6 +38,7 @@ cdef class KeptRun:
     cdef Layout layout
     cdef Run run
     cdef Arena arena
+    cdef Py_ssize_t small_borrows  # in a row, for which the arena was outsized
 
     cdef int borrow(self, Plan plan, Layout layout) except -1
     cdef void point(self, tuple inputs) noexcept

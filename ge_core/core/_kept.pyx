@@ -12,7 +12,13 @@ from ge_core.core._pool cimport atomic_add
 
 import numpy as np
 
+from ge_core import tuning
+
 cnp.import_array()
+
+cdef size_t SMALL_SCRATCH_BYTES = tuning.SMALL_SCRATCH_BYTES
+cdef size_t OUTSIZED_RATIO = tuning.OUTSIZED_RATIO
+cdef Py_ssize_t SCRATCH_PATIENCE = tuning.SCRATCH_PATIENCE
 
 
 @cython.final
@@ -50,7 +56,12 @@ cdef class KeptRun:
 
     cdef int borrow(self, Plan plan, Layout layout) except -1:
         cdef FrameCounts* counts
-        self.arena.reserve(plan.blueprint.arena_bytes)
+        cdef size_t needed = plan.blueprint.arena_bytes
+        is_outsized = self.arena.size > max(SMALL_SCRATCH_BYTES, needed * OUTSIZED_RATIO)
+        self.small_borrows = self.small_borrows + 1 if is_outsized else 0
+        if self.small_borrows > SCRATCH_PATIENCE:
+            self.arena, self.small_borrows = Arena(), 0
+        self.arena.reserve(needed)
         self.run = plan.borrow()
         self.plan, self.layout = plan, layout
         for latch in layout.loops:

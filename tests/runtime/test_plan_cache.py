@@ -323,6 +323,25 @@ def test_the_scratch_memory_of_one_large_call_is_given_back(make):
     assert_same(exe(LARGE), needs_an_arena(LARGE))
 
 
+def staged(exe, *inputs, run=None):
+    run = run or ge.SubgraphContext(exe, watch=[])
+    run.init()
+    for index, value in enumerate(inputs):
+        run.set_input(index, value)
+    run.run()
+    return run
+
+
+def test_a_context_gives_back_the_arena_of_one_large_run():
+    exe = any_length(needs_an_arena)
+    with held_bytes() as held:
+        run = staged(exe, LARGE)
+        assert held() > 2 * LARGE.nbytes
+        for _ in range(2 * tuning.SCRATCH_PATIENCE):
+            assert_same(staged(exe, SMALL, run=run).get_outputs(), [needs_an_arena(SMALL)])
+        assert held() < MIB
+
+
 def test_the_arenas_of_threads_that_have_left_are_given_back():
     inside = threading.Barrier(4)
     exe = ge.jit(lambda x: (ge.call(lambda: inside.wait(PATIENCE)), needs_an_arena(x))[1])
