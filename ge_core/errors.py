@@ -60,3 +60,12 @@ class StateError(Error, RuntimeError):
 def add_note(error: BaseException, note: str) -> None:
     """Works on users' exceptions that refuse new attributes, such as frozen dataclasses."""
     vars(error).setdefault("__notes__", []).append(note)
+
+
+def without_frames(error: GraphError) -> GraphError:
+    """For an error that a plan stores: a traceback would keep every caller's variables alive."""
+    link: BaseException | None = error
+    while link is not None and link.__traceback__ is not None:
+        link.__traceback__ = link.__context__ = None  # a caller may still be handling the context
+        link = link.__cause__
+    return error

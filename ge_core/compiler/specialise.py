@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ge_core import tuning
-from ge_core.errors import GraphError, GraphValueError, NestingError
+from ge_core.errors import GraphError, GraphValueError, NestingError, without_frames
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node, output_shapes, rejection
 from ge_core.graph.operator import Kind
@@ -240,7 +240,7 @@ def _specialised_body(body: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
         except NestingError:
             raise
         except GraphError as error:
-            failed.failure = error.with_traceback(None)
+            failed.failure = without_frames(error)
     return failed
 
 

@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.errors import ForeignValueError, GraphError, GraphIndexError, GraphValueError
+from ge_core.errors import (
+    ForeignValueError,
+    GraphError,
+    GraphIndexError,
+    GraphValueError,
+    without_frames,
+)
 from ge_core.graph.edge import Edge, ObjectConstant
 from ge_core.graph.ir import Dag
 from ge_core.graph.types import BOOL, INT64
@@ -92,7 +98,7 @@ def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands
                 results[body] = run_traced(graph, function, operands, {})
             except (GraphValueError, GraphIndexError) as error:
                 # A branch that rejects these shapes is an error only if it is chosen at run time.
-                body.failure, graph._first_refusal = error.with_traceback(None), None
+                body.failure, graph._first_refusal = without_frames(error), None
     if not results:
         raise bodies[0].failure or GraphError("no branch can run")
     model = next(iter(results.values()))

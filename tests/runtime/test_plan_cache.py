@@ -255,6 +255,28 @@ def test_an_instance_and_its_plans_need_no_collector():
         gc.enable()
 
 
+def test_a_branch_that_does_not_fit_keeps_no_caller_alive():
+    def branches(x):
+        return ge.cond(x.sum() > 0, lambda t: t + 1, lambda t: t[10] * t, x)
+
+    class Model:
+        traced = ge.jit(lambda self, x: branches(x))
+
+        def planned(self, x, exe=any_length(branches)):  # noqa: B008
+            return exe(x)
+
+    model = Model()
+    try:
+        raise KeyError
+    except KeyError as handled:
+        assert_same([model.traced(SMALL), model.planned(SMALL)], [SMALL + 1] * 2)
+        assert handled.__traceback__ is not None
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
+
+
 def test_an_object_at_a_dead_ones_address_gets_its_own_plan():
     for kind in (Layer, Slotted):
         for seed in range(20):
