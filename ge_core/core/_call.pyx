@@ -179,7 +179,9 @@ cdef class Dispatcher:
             for i in range(len(inputs)):
                 shapes.append(None if is_object(self.dtypes, i) else inputs[i].shape)
                 strides.append(None if is_object(self.dtypes, i) else strides_of(inputs[i]))
+            signature.owner = self if self._owns_plans else None
             plan = self._cache.add(signature, partial(self._make_plan, shapes, strides))
+            signature.owner = None
         keep_spare(self, signature)
         return plan
 

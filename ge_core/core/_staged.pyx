@@ -215,6 +215,7 @@ cdef class StagedRun:
         self.check_initialised()
         while self.resolved_at != self.input_changes:
             changes, graph, inputs, jit_plan = self.input_changes, self.graph, self.given, None
+            args = ()
             if self.is_jit:
                 args = tuple(self.given)
                 if has_unset(self.given):
@@ -224,7 +225,7 @@ cdef class StagedRun:
                 for item in <tuple>flat:
                     inputs.append(cnp.PyArray_FROM_OF(item, cnp.NPY_ARRAY_CARRAY_RO))
             if graph is None or jit_plan is not self.jit_plan:
-                graph = self._find_graph()
+                graph = self._find_graph(args)
             if changes == self.input_changes != self.resolved_at:
                 if graph is not self.graph:
                     self.adopt(graph)

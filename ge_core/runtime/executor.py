@@ -27,7 +27,7 @@ from ge_core.runtime import arguments
 from ge_core.runtime.folding import fold
 from ge_core.runtime.profile import Profile
 from ge_core.runtime.subscribers import Observer, Subscriber
-from ge_core.runtime.watching import WatchedGraph
+from ge_core.runtime.watching import SharedGraphs
 from ge_core.version import Stamp
 
 if TYPE_CHECKING:
@@ -53,6 +53,8 @@ class Executor(Dispatcher):
     No output gives None, and several a tuple. `out=` takes an array to write into, or a tuple of
     them. Made by `Graph.compile` and `load_onnx`.
     """
+
+    _owns_plans = False  # whether its plans must leave a shared cache when it dies
 
     def __init__(
         self, dag: Dag, options: Options, declared_shapes: Sequence[Shape | None] = ()
@@ -199,22 +201,22 @@ class Executor(Dispatcher):
         """Those that a SubgraphContext sets."""
         return self.inputs
 
-    def _stage_graph(self, given: Mapping[int, Any]) -> Dag:
-        """The graph that a SubgraphContext runs, when these inputs are set."""
-        return self._source
+    def _stage_graphs(self, args: tuple[Any, ...]) -> SharedGraphs:
+        """The graph that a SubgraphContext runs. Only a jitted function's depends on `args`."""
+        return self._shared_graphs
 
     @forks.cached_property
-    def _watched_graphs(self) -> dict[object, WatchedGraph]:
-        """Shared by this Executor's SubgraphContexts. See `watching.shared_graph`."""
-        return {}
+    def _shared_graphs(self) -> SharedGraphs:
+        return SharedGraphs(self._source)
 
     def _watching(self, dag: Dag, latch_count: int) -> Executor:
         """What plans a copy of the graph that keeps values, with this one's options and weights."""
         options, context = self._options, self._context
         is_trace = isinstance(self, JitDispatcher)
-        return self._variant(
-            Planner(dag, options, fold, self._cache, context, is_trace, latch_count)
-        )
+        planner = Planner(dag, options, fold, self._cache, context, is_trace, latch_count)
+        variant = self._variant(planner)
+        variant._owns_plans = True
+        return variant
 
     def _variant(self, planner: Planner) -> Executor:
         """Finds another planner's plans, and keeps them in this Executor's cache."""

@@ -20,7 +20,7 @@ from ge_core.graph.ir import Node, Traced
 from ge_core.graph.types import TensorInfo, describe, is_static, shapes_agree
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
-from ge_core.runtime.watching import WatchedGraph, inputs_of, shared_graph
+from ge_core.runtime.watching import SharedGraphs, WatchedGraph, inputs_of
 
 _ABSENT = object()
 
@@ -142,9 +142,9 @@ class SubgraphContext(StagedRun):
             raise InputError(f"input {self._executor._stage_inputs()[gaps[0]].name!r} is not set")
         return (*given.values(),)
 
-    def _find_graph(self) -> WatchedGraph:
-        dag = self._executor._stage_graph(self._given())
-        return shared_graph(self._executor._watched_graphs, dag, self._watch)
+    def _find_graph(self, args: tuple[Any, ...]) -> WatchedGraph:
+        graphs: SharedGraphs = self._executor._stage_graphs(args)
+        return graphs.watching(self._watch)
 
     def _find_dispatcher(self) -> Dispatcher:
         graph: WatchedGraph = self._graph()

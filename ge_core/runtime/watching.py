@@ -32,13 +32,19 @@ def _cached(cache: dict[Any, T], key: object, make: Callable[[], T]) -> T:
     return found
 
 
-def shared_graph(cache: dict[Any, Any], dag: Dag, watch: Iterable[Any] | None) -> WatchedGraph:
-    """The same object, and so the same plans, for all contexts that watch the same nodes."""
-    graph: WatchedGraph = _cached(cache, dag, lambda: WatchedGraph(dag, dag.nodes))
-    if watch is not None:
-        nodes = frozenset(map(graph.find, watch))
-        graph = _cached(cache, (dag, nodes), lambda: WatchedGraph(dag, nodes))
-    return graph
+class SharedGraphs:
+    """The ways in which contexts watch one graph."""
+
+    def __init__(self, dag: Dag) -> None:
+        self._whole = WatchedGraph(dag, dag.nodes)
+        self._partial: dict[frozenset[Node], WatchedGraph] = {}
+
+    def watching(self, watch: Iterable[Any] | None) -> WatchedGraph:
+        """The same object, and so the same plans, for all contexts that watch the same nodes."""
+        if watch is None:
+            return self._whole
+        nodes = frozenset(map(self._whole.find, watch))
+        return _cached(self._partial, nodes, lambda: WatchedGraph(self._whole.dag, nodes))
 
 
 def inputs_of(node: Node) -> Sequence[Edge | None]:

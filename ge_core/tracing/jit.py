@@ -7,7 +7,7 @@ import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -21,7 +21,7 @@ from ge_core.core._call import Dispatcher
 from ge_core.core._jit import JitDispatcher, Part, Trace, part_of
 from ge_core.core._plan import Plan
 from ge_core.engines.base import RunContext
-from ge_core.errors import ArgumentsError, GraphError, InputError
+from ge_core.errors import ArgumentsError, GraphError
 from ge_core.graph.conversion import from_container
 from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.source import current_source, located
@@ -29,6 +29,7 @@ from ge_core.graph.types import OBJECT, Array, Sizes, TensorInfo, has_own_arithm
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
 from ge_core.runtime.folding import fold
+from ge_core.runtime.watching import SharedGraphs
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import static, undisguised
 from ge_core.tracing.trace import Result, graph_for, run_traced, traced_argument
@@ -86,7 +87,8 @@ class JitFunction(JitDispatcher, Executor):
         self._static_keys = static_names.union(positions)
         self._has_out_parameter = "out" in self._parameters.parameters
         self._context = RunContext(options.thread_count())
-        self._graphs: weakref.WeakKeyDictionary[Trace, Dag] = weakref.WeakKeyDictionary()
+        # What SubgraphContexts share goes with the plan of a plain call, whose report is the key.
+        self._staged: MutableMapping[object, SharedGraphs] = weakref.WeakKeyDictionary()
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:  # type: ignore[override]
@@ -203,15 +205,12 @@ class JitFunction(JitDispatcher, Executor):
     def _stage_inputs(self) -> Sequence[TensorInfo]:
         return [TensorInfo(name, OBJECT, ()) for name in self._positional]
 
-    def _stage_graph(self, given: Mapping[int, Any]) -> Dag:
+    def _stage_graphs(self, args: tuple[Any, ...]) -> SharedGraphs:
         """A function has no nodes until its arguments are known."""
-        if gaps := [i for i in range(len(given)) if i not in given]:
-            raise InputError(f"input {self._name(gaps[0])!r} is not set")
-        args = tuple(given[i] for i in range(len(given)))
-        trace = self._plan_of_call(args, {}).trace
-        if trace not in self._graphs:
-            self._graphs.setdefault(trace, self._traced_graph(args, {})[0])
-        return self._graphs[trace]
+        report = self._plan_of_call(args, {}).report
+        if report not in self._staged:
+            self._staged.setdefault(report, SharedGraphs(self._traced_graph(args, {})[0]))
+        return self._staged[report]
 
     def _trace(
         self,

@@ -364,6 +364,17 @@ def test_a_context_gives_back_the_arena_of_one_large_run():
         assert held() < MIB
 
 
+def test_the_plans_of_staged_runs_go_with_their_instance():
+    staged(Layer.jitted, Layer(0), X)
+    with held_bytes() as held:
+        for seed in range(1, 4):
+            layer = Layer(seed)
+            assert_same(staged(Layer.jitted, layer, X).get_outputs(), [layer.plain(X)], 1e-3)
+        del layer
+        gc.collect()
+        assert held() < MIB / 2
+
+
 def test_the_arenas_of_threads_that_have_left_are_given_back():
     inside = threading.Barrier(4)
     exe = ge.jit(lambda x: (ge.call(lambda: inside.wait(PATIENCE)), needs_an_arena(x))[1])
