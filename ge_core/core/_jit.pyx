@@ -13,7 +13,7 @@ from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
 from ge_core.core._call cimport Dispatcher, keep_spare, take_spare
-from ge_core.core._layout cimport is_read_in_place, strides_of
+from ge_core.core._layout cimport copy_alike, is_read_in_place, strides_of
 from ge_core.core._plan cimport Plan
 from ge_core.core._signature cimport Signature, add_array, add_word
 
@@ -23,7 +23,7 @@ import types
 
 import numpy as np
 
-from ge_core.errors import ArgumentsError
+from ge_core.errors import ArgumentsError, GraphError
 
 cnp.import_array()
 
@@ -47,6 +47,7 @@ cpdef enum Part:
 cdef enum:
     MAX_NESTING = 64
 
+cdef dict NO_KEYWORDS = {}
 cdef cnp.dtype INT64 = np.dtype(np.int64)
 cdef tuple IMMUTABLE = (
     str, bytes, type, range, frozenset, enum.Enum, np.dtype, np.ufunc, types.EllipsisType,
@@ -146,6 +147,24 @@ cdef class Trace:
         self.outputs = outputs
 
 
+cdef object frozen_copy(cnp.ndarray array):
+    """A read-only copy. It is in C order only if the array is, or if that doesn't matter."""
+    if cnp.PyArray_IS_C_CONTIGUOUS(array) or is_read_in_place(array):
+        copy = copy_alike(array)
+    elif cnp.PyArray_NDIM(array) == 1:
+        copy = array.copy()
+    else:  # its own gaps may be huge
+        copy = np.stack([array.copy()] * 2, -1)[..., 0]
+    cnp.PyArray_CLEARFLAGS(copy, cnp.NPY_ARRAY_WRITEABLE)
+    return copy
+
+
+cdef inline object container_of(kind, keys, list items):
+    if kind is dict:
+        return dict(zip(keys, items))
+    return tuple(items) if kind is tuple else items if kind is list else kind._make(items)
+
+
 cdef object assemble(tuple result, tuple outputs, bint as_given):
     """`result` is (part, content): an output's position, an object, or (type, keys, results)."""
     cdef Part part = result[0]
@@ -156,9 +175,7 @@ cdef object assemble(tuple result, tuple outputs, bint as_given):
         items = []
         for item in <tuple>parts:
             items.append(assemble(item, outputs, as_given))
-        if part == MAPPING:
-            return dict(zip(keys, items))
-        return tuple(items) if kind is tuple else items if kind is list else kind._make(items)
+        return container_of(kind, keys, items)
     output = outputs[result[1]]
     if part == ARRAY or as_given:
         return output
@@ -197,6 +214,32 @@ cdef class JitDispatcher(Dispatcher):
         cdef tuple inputs = signature.take_inputs()
         cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
         return plan, plan.snapshot(inputs)
+
+    def _copy_argument(self, Py_ssize_t position, item):
+        """With read-only copies of the tensors that a call would take as inputs."""
+        if position in self._static_keys or (position == 0 and self._is_method):
+            return item
+        return self.copy_part(item, position, 0)
+
+    cdef object copy_part(self, item, argument, int depth):
+        cdef Part part = part_of(item)
+        if (part == SEQUENCE or part == MAPPING) and depth < MAX_NESTING:
+            items = []
+            for child in item.values() if part == MAPPING else item:
+                items.append(self.copy_part(child, argument, depth + 1))
+            return container_of(type(item), item, items)
+        if part == UNUSUAL:
+            try:
+                return frozen_copy(self._as_array(argument, item))
+            except GraphError:
+                pass  # `read` refuses it, when the arguments are used
+        return frozen_copy(item) if part == ARRAY else item
+
+    def _take_in_place(self, tuple args not None):
+        """As `_take`, for arguments that nobody will change."""
+        cdef Arguments signature = self.read_real(args, NO_KEYWORDS)
+        cdef tuple inputs = signature.take_inputs()
+        return self.plan_of(signature, args, NO_KEYWORDS, inputs), inputs
 
     def _plan_of_call(self, tuple args not None, dict kwargs not None):
         cdef Arguments signature = self.read_real(args, kwargs)

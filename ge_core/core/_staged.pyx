@@ -53,7 +53,6 @@ from ge_core.errors import Cancelled, StateError
 cnp.import_array()
 
 cdef object UNSET = object()
-cdef dict NO_KEYWORDS = {}
 
 
 cpdef Py_ssize_t in_range(index, Py_ssize_t count, str what) except -1:
@@ -184,7 +183,9 @@ cdef class StagedRun:
         self.check_initialised()
         cdef Py_ssize_t position = in_range(index, len(self.infos), "input")
         info = <tuple>self.infos[position]
-        if (<cnp.dtype>info[1]).type_num != cnp.NPY_OBJECT:
+        if self.is_jit:
+            value = self._executor._copy_argument(position, value)
+        elif (<cnp.dtype>info[1]).type_num != cnp.NPY_OBJECT:
             if is_plainly(value, info[1], info[2]):
                 value = contiguous_copy(value)
                 cnp.PyArray_CLEARFLAGS(value, cnp.NPY_ARRAY_WRITEABLE)
@@ -220,7 +221,7 @@ cdef class StagedRun:
                 args = tuple(self.given)
                 if has_unset(self.given):
                     args = self._arguments()
-                jit_plan, flat = self._executor._take(args, NO_KEYWORDS)
+                jit_plan, flat = self._executor._take_in_place(args)
                 inputs = []
                 for item in <tuple>flat:
                     inputs.append(cnp.PyArray_FROM_OF(item, cnp.NPY_ARRAY_CARRAY_RO))

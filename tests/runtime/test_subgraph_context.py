@@ -425,3 +425,20 @@ def test_a_reset_does_not_hide_what_woke_a_waiter(fails):
         run.on_error(KeyError()) if fails else run.node_done("relu")
         run.reset()
     assert isinstance(waiting.exception(), ge.Cancelled if fails else type(None))
+
+
+@pytest.mark.parametrize("rows", [4, 100_000])
+@pytest.mark.parametrize(
+    "view",
+    [np.asarray, np.transpose, memoryview, lambda x: x[::2, :2], lambda x: x[:, 0]],
+    ids=["plain", "transposed", "buffer", "sliced", "column"],
+)
+def test_a_jitted_functions_tensors_are_copied_when_they_are_set(view, rows):
+    exe, x = ge.jit(lambda a, nest: a + nest["b"][0]), sample((rows, 3))
+    args = view(x), {"b": [view(x)]}
+    expected, run = exe(*args), ready(exe, *args)
+    x[:] = 9
+    args[1].clear()
+    run.run()
+    assert_same(run.get_outputs(), [expected])
+    assert not run.get_input(0).flags.writeable
