@@ -241,6 +241,9 @@ cdef class JitDispatcher(Dispatcher):
         cdef tuple inputs = signature.take_inputs()
         return self.plan_of(signature, args, NO_KEYWORDS, inputs), inputs
 
+    def _key_of_call(self, tuple args not None):
+        return self.read_real(args, NO_KEYWORDS).as_key()
+
     def _plan_of_call(self, tuple args not None, dict kwargs not None):
         cdef Arguments signature = self.read_real(args, kwargs)
         return self.plan_of(signature, args, kwargs, signature.take_inputs())

@@ -112,6 +112,8 @@ cdef class StagedRun:
     cdef object graph              # a WatchedGraph
     cdef Py_ssize_t resolved_at    # the value of input_changes for which it was found
     cdef object jit_plan           # of a plain call with those arguments
+    cdef object jit_key            # that plan's signature, which outlasts its place in the cache
+    cdef tuple jit_args            # keeps alive the objects that the key has by address
     cdef list graph_inputs
     cdef tuple outputs
     cdef int32_t group_count, latch_count
@@ -161,7 +163,8 @@ cdef class StagedRun:
         cdef KeptRun kept = self.kept
         old = self.given, self.graph_inputs, self._error, self._replaced, self._unwritten
         self.given, self.graph_inputs = [UNSET] * len(self.infos), None
-        self.kept = self._error = None
+        old_args = self.jit_args
+        self.kept = self._error = self.jit_args = None
         self.input_changes += 1
         self.is_used = self.has_run = False
         if self.graph is not None:
@@ -173,7 +176,7 @@ cdef class StagedRun:
         if kept is not None:
             kept.give_back()
             self.spare = kept
-        del old
+        del old, old_args
         return 0
 
     # Inputs, and the graph that they choose
@@ -216,7 +219,7 @@ cdef class StagedRun:
         self.check_initialised()
         while self.resolved_at != self.input_changes:
             changes, graph, inputs, jit_plan = self.input_changes, self.graph, self.given, None
-            args = ()
+            args, key = (), self.jit_key
             if self.is_jit:
                 args = tuple(self.given)
                 if has_unset(self.given):
@@ -226,11 +229,14 @@ cdef class StagedRun:
                 for item in <tuple>flat:
                     inputs.append(cnp.PyArray_FROM_OF(item, cnp.NPY_ARRAY_CARRAY_RO))
             if graph is None or jit_plan is not self.jit_plan:
-                graph = self._find_graph(args)
+                key = self._executor._key_of_call(args) if self.is_jit else None
+                if not self.is_used or key != self.jit_key:  # or else the plan was only evicted
+                    graph = self._find_graph(args)
             if changes == self.input_changes != self.resolved_at:
                 if graph is not self.graph:
                     self.adopt(graph)
                 self.resolved_at, self.jit_plan, self.graph_inputs = changes, jit_plan, inputs
+                self.jit_key, self.jit_args = key, args
         return 0
 
     cdef int adopt(self, graph) except -1:

@@ -375,6 +375,20 @@ def test_the_plans_of_staged_runs_go_with_their_instance():
         assert held() < MIB / 2
 
 
+def test_a_context_goes_on_after_its_plans_are_evicted(monkeypatch):
+    monkeypatch.setattr(tuning, "PLAN_CACHE_BYTES", 1)
+    exe = ge.jit(lambda x: ge.call(np.negative, x, like=x, name="negate"))
+    run = staged(exe, SMALL, run=ge.SubgraphContext(exe))
+    for n in range(1, 4):
+        exe(np.ones(n))
+        assert len(exe._cache.plans()) == 1
+        run.set_input(0, SMALL * n), run.reset_context("negate"), run.run()
+        assert_same(run.get_output("negate"), SMALL * -n)
+    run.set_input(0, SMALL.astype(int))
+    with pytest.raises(ge.StateError, match="reset"):
+        run.run()
+
+
 def test_the_arenas_of_threads_that_have_left_are_given_back():
     inside = threading.Barrier(4)
     exe = ge.jit(lambda x: (ge.call(lambda: inside.wait(PATIENCE)), needs_an_arena(x))[1])
