@@ -391,23 +391,20 @@ cdef class StagedRun:
     cdef bint want(self, int32_t group) except -1:
         """Marks what is to run. True if all that comes before it surely has its values."""
         cdef Latch* latches = self.latch_at(0)
-        cdef bint is_ready = True, forgets = self.is_stale and self.kept is not None
+        cdef bint is_ready = True
         cdef Py_ssize_t i
         for i in range(self.latch_count):
-            if forgets and not latches[i].state & DONE:
-                latches[i].state &= ~HAS_VALUES  # they came from other inputs
             if (group < 0 or self.latch_groups[i] == group) and not latches[i].state & DONE:
                 latches[i].state |= WANTED
             elif group < 0 or self.latch_groups[i] <= group:
                 is_ready &= latches[i].state & (DONE | HAS_VALUES) == DONE | HAS_VALUES
-        if forgets and self._supplied:
-            self._forget_supplied()
         return is_ready
 
     cdef int bind(self) except -1:
         """Points a run at the inputs. If they need another plan, the values move to its run."""
         cdef KeptRun old = self.kept, kept = old
         cdef tuple inputs
+        cdef Py_ssize_t i
         if old is not None and not self.is_stale:
             inputs = old.inputs
         elif self._replaced or has_unset(self.graph_inputs):
@@ -427,7 +424,16 @@ cdef class StagedRun:
             kept.borrow(plan, self.layout)
         kept.point(inputs)
         if self._unwritten or (old is not None and kept is not old):
-            self._carry_values(None if kept is old else old, kept)
+            self._carry_values(None if kept is old else old, kept, self.is_stale)
+        # Nothing can refuse the run now, so the values that came from other inputs may go.
+        if self.is_stale and old is not None:
+            for i in range(self.latch_count):
+                if not self.latches[i].state & DONE:
+                    self.latches[i].state &= ~HAS_VALUES
+            if self._supplied:
+                self._forget_supplied()
+        if self._unwritten:
+            self._unwritten.clear()
         if kept is not old:
             memcpy(kept.run.data.latches, self.latches, self.latch_count * sizeof(Latch))
             self.kept, self.latches = kept, kept.run.data.latches

@@ -188,16 +188,17 @@ class SubgraphContext(StagedRun):
             if not self._progress(graph.latch_of(graph.producers[edge]))[1]:
                 self._supplied.remove(edge)
 
-    def _carry_values(self, old: KeptRun | None, new: KeptRun) -> None:
+    def _carry_values(self, old: KeptRun | None, new: KeptRun, only_done: bool) -> None:
         """Writes into a run the values that were supplied, and those of the run before it."""
-        producers, values = self._graph().producers, {}
+        graph, values = self._graph(), {}
         for key, (edge, _) in () if old is None else new.plan.report.kept.items():
-            is_computed = key in producers and edge.data is None
-            if is_computed and (value := self._read(key, _ABSENT)) is not _ABSENT:
-                values[key] = value, f"the result of {producers[key]}"
+            node = graph.producers.get(key) if edge.data is None else None
+            if node is None or (only_done and not self._progress(graph.latch_of(node))[1]):
+                continue
+            if (value := self._read(key, _ABSENT)) is not _ABSENT:
+                values[key] = value, f"the result of {node}"
         for key, (value, label) in (values | self._unwritten).items():
             self._write(new, key, value, label)
-        self._unwritten.clear()
 
     @staticmethod
     def _write(run: KeptRun, key: Edge, value: Any, label: str) -> None:

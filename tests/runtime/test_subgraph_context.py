@@ -442,3 +442,20 @@ def test_a_jitted_functions_tensors_are_copied_when_they_are_set(view, rows):
     run.run()
     assert_same(run.get_outputs(), [expected])
     assert not run.get_input(0).flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("rows", "group", "done", "message"),
+    [(4, 1, False, "hasn't run"), (2, None, False, "broadcast"), (1, None, True, "the result of")],
+)
+def test_a_refused_run_leaves_the_results(rows, group, done, message):
+    graph = ge.Graph()
+    first = graph.op("Neg", graph.input("x", X.dtype, [None, 3]))
+    with graph.group(1):
+        graph.output(last := first + X * 2)
+    run = ready(graph.compile(), X)
+    run.run()
+    run.reset_context(last), done or run.reset_context(first), run.set_input(0, X[:rows] + 1)
+    with pytest.raises(ge.Error, match=message):
+        run.run(group)
+    assert_same([run.get_output(first), *run.get_outputs()], [-X, X])
