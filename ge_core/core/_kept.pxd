@@ -40,7 +40,8 @@ cdef class KeptRun:
     cdef Arena arena
     cdef Py_ssize_t small_borrows  # in a row, for which the arena was outsized
 
-    cdef int borrow(self, Plan plan, Layout layout) except -1
+    # The loops' counts go on from those of `old`, unless that is None.
+    cdef int borrow(self, Plan plan, Layout layout, KeptRun old) except -1
     cdef void point(self, tuple inputs) noexcept
     cdef int give_back(self) except -1
     cdef FrameCounts* frame_counts(self, latch) except? NULL

@@ -54,8 +54,9 @@ cdef class KeptRun:
     def __cinit__(self):
         self.arena = Arena()
 
-    cdef int borrow(self, Plan plan, Layout layout) except -1:
+    cdef int borrow(self, Plan plan, Layout layout, KeptRun old) except -1:
         cdef FrameCounts* counts
+        cdef FrameCounts* before
         cdef size_t needed = plan.blueprint.arena_bytes
         is_outsized = self.arena.size > max(SMALL_SCRATCH_BYTES, needed * OUTSIZED_RATIO)
         self.small_borrows = self.small_borrows + 1 if is_outsized else 0
@@ -66,8 +67,9 @@ cdef class KeptRun:
         self.plan, self.layout = plan, layout
         for latch in layout.loops:
             counts = self.frame_counts(latch)
+            before = NULL if old is None else old.frame_counts(latch)
             if counts != NULL:
-                counts[0] = FrameCounts(0, 0)
+                counts[0] = FrameCounts(0, 0) if before == NULL else before[0]
         return 0
 
     cdef void point(self, tuple inputs) noexcept:

@@ -421,7 +421,7 @@ cdef class StagedRun:
             plan = timed(plan)
         if old is None or old.plan is not plan:
             kept, self.spare = self.spare if self.spare is not None else KeptRun(), None
-            kept.borrow(plan, self.layout)
+            kept.borrow(plan, self.layout, old)
         kept.point(inputs)
         if self._unwritten or (old is not None and kept is not old):
             self._carry_values(None if kept is old else old, kept, self.is_stale)

@@ -459,3 +459,18 @@ def test_a_refused_run_leaves_the_results(rows, group, done, message):
     with pytest.raises(ge.Error, match=message):
         run.run(group)
     assert_same([run.get_output(first), *run.get_outputs()], [-X, X])
+
+
+def test_a_loops_counts_outlast_the_start_and_end_of_a_profile():
+    graph = ge.Graph()
+    total = ge.scan(lambda c, t: (c + t, t), graph.input("x", float, ()), np.arange(3.0))[0]
+    with graph.group(1):
+        graph.output(total + 1)
+    exe = graph.compile()
+    run = ready(exe, 0.0)
+    run.run(0)
+    with exe.profile():
+        run.run(1)
+    assert run.get_node_state(total)[-2:] == (1, 3)
+    run.reset_context(total), run.run()
+    assert run.get_node_state(total)[-2:] == (2, 3)
