@@ -3,7 +3,8 @@
 - Its fields are touched only with the GIL. The threads of a run touch only the ExecutionData.
 - The latches are those of the ExecutionData. Until the first `run` has borrowed one, which needs
   the inputs' shapes, they lie in an array of the context's own.
-- Conversions, planning and error messages are left to the hooks of the Python subclass.
+- Conversions, planning and error messages are left to the hooks of the Python subclass, which
+  also has the `execution_context`.
 """
 
 cimport cython
@@ -100,7 +101,6 @@ cdef class StagedRun:
     cdef readonly dict _replaced   # (node, index) -> the value that it alone reads
     cdef readonly dict _unwritten  # edge -> (value, label), supplied and not yet in the run
     cdef readonly set _supplied    # the edges that set_output gave
-    cdef object execution          # the ExecutionContext
     cdef tuple infos               # of what set_input takes
     cdef list given                # UNSET or a value for each of those; None until `init`
     cdef list waiters
@@ -127,9 +127,9 @@ cdef class StagedRun:
     cdef KeptRun kept, spare       # or None
     cdef Steering steering
 
-    def __init__(self, executor, execution, bint is_jit):
+    def __init__(self, executor, bint is_jit):
         self.check_idle()
-        self._executor, self.execution, self.is_jit = executor, execution, is_jit
+        self._executor, self.is_jit = executor, is_jit
         self.infos, self.waiters = tuple(executor._stage_inputs()), []
         self._replaced, self._unwritten, self._supplied = {}, {}, set()
 
@@ -145,15 +145,6 @@ cdef class StagedRun:
 
     def init(self):
         """Makes the context ready, with no input set and no node done."""
-        self.restart()
-
-    def reset(self):
-        """Forgets all values, latches and errors, but not the group. It is ready again."""
-        self.check_initialised()
-        self.restart()
-        self.execution.iteration += 1
-
-    cdef int restart(self) except -1:
         self.check_idle()
         if self.waiters:
             for waiter in self.waiters:
@@ -172,12 +163,17 @@ cdef class StagedRun:
             clear_latches(self.latches, self.latch_count)
         if self._replaced or self._supplied:
             self._replaced, self._unwritten, self._supplied, self.dispatcher = {}, {}, set(), None
-        self.execution.error, self.execution.end_of_sequence = None, False
+        self.execution_context.error, self.execution_context.end_of_sequence = None, False
         if kept is not None:
             kept.give_back()
             self.spare = kept
         del old, old_args
-        return 0
+
+    def reset(self):
+        """Forgets all values, latches and errors, but not the group. It is ready again."""
+        self.check_initialised()
+        self.init()  # which a subclass may extend
+        self.execution_context.iteration += 1
 
     # Inputs, and the graph that they choose
 
@@ -356,7 +352,7 @@ cdef class StagedRun:
             self._error = exception
         if self.kept is not None and not self.kept.run.closed:
             atomic_write(&self.kept.run.data.stop.is_set, True)
-        self.execution.error = self._error
+        self.execution_context.error = self._error
         wake_waiters()
 
     # Running
@@ -479,9 +475,9 @@ cdef class StagedRun:
                 observer.run_ended()
         except BaseException as error:
             self.kept.run.forget_failure()
-            cause = self._error
             self.on_error(error)
-            if cause is not None and isinstance(error, Cancelled):
+            if isinstance(error, Cancelled):
+                cause = error if self._error is None else self._error
                 raise self._cancelled(cause) from cause
             raise
         return 0

@@ -61,7 +61,7 @@ class SubgraphContext(StagedRun):
         )
         self._group = -1
         self.execution_context = ExecutionContext()
-        super().__init__(executor, self.execution_context, isinstance(executor, JitDispatcher))
+        super().__init__(executor, isinstance(executor, JitDispatcher))
 
     def _find(self, key: Any) -> tuple[Node, int]:
         """A watched node, and its latch."""

@@ -474,3 +474,34 @@ def test_a_loops_counts_outlast_the_start_and_end_of_a_profile():
     assert run.get_node_state(total)[-2:] == (1, 3)
     run.reset_context(total), run.run()
     assert run.get_node_state(total)[-2:] == (2, 3)
+
+
+def test_reset_calls_the_init_of_a_subclass():
+    class Logged(ge.SubgraphContext):
+        def init(self):
+            super().init()
+            self.log = []
+
+    run = Logged(ge.Graph().compile())
+    run.init(), run.log.append(1), run.reset()
+    assert run.log == []
+
+
+def test_the_execution_context_can_be_replaced(run):
+    run.execution_context = mine = type(run.execution_context)(iteration=5)
+    run.reset()
+    run.on_error(cause := KeyError())
+    assert (mine.iteration, mine.error) == (6, cause)
+
+
+def test_a_kernels_own_cancelled_is_the_cause_of_the_runs():
+    graph, mine = ge.Graph(), ge.Cancelled("mine")
+
+    def kernel():
+        raise mine
+
+    graph.call(kernel)
+    run = ready(graph.compile())
+    with pytest.raises(ge.Cancelled, match="stopped by") as raised:
+        run.run()
+    assert raised.value.__cause__ is mine is run.execution_context.error
