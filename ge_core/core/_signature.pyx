@@ -1,8 +1,15 @@
 """The key by which a plan is found."""
 
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from cpython.object cimport Py_TYPE, PyTypeObject
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE, Py_TYPE, PyTypeObject
 from libc.stdint cimport uintptr_t
+
+
+cdef inline bint is_compared_by_identity(item) except -1:
+    if Py_TYPE(item).tp_richcompare == (<PyTypeObject*>object).tp_richcompare:
+        return True
+    # A class that defines only an order, such as __lt__, fills that slot too.
+    return Py_TYPE(item).tp_flags & Py_TPFLAGS_HEAPTYPE != 0 and type(item).__eq__ is object.__eq__
 
 
 cdef class Signature:
@@ -32,7 +39,7 @@ cdef class Signature:
         add_word(self, hash(item))
         if item is None:
             return 0
-        if Py_TYPE(item).tp_richcompare == (<PyTypeObject*>object).tp_richcompare:
+        if is_compared_by_identity(item):
             return self.add_referent(item)
         if self.statics is None:
             self.statics = []

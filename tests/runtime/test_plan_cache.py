@@ -197,6 +197,11 @@ class Layer:
     jitted, with_segment = ge.jit(plain), ge.jit(positive)
 
 
+class Ordered(Layer):
+    def __lt__(self, other):
+        return False
+
+
 class Slotted:
     __slots__ = ("weights",)
     __init__, plain = Layer.__init__, Layer.plain
@@ -228,8 +233,9 @@ apply_plain = ge.jit(lambda layer, x: layer.plain(x), static_argnames="layer")
         (closure, lambda function: apply(function, X)),
         (Slotted, lambda layer: (layer.jitted(X), layer.also_jitted(X))),
         (Slotted, lambda layer: apply_plain(layer, X)),
+        (Ordered, lambda layer: apply_plain(layer, X)),
     ],
-    ids=["method", "segment", "bound method", "static", "closure", "slots", "static slots"],
+    ids=["method", "segment", "bound method", "static", "closure", "slots", "static slots", "<"],
 )
 def test_plans_go_with_the_object_that_they_are_for(make, call, planning):
     call(make(0))
