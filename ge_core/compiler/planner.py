@@ -123,13 +123,16 @@ class Planner:
             optimise(dag)
         if any(strides):
             share_contiguous_copies(dag, strides)
+            verify(dag, Level.OPTIMISED, "share_contiguous_copies")
         if dag.bound:
             check_fixed_shapes(dag)
         box_carried_values(dag)
+        verify(dag, Level.OPTIMISED, "box_carried_values")
         cut_segments(dag, self._cache, self._plan_segment)
+        verify(dag, Level.OPTIMISED, "cut_segments")
         if dag.bound:
             order_turns(dag)
-        verify(dag, Level.OPTIMISED, "cut_segments")
+            verify(dag, Level.OPTIMISED, "order_turns")
         nested = [
             plan
             for node in dag.nodes

@@ -70,6 +70,13 @@ def test_a_faulty_pass_is_named(monkeypatch, fault, message):
         ge.jit(lambda x: np.exp(x) + 1)(sample(4))
 
 
+@pytest.mark.parametrize("name", ["share_contiguous_copies", "box_carried_values", "cut_segments"])
+def test_a_faulty_late_pass_is_named(monkeypatch, name):
+    monkeypatch.setattr(f"ge_core.compiler.planner.{name}", lambda dag, *_: dag.nodes.clear())
+    with pytest.raises(InvalidGraph, match=f"after {name}"):
+        ge.jit(np.exp)(sample((600, 600)).T)
+
+
 def test_a_task_that_overruns_its_storage_is_found(monkeypatch):
     def add_shifted(steps, task, axes):
         (out,) = task.outputs
