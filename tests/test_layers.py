@@ -29,6 +29,7 @@ LAYERS = [
     {"__main__"},
 ]
 CYTHON_IMPORT = re.compile(r"^\s*from (ge_core[\w.]*) c?import (\([^)]*\)|.*)", re.MULTILINE)
+CYTHON_PLAIN_IMPORT = re.compile(r"^\s*c?import ([^#\n]*)", re.MULTILINE)
 
 
 def imported_names(path):
@@ -37,6 +38,8 @@ def imported_names(path):
     if path.suffix != ".py":
         for module, names in CYTHON_IMPORT.findall(text):
             yield from (f"{module}.{name}" for name in re.findall(r"\w+", names))
+        for names in CYTHON_PLAIN_IMPORT.findall(text):
+            yield from re.findall(r"\bge_core[\w.]*", names)
         return
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import):
@@ -80,3 +83,9 @@ def test_no_module_imports_from_a_higher_layer(imports):
 
 def test_there_is_no_circle(imports):
     graphlib.TopologicalSorter(imports).prepare()
+
+
+def test_each_form_of_import_in_cython_is_seen(tmp_path):
+    path = tmp_path / "module.pyx"
+    path.write_text("import os, ge_core.a as a\n  cimport ge_core.b.c\nfrom ge_core import d\n")
+    assert {*imported_names(path)} == {"ge_core.a", "ge_core.b.c", "ge_core.d"}
