@@ -8,7 +8,7 @@ from typing import Any
 
 from ge_core import tuning
 from ge_core.compiler.shape_arithmetic import fold_sizes
-from ge_core.errors import GraphError, GraphValueError, NestingError
+from ge_core.errors import GraphError, GraphValueError, NestingError, without_frames
 from ge_core.graph.edge import Edge, constant_of_sizes
 from ge_core.graph.ir import Dag, Node, output_shapes, rejection
 from ge_core.graph.operator import Kind
@@ -260,7 +260,7 @@ def _specialised_body(body: Dag, given: Sequence[Edge], folder: Folder) -> Dag:
         except NestingError:
             raise
         except GraphError as error:
-            failed.failure = error.with_traceback(None)
+            failed.failure = without_frames(error)
     return failed
 
 

@@ -3,7 +3,8 @@
 - Its fields are touched only with the GIL. The threads of a run touch only the ExecutionData.
 - The latches are those of the ExecutionData. Until the first `run` has borrowed one, which needs
   the inputs' shapes, they lie in an array of the context's own.
-- Conversions, planning and error messages are left to the hooks of the Python subclass.
+- Conversions, planning and error messages are left to the hooks of the Python subclass, which
+  also has the `execution_context`.
 """
 
 cimport cython
@@ -53,7 +54,6 @@ from ge_core.errors import Cancelled, StateError
 cnp.import_array()
 
 cdef object UNSET = object()
-cdef dict NO_KEYWORDS = {}
 
 
 cpdef Py_ssize_t in_range(index, Py_ssize_t count, str what) except -1:
@@ -101,7 +101,6 @@ cdef class StagedRun:
     cdef readonly dict _replaced   # (node, index) -> the value that it alone reads
     cdef readonly dict _unwritten  # edge -> (value, label), supplied and not yet in the run
     cdef readonly set _supplied    # the edges that set_output gave
-    cdef object execution          # the ExecutionContext
     cdef tuple infos               # of what set_input takes
     cdef list given                # UNSET or a value for each of those; None until `init`
     cdef list waiters
@@ -113,6 +112,8 @@ cdef class StagedRun:
     cdef object graph              # a WatchedGraph
     cdef Py_ssize_t resolved_at    # the value of input_changes for which it was found
     cdef object jit_plan           # of a plain call with those arguments
+    cdef object jit_key            # that plan's signature, which outlasts its place in the cache
+    cdef tuple jit_args            # keeps alive the objects that the key has by address
     cdef list graph_inputs
     cdef tuple outputs
     cdef int32_t group_count, latch_count
@@ -126,9 +127,9 @@ cdef class StagedRun:
     cdef KeptRun kept, spare       # or None
     cdef Steering steering
 
-    def __init__(self, executor, execution, bint is_jit):
+    def __init__(self, executor, bint is_jit):
         self.check_idle()
-        self._executor, self.execution, self.is_jit = executor, execution, is_jit
+        self._executor, self.is_jit = executor, is_jit
         self.infos, self.waiters = tuple(executor._stage_inputs()), []
         self._replaced, self._unwritten, self._supplied = {}, {}, set()
 
@@ -144,15 +145,6 @@ cdef class StagedRun:
 
     def init(self):
         """Makes the context ready, with no input set and no node done."""
-        self.restart()
-
-    def reset(self):
-        """Forgets all values, latches and errors, but not the group. It is ready again."""
-        self.check_initialised()
-        self.restart()
-        self.execution.iteration += 1
-
-    cdef int restart(self) except -1:
         self.check_idle()
         if self.waiters:
             for waiter in self.waiters:
@@ -162,7 +154,8 @@ cdef class StagedRun:
         cdef KeptRun kept = self.kept
         old = self.given, self.graph_inputs, self._error, self._replaced, self._unwritten
         self.given, self.graph_inputs = [UNSET] * len(self.infos), None
-        self.kept = self._error = None
+        old_args = self.jit_args
+        self.kept = self._error = self.jit_args = None
         self.input_changes += 1
         self.is_used = self.has_run = False
         if self.graph is not None:
@@ -170,12 +163,17 @@ cdef class StagedRun:
             clear_latches(self.latches, self.latch_count)
         if self._replaced or self._supplied:
             self._replaced, self._unwritten, self._supplied, self.dispatcher = {}, {}, set(), None
-        self.execution.error, self.execution.end_of_sequence = None, False
+        self.execution_context.error, self.execution_context.end_of_sequence = None, False
         if kept is not None:
             kept.give_back()
             self.spare = kept
-        del old
-        return 0
+        del old, old_args
+
+    def reset(self):
+        """Forgets all values, latches and errors, but not the group. It is ready again."""
+        self.check_initialised()
+        self.init()  # which a subclass may extend
+        self.execution_context.iteration += 1
 
     # Inputs, and the graph that they choose
 
@@ -184,7 +182,9 @@ cdef class StagedRun:
         self.check_initialised()
         cdef Py_ssize_t position = in_range(index, len(self.infos), "input")
         info = <tuple>self.infos[position]
-        if (<cnp.dtype>info[1]).type_num != cnp.NPY_OBJECT:
+        if self.is_jit:
+            value = self._executor._copy_argument(position, value)
+        elif (<cnp.dtype>info[1]).type_num != cnp.NPY_OBJECT:
             if is_plainly(value, info[1], info[2]):
                 value = contiguous_copy(value)
                 cnp.PyArray_CLEARFLAGS(value, cnp.NPY_ARRAY_WRITEABLE)
@@ -215,20 +215,24 @@ cdef class StagedRun:
         self.check_initialised()
         while self.resolved_at != self.input_changes:
             changes, graph, inputs, jit_plan = self.input_changes, self.graph, self.given, None
+            args, key = (), self.jit_key
             if self.is_jit:
                 args = tuple(self.given)
                 if has_unset(self.given):
                     args = self._arguments()
-                jit_plan, flat = self._executor._take(args, NO_KEYWORDS)
+                jit_plan, flat = self._executor._take_in_place(args)
                 inputs = []
                 for item in <tuple>flat:
                     inputs.append(cnp.PyArray_FROM_OF(item, cnp.NPY_ARRAY_CARRAY_RO))
             if graph is None or jit_plan is not self.jit_plan:
-                graph = self._find_graph()
+                key = self._executor._key_of_call(args) if self.is_jit else None
+                if not self.is_used or key != self.jit_key:  # or else the plan was only evicted
+                    graph = self._find_graph(args)
             if changes == self.input_changes != self.resolved_at:
                 if graph is not self.graph:
                     self.adopt(graph)
                 self.resolved_at, self.jit_plan, self.graph_inputs = changes, jit_plan, inputs
+                self.jit_key, self.jit_args = key, args
         return 0
 
     cdef int adopt(self, graph) except -1:
@@ -348,7 +352,7 @@ cdef class StagedRun:
             self._error = exception
         if self.kept is not None and not self.kept.run.closed:
             atomic_write(&self.kept.run.data.stop.is_set, True)
-        self.execution.error = self._error
+        self.execution_context.error = self._error
         wake_waiters()
 
     # Running
@@ -383,23 +387,20 @@ cdef class StagedRun:
     cdef bint want(self, int32_t group) except -1:
         """Marks what is to run. True if all that comes before it surely has its values."""
         cdef Latch* latches = self.latch_at(0)
-        cdef bint is_ready = True, forgets = self.is_stale and self.kept is not None
+        cdef bint is_ready = True
         cdef Py_ssize_t i
         for i in range(self.latch_count):
-            if forgets and not latches[i].state & DONE:
-                latches[i].state &= ~HAS_VALUES  # they came from other inputs
             if (group < 0 or self.latch_groups[i] == group) and not latches[i].state & DONE:
                 latches[i].state |= WANTED
             elif group < 0 or self.latch_groups[i] <= group:
                 is_ready &= latches[i].state & (DONE | HAS_VALUES) == DONE | HAS_VALUES
-        if forgets and self._supplied:
-            self._forget_supplied()
         return is_ready
 
     cdef int bind(self) except -1:
         """Points a run at the inputs. If they need another plan, the values move to its run."""
         cdef KeptRun old = self.kept, kept = old
         cdef tuple inputs
+        cdef Py_ssize_t i
         if old is not None and not self.is_stale:
             inputs = old.inputs
         elif self._replaced or has_unset(self.graph_inputs):
@@ -416,10 +417,19 @@ cdef class StagedRun:
             plan = timed(plan)
         if old is None or old.plan is not plan:
             kept, self.spare = self.spare if self.spare is not None else KeptRun(), None
-            kept.borrow(plan, self.layout)
+            kept.borrow(plan, self.layout, old)
         kept.point(inputs)
         if self._unwritten or (old is not None and kept is not old):
-            self._carry_values(None if kept is old else old, kept)
+            self._carry_values(None if kept is old else old, kept, self.is_stale)
+        # Nothing can refuse the run now, so the values that came from other inputs may go.
+        if self.is_stale and old is not None:
+            for i in range(self.latch_count):
+                if not self.latches[i].state & DONE:
+                    self.latches[i].state &= ~HAS_VALUES
+            if self._supplied:
+                self._forget_supplied()
+        if self._unwritten:
+            self._unwritten.clear()
         if kept is not old:
             memcpy(kept.run.data.latches, self.latches, self.latch_count * sizeof(Latch))
             self.kept, self.latches = kept, kept.run.data.latches
@@ -465,9 +475,9 @@ cdef class StagedRun:
                 observer.run_ended()
         except BaseException as error:
             self.kept.run.forget_failure()
-            cause = self._error
             self.on_error(error)
-            if cause is not None and isinstance(error, Cancelled):
+            if isinstance(error, Cancelled):
+                cause = error if self._error is None else self._error
                 raise self._cancelled(cause) from cause
             raise
         return 0

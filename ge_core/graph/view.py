@@ -84,7 +84,7 @@ class View(NamedTuple):
 
     @staticmethod
     def workspace(nbytes: int) -> View:
-        return View.allocate(UINT8, (nbytes,))
+        return View(Storage(nbytes), 0, UINT8, (nbytes,), (1,))
 
     @staticmethod
     def of_constant(data: Array) -> View:

@@ -20,7 +20,7 @@ from ge_core.graph.ir import Node, Traced
 from ge_core.graph.types import TensorInfo, describe, is_static, shapes_agree
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
-from ge_core.runtime.watching import WatchedGraph, inputs_of, shared_graph
+from ge_core.runtime.watching import SharedGraphs, WatchedGraph, inputs_of
 
 _ABSENT = object()
 
@@ -61,7 +61,7 @@ class SubgraphContext(StagedRun):
         )
         self._group = -1
         self.execution_context = ExecutionContext()
-        super().__init__(executor, self.execution_context, isinstance(executor, JitDispatcher))
+        super().__init__(executor, isinstance(executor, JitDispatcher))
 
     def _find(self, key: Any) -> tuple[Node, int]:
         """A watched node, and its latch."""
@@ -142,9 +142,9 @@ class SubgraphContext(StagedRun):
             raise InputError(f"input {self._executor._stage_inputs()[gaps[0]].name!r} is not set")
         return (*given.values(),)
 
-    def _find_graph(self) -> WatchedGraph:
-        dag = self._executor._stage_graph(self._given())
-        return shared_graph(self._executor._watched_graphs, dag, self._watch)
+    def _find_graph(self, args: tuple[Any, ...]) -> WatchedGraph:
+        graphs: SharedGraphs = self._executor._stage_graphs(args)
+        return graphs.watching(self._watch)
 
     def _find_dispatcher(self) -> Dispatcher:
         graph: WatchedGraph = self._graph()
@@ -188,16 +188,17 @@ class SubgraphContext(StagedRun):
             if not self._progress(graph.latch_of(graph.producers[edge]))[1]:
                 self._supplied.remove(edge)
 
-    def _carry_values(self, old: KeptRun | None, new: KeptRun) -> None:
+    def _carry_values(self, old: KeptRun | None, new: KeptRun, only_done: bool) -> None:
         """Writes into a run the values that were supplied, and those of the run before it."""
-        producers, values = self._graph().producers, {}
+        graph, values = self._graph(), {}
         for key, (edge, _) in () if old is None else new.plan.report.kept.items():
-            is_computed = key in producers and not edge.is_constant
-            if is_computed and (value := self._read(key, _ABSENT)) is not _ABSENT:
-                values[key] = value, f"the result of {producers[key]}"
+            node = None if edge.is_constant else graph.producers.get(key)
+            if node is None or (only_done and not self._progress(graph.latch_of(node))[1]):
+                continue
+            if (value := self._read(key, _ABSENT)) is not _ABSENT:
+                values[key] = value, f"the result of {node}"
         for key, (value, label) in (values | self._unwritten).items():
             self._write(new, key, value, label)
-        self._unwritten.clear()
 
     @staticmethod
     def _write(run: KeptRun, key: Edge, value: Any, label: str) -> None:

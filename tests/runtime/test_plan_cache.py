@@ -52,10 +52,10 @@ def planning(monkeypatch):
     class Planning:
         count, hook = 0, lambda: None
 
-    def plan_for(*args, real=Planner._plan_for):
+    def plan_for(*args, real=Planner._plan_for, **options):
         Planning.count += 1
         Planning.hook()
-        return real(*args)
+        return real(*args, **options)
 
     monkeypatch.setattr(Planner, "_plan_for", plan_for)
     monkeypatch.setattr(tuning, "PLANNING_WAIT_S", 10 * PATIENCE)
@@ -197,6 +197,11 @@ class Layer:
     jitted, with_segment = ge.jit(plain), ge.jit(positive)
 
 
+class Ordered(Layer):
+    def __lt__(self, other):
+        return False
+
+
 class Slotted:
     __slots__ = ("weights",)
     __init__, plain = Layer.__init__, Layer.plain
@@ -228,8 +233,9 @@ apply_plain = ge.jit(lambda layer, x: layer.plain(x), static_argnames="layer")
         (closure, lambda function: apply(function, X)),
         (Slotted, lambda layer: (layer.jitted(X), layer.also_jitted(X))),
         (Slotted, lambda layer: apply_plain(layer, X)),
+        (Ordered, lambda layer: apply_plain(layer, X)),
     ],
-    ids=["method", "segment", "bound method", "static", "closure", "slots", "static slots"],
+    ids=["method", "segment", "bound method", "static", "closure", "slots", "static slots", "<"],
 )
 def test_plans_go_with_the_object_that_they_are_for(make, call, planning):
     call(make(0))
@@ -253,6 +259,28 @@ def test_an_instance_and_its_plans_need_no_collector():
         assert alive() is None and len(Layer.jitted._cache.plans()) == plans
     finally:
         gc.enable()
+
+
+def test_a_branch_that_does_not_fit_keeps_no_caller_alive():
+    def branches(x):
+        return ge.cond(x.sum() > 0, lambda t: t + 1, lambda t: t[10] * t, x)
+
+    class Model:
+        traced = ge.jit(lambda self, x: branches(x))
+
+        def planned(self, x, exe=any_length(branches)):  # noqa: B008
+            return exe(x)
+
+    model = Model()
+    try:
+        raise KeyError
+    except KeyError as handled:
+        assert_same([model.traced(SMALL), model.planned(SMALL)], [SMALL + 1] * 2)
+        assert handled.__traceback__ is not None
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
 
 
 def test_an_object_at_a_dead_ones_address_gets_its_own_plan():
@@ -321,6 +349,50 @@ def test_the_scratch_memory_of_one_large_call_is_given_back(make):
             exe(SMALL)
         assert held() < MIB
     assert_same(exe(LARGE), needs_an_arena(LARGE))
+
+
+def staged(exe, *inputs, run=None):
+    run = run or ge.SubgraphContext(exe, watch=[])
+    run.init()
+    for index, value in enumerate(inputs):
+        run.set_input(index, value)
+    run.run()
+    return run
+
+
+def test_a_context_gives_back_the_arena_of_one_large_run():
+    exe = any_length(needs_an_arena)
+    with held_bytes() as held:
+        run = staged(exe, LARGE)
+        assert held() > 2 * LARGE.nbytes
+        for _ in range(2 * tuning.SCRATCH_PATIENCE):
+            assert_same(staged(exe, SMALL, run=run).get_outputs(), [needs_an_arena(SMALL)])
+        assert held() < MIB
+
+
+def test_the_plans_of_staged_runs_go_with_their_instance():
+    staged(Layer.jitted, Layer(0), X)
+    with held_bytes() as held:
+        for seed in range(1, 4):
+            layer = Layer(seed)
+            assert_same(staged(Layer.jitted, layer, X).get_outputs(), [layer.plain(X)], 1e-3)
+        del layer
+        gc.collect()
+        assert held() < MIB / 2
+
+
+def test_a_context_goes_on_after_its_plans_are_evicted(monkeypatch):
+    monkeypatch.setattr(tuning, "PLAN_CACHE_BYTES", 1)
+    exe = ge.jit(lambda x: ge.call(np.negative, x, like=x, name="negate"))
+    run = staged(exe, SMALL, run=ge.SubgraphContext(exe))
+    for n in range(1, 4):
+        exe(np.ones(n))
+        assert len(exe._cache.plans()) == 1
+        run.set_input(0, SMALL * n), run.reset_context("negate"), run.run()
+        assert_same(run.get_output("negate"), SMALL * -n)
+    run.set_input(0, SMALL.astype(int))
+    with pytest.raises(ge.StateError, match="reset"):
+        run.run()
 
 
 def test_the_arenas_of_threads_that_have_left_are_given_back():

@@ -425,3 +425,83 @@ def test_a_reset_does_not_hide_what_woke_a_waiter(fails):
         run.on_error(KeyError()) if fails else run.node_done("relu")
         run.reset()
     assert isinstance(waiting.exception(), ge.Cancelled if fails else type(None))
+
+
+@pytest.mark.parametrize("rows", [4, 100_000])
+@pytest.mark.parametrize(
+    "view",
+    [np.asarray, np.transpose, memoryview, lambda x: x[::2, :2], lambda x: x[:, 0]],
+    ids=["plain", "transposed", "buffer", "sliced", "column"],
+)
+def test_a_jitted_functions_tensors_are_copied_when_they_are_set(view, rows):
+    exe, x = ge.jit(lambda a, nest: a + nest["b"][0]), sample((rows, 3))
+    args = view(x), {"b": [view(x)]}
+    expected, run = exe(*args), ready(exe, *args)
+    x[:] = 9
+    args[1].clear()
+    run.run()
+    assert_same(run.get_outputs(), [expected])
+    assert not run.get_input(0).flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("rows", "group", "done", "message"),
+    [(4, 1, False, "hasn't run"), (2, None, False, "broadcast"), (1, None, True, "the result of")],
+)
+def test_a_refused_run_leaves_the_results(rows, group, done, message):
+    graph = ge.Graph()
+    first = graph.op("Neg", graph.input("x", X.dtype, [None, 3]))
+    with graph.group(1):
+        graph.output(last := first + X * 2)
+    run = ready(graph.compile(), X)
+    run.run()
+    run.reset_context(last), done or run.reset_context(first), run.set_input(0, X[:rows] + 1)
+    with pytest.raises(ge.Error, match=message):
+        run.run(group)
+    assert_same([run.get_output(first), *run.get_outputs()], [-X, X])
+
+
+def test_a_loops_counts_outlast_the_start_and_end_of_a_profile():
+    graph = ge.Graph()
+    total = ge.scan(lambda c, t: (c + t, t), graph.input("x", float, ()), np.arange(3.0))[0]
+    with graph.group(1):
+        graph.output(total + 1)
+    exe = graph.compile()
+    run = ready(exe, 0.0)
+    run.run(0)
+    with exe.profile():
+        run.run(1)
+    assert run.get_node_state(total)[-2:] == (1, 3)
+    run.reset_context(total), run.run()
+    assert run.get_node_state(total)[-2:] == (2, 3)
+
+
+def test_reset_calls_the_init_of_a_subclass():
+    class Logged(ge.SubgraphContext):
+        def init(self):
+            super().init()
+            self.log = []
+
+    run = Logged(ge.Graph().compile())
+    run.init(), run.log.append(1), run.reset()
+    assert run.log == []
+
+
+def test_the_execution_context_can_be_replaced(run):
+    run.execution_context = mine = type(run.execution_context)(iteration=5)
+    run.reset()
+    run.on_error(cause := KeyError())
+    assert (mine.iteration, mine.error) == (6, cause)
+
+
+def test_a_kernels_own_cancelled_is_the_cause_of_the_runs():
+    graph, mine = ge.Graph(), ge.Cancelled("mine")
+
+    def kernel():
+        raise mine
+
+    graph.call(kernel)
+    run = ready(graph.compile())
+    with pytest.raises(ge.Cancelled, match="stopped by") as raised:
+        run.run()
+    assert raised.value.__cause__ is mine is run.execution_context.error
