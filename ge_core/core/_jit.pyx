@@ -242,7 +242,7 @@ cdef class JitDispatcher(Dispatcher):
         return self.plan_of(signature, args, NO_KEYWORDS, inputs), inputs
 
     def _key_of_call(self, tuple args not None):
-        return self.read_real(args, NO_KEYWORDS).as_key()
+        return self.read_real(args, NO_KEYWORDS).as_key(True)
 
     def _plan_of_call(self, tuple args not None, dict kwargs not None):
         cdef Arguments signature = self.read_real(args, kwargs)
