@@ -9,7 +9,8 @@ import numpy as np
 
 from ge_core._sched import Schedule
 from ge_core.compiler import planner
-from ge_core.graph.view import View
+from ge_core.graph.sizes import example
+from ge_core.graph.view import Storage, View
 from tests.support import compile_function, sample
 
 
@@ -57,10 +58,28 @@ def _check_races(tasks, topology, arena_bytes):
                 assert not np.shares_memory(a, b), f"tasks {first} and {second} race"
 
 
-def verify(scheduled, arena_bytes):
-    _check_reads(scheduled.lowered.tasks, arena_bytes)
+def _at(value_of, tasks):
+    """The tasks as they are in one call."""
+    storages = {}
+
+    def sized(view):
+        if type(view) is not View:
+            return view
+        if (storage := view.storage) not in storages:
+            storages[storage] = Storage(value_of(storage.nbytes), storage.data, storage.external)
+            storages[storage].offset = value_of(storage.offset)
+        return view.with_sizes(value_of)._replace(storage=storages[storage])
+
+    fields = "inputs", "outputs", "workspace"
+    return [t._replace(**{f: [*map(sized, getattr(t, f))] for f in fields}) for t in tasks]
+
+
+def verify(scheduled, arena_bytes, value_of=example):
+    """Any open sizes are those of the call that was planned, unless `value_of` gives others."""
+    tasks, arena_bytes = _at(value_of, scheduled.lowered.tasks), value_of(arena_bytes)
+    _check_reads(tasks, arena_bytes)
     if scheduled.schedule >= Schedule.PARALLEL:
-        _check_races(scheduled.lowered.tasks, scheduled.topology, arena_bytes)
+        _check_races(tasks, scheduled.topology, arena_bytes)
 
 
 def peak_live_bytes(tasks):
@@ -93,7 +112,7 @@ def arena_over_peak(make_plan):
     with recorded_plans() as plans:
         make_plan()
     scheduled, arena_bytes = plans[-1]
-    return arena_bytes / peak_live_bytes(scheduled.lowered.tasks)
+    return example(arena_bytes) / peak_live_bytes(_at(example, scheduled.lowered.tasks))
 
 
 def random_tensor_dag(seed, nodes=60, **options):

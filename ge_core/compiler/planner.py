@@ -39,7 +39,7 @@ from ge_core.graph.sizes import example
 from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import Sizes, Strides
 from ge_core.graph.verifier import Level, verify
-from ge_core.ops.control import Control
+from ge_core.ops.control import Control, check_nesting
 
 
 class Pipelined(NamedTuple):
@@ -73,6 +73,7 @@ class Planner:
         self._pipelined: Pipelined | None = None
         self._latch_count = latch_count  # in each plan for a SubgraphContext
         self._symbols: Symbols | None = None
+        self._depth = 0  # of the segments that its plan lies in
         self._replanning = replanning or Replanning()
         verify(dag, Level.BUILT, "building")
         if dag.bound:
@@ -137,7 +138,10 @@ class Planner:
     def _plan_segment(
         self, dag: Dag, given: Sequence[Edge], symbols: Symbols
     ) -> tuple[Plan, footprint.Blocks]:
-        plan = self._with(symbols)._plan_for(dag, given)
+        inner = self._with(symbols)
+        inner._depth += 1
+        check_nesting(inner._depth)  # each level takes native stack
+        plan = inner._plan_for(dag, given)
         self._replanning.note(symbols)
         return plan, self.blocks_of(plan)
 

@@ -152,7 +152,8 @@ class _Stretch:
         for edge in shape_inputs(node):
             self.values += self._sources(edge) or ()
         sources = [] if node.op.from_type else [*map(self._sources, node.operands)]
-        if None not in sources and not node.op.has_effects:
+        are_integers = all(edge.dtype.kind in "bi" for edge in node.outputs)
+        if None not in sources and are_integers and not node.op.has_effects:
             needed = [*dict.fromkeys(edge for part in sources for edge in part or ())]
             if all(
                 e.is_fixed and _holds_sizes(e.dtype, highest(math.prod(e.sizes))) for e in needed

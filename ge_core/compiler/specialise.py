@@ -143,7 +143,8 @@ def _copy_nodes(
             dag.nodes.append(node)
             continue
         is_bound = bool(bound) and not bound.keys().isdisjoint(original.outputs)
-        if _needs_no_work(original, inputs):
+        # In a segment, a node that was only to make a Box gets its real shape.
+        if _needs_no_work(original, inputs) and (symbols is None or original.has_fixed_operands):
             node.outputs = outputs = []
             for edge in original.outputs:
                 outputs.append(copy := Edge(edge.dtype, edge.shape))

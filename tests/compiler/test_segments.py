@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ge_core as ge
-from ge_core.compiler.planner import Planner
 from tests.support import assert_same, peak_bytes, sample
 from tests.tracing.compare import assert_identical
 
@@ -42,7 +41,7 @@ def one_value_for_each_index(x, t):
     return y
 
 
-NATIVE = [
+FILTERS = [
     in_place,
     lambda x, t: x[x > t].max(initial=0),
     lambda x, t: (x[x > t], x[x > t].sum(), x[x[:, 0] > t], x[:, x[0] > t], x[x > t].mean()),
@@ -65,8 +64,6 @@ NATIVE = [
     lambda x, t: x[x > t] + x[x > 0],
     lambda x, t: x[x > t] + x[0],
     lambda x, t: x[x > 0][x[x > np.minimum(t, 0.5)] > 1],
-]
-SEGMENTED = [
     lambda x, t: (
         np.sort(x[x > t])[::-1] * 2,
         x[x[:, 0] > t] @ x.T,
@@ -83,9 +80,7 @@ SEGMENTED = [
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("optimize", [True, False])
-@pytest.mark.parametrize(
-    "function", NATIVE + SEGMENTED, ids=lambda f: f"line {f.__code__.co_firstlineno}"
-)
+@pytest.mark.parametrize("function", FILTERS, ids=lambda f: f"line {f.__code__.co_firstlineno}")
 def test_against_numpy(function, optimize):
     exe = ge.jit(function, optimize=optimize)
     for threshold in (0.0, 9.0, -9.0, 0.5, *np.sort(X, None)[[-2, -5]].tolist()):
@@ -98,18 +93,11 @@ def test_against_numpy(function, optimize):
             assert_identical(exe(X, threshold), expected, ulps=8)
 
 
-@pytest.mark.parametrize("function", NATIVE)
-def test_filters_need_no_segment(function):
-    assert "segment" not in [task.engine for task in ge.jit(function).explain(X, 0.0).tasks]
-
-
-def test_a_segment_is_planned_once_for_each_shape(monkeypatch):
-    exe, planned, plan = ge.jit(lambda x, t: np.sort(x[x > t])), [], Planner._plan
-    exe.explain(X, 0.0)
-    monkeypatch.setattr(Planner, "_plan", lambda *args: planned.append(1) or plan(*args))
-    for threshold in (0.0, 9.0, 0.0, 8.0):
-        exe(X, threshold)
-    assert len(planned) == 2
+def test_a_segment_serves_every_count_from_three_plans():
+    exe = ge.jit(lambda x, t: np.sort(x[x > t]))
+    for threshold in [*np.sort(X, None).tolist(), -9.0] * 2:
+        assert_same(exe(X, threshold), np.sort(X[threshold < X]))
+    assert len(exe._cache.plans()) == 1 + 3  # for no element, for one, and for more
     assert peak_bytes(lambda: exe(X, 0.0)) < 5000
 
 
