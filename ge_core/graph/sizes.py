@@ -31,6 +31,7 @@ class Algebra(Protocol):
 
     def calculate(self, function: Callable[..., Any], a: int, b: int) -> Any: ...
     def pin(self, size: Size) -> int: ...
+    def rounds(self, size: Size) -> bool: ...
     def text(self, size: int) -> str: ...
 
 
@@ -138,6 +139,14 @@ def highest(size: int) -> int:
 def is_surely(a: int, b: int) -> bool:
     """Whether they are equal in every call. It records no guard."""
     return a is b or (type(a) is not Size and type(b) is not Size and a == b)
+
+
+def is_plainly(a: int, b: int) -> bool:
+    """Whether they are equal, for a choice in which "no" is always right, and only slower. It says
+    no, with no guard, where that hangs on rounding: 2 * (n // 2) is n for every other n."""
+    if type(difference := a - b) is not Size:
+        return difference == 0
+    return not (difference.example or difference.symbols.rounds(difference)) and difference == 0
 
 
 def any_open(sizes: Iterable[object]) -> bool:

@@ -144,6 +144,10 @@ class Symbols:
         low, high = function(_lowest(a), _lowest(b)), function(highest(a), highest(b))
         return self._atom(Code.MAX if function is max else Code.MIN, a, b, low, high)
 
+    def rounds(self, size: Size) -> bool:
+        """Whether it holds any atom but symbols."""
+        return any(self._atoms[n].code is not None for monomial in size.terms for n in monomial)
+
     # Guards.
 
     def _is_not_negative(self, size: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from ge_core._sched import ALIGNMENT, ARENA, WORDS
 from ge_core.graph.memory import UNBOUND
-from ge_core.graph.sizes import any_open
+from ge_core.graph.sizes import any_open, is_plainly, is_surely
 from ge_core.graph.types import UINT8, Array, DType, Sizes
 
 # Planning makes thousands of views, and a named tuple's own constructor is slow Python code.
@@ -115,9 +116,10 @@ class View(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
+        """It may say no for open sizes that only happen to make it so."""
         expected = contiguous_strides(self.shape, self.dtype.itemsize)
-        return self.strides == expected or all(
-            size == 1 or got == wanted
+        return self.strides is expected or all(
+            got is wanted or size == 1 or is_plainly(got, wanted)
             for size, got, wanted in zip(self.shape, self.strides, expected, strict=True)
         )
 
@@ -169,8 +171,13 @@ class View(NamedTuple):
         """The same elements in C order under another shape, or None if that takes a copy."""
         if self.is_contiguous or self.size == 0:
             return self.restrided(shape, contiguous_strides(shape, self.dtype.itemsize))
+        if any_open(shape) and _differ_only_by_units(shape, self.shape):
+            steps = (step for n, step in zip(self.shape, self.strides, strict=True) if n != 1)
+            return self.restrided(
+                shape, [next(steps) if n != 1 else self.dtype.itemsize for n in shape]
+            )
         # Each evenly spaced run of elements must divide into whole axes of the new shape.
-        (runs,) = merge_axes([self], 0, len(self.shape))
+        (runs,) = merge_axes([self], 0, len(self.shape), is_exact=True)
         pending = list(zip(runs.shape, runs.strides, strict=True))
         left, step = pending.pop()
         strides = []
@@ -189,13 +196,21 @@ class View(NamedTuple):
         return self.restrided(shape, contiguous_strides(shape, self.dtype.itemsize))
 
 
-def merge_axes(views: Sequence[View], first: int, end: int) -> list[View]:
+def _differ_only_by_units(*shapes: Sizes) -> bool:
+    first, second = ([size for size in shape if size != 1] for shape in shapes)
+    return len(first) == len(second) and all(map(is_surely, first, second))
+
+
+def merge_axes(views: Sequence[View], first: int, end: int, is_exact: bool = False) -> list[View]:
     """Drops unit axes in [first, end), and joins neighbours that every view steps through evenly.
 
     The views agree on those axes' sizes. The range always comes out with at least one axis.
+    Open sizes that only happen to allow a join get it if the choice `is_exact`: if it changes more
+    than the speed.
     """
     if end - first == 1 and views[0].shape[first] != 1:
         return list(views)
+    are_equal = operator.eq if is_exact else is_plainly
     sizes: list[int] = []
     steps: list[list[int]] = []
     for axis in range(first, end):
@@ -203,7 +218,7 @@ def merge_axes(views: Sequence[View], first: int, end: int) -> list[View]:
         if size == 1:
             continue
         inner = [view.strides[axis] for view in views]
-        if sizes and steps[-1] == [step * size for step in inner]:
+        if sizes and all(map(are_equal, steps[-1], [step * size for step in inner])):
             sizes[-1] *= size
             steps[-1] = inner
         else:
@@ -225,7 +240,7 @@ def memory_order(view: View) -> list[int]:
     return sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))
 
 
-def iteration_space(views: Sequence[View], leader: View) -> list[View]:
+def iteration_space(views: Sequence[View], leader: View, is_exact: bool = False) -> list[View]:
     """Views of one shape, rearranged into the fewest axes, in the leader's order."""
     rank = len(leader.shape)
     if rank == 1:
@@ -233,4 +248,4 @@ def iteration_space(views: Sequence[View], leader: View) -> list[View]:
     if all(view.is_contiguous for view in views):
         return [view.flattened(leader.size) for view in views]
     order = memory_order(leader)
-    return merge_axes([view.transposed(order) for view in views], 0, rank)
+    return merge_axes([view.transposed(order) for view in views], 0, rank, is_exact)

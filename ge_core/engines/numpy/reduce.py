@@ -18,7 +18,7 @@ from ge_core.engines.sums import levels
 from ge_core.errors import GraphError
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
-from ge_core.graph.sizes import example, highest
+from ge_core.graph.sizes import any_open, example, highest
 from ge_core.graph.types import FLOAT32, DType
 from ge_core.graph.view import View, iteration_space, memory_order, merge_axes
 from ge_core.kernels import _sorting, _sums
@@ -46,9 +46,10 @@ def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretc
     steps.copy((scalar(identity_of(ufunc, total.dtype), total.dtype), total))
     if not source.size:
         return
-    operands = iteration_space([stretched, source, stretched], source)
+    is_exact = rounds(ufunc, total.dtype) and not _has_one_order(stretched)
+    operands = iteration_space([stretched, source, stretched], source, is_exact)
     if not operands[0].strides[-1]:
-        operands = with_long_rows(operands, is_exact=rounds(ufunc, total.dtype))
+        operands = with_long_rows(operands, is_exact)
     loop = binary_loop(ufunc, total.dtype)
     if rounds_as_it_sums(ufunc, total.dtype) and highest(_scratch_bytes(operands[0])):
         _sum_in_blocks(steps, loop, operands[1], operands[0])
@@ -59,6 +60,17 @@ def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretc
 def rounds(ufunc: np.ufunc | None, dtype: DType) -> bool:
     """Whether a reduction's result depends on its order."""
     return ufunc in (np.add, np.multiply) and dtype.kind in "fc"
+
+
+def _has_one_order(total: View) -> bool:
+    """Whether the terms meet in the same order however the other axes are joined or swapped. NumPy
+    adds fewer than eight reals one by one, and a row of more than SHORT_ROW is never swapped."""
+    reduced = [
+        n for n, stride in zip(total.shape, total.strides, strict=True) if not stride and n != 1
+    ]
+    if len(reduced) != 1 or any_open(reduced) or total.dtype.kind != "f":
+        return False
+    return not 8 <= reduced[0] <= tuning.SHORT_ROW
 
 
 def rounds_as_it_sums(ufunc: np.ufunc, dtype: DType) -> bool:

@@ -142,7 +142,9 @@ def _tiling(group: FusedGroup) -> _Tiling:
         views[-1] = views[-1].flattened(*(1 if i in axes else n for i, n in enumerate(shape)))
     order = axes_like_inputs(group, shape)
     views = iteration_space(
-        [view.broadcast(shape) for view in views], View.allocate(UINT8, shape, order)
+        [view.broadcast(shape) for view in views],
+        View.allocate(UINT8, shape, order),
+        _rounds(group),
     )
     total, shape = views[-1], views[-1].shape
     reduced = [axis for axis, stride in enumerate(total.strides) if not stride]

@@ -76,7 +76,7 @@ def multiply(
         b = b.reshaped(matrix) or steps.contiguous(b).flattened(*matrix)
 
     # Depth axes that don't merge into one run become a table of offsets.
-    (a,) = merge_axes([a], last, len(a.shape))
+    (a,) = merge_axes([a], last, len(a.shape), is_exact=True)
     outer = zip(a.shape[last:-1], a.strides[last:-1], strict=True)
     offsets = itertools.product(*([i * step for i in range(size)] for size, step in outer))
     segments = [sum(parts) for parts in offsets]
