@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ge_core import tuning
 from ge_core.graph.edge import Edge, constant_of_sizes, object_array
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
-from ge_core.graph.sizes import any_open, greatest, least
+from ge_core.graph.sizes import any_open, greatest, holds_open_size, least
 from ge_core.graph.types import INT64, Array
 from ge_core.graph.view import View
 from ge_core.kernels.ufuncs import _ufuncs
@@ -56,9 +57,11 @@ def _items(edge: Edge) -> Array:
 
 def _elementwise(node: Node, operands: list[Array]) -> Array | None:
     function = _truncated_quotient if node.op is DIV else _OF_ITEMS.get(node.op.ufunc)
-    if function is None or node.op.ufunc is None or len(operands) != node.op.ufunc.nin:
+    if function is None or node.op.ufunc is None:
         return None
-    rows = np.broadcast(*operands) if len(operands) > 1 else zip(operands[0].flat)
+    rows = zip(*(items.flat for items in np.broadcast_arrays(*operands)), strict=True)
+    if node.op.ufunc.nin == 2:  # Max, Min and Sum take any number
+        return object_array([reduce(function, row) for row in rows])
     return object_array([function(*row) for row in rows])
 
 
@@ -66,10 +69,7 @@ def _reduced(node: Node, items: Array) -> Array | None:
     function = _OF_ITEMS.get(node.op.ufunc)
     if function is None or len(reduced_axes(node.inputs, node.attrs)) != items.ndim:
         return None
-    total, *others = items.flat
-    for item in others:
-        total = function(total, item)
-    return object_array([total])
+    return object_array([reduce(function, items.flat)])
 
 
 def _moved(node: Node, items: Array) -> list[Array]:
@@ -90,6 +90,9 @@ def _results(node: Node) -> Sequence[Array | None]:
         taken = operands[0].take(indices.ravel(), node.attrs["axis"])
         return [taken]
     if op.kind is Kind.VIEW:
+        bounds = [edge.values() for edge in node.operands[1:]]
+        if holds_open_size([*bounds, *node.attrs.values()]):
+            return [None]  # each call takes other items
         return _moved(node, operands[0]) or [None]
     if op.kind is Kind.REDUCTION:
         return [_reduced(node, operands[0])]

@@ -27,6 +27,12 @@ from ge_core.ops.custom import (
 
 # Constant inputs up to this size may decide shapes.
 _SHAPE_ELEMENTS = 64
+# The operators whose results have their first input's shape. A plan knows those sizes beforehand,
+# and learns any other result's only in mid-run.
+_KEEPING_SHAPE = frozenset({
+    "Binarizer", "DequantizeLinear", "Dropout", "EyeLike", "Imputer", "LRN", "LabelEncoder",
+    "QuantizeLinear", "RandomNormalLike", "RandomUniformLike", "ReverseSequence", "TensorScatter",
+})  # fmt: skip
 
 
 class Reference:
@@ -84,9 +90,16 @@ def _call_user(
 
 
 def _add_call(
-    scope: Scope, call: Node, inputs: Sequence[Edge | None], types: Sequence[TypeProto]
+    scope: Scope,
+    call: Node,
+    inputs: Sequence[Edge | None],
+    types: Sequence[TypeProto],
+    shaped_like: Edge | None = None,
 ) -> list[Edge]:
-    """Adds a call that returns a list, and for each output a node that picks its item."""
+    """Adds a call that returns a list, and for each output a node that picks its item.
+
+    `shaped_like` is a tensor whose shape every output has.
+    """
     call.inputs = [edge or ObjectConstant(None) for edge in inputs]
     results, outputs = scope.dag.add(call).outputs, list[Edge]()
     for position, kind in enumerate(types):
@@ -94,8 +107,9 @@ def _add_call(
         take = operator.itemgetter(position)
         node = PythonCall(take, results, call.name)
         if not like.dtype.hasobject:
-            op = python_tensor_call([(like.dtype, like.shape)])
-            node = TensorCall(take, results, call.name, op, returns_tuple=False)
+            op = python_tensor_call([(like.dtype, like.shape if shaped_like is None else 1)])
+            operands = [*results, *filter(None, [shaped_like])]
+            node = TensorCall(take, operands, call.name, op, returns_tuple=False, argument_count=1)
         outputs += scope.dag.add(node).outputs
         scope.model.note_type(outputs[-1], kind)
     return outputs
@@ -168,7 +182,10 @@ def by_reference(
     except Exception:
         return None
     call = PythonCall(kernel, (), name, REFERENCE_CALL)
-    outputs = _add_call(scope, call, inputs, types)
+    first = inputs[0] if node.op_type in _KEEPING_SHAPE and inputs else None
+    outputs = _add_call(
+        scope, call, inputs, types, first if first and not first.dtype.hasobject else None
+    )
     if labels and outputs:
         scope.labels.tables[outputs[0]] = np.array(labels, object)
     return outputs

@@ -64,10 +64,11 @@ class Builder:
         """The vector, with unit axes that make it broadcast along that axis."""
         return self.Reshape(vector, [-1, *[1] * (rank - axis - 1)])
 
-    def count(self, length: int) -> Any:
+    def count(self, length: int | Edge) -> Any:
         """The integers from 0 to length - 1. They are made by nodes, so the limits on folding
         apply."""
-        ones = self.ConstantOfShape([length], value=np.ones((), INT64))
+        shape = self.reshape(length, 1) if isinstance(length, Edge) else [length]
+        ones = self.ConstantOfShape(shape, value=np.ones((), INT64))
         return self.Sub(self.CumSum(ones, 0), 1)
 
 

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from functools import cache
 from itertools import combinations
 from typing import TypeVar
 
 from ge_core import tuning
+from ge_core.graph.sizes import example
 
 Label = TypeVar("Label", bound=Hashable)
+Choice = TypeVar("Choice")
 # The positions of two terms. Their product takes the first's place, and the second is removed.
 Pair = tuple[int, int]
+
+
+def _cheapest(options: Sequence[tuple[int, Choice]]) -> tuple[int, Choice]:
+    """The first of those with the least work. For open sizes it guards only that this one wins,
+    where `min` would also guard how the losers compare."""
+    best = min(range(len(options)), key=lambda position: example(options[position][0]))
+    for position, (work, _) in enumerate(options):
+        bool(options[best][0] + (position < best) <= work)
+    return options[best]
 
 
 def einsum_order(
@@ -41,19 +52,21 @@ def einsum_order(
         i, j = pair
         return [*terms[:i], product(terms, pair)[0], *terms[i + 1 : j], *terms[j + 1 :]]
 
-    def search(terms: Sequence[Set[Label]]) -> tuple[int, list[Pair]]:
-        options = []
+    def every_order(terms: Sequence[Set[Label]]) -> Iterator[tuple[int, list[Pair]]]:
+        """Each with its work."""
+        if len(terms) < 2:
+            yield 0, []
         for pair in combinations(range(len(terms)), 2):
-            work, order = search(after(terms, pair))
-            options.append((product(terms, pair)[1] + work, [pair, *order]))
-        return min(options, default=(0, []))
+            first = product(terms, pair)[1]
+            for work, order in every_order(after(terms, pair)):
+                yield first + work, [pair, *order]
 
     order = []
     while len(terms) > tuning.SEARCHED_OPERANDS:
         nearest = range(min(len(terms), tuning.COMPARED_OPERANDS))
         order.append(shrinks_most(terms, [*combinations(nearest, 2)]))
         terms = after(terms, order[-1])
-    return order + search(terms)[1]
+    return order + _cheapest([*every_order(terms)])[1]
 
 
 def chain_order(sizes: Sequence[int]) -> list[int]:
@@ -68,7 +81,7 @@ def chain_order(sizes: Sequence[int]) -> list[int]:
             (cheapest(first, k)[0] + cheapest(k + 1, last)[0] + outer * sizes[k + 1], k)
             for k in range(first, last)
         )
-        return min(options, default=(0, first))
+        return _cheapest([*options] or [(0, first)])
 
     count = len(sizes) - 1
     for length in range(1, count):  # short runs first, so that the recursion stays shallow

@@ -57,9 +57,10 @@ def padded_window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> W
     if attrs["auto_pad"] == "VALID":
         before = after = 0
     elif attrs["auto_pad"] != "NOTSET":
-        total = greatest((-(-size // stride) - 1) * stride + reach - size, 0)
+        positions = -(-size // stride)
+        total = greatest((positions - 1) * stride + reach - size, 0) if reach > 1 else 0
         before = total // 2 if attrs["auto_pad"] == "SAME_UPPER" else total - total // 2
-        after = total - before
+        return Window(size, taps, stride, dilation, before, total - before, positions)
     positions = (size + before + after - reach) // stride + 1
     return Window(size, taps, stride, dilation, before, after, positions)
 

@@ -123,11 +123,13 @@ PYTHON_CALL = _call("call", "python", lambda _: [], takes_objects=True, object_r
 REFERENCE_CALL = replace(PYTHON_CALL, name="reference", from_user=False)
 
 
-def python_tensor_call(likes: Sequence[tuple[DType, Shape | None] | int]) -> Operator:
-    """Each output has a given type, or that of the input at a given position."""
+def python_tensor_call(likes: Sequence[tuple[DType, Shape | int | None] | int]) -> Operator:
+    """Each output has a given dtype and shape. In place of the shape, or of both, the position of
+    an input stands for that input's."""
 
     def types(inputs: Inputs) -> Sequence[tuple[DType, Shape | None]]:
-        return [(inputs[x].dtype, inputs[x].shape) if isinstance(x, int) else x for x in likes]
+        pairs = ((inputs[x].dtype, x) if isinstance(x, int) else x for x in likes)
+        return [(dtype, inputs[x].shape if isinstance(x, int) else x) for dtype, x in pairs]
 
     made_by = python_tensor_call, (likes,)
     return _call("call", "python", types, takes_objects=True, made_by=made_by)

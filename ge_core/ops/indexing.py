@@ -71,7 +71,8 @@ def _split(inputs: Inputs, attrs: Attrs) -> list[Shape]:
         sizes = [each] * (count - 1) + [total - each * (count - 1)]
     else:
         return [(*dims[:axis], None, *dims[axis + 1 :])] * count
-    if len(sizes) != count or min(sizes) < 0 or (isinstance(total, int) and sum(sizes) != total):
+    is_negative = any(size < 0 for size in sizes)
+    if len(sizes) != count or is_negative or (isinstance(total, int) and sum(sizes) != total):
         raise GraphError(f"can't split {total} elements into {count} parts of sizes {sizes}")
     return [(*dims[:axis], size, *dims[axis + 1 :]) for size in sizes]
 

@@ -11,6 +11,7 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, NotKnownYet, constant_of_sizes
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Kind, Operation, Operator, ShapeRule
+from ge_core.graph.sizes import least
 from ge_core.graph.types import (
     INT64,
     Array,
@@ -167,10 +168,10 @@ def _pad(inputs: Inputs, attrs: Attrs) -> list[Shape]:
         if not isinstance(dim, int):
             dims.append(dim if before == after == 0 else None)
             continue
-        size, kept = dim + before + after, dim + min(before, 0) + min(after, 0)
+        size, kept = dim + before + after, dim + least(before, 0) + least(after, 0)
         if size < 0:
             raise GraphError(f"pads {before} and {after} remove more than all {dim} elements")
-        if kept <= 0 < size and attrs["mode"] != "constant":
+        if attrs["mode"] != "constant" and kept <= 0 < size:
             raise GraphError(f"mode {attrs['mode']!r} can't extend an empty axis")
         dims.append(size)
     return [tuple(dims)]

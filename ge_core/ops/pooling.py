@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ge_core import tuning
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operation, Operator
+from ge_core.graph.sizes import any_open, greatest, is_surely, least
 from ge_core.graph.types import INT64, DType, Shape, Sizes
 from ge_core.graph.view import View
 from ge_core.ops import rules
@@ -32,24 +34,26 @@ def _slid_views(node: Operation, source: View) -> list[View]:
     # An axis with one element is never stepped along, and its step might not fit in 64 bits.
     strides.append(strides[axis] * (window.dilation if window.taps > 1 else 1))
     strides[axis] *= window.stride if window.positions > 1 else 1
-    return [source.restrided(node.outputs[0].sizes, strides)]
+    shift = node.attrs["start"] * source.strides[axis]
+    return [source.restrided(node.outputs[0].sizes, strides, shift)]
 
 
 # Along attrs["axis"], the positions of attrs["window"], and in a new last axis its taps. The input
-# is already padded.
+# is already padded, and the first window starts at attrs["start"].
 SLIDE = view_operator("slide", ("a",), _slid_shape, _slid_views)
 
 
 def _window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
     """Unlike in a convolution, the last window may pass the padding, or there may be none."""
     window = padded_window(attrs, rank, axis, size, taps)
-    positions, is_too_large = window.positions, window.positions < 1
+    positions = window.positions
     # onnxruntime divides towards zero, so it rounds up for a window that is larger than the input.
-    has_ceil_mode = attrs["ceil_mode"] and attrs["auto_pad"] != "VALID"
-    rounds_up = (has_ceil_mode or is_too_large) and window.overhang < 0
-    # Rounding up adds a window, unless that would start beyond the input.
-    if rounds_up and positions * window.stride < window.before + size:
-        positions += 1
+    has_ceil_mode = attrs["ceil_mode"] and attrs["auto_pad"] == "NOTSET"
+    if positions < 1 or has_ceil_mode:
+        # Rounding up adds a window, unless that would start beyond the input.
+        rounded_up = positions - window.overhang // window.stride
+        starting_inside = -(-(window.before + size) // window.stride)
+        positions = greatest(positions, least(rounded_up, starting_inside))
     if positions < 0:
         raise misfit(window, axis)
     return window._replace(positions=positions)
@@ -61,11 +65,25 @@ def _windows(x: Edge, attrs: Attrs) -> dict[int, Window]:
     return {i: _window(attrs, len(axes), i - 2, shape[i], taps[i - 2]) for i in axes}
 
 
+def _most_padding(window: Window) -> tuple[int, int]:
+    """Enough for any size. What a size needs follows its remainder by the stride, and padding by
+    just that would take a plan for each remainder."""
+    reach = (window.taps - 1) * window.dilation
+    if any_open([window.before, window.after]):
+        return reach, reach
+    fitting = (window.before + window.size + window.after - reach - 1) // window.stride + 1
+    is_rounded_up = not is_surely(window.positions, fitting)
+    return window.before, window.after + is_rounded_up * (window.stride - 1)
+
+
 def _slid(b: Builder, x: Edge, axis: int, window: Window, padding: float) -> Any:
-    after = max(window.overhang + window.after, 0)
-    if window.before or after:
-        x = b.Pad(x, [window.before, after], padding, [axis])
-    return b.emit(SLIDE, x, axis=axis, window=window)
+    before, after = window.before, greatest(window.overhang + window.after, 0)
+    # The order in which just SHORT_ROW taps are summed depends on the layout, so that is kept.
+    if any_open([before, after]) and (padding or window.taps != tuning.SHORT_ROW):
+        before, after = _most_padding(window)
+    if before or after:
+        x = b.Pad(x, [before, after], padding, [axis])
+    return b.emit(SLIDE, x, axis=axis, window=window, start=before - window.before)
 
 
 def _summed(b: Builder, x: Edge, windows: dict[int, Window]) -> Any:

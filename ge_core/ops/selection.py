@@ -29,6 +29,7 @@ _COMBINATIONS = {
     "max": np.maximum,
     "min": np.minimum,
 }
+_LONGEST = 1 << 62  # keeps a length within int64, until it is refused as too large
 _FIRST_AXIS = {"axis": (rules.integer, 0)}
 
 
@@ -98,22 +99,36 @@ def _scatter_elements(b: Builder, data: Edge, indices: Edge, new: Edge, **attrs:
     return _scatter(b, data, _flat(b, data), positions, new, attrs["reduction"])
 
 
+def _range_between_variables(b: Builder, first: Edge, last: Edge, step: float) -> Any:
+    """Nodes work out the length. A plan can leave that integer open, but not a float bound."""
+    start, limit = (b.cast(b.reshape(edge), FLOAT64) for edge in (first, last))
+    span = b.Sub(limit, start)
+    length = b.Ceil(b.Clip(b.Div(span, step), 0, float(_LONGEST)))
+    length = b.Where(b.Less(b.Abs(span), math.inf), length, -1)  # which is then refused
+    return b.Add(b.Mul(b.cast(b.count(b.cast(length, INT64)), FLOAT64), step), start)
+
+
 def _range(b: Builder, *bounds: Edge, stash_type: DType) -> Any:
+    dtype, delta = bounds[0].dtype, bounds[2].values()
+    is_float = dtype.kind == "f"
+    if is_float and len(delta) == 1 and 0 < abs(delta[0]) < math.inf:
+        if not all(edge.is_constant for edge in bounds):
+            return b.cast(_range_between_variables(b, bounds[0], bounds[1], delta[0]), dtype)
     numbers = [number for edge in bounds for number in edge.values()]
-    if len(numbers) != 3 or not numbers[2] or not all(map(math.isfinite, numbers)):
+    if len(numbers) != 3 or not numbers[2] or (is_float and not all(map(math.isfinite, numbers))):
         raise GraphError(f"it takes a start, a limit and a step that isn't 0, not {numbers}")
-    (start, limit, step), dtype = numbers, bounds[0].dtype
-    if dtype.kind == "f":
-        length = math.ceil(min(max((limit - start) / step, 0), 2.0**62))
+    start, limit, step = numbers
+    if is_float:
+        length = math.ceil(min(max((limit - start) / step, 0), _LONGEST))
         counted = b.cast(b.count(length), FLOAT64)
     else:
-        counted = b.count(min(max(-((start - limit) // step), 0), 1 << 62))
+        counted = b.count(min(max(-((start - limit) // step), 0), _LONGEST))
     return b.cast(b.Add(b.Mul(counted, step), start), dtype)
 
 
 def _tile(b: Builder, x: Edge, repeats: Edge) -> Any:
     shape, counts = sizes(x), repeats.integers()
-    if len(counts) != len(shape) or min(counts, default=0) < 0:
+    if len(counts) != len(shape) or any(count < 0 for count in counts):
         raise GraphError(f"repeats must be {len(shape)} counts, not {counts}")
     pairs = [*zip(counts, shape, strict=True)]
     spread = b.reshape(x, *(n for _, size in pairs for n in (1, size)))
@@ -130,9 +145,9 @@ def _trilu(b: Builder, x: Edge, diagonal: Edge | None, upper: bool) -> Any:
 
 
 def _one_hot(b: Builder, indices: Edge, depth: Edge, pair: Edge, axis: int) -> Any:
-    if len(counts := depth.values()) != 1 or not 0 <= counts[0] < 1 << 62:
+    if len(counts := depth.values()) != 1 or not 0 <= counts[0] < _LONGEST:
         raise GraphError(f"depth must be one count, not {counts}")
-    rank, count = len(indices.dims) + 1, int(counts[0])
+    rank, count = len(indices.dims) + 1, counts[0] if depth.dtype.kind == "i" else int(counts[0])
     axis = normalise_axis(axis, rank)
     wanted = b.Unsqueeze(b.cast(indices, INT64), [axis])
     wanted = b.Where(b.Less(wanted, 0), b.Add(wanted, count), wanted)

@@ -8,6 +8,7 @@ from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import greatest, holds_open_size, least
 from ge_core.graph.view import View
 from ge_core.ops.layout import CONCAT, CONSTANT_OF_SHAPE, PAD, pad_widths
 from ge_core.ops.memory import UPDATE, WINDOW
@@ -56,11 +57,15 @@ def padding_copies(source: View, out: View, widths: Widths, mode: str | View) ->
     spans = []
     inside = out
     for axis, (before, after) in enumerate(widths):
-        kept = max(source.shape[axis] + min(before, 0) + min(after, 0), 0)
-        start = min(max(before, 0), out.shape[axis])
-        source = source.sliced(axis, max(-before, 0), kept)
+        kept = max(source.shape[axis] + least(before, 0) + least(after, 0), 0)
+        start = greatest(before, 0) if kept else min(max(before, 0), out.shape[axis])
+        source = source.sliced(axis, greatest(-before, 0), kept)
         inside = inside.sliced(axis, start, kept)
         spans.append((start, start + kept))
+    if isinstance(mode, View) and holds_open_size(widths):
+        # Filling only the margins would take a plan for each way in which some of them are empty.
+        yield from ((mode, out), (source, inside))
+        return
     yield source, inside
 
     # One axis at a time, over what is filled so far, so that the corners come out right.
