@@ -102,14 +102,14 @@ def composite(
     dtypes: DTypeRule | None = None,
     attributes: Mapping[str, tuple[Callable[[Any], Any], Any]] | None = None,
     shapes: ShapeRule | None = None,
-    kept_axes: int | None = None,
+    outline: ShapeRule | None = None,
     **options: Any,
 ) -> Operator:
     """Defines a composite operator. By default it takes floats, and its output shapes are found by
     trying the definition.
 
-    While sizes are still open, `kept_axes` says that the result has the first input's rank and that
-    many of its first sizes. Later nodes can then be prepared once for all shapes.
+    While that needs sizes or values that aren't known, `outline` tells what it can of the shapes.
+    Later nodes can then be prepared once for all shapes, or planned before the data is seen.
     """
 
     def apply(builder: Builder, operands: Inputs, attrs: Attrs) -> Sequence[Edge]:
@@ -122,10 +122,9 @@ def composite(
                 return shapes(operands, attrs)
             return [edge.shape for edge in apply(Builder(Dag(), name), operands, attrs)]
         except NotKnownYet:
-            if kept_axes is None:
+            if outline is None:
                 raise
-            shape = tuple(n if i < kept_axes else None for i, n in enumerate(operands[0].dims))
-            return [shape] * attrs.get("num_outputs", 1)
+            return outline(operands, attrs)
 
     return Operator(
         name,

@@ -183,6 +183,6 @@ OPERATORS = [
             **(CONV.attributes or {}),
             **dict.fromkeys(["output_padding", "output_shape"], (rules.integers, None)),
         },
-        kept_axes=1,
+        outline=rules.keeping_axes(1),
     ),
 ]

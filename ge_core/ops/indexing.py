@@ -35,6 +35,10 @@ def _slice_bounds(inputs: Inputs) -> dict[int, tuple[int, int, int]]:
 
 def _slice(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     dims = list(inputs[0].dims)
+    if dims and not all(edge.is_constant for edge in filter(None, inputs[1:])):
+        named = inputs[3].integers() if inputs[3] and inputs[3].is_constant else []
+        sliced = normalise_axes(named or range(len(dims)), len(dims))
+        return [tuple(None if axis in sliced else dim for axis, dim in enumerate(dims))]
     for axis, bounds in _slice_bounds(inputs).items():
         size = dims[axis]
         dims[axis] = onnx_slice(size, *bounds).length if isinstance(size, int) else None

@@ -51,6 +51,8 @@ def reshaped_views(node: Operation, source: View) -> list[View] | None:
 
 
 def _reshape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    if not inputs[1].is_constant:
+        return [rules.unknown_sizes(inputs[1])]
     data, requested = inputs[0], inputs[1].integers()
     dims: list[Dim] = []
     for axis, size in enumerate(requested):
@@ -122,6 +124,8 @@ def _moved(attrs: Attrs, rank: int) -> Attrs:
 
 
 def _requested_shape(edge: Edge) -> Shape:
+    if not edge.is_constant:
+        return rules.unknown_sizes(edge)
     shape = tuple(edge.integers())
     if any(size < 0 for size in shape):
         raise GraphError(f"shape {format_shape(shape)} has a negative size")
@@ -129,7 +133,9 @@ def _requested_shape(edge: Edge) -> Shape:
 
 
 def _expand(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-    return [rules.broadcast([inputs[0].dims, _requested_shape(inputs[1])])]
+    shape = rules.broadcast([inputs[0].dims, _requested_shape(inputs[1])])
+    # Only a node with an unknown size waits for the values, and so has them checked.
+    return [shape if inputs[1].is_constant else (None,) * len(shape)]
 
 
 def _concat(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -163,6 +169,8 @@ def _pad(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     value = inputs[2]
     if value is not None and not rules.may_be_single(value.dims):
         raise GraphError("constant_value must have one element")
+    if not inputs[1].is_constant and inputs[0].dims:
+        return [(None,) * len(inputs[0].dims)]
     dims: list[Dim] = []
     for dim, (before, after) in zip(inputs[0].dims, pad_widths(inputs), strict=True):
         if not isinstance(dim, int):

@@ -143,7 +143,9 @@ def _lp_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
 
 def _pool(name: str, define: Callable[..., Any], dtypes: DTypeRule | None, **own: Any) -> Operator:
     common = {"ceil_mode": (rules.flag, False), "kernel_shape": (rules.integers, REQUIRED)}
-    return composite(name, "X", define, dtypes, {**SLIDING, **common, **own}, kept_axes=2)
+    return composite(
+        name, "X", define, dtypes, {**SLIDING, **common, **own}, outline=rules.keeping_axes(2)
+    )
 
 
 _P = {"p": (rules.integer, 2)}

@@ -269,7 +269,7 @@ OPERATORS = [
         _ANY_DTYPE,
         _ATTRIBUTES,
         _shapes,
-        kept_axes=0,
+        outline=rules.keeping_axes(0),
         upgrade=_upgrade,
     ),
     composite(
@@ -279,7 +279,7 @@ OPERATORS = [
         _ANY_DTYPE,
         _ATTRIBUTES,
         _shapes,
-        kept_axes=0,
+        outline=rules.keeping_axes(0),
         upgrade=lambda _, attrs: _upgrade(10, attrs),
         became_inputs={"scales": 9},
     ),

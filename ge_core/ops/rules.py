@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ge_core._chain import MAX_RANK
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.operator import Attrs, DTypeRule, Inputs
+from ge_core.graph.edge import Edge, NotKnownYet
+from ge_core.graph.operator import Attrs, DTypeRule, Inputs, ShapeRule
 from ge_core.graph.sizes import have_one_shape
 from ge_core.graph.types import Dim, DType, Shape, format_shape, known_size, tensor_dtype
 
@@ -105,6 +107,24 @@ def like_first(kinds: str = ANY) -> DTypeRule:
 
 def same_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [inputs[0].dims]
+
+
+def keeping_axes(count: int) -> ShapeRule:
+    """Each result has the first input's rank, and that many of its first sizes."""
+
+    def rule(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+        shape = tuple(n if axis < count else None for axis, n in enumerate(inputs[0].dims))
+        return [shape] * int(attrs.get("num_outputs", 1))
+
+    return rule
+
+
+def unknown_sizes(vector: Edge) -> Shape:
+    """The shape that a vector will give, once its values are known."""
+    length = known_size(vector.dims)
+    if type(length) is not int or not 0 < length <= MAX_RANK:
+        raise NotKnownYet
+    return (None,) * length
 
 
 def normalise_axis(axis: int, rank: int) -> int:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.edge import Edge
+from ge_core.graph.edge import Edge, NotKnownYet
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
-from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, Sizes, format_shape
+from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, Shape, Sizes, format_shape
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
@@ -80,6 +80,13 @@ def _rows(b: Builder, data: Edge, indices: Edge, batch_rank: int = 0) -> tuple[A
     return b.reshape(data, math.prod(shape[:end]), *shape[end:]), total
 
 
+def _gathered_rows(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    *outer, depth = inputs[1].dims or (None,)
+    if not isinstance(depth, int):
+        raise NotKnownYet
+    return [(*outer, *inputs[0].dims[attrs["batch_dims"] + depth :])]
+
+
 def _flat(b: Builder, x: Edge) -> Any:
     return b.reshape(x, math.prod(sizes(x)))
 
@@ -111,9 +118,9 @@ def _range_between_variables(b: Builder, first: Edge, last: Edge, step: float) -
 def _range(b: Builder, *bounds: Edge, stash_type: DType) -> Any:
     dtype, delta = bounds[0].dtype, bounds[2].values()
     is_float = dtype.kind == "f"
-    if is_float and len(delta) == 1 and 0 < abs(delta[0]) < math.inf:
-        if not all(edge.is_constant for edge in bounds):
-            return b.cast(_range_between_variables(b, bounds[0], bounds[1], delta[0]), dtype)
+    are_known = all(edge.is_constant for edge in bounds)
+    if is_float and not are_known and len(delta) == 1 and 0 < abs(delta[0]) < math.inf:
+        return b.cast(_range_between_variables(b, bounds[0], bounds[1], delta[0]), dtype)
     numbers = [number for edge in bounds for number in edge.values()]
     if len(numbers) != 3 or not numbers[2] or (is_float and not all(map(math.isfinite, numbers))):
         raise GraphError(f"it takes a start, a limit and a step that isn't 0, not {numbers}")
@@ -124,6 +131,10 @@ def _range(b: Builder, *bounds: Edge, stash_type: DType) -> Any:
     else:
         counted = b.count(min(max(-((start - limit) // step), 0), _LONGEST))
     return b.cast(b.Add(b.Mul(counted, step), start), dtype)
+
+
+def _tiled(inputs: Inputs, attrs: Attrs) -> list[Shape | None]:
+    return [(None,) * len(inputs[0].dims) or None]
 
 
 def _tile(b: Builder, x: Edge, repeats: Edge) -> Any:
@@ -183,7 +194,7 @@ def _block_operator(name: str, to_space: bool) -> Operator:
         lambda b, x, blocksize, mode: _blocks(b, x, blocksize, mode, to_space),
         like_first(),
         {"blocksize": (rules.integer, REQUIRED), "mode": (rules.one_of("DCR", "CRD"), "DCR")},
-        kept_axes=1,
+        outline=rules.keeping_axes(1),
     )
 
 
@@ -207,17 +218,30 @@ def _dropout_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
 
 
 OPERATORS = [
-    composite("GatherElements", "data indices", _gather_elements, like_first(), _FIRST_AXIS),
+    composite(
+        "GatherElements",
+        "data indices",
+        _gather_elements,
+        like_first(),
+        _FIRST_AXIS,
+        outline=lambda inputs, attrs: [inputs[1].dims],
+    ),
     composite(
         "GatherND",
         "data indices",
         lambda b, data, indices, batch_dims: b.Gather(*_rows(b, data, indices, batch_dims)),
         like_first(),
         {"batch_dims": (rules.integer, 0)},
+        outline=_gathered_rows,
     ),
     *(
         composite(
-            name, "data indices updates", _scatter_elements, like_first(), _FIRST_AXIS | _REDUCTION
+            name,
+            "data indices updates",
+            _scatter_elements,
+            like_first(),
+            _FIRST_AXIS | _REDUCTION,
+            outline=rules.same_shape,
         )
         for name in ("ScatterElements", "Scatter")
     ),
@@ -227,6 +251,7 @@ OPERATORS = [
         lambda b, x, indices, new, reduction: _scatter(b, x, *_rows(b, x, indices), new, reduction),
         like_first(),
         _REDUCTION,
+        outline=rules.same_shape,
     ),
     composite(
         "Range",
@@ -234,9 +259,17 @@ OPERATORS = [
         _range,
         rules.all_alike(REAL),
         {"stash_type": (rules.element_type, FLOAT64)},
+        outline=lambda inputs, attrs: [(None,)],
     ),
-    composite("Tile", "input repeats", _tile, like_first()),
-    composite("Trilu", "input diagonal?", _trilu, like_first(), {"upper": (rules.flag, True)}),
+    composite("Tile", "input repeats", _tile, like_first(), outline=_tiled),
+    composite(
+        "Trilu",
+        "input diagonal?",
+        _trilu,
+        like_first(),
+        {"upper": (rules.flag, True)},
+        outline=rules.same_shape,
+    ),
     composite(
         "OneHot",
         "indices depth values",

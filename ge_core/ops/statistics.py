@@ -191,7 +191,11 @@ OPERATORS = [
         },
     ),
     composite(
-        "InstanceNormalization", "input scale B", _group_norm, attributes=_EPSILON, kept_axes=2
+        "InstanceNormalization",
+        "input scale B",
+        _group_norm,
+        attributes=_EPSILON,
+        outline=rules.keeping_axes(2),
     ),
     composite(
         "GroupNormalization",
@@ -202,7 +206,7 @@ OPERATORS = [
             "num_groups": (rules.integer, REQUIRED),
             "by_group": (rules.flag, False),
         },
-        kept_axes=2,
+        outline=rules.keeping_axes(2),
         upgrade=_upgrade_group_norm,
         since=18,
     ),

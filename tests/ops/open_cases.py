@@ -257,7 +257,8 @@ case(
 
 # Control flow and recurrent layers.
 case(
-    "y = If(m) <then_branch = g () => (t) { t = Neg(x) }, else_branch = h () => (u) { u = Abs(x) }>",
+    "y = If(m) <then_branch = g () => (t) { t = Neg(x) }, "
+    "else_branch = h () => (u) { u = Abs(x) }>",
     m="bool 1",
     x="a, b",
 )
