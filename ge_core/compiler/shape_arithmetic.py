@@ -22,6 +22,7 @@ from ge_core.ops.layout import CONCAT
 from ge_core.ops.reduce import reduced_axes
 
 _MOST_ITEMS = tuning.SMALL_CONSTANT_BYTES // INT64.itemsize
+_WIDEST = 1 << 62  # a guard on this bound, unlike one on int64's own, doesn't overflow
 
 
 def _truncated_quotient(a: int, b: int) -> int:
@@ -117,7 +118,8 @@ def fold_sizes(node: Node) -> list[Edge] | None:
             items = object_array([*map(bool, items.flat)])
         else:
             limits = np.iinfo(edge.dtype)
-            if not all(limits.min <= item <= limits.max for item in items.flat):
+            low, high = max(limits.min, -_WIDEST), min(limits.max, _WIDEST)
+            if not all(low <= x <= high or limits.min <= x <= limits.max for x in items.flat):
                 return None  # it wraps
         edges.append(constant_of_sizes([*items.flat], edge.sizes, edge.dtype))
     return edges

@@ -16,7 +16,6 @@ from functools import partial
 from ge_core import tuning
 from ge_core.core import greenlets, lifetimes
 from ge_core.core.history import SizeHistory
-from ge_core.errors import GraphError
 
 
 cdef extern from "Python.h":
@@ -223,8 +222,7 @@ cdef class PlanCache:
         cdef Entry previous, entry = Entry()
         cdef Family family = Family()
         cdef Plan sized = plan if plan.program is None else plan.at(signature.sizes)
-        if sized is None:
-            raise GraphError("a size that is worked out from the inputs' overflows int64")
+        assert sized is not None, "a plan's guards refuse the call that it was made for"
         entry.key, entry.plan, entry.latest = signature.as_key(True), plan, sized
         family.key, family.open_entries = signature.as_key(False), []
         if signature.owner is not None or signature.referents is not None:

@@ -3,6 +3,8 @@
 cimport cython
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 
+import struct
+
 
 cdef extern from * nogil:
     bint sum_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t* result)
@@ -44,6 +46,12 @@ cdef class Program:
 
     def __dealloc__(self):
         PyMem_RawFree(self.instructions)
+
+    def passes(self, sizes):
+        """Whether a call with these sizes passes the guards."""
+        cdef bytearray words = bytearray(struct.pack(f"{self.size_count}q", *sizes))
+        words += bytes(sizeof(int64_t) * self.register_count)
+        return self.run(<int64_t*><char*>words, <int64_t*><char*>words)
 
     cdef bint run(self, const int64_t* sizes, int64_t* registers) noexcept nogil:
         cdef const Instruction* now = self.instructions

@@ -6,10 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ge_core.graph.sizes import Size, example, least
-
-# So that no sum of costs overflows. Work on more items is long enough for every decision.
-_MOST_ITEMS = 1 << 36
+from ge_core.graph.sizes import Size, example, total
 
 
 class OpenCost(float):
@@ -33,8 +30,7 @@ def picoseconds_of(cost: float) -> int:
 def cost_of(ns_each: float, count: int) -> float:
     if type(count) is not Size and type(ns_each) is not OpenCost:
         return ns_each * count
-    picoseconds = picoseconds_of(ns_each) * least(count, _MOST_ITEMS)
-    return _open_cost(ns_each * example(count), picoseconds)
+    return _open_cost(ns_each * example(count), picoseconds_of(ns_each) * count)
 
 
 def share_of(cost: float, part: int, whole: int) -> float:
@@ -50,4 +46,4 @@ def total_cost(costs: Sequence[float]) -> float:
     if OpenCost not in map(type, costs):
         return sum(costs)
     amounts = Counter(picoseconds_of(cost) for cost in costs if cost < math.inf)
-    return _open_cost(sum(costs), sum(amount * times for amount, times in amounts.items()))
+    return _open_cost(sum(costs), total([amount * times for amount, times in amounts.items()]))

@@ -15,14 +15,19 @@ def constant(value: int) -> Polynomial:
 
 
 def added(first: Polynomial, second: Polynomial, times: int = 1) -> Polynomial:
-    """first + times * second."""
+    """first + times * second. `times` is not 0."""
     total = {**first}
     for monomial, coefficient in second.items():
-        total[monomial] = total.get(monomial, 0) + times * coefficient
-    return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
+        if value := total.get(monomial, 0) + times * coefficient:
+            total[monomial] = value
+        else:
+            del total[monomial]
+    return total
 
 
 def multiplied(first: Polynomial, second: Polynomial) -> Polynomial:
+    if len(second) == (() in second):
+        return {monomial: c * second[()] for monomial, c in first.items()} if second else {}
     product: Polynomial = {}
     for monomial, coefficient in first.items():
         terms = {tuple(sorted(monomial + other)): c for other, c in second.items()}

@@ -30,6 +30,8 @@ class Algebra(Protocol):
     """What a Size asks of its `symbols.Symbols`."""
 
     def calculate(self, function: Callable[..., Any], a: int, b: int) -> Any: ...
+    def total(self, sizes: Iterable[int]) -> int: ...
+    def between(self, size: int, low: int, high: int) -> int: ...
     def pin(self, size: Size) -> int: ...
     def text(self, size: int) -> str: ...
 
@@ -130,6 +132,11 @@ def text_of(size: Any) -> Any:
     return size.symbols.text(size) if type(size) is Size else size
 
 
+def lowest(size: int) -> int:
+    """A number that the size is never below."""
+    return size.low if type(size) is Size else size
+
+
 def highest(size: int) -> int:
     """A number that the size is never above."""
     return size.high if type(size) is Size else size
@@ -157,6 +164,17 @@ def _extreme(function: Callable[..., int]) -> Callable[[int, int], int]:
 
 # As min and max of two, but the choice is left for each call, where those would guard it.
 least, greatest = _extreme(min), _extreme(max)
+
+
+def total(sizes: Sequence[int]) -> int:
+    """As `sum`, and quicker for many open sizes."""
+    first = next((size for size in sizes if type(size) is Size), None)
+    return sum(sizes) if first is None else first.symbols.total(sizes)
+
+
+def between(size: int, low: int, high: int) -> int:
+    """The size, which is known to lie in this range. Comparing it then needs fewer guards."""
+    return size.symbols.between(size, low, high) if type(size) is Size else size
 
 
 def all_at_most(limit: int, sizes: Sequence[int]) -> bool:

@@ -6,16 +6,20 @@ that doesn't simplify.
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ge_core.core._program import Code, Program
-from ge_core.errors import GraphError
 from ge_core.graph import polynomials
 from ge_core.graph.polynomials import Polynomial
-from ge_core.graph.sizes import Size, example, greatest, highest, least
+from ge_core.graph.sizes import Size, example, greatest, highest, least, lowest
 from ge_core.graph.types import MAX_TENSOR_BYTES
 
 # A size of 0 or 1 changes what broadcasting and reductions mean, so it gets a plan of its own.
@@ -48,10 +52,6 @@ def _terms(size: int) -> Polynomial:
     return size.terms if type(size) is Size else polynomials.constant(size)
 
 
-def _lowest(size: int) -> int:
-    return size.low if type(size) is Size else size
-
-
 class Symbols:
     """`sizes` are those of a call. `leaders` has, for each, None if the plan is for that size
     alone, or else the position of the first size that it is assumed to equal."""
@@ -64,6 +64,8 @@ class Symbols:
         self._atoms: list[_Atom] = []
         self._numbers: dict[tuple[Code | None, int, int], int] = {}  # of the atoms
         self._sizes: dict[frozenset[Any], Size] = {}
+        self._ranges: dict[polynomials.Monomial, tuple[int, int, int]] = {}
+        self._forced: set[Guard] = set()  # by `pin`
         # Register i holds size i. Each instruction then fills the next register.
         self._registers: dict[tuple[Code, int, int], int] = {}
         self._is_closed = False
@@ -82,39 +84,60 @@ class Symbols:
     # The algebra.
 
     def calculate(self, function: Callable[..., Any], a: int, b: int) -> Any:
-        assert all(type(x) is not Size or x.symbols is self for x in (a, b)), "another plan's size"
-        match function:
-            case operator.add | operator.sub:
-                return self._size(polynomials.added(_terms(a), _terms(b), function(0, 1)))
-            case operator.mul:
-                return self._size(polynomials.multiplied(_terms(a), _terms(b)))
-            case operator.floordiv:
-                return self._quotient(a, b)
-            case operator.mod:
-                return a - a // b * b
-            case operator.ge:
-                return self._is_not_negative(a - b)
-            case operator.gt:
-                return self._is_not_negative(a - b - 1)
-            case operator.eq:
-                return self._is_zero(a - b)
-            case operator.ne:
-                return not self._is_zero(a - b)
-        return (a // b, a % b) if function is divmod else self._extreme(function, a, b)
+        if type(a) is Size and type(b) is Size:
+            assert a.symbols is b.symbols, "sizes of two plans have met"
+        if function is operator.add or function is operator.sub:
+            return self._size(polynomials.added(_terms(a), _terms(b), function(0, 1)))
+        if function is operator.mul:
+            return self._size(polynomials.multiplied(_terms(a), _terms(b)))
+        if function is operator.floordiv:
+            return self._quotient(a, b)
+        if function is operator.mod:
+            return a - a // b * b
+        if function is divmod:
+            return a // b, a % b
+        if lowest(a) > highest(b) or highest(a) < lowest(b):  # which settles any comparison
+            answer = function(example(a), example(b))
+            return answer if type(answer) is bool else a if answer == example(a) else b
+        if function is operator.ge or function is operator.gt:
+            return self._is_not_negative(a - b if function is operator.ge else a - b - 1)
+        if function is operator.eq or function is operator.ne:
+            return self._is_zero(a - b) == (function is operator.eq)
+        return self._extreme(function, a, b)
+
+    def total(self, sizes: Iterable[int]) -> int:
+        """As `sum`, without making a Size of each partial sum."""
+        terms: Counter[polynomials.Monomial] = Counter()
+        for size in sizes:
+            terms.update(_terms(size))
+        return self._size({monomial: c for monomial, c in terms.items() if c})
+
+    def between(self, size: int, low: int, high: int) -> int:
+        """The same number, where more is known of its range than the algebra could tell."""
+        if not low <= size <= high:  # which also guards it
+            return size
+        return self._atom(Code.MAX, size, low, low, high)
 
     def _size(self, terms: Polynomial) -> int:
-        if not terms.keys() - {()}:
+        if len(terms) == (() in terms):
             return terms.get((), 0)
         if (size := self._sizes.get(key := frozenset(terms.items()))) is None:
             value = low = high = 0
             for monomial, coefficient in terms.items():
-                atoms, ends = [self._atoms[number] for number in monomial], [coefficient]
-                for atom in atoms:
-                    ends = [x * y for x in (min(ends), max(ends)) for y in (atom.low, atom.high)]
-                value += coefficient * math.prod(atom.example for atom in atoms)
-                low, high = low + min(ends), high + max(ends)
+                own, fewest, most = self._ranges.get(monomial) or self._range_of(monomial)
+                value += coefficient * own
+                low += coefficient * (fewest if coefficient > 0 else most)
+                high += coefficient * (most if coefficient > 0 else fewest)
             size = self._sizes[key] = Size(self, terms, value, low, high)
         return size
+
+    def _range_of(self, monomial: polynomials.Monomial) -> tuple[int, int, int]:
+        """Its example, its lowest value and its highest."""
+        value = low = high = 1
+        for atom in map(self._atoms.__getitem__, monomial):
+            ends = low * atom.low, low * atom.high, high * atom.low, high * atom.high
+            value, low, high = value * atom.example, min(ends), max(ends)
+        return self._ranges.setdefault(monomial, (value, low, high))
 
     def _atom(self, code: Code | None, a: int, b: int, low: int, high: int) -> int:
         if low == high:
@@ -128,20 +151,23 @@ class Symbols:
     def _quotient(self, a: int, b: int) -> int:
         if b <= 0:
             return -a // -b if b else example(a) // 0
-        if (exact := polynomials.exact_quotient(_terms(a), _terms(b))) is not None:
-            return self._size(exact)
         whole: Polynomial = {}
-        if type(b) is not Size:
+        if type(b) is Size:
+            if (exact := polynomials.exact_quotient(_terms(a), b.terms)) is not None:
+                return self._size(exact)
+        else:
             whole, rest = polynomials.split_by(_terms(a), b)
+            if len(rest) == (() in rest):
+                return self._size(whole)
             common = math.gcd(b, *(c for monomial, c in rest.items() if monomial))
             a, b = self._size(polynomials.split_by(rest, common)[0]), b // common
-        ends = [x // y for x in (_lowest(a), highest(a)) for y in (max(_lowest(b), 1), highest(b))]
+        ends = [x // y for x in (lowest(a), highest(a)) for y in (max(lowest(b), 1), highest(b))]
         return self._size(whole) + self._atom(Code.DIVIDE, a, b, min(ends), max(ends))
 
     def _extreme(self, function: Callable[..., int], a: int, b: int) -> int:
-        if _lowest(a - b) >= 0 or highest(a - b) <= 0:
-            return a if (_lowest(a - b) >= 0) == (function is max) else b
-        low, high = function(_lowest(a), _lowest(b)), function(highest(a), highest(b))
+        if lowest(a - b) >= 0 or highest(a - b) <= 0:
+            return a if (lowest(a - b) >= 0) == (function is max) else b
+        low, high = function(lowest(a), lowest(b)), function(highest(a), highest(b))
         return self._atom(Code.MAX if function is max else Code.MIN, a, b, low, high)
 
     # Guards.
@@ -170,23 +196,28 @@ class Symbols:
             self._emit(code, self._register_of(guard.size), 0)
 
     def pin(self, size: Size) -> int:
+        count = len(self.guards)
         self._is_zero(size - size.example)
+        self._forced.update(itertools.islice(self.guards, count, None))
         return size.example
 
     def pins(self) -> list[Guard]:
-        """The guards that allow a symbol, or a product of symbols, only one value."""
+        """The guards that `pin` made, and any other that allows a symbol only one value."""
         return [
-            guard
-            for guard in self.guards
-            if guard.code is Code.IS_ZERO
-            and () in (terms := guard.size.terms)
-            and (len(terms) == 2 or all(c > 0 for monomial, c in terms.items() if monomial))
+            g for g in self.guards if g in self._forced or self._symbol_pinned_by(g) is not None
         ]
+
+    def _symbol_pinned_by(self, guard: Guard) -> int | None:
+        numbers = {number for monomial in guard.size.terms for number in monomial}
+        if guard.code is Code.IS_ZERO and len(numbers) == 1 and len(guard.size.terms) == 2:
+            (number,) = numbers
+            return number if self._atoms[number].code is None else None
+        return None
 
     def is_pinned(self) -> bool:
         """Whether the guards allow no call but the example."""
-        pinned = {max(guard.size.terms) for guard in self.pins() if len(guard.size.terms) == 2}
-        return all((n,) in pinned for n, atom in enumerate(self._atoms) if atom.code is None)
+        pinned = {*map(self._symbol_pinned_by, self.guards)}
+        return all(n in pinned for n, atom in enumerate(self._atoms) if atom.code is None)
 
     # The program.
 
@@ -239,10 +270,21 @@ class Symbols:
         self._is_closed, self.reader = True, None
         for size in self._sizes.values():
             size.results.clear()
-        try:
-            return Program(len(self.examples), [*self._registers], self.is_pinned())
-        except OverflowError:
-            raise GraphError("a size that is worked out from the inputs' overflows int64") from None
+        with contextlib.suppress(OverflowError):
+            program = Program(len(self.examples), [*self._registers], self.is_pinned())
+            if program.passes(self.examples):
+                return program
+        return self._program_for_example()
+
+    def _program_for_example(self) -> Program:
+        """For a call whose guards overflow int64. What a plan holds, unlike those, always fits."""
+        count, limits = len(self.examples), np.iinfo(np.int64)
+        values = {size.register: size.example for size in self._sizes.values()}
+        constants = [values.get(count + i, 0) for i in range(len(self._registers))]
+        constants = [n * (limits.min <= n <= limits.max) for n in [*constants, *self.examples]]
+        instructions = [(Code.CONSTANT, n, 0) for n in constants]
+        instructions += [(Code.EQUAL, i, len(constants) + i) for i in range(count)]
+        return Program(count, instructions, True)
 
     def evaluator(self, sizes: Sequence[int] | Mapping[int, int]) -> Callable[[Any], Any]:
         """Gives a function from a Size to its value in a call that passes the guards. The call's

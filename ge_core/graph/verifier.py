@@ -104,7 +104,7 @@ def _check_types(node: Node) -> None:
         return
     for edge, shape in zip(node.outputs, shapes, strict=True):
         if edge.shape is not None and shape is not None:
-            require(shapes_agree(edge.shape, shape), node, f"gives {edge.shape}, and not {shape}")
+            require(shapes_agree(edge.shape, shape), node, "has an output of the wrong shape")
         require(is_static(shape) or not edge.is_fixed, node, "fixes a size that is open")
 
 

@@ -47,7 +47,7 @@ class SizeStorage(Storage):
 
 
 def aligned_size(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return (nbytes + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
 
 
 def aligned_zeros(nbytes: int) -> Array:

@@ -28,6 +28,7 @@ _MULTIPLY_IN_BLOCKS = Kernel("matmul", _sums.KERNELS["multiply_in_blocks"])
 # By dtype code, the depth up to which NumPy's own loop is accurate enough. It sums float16 in
 # float32, which has 13 more bits.
 _MOST_TERMS = {"e": _sums.BLOCK_TERMS << 13, "F": _sums.BLOCK_TERMS, "D": _sums.BLOCK_TERMS}
+_LONGEST_COSTED_AXIS = 1024  # so that an open cost doesn't overflow
 
 
 def _run_cores(
@@ -40,7 +41,8 @@ def _run_cores(
     params = params_of(_loops.core_loop_params(address, data, outer_rank, len(sizes)), sizes)
     # As for a matrix product; too high an estimate only lets go of the GIL.
     work = math.prod(merged[0].shape[:outer_rank]) * math.prod(sizes)
-    cost = cost_of(tuning.NUMPY_ELEMENT_NS * max(map(example, sizes), default=1), work)
+    longest = min(max(map(example, sizes), default=1), _LONGEST_COSTED_AXIS)
+    cost = cost_of(tuning.NUMPY_ELEMENT_NS * longest, work)
     kernel = Kernel(ufunc.__name__, _loops.KERNELS["map_cores"], can_fail=True)
     inputs, outputs = merged[: ufunc.nin], merged[ufunc.nin :]
     task = TaskDef(kernel, inputs, outputs, params, (), cost)

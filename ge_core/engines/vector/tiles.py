@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ge_core import tuning
-from ge_core.graph.sizes import Size, example, greatest, is_surely
+from ge_core.graph.sizes import Size, between, example, greatest, is_surely, lowest
 from ge_core.graph.types import Sizes
 
 _VECTOR_ITEMS = 16
@@ -34,7 +34,7 @@ def runs(size: int, extent: int) -> list[Run]:
     if extent == 1:
         return [Run(0, size, 1)]
     whole = tile_count(size, extent) - 1
-    last = size - whole * extent
+    last = between(size - whole * extent, min(lowest(size), 2), extent + extent // 2)
     if is_surely(whole, 0) or is_surely(last, extent):
         return [Run(0, whole + 1, last)]
     return [Run(0, whole, extent), Run(whole, 1, last)]
