@@ -126,7 +126,7 @@ case("y, y1 = MaxPool<kernel_shape=[2,3], strides=[2,2], ceil_mode=1>(x)", x="1,
 case(f"y = AveragePool<kernel_shape=[3], strides=[2], count_include_pad=1, {SAME}>(x)", x="a, 2, b")
 case("y = AveragePool<kernel_shape=[8], strides=[8], ceil_mode=1>(x)", x="a, 2, b", plans=None)
 case("y = LpPool<kernel_shape=[3], strides=[2]>(x)", x="a, 2, b")
-each("GlobalAveragePool GlobalMaxPool GlobalLpPool", "y = OP(x)", x="a, 3, 2, b")
+each("GlobalAveragePool GlobalMaxPool GlobalLpPool", "y = OP(x)", x="a, 2, 2, b")
 for how in ("pads=[1,1,1,1]", "strides=[2,2]", f"strides=[2,3], {SAME}"):
     case(f"y = Conv<{how}>(x, w)", x="1, 4, a, b", w=weights(5, 4, 3, 3))
     case(f"y = Conv<{how}, group=4>(x, w)", x="1, 4, a, b", w=weights(4, 1, 3, 3))
