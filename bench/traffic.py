@@ -37,10 +37,17 @@ def speech(rng):
     return assets.piper(), _each(feeds)
 
 
-def images(rng):
+def _strips(rng):
     widths = rng.choice(range(48, 640), 100, replace=False)
-    feeds = [{"x": rng.uniform(-1, 1, (1, 3, 48, width)).astype(np.float32)} for width in widths]
-    return assets.text_direction(), _each(feeds)
+    return _each([{"x": rng.uniform(-1, 1, (1, 3, 48, n)).astype(np.float32)} for n in widths])
+
+
+def images(rng):
+    return assets.text_direction(), _strips(rng)
+
+
+def lines(rng):
+    return assets.text_recognition(), _strips(rng)
 
 
 def batches(rng):

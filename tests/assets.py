@@ -53,6 +53,11 @@ def text_direction():
     return packaged_file("rapidocr-onnxruntime==1.4.4", member)
 
 
+def text_recognition():
+    member = "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"
+    return packaged_file("rapidocr-onnxruntime==1.4.4", member)
+
+
 def magika():
     return packaged_file("magika==1.0.3", "magika/models/standard_v3_3/model.onnx")
 

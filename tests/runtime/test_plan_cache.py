@@ -146,12 +146,12 @@ def stalled(call, planning):
         future.result()
 
 
-def test_other_signatures_do_not_wait_and_a_signal_ends_a_wait(planning):
-    exe = any_length(np.negative)
+def test_other_kinds_of_call_do_not_wait_and_a_signal_ends_a_wait(planning):
+    exe = ge.jit(lambda x: -x)
     handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with stalled(lambda: exe(SMALL), planning):
-            assert exe(np.ones(3))[0] == -1
+            assert exe(np.ones(3, np.int8))[0] == -1
             with pytest.raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, 0.05)
                 exe(SMALL)
@@ -176,12 +176,16 @@ def test_planning_may_call_the_same_executor(planning):
 
 
 def test_two_planners_may_need_each_others_signature(planning):
-    exe, both = any_length(np.negative), threading.Barrier(2)
-    planning.hook = lambda: (
-        planning.count > 2 or (both.wait(PATIENCE), exe(np.ones(1)), exe(np.ones(2)))
-    )
+    exe, both, inputs = ge.jit(lambda x: -x), threading.Barrier(2), [np.ones(1), np.ones((2, 1))]
+    planning.hook = lambda: planning.count > 2 or (both.wait(PATIENCE), *map(exe, inputs))
     with ThreadPoolExecutor(2) as pool:
-        assert [len(y) for y in pool.map(exe, [np.ones(1), np.ones(2)], timeout=PATIENCE)] == [1, 2]
+        assert [len(y) for y in pool.map(exe, inputs, timeout=PATIENCE)] == [1, 2]
+
+
+def test_threads_that_bring_different_sizes_share_the_plans(planning):
+    exe, counts = any_length(np.negative), iter(range(2, 2 + THREADS))
+    results = [future.result() for future in together(lambda: exe(np.ones(next(counts))), planning)]
+    assert sorted(map(sum, results)) == [*range(-1 - THREADS, -1)] and planning.count == 2
 
 
 class Layer:
