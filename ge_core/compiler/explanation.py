@@ -17,6 +17,7 @@ from ge_core.graph.memory import UNBOUND
 from ge_core.graph.types import DType, Shape, describe
 from ge_core.ops.control import Control
 from ge_core.ops.fused import FUSED
+from ge_core.ops.segment import SegmentCall
 from ge_core.text import cell, counted, printable, table
 
 Evaluator = Callable[[Any], Any]  # from a Size to its value in the call
@@ -121,6 +122,9 @@ class Explanation:
                 name: plan.sizes[position] for position, name in symbols.open_names()
             }
             self.guards, self.pins = symbols.guard_texts(), [*map(str, pins_of(symbols))]
+        for node, task in self._tasks.items():
+            self.pins += map(str, node.segment.pins) if isinstance(node, SegmentCall) else ()
+            self.pins += (pin for body in task.bodies if body for pin in body.pins)
         self.tasks = [*self._tasks.values()]
         self.tensors = [tensor for task in self.tasks for tensor in task.tensors]
         self.scheduler = min(blueprint.schedule, Schedule.PARALLEL).name.lower()

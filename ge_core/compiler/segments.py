@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from itertools import chain
 
 import numpy as np
 
 from ge_core import tuning
 from ge_core.compiler.footprint import Blocks
+from ge_core.compiler.opening import Pin, pins_of
 from ge_core.compiler.substitution import substituted
 from ge_core.core._cache import PlanCache
 from ge_core.core._plan import Plan
@@ -53,6 +54,7 @@ class Segment:
     ) -> None:
         self._dag, self._value_count, self._outer = dag, value_count, symbols
         self._cache, self._make_plan = cache, make_plan
+        self.pins: list[Pin] = []  # of its latest plan
 
     def cache(self) -> PlanCache:
         return self._cache() or PlanCache()  # a finalizer may call an Executor that is garbage
@@ -99,6 +101,7 @@ class Segment:
                     like if like.is_fixed else Edge(like.dtype, tuple(symbols.sizes[span]))
                 )
         plan, blocks = self._make_plan(dag, given, symbols)
+        self.pins = pins_of(symbols)
         return plan, blocks | {(id(plan.report), exact.nbytes)}  # its key
 
 
@@ -174,12 +177,14 @@ def cut_segments(
         return
     readers, members = dag.count_uses(), {*filter(_needs_segment, dag.nodes)}
     between = _leading_to(members, dag)
+    names = {edge: node.name for node in dag.nodes for edge in node.outputs}
+    names |= {edge: name for name, edge in dag.inputs.items()}
     nodes: list[Node] = []
     stretch = _Stretch()
 
     def close() -> _Stretch:
         if stretch.members:
-            nodes.append(_segment_node(stretch, readers, symbols, cache, make_plan))
+            nodes.append(_segment_node(stretch, readers, names, symbols, cache, make_plan))
         return _Stretch()
 
     for node in dag.nodes:
@@ -200,6 +205,7 @@ def cut_segments(
 def _segment_node(
     stretch: _Stretch,
     readers: Counter[Edge | None],
+    names: Mapping[Edge, str],
     symbols: Symbols | None,
     cache: CacheReference,
     make_plan: MakePlan,
@@ -213,12 +219,14 @@ def _segment_node(
         raise rejection(first, "a loop with Python objects needs rows of fixed shape")
 
     dag = Dag()
-    if symbols is not None and (names := symbols.open_names()):
-        sizes = [symbols.sizes[position] for position, _ in names]
+    if symbols is not None and symbols.open_names():
+        sizes = [symbols.sizes[position] for position, _ in symbols.open_names()]
         values.insert(0, constant_of_sizes(sizes, (len(sizes),)))
         dag.inputs["outer"] = Edge(INT64, (len(sizes),))
     outer = symbols if dag.inputs else None
-    dag.inputs |= {f"input{position}": edge for position, edge in enumerate(inputs)}
+    for position, edge in enumerate(inputs):
+        name = names.get(edge, "value")
+        dag.inputs[f"{name}:{position}" if name in dag.inputs else name] = edge
     dag.nodes = list(members)
     dag.outputs = [("", edge) for edge in outputs if not edge.dtype.hasobject]
     segment = Segment(dag, len(values), outer, cache, make_plan)

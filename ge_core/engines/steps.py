@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from ge_core.engines.costs import cost_of
 from ge_core.engines.slices import cut
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
-from ge_core.graph.sizes import Size, example, highest
+from ge_core.graph.sizes import Size, cached_while_planning, example, highest
 from ge_core.graph.types import INT64, DType, Sizes
 from ge_core.graph.view import View, iteration_space
 from ge_core.kernels import _loops, _movement
@@ -49,7 +49,7 @@ class _LoopRun(NamedTuple):
     in_place: bool
 
 
-@lru_cache(maxsize=1024)
+@cached_while_planning
 def _loop_run(loop: Loop, shape: Sizes, input_count: int, *strides: Sizes) -> _LoopRun:
     address = _loops.KERNELS["map_checked" if loop.may_raise else "map_strided"]
     if len(shape) == 1 and loop.may_raise and len(strides) in _FLAT_DRIVERS:

@@ -14,7 +14,8 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     Int = int
 else:
     Int = object
+
+F = TypeVar("F", bound=Callable[..., Any])
+_CACHES: list[Any] = []
 
 
 class Algebra(Protocol):
@@ -120,6 +124,18 @@ class Size(Int):
         """Guards only that the size stays within the same power of two."""
         bits = self.example.bit_length()
         return bits if 1 << bits >> 1 <= abs(self) < 1 << bits else int(self).bit_length()
+
+
+def cached_while_planning(function: F) -> F:
+    """An lru_cache for a function of shapes. `forget_open_sizes` empties it."""
+    _CACHES.append(cached := lru_cache(maxsize=4096)(function))
+    return cast(F, cached)
+
+
+def forget_open_sizes() -> None:
+    """After planning with open sizes, so that no cache keeps their symbols alive."""
+    for cached in _CACHES:
+        cached.cache_clear()
 
 
 def example(size: int) -> int:

@@ -19,7 +19,7 @@ import numpy as np
 from ge_core.core._program import Code, Program
 from ge_core.graph import polynomials
 from ge_core.graph.polynomials import Polynomial
-from ge_core.graph.sizes import Size, example, greatest, highest, least, lowest
+from ge_core.graph.sizes import Size, example, forget_open_sizes, greatest, highest, least, lowest
 from ge_core.graph.types import MAX_TENSOR_BYTES
 
 # A size of 0 or 1 changes what broadcasting and reductions mean, so it gets a plan of its own.
@@ -270,6 +270,7 @@ class Symbols:
         self._is_closed, self.reader = True, None
         for size in self._sizes.values():
             size.results.clear()
+        forget_open_sizes()
         with contextlib.suppress(OverflowError):
             program = Program(len(self.examples), [*self._registers], self.is_pinned())
             if program.passes(self.examples):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ge_core._sched import ALIGNMENT, ARENA, WORDS
 from ge_core.graph.memory import UNBOUND
-from ge_core.graph.sizes import any_open
+from ge_core.graph.sizes import any_open, cached_while_planning
 from ge_core.graph.types import UINT8, Array, DType, Sizes
 
 # Planning makes thousands of views, and a named tuple's own constructor is slow Python code.
@@ -56,7 +55,7 @@ def aligned_zeros(nbytes: int) -> Array:
     return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
 
 
-@lru_cache(maxsize=4096)
+@cached_while_planning
 def contiguous_strides(shape: Sizes, itemsize: int) -> Sizes:
     strides = []
     for size in reversed(shape):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
@@ -31,7 +32,7 @@ class SegmentCall(Node):
     __slots__ = ("segment", "value_count")
 
     def __init__(
-        self, segment: object, values: Sequence[Edge], inputs: Sequence[Edge], name: str
+        self, segment: Any, values: Sequence[Edge], inputs: Sequence[Edge], name: str
     ) -> None:
         super().__init__(SEGMENT, [*values, *inputs], NO_ATTRS, name)
         self.segment, self.value_count = segment, len(values)

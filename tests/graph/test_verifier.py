@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ge_core as ge
-from ge_core.compiler import optimise
+from ge_core.compiler import planner
 from ge_core.engines.steps import Steps
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
@@ -55,7 +55,7 @@ def fuse_without_an_input(dag):
         (repeat_a_node, "already exists"),
         (lose_an_output, "results uses a value"),
         (retype_a_result, "wrong dtypes"),
-        (resize_a_result, r"gives \(5,\), and not \(4,\)"),
+        (resize_a_result, "wrong shape"),
         (loop_without_a_body, "must have bodies"),
         (add_a_strangers_node, "belongs to the user's graph"),
         (fuse_without_an_input, "nothing before it makes"),
@@ -65,7 +65,7 @@ def test_a_faulty_pass_is_named(monkeypatch, fault, message):
     def faulty_pass(dag, fixed):
         fault(dag)
 
-    monkeypatch.setattr(optimise, "PASSES", [faulty_pass])
+    monkeypatch.setattr(planner, "FUSING", [faulty_pass])
     with pytest.raises(InvalidGraph, match=f"(?s){message}.*after faulty_pass"):
         ge.jit(lambda x: np.exp(x) + 1)(sample(4))
 

@@ -154,20 +154,20 @@ def test_calls_leak_no_reference():
     assert list(map(sys.getrefcount, watched)) == before
 
 
-def test_each_signature_is_planned_once():
+def test_three_plans_serve_every_length():
     exe = any_length(np.negative)
     for length in [*range(600), *range(600)]:
         assert_same(exe(np.ones(length, np.float32)), -np.ones(length, np.float32))
-    assert len(exe._cache.plans()) == 600
+    assert len(exe._cache.plans()) == 3  # for 0, for 1, and for the rest
 
 
 def test_the_plan_cache_is_bounded_and_keeps_what_is_in_use(monkeypatch):
     monkeypatch.setattr(tuning, "PLAN_CACHE_BYTES", 100_000)
-    exe, favourite = any_length(lambda x: x * x + x), (np.ones(1, np.float32),)
-    plan = exe._plan_for(favourite)
-    for length in range(2, 300):
-        assert_same(exe(np.ones(length, np.float32)), np.full(length, 2, np.float32))
-        assert exe._plan_for(favourite) is plan
+    exe, x = ge.jit(lambda x, n: x * x + n, static_argnames="n"), np.ones(3)
+    plan = exe._plan_of_call((x, 1), {})
+    for n in range(2, 300):
+        assert_same(exe(x, n), x + n)
+        assert exe._plan_of_call((x, 1), {}) is plan
         assert exe._cache.nbytes <= 100_000
 
 

@@ -331,10 +331,10 @@ def test_weights_count_once_even_if_they_alone_pass_the_limit(planning, monkeypa
 
 def test_staging_arrays_are_counted_and_go_before_plans_do(planning, monkeypatch):
     monkeypatch.setattr(tuning, "PLAN_CACHE_BYTES", 3 * MIB)
-    exe, arrays = any_length(lambda x: x[::-1] + 1), [np.ones(100_000 + n) for n in range(10)]
+    exe, x = ge.jit(lambda x, n: x[::-1] + n, static_argnames="n"), np.ones(100_000)
     with held_bytes() as held:
-        for x in arrays * 2:
-            exe(x, out=x)
+        for n in [*range(10)] * 2:
+            exe(x, n, out=x)
             assert x.nbytes < exe._cache.nbytes <= 3 * MIB and held() < 4 * MIB
     assert planning.count == 10
 
