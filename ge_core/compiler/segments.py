@@ -105,6 +105,17 @@ class Segment:
         return plan, blocks | {(id(plan.report), exact.nbytes)}  # its key
 
 
+def sizes_depend_on_data(dag: Dag) -> bool:
+    """Whether its plans will have segments, as far as can be told before the shapes are known."""
+    from_data: set[Edge | None] = {*dag.inputs.values()}
+    for node in dag.nodes:
+        if node.op.from_type is None and not from_data.isdisjoint(node.inputs):
+            if node.op in (NONZERO, POSITIONS) or not from_data.isdisjoint(shape_inputs(node)):
+                return True
+            from_data.update(node.outputs)
+    return False
+
+
 def _has_unknown_size(node: Node) -> bool:
     return not all(edge is None or is_static(edge.shape) for edge in (*node.inputs, *node.outputs))
 

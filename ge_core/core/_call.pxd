@@ -19,6 +19,7 @@ cdef class Dispatcher:
     cdef readonly PlanCache _cache
     cdef uint64_t number
     cdef Signature spare  # cleared, or None
+    cdef public bint _opens_at_once  # whether even its first plan leaves sizes open
     cdef public tuple _subscribers
     cdef public object _stand_in  # None, or from a plan to the one that runs in its place
 

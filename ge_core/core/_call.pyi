@@ -9,6 +9,7 @@ from ge_core.core._plan import Plan
 
 @disjoint_base
 class Dispatcher:
+    _opens_at_once: bool
     _subscribers: tuple[Any, ...]
     _stand_in: Callable[[Plan], Plan] | None
     @property

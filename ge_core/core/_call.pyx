@@ -180,6 +180,7 @@ cdef class Dispatcher:
                 shapes.append(None if is_object(self.dtypes, i) else inputs[i].shape)
                 strides.append(None if is_object(self.dtypes, i) else strides_of(inputs[i]))
             signature.owner = self if self._owns_plans else None
+            signature.opens_at_once = self._opens_at_once
             plan = self._cache.add(signature, partial(self._make_plan, shapes, strides))
             signature.owner = None
         keep_spare(self, signature)

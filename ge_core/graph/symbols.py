@@ -54,7 +54,7 @@ def _terms(size: int) -> Polynomial:
 
 class Symbols:
     """`sizes` are those of a call. `leaders` has, for each, None if the plan is for that size
-    alone, or else the position of the first size that it is assumed to equal."""
+    alone, or else a number that it shares with the sizes that it is assumed to equal."""
 
     def __init__(self, sizes: Sequence[int], leaders: Sequence[int | None]) -> None:
         self.examples = tuple(sizes)
@@ -70,12 +70,13 @@ class Symbols:
         self._registers: dict[tuple[Code, int, int], int] = {}
         self._is_closed = False
         self.sizes = [*sizes]  # with a Size for each that is open
+        firsts: dict[int, int] = {}
         for position, (size, leader) in enumerate(zip(sizes, leaders, strict=True)):
             if leader is None or not LEAST_OPEN <= size <= MAX_TENSOR_BYTES:
                 self._emit(Code.EQUAL, position, self._register_of(size))
-            elif leader != position:
-                self._emit(Code.EQUAL, position, leader)
-                self.sizes[position] = self.sizes[leader]
+            elif (first := firsts.setdefault(leader, position)) != position:
+                self._emit(Code.EQUAL, position, first)
+                self.sizes[position] = self.sizes[first]
             else:
                 self._emit(Code.AT_MOST, self._register_of(LEAST_OPEN), position)
                 self._emit(Code.AT_MOST, position, self._register_of(MAX_TENSOR_BYTES))

@@ -14,6 +14,7 @@ from ge_core.compiler.footprint import Blocks
 from ge_core.compiler.opening import CallSizes
 from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
+from ge_core.compiler.segments import sizes_depend_on_data
 from ge_core.core._cache import PlanCache
 from ge_core.core._call import Dispatcher
 from ge_core.core._jit import JitDispatcher
@@ -64,7 +65,10 @@ class Executor(Dispatcher):
         self._pipelines: dict[int, Executor] = {}
         cache = PlanCache()
         self._start(Planner(dag, options, fold, cache), cache, declared_shapes)
-        if all(is_static(info.shape) for info in self.inputs):
+        if not all(is_static(info.shape) for info in self.inputs):
+            # Each plan has segments of its own, so one for the first call alone would cost much.
+            self._opens_at_once = sizes_depend_on_data(self._planner.dag)
+        else:
             edges = dag.inputs.values()
             self._plan_ahead([None if edge.dtype.hasobject else edge.sizes for edge in edges])
 
@@ -234,7 +238,7 @@ class Executor(Dispatcher):
         sizes: Sequence[int],
         leaders: Sequence[int | None],
     ) -> tuple[Plan, Blocks]:
-        call = CallSizes(sizes, leaders)
+        call = CallSizes(sizes, self._without_fixed_axes(shapes, strides, leaders))
         open_shapes, open_strides = [*shapes], [*strides]
         for position, (info, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
             if shape is not None:
@@ -245,6 +249,20 @@ class Executor(Dispatcher):
                 arguments.check_shape(info, shape)
         plan = self._planner.plan(open_shapes, open_strides, call.symbols)
         return plan, self._planner.blocks_of(plan)
+
+    def _without_fixed_axes(
+        self,
+        shapes: Sequence[Sizes | None],
+        strides: Sequence[Sizes | None],
+        leaders: Sequence[int | None],
+    ) -> list[int | None]:
+        """No symbol is for an axis whose size is declared."""
+        is_fixed: list[bool] = []
+        for info, shape, own in zip(self.inputs, shapes, strides, strict=True):
+            declared = info.shape if len(info.shape or ()) == len(shape or ()) else None
+            is_fixed += (type(dim) is int for dim in declared or [None] * len(shape or ()))
+            is_fixed += [False] * len(own or ())
+        return [None if fixed else leader for fixed, leader in zip(is_fixed, leaders, strict=True)]
 
     def _observer(self, plan: Plan) -> Observer:
         return Observer(self._subscribers, plan.report)
