@@ -12,11 +12,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from ge_core import tuning
-from ge_core._sched import ARENA
+from ge_core._sched import ALIGNMENT
+from ge_core.compiler._operands import note_steps
 from ge_core.engines.base import TaskDef
 from ge_core.graph.memory import UNBOUND, UNSET
 from ge_core.graph.sizes import example, greatest, highest, is_surely
-from ge_core.graph.view import Storage, View, aligned_size
+from ge_core.graph.view import Storage, aligned_size
 
 # Whether the first step has always ended when the second begins.
 Precedes = Callable[[int, int], bool]
@@ -38,7 +39,7 @@ class Block:
     def __init__(self, members: dict[Storage, int], uses: Uses) -> None:
         self.members = members  # each with its offset in the block
         self.size = reduce(greatest, [aligned_size(s.nbytes) + at for s, at in members.items()])
-        self.nbytes = example(self.size)  # by which it is placed, if the size is open
+        self.nbytes = example(self.size) or ALIGNMENT  # by which it is placed, if the size is open
         self.writers = [uses.steps[storage][0] for storage in members]
         self.users = [step for storage in members for step in uses.steps[storage]]
         self.first, self.last = min(self.writers), max(self.users)
@@ -56,15 +57,7 @@ def find_uses(tasks: Iterable[tuple[int, TaskDef]], kept: Iterable[Storage]) -> 
     lasting = [*uses.steps.values()]
     for step, task in tasks:
         uses.tasks[step].append(task)
-        for view in (*task.inputs, *task.outputs, *task.workspace):
-            if type(view) is not View:
-                continue
-            steps = uses.steps.get(storage := view.storage)
-            if steps is not None:
-                if steps[-1] != step:
-                    steps.append(step)
-            elif storage.data is None and storage.external == ARENA and highest(storage.nbytes):
-                uses.steps[storage] = [step]
+    note_steps(uses.tasks, uses.steps)
     for steps in lasting:
         steps.append(FOR_EVER)
     return uses
@@ -104,17 +97,16 @@ def _overwritable(storage: Storage, uses: Uses, precedes: Precedes | None) -> St
     step = uses.steps[storage][0]
     tasks = uses.tasks.get(step)
     for view in tasks[0].inputs if tasks and tasks[0].in_place else ():
-        source: Storage = view.storage
         if (
-            is_surely(source.nbytes, storage.nbytes)
+            (steps := uses.steps.get(source := view.storage))
+            and steps[-1] == step
             and source._binding is UNBOUND
             and source is not storage
-            and (steps := uses.steps.get(source))
-            and steps[-1] == step
+            and is_surely(source.nbytes, storage.nbytes)
             and runs_in_place(tasks or (), source, storage)
             and (precedes is None or all(precedes(other, step) for other in steps[:-1]))
         ):
-            return source
+            return source  # type: ignore[no-any-return]
     return None
 
 

@@ -184,7 +184,7 @@ def cut_segments(
     dag: Dag, symbols: Symbols | None, cache: CacheReference, make_plan: MakePlan
 ) -> None:
     made_tensors = (e for node in dag.nodes if node.op.object_result is None for e in node.outputs)
-    if all(is_static(edge.shape) for edge in chain(dag.inputs.values(), made_tensors)):
+    if all(edge.is_fixed or edge.shape == () for edge in chain(dag.inputs.values(), made_tensors)):
         return
     readers, members = dag.count_uses(), {*filter(_needs_segment, dag.nodes)}
     between = _leading_to(members, dag)

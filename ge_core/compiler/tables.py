@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from ge_core import tuning
 from ge_core._sched import ADDRESS, ALIGNMENT, WORDS, Schedule
+from ge_core.compiler._operands import number_operands
 from ge_core.compiler.memory import Layout, Ring
 from ge_core.compiler.schedule import Indices, Scheduled
 from ge_core.engines.base import Kernel, OpenParams, TaskDef
@@ -21,7 +24,7 @@ from ge_core.graph.edge import Edge, ObjectConstant
 from ge_core.graph.ir import Dag, Node, rejection
 from ge_core.graph.sizes import Size, any_open
 from ge_core.graph.types import OBJECT
-from ge_core.graph.view import SizeStorage, Storage, View, aligned_zeros
+from ge_core.graph.view import SizeStorage, Storage, aligned_zeros
 
 # A value that its chain owns has a second descriptor, for its last use. That one has this mark in
 # place of strides.
@@ -160,20 +163,12 @@ def tabulate(
     descs: dict[tuple[Any, ...], int] = {(OBJECT, (), ()): 0, (OBJECT, (), _LAST_USE): 1}
     # Equal parameters become one object, so a long plan reads few cache lines of them.
     shared: dict[bytes, bytes] = {}
-    counts: list[int] = []
-    used_chains, used_descs, all_params = [], [], []
-    chain_id, desc_id = ids.setdefault, descs.setdefault
-    for _, inputs, outputs, params, workspace, _, _, _ in lowered.tasks:
-        counts += len(inputs), len(outputs), len(workspace)
-        all_params.append(shared.setdefault(params, params) if type(params) is bytes else params)
-        for operand in (*inputs, *outputs, *workspace):
-            if type(operand) is View:
-                storage, offset, dtype, shape, strides = operand
-                used_chains.append(chain_id((storage, offset), len(ids)))
-                used_descs.append(desc_id((dtype, shape, strides), len(descs)))
-            else:
-                used_chains.append(chain_id(operand, len(ids)))
-                used_descs.append(0 if operand.dtype.hasobject else _box_desc(descs, operand))
+    all_params = [
+        shared.setdefault(params, params) if type(params) is bytes else params
+        for params in map(attrgetter("params"), lowered.tasks)
+    ]
+    box_desc = partial(_box_desc, descs)
+    counts, used_chains, used_descs = number_operands(lowered.tasks, ids, descs, box_desc)
     kept_chains = {e: ids.setdefault(e, len(ids)) for e in dag.kept.values() if not e.is_fixed}
     owned_outputs = {
         position: ids.setdefault(edge, len(ids))

@@ -26,7 +26,7 @@ cdef class Family:
     cdef Signature key       # with no sizes
     cdef object history      # a SizeHistory
     cdef list open_entries   # newest first. A search that overlooks one is made again by `add`.
-    cdef Py_ssize_t members
+    cdef set members
 
 
 @cython.final

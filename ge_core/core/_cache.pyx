@@ -72,9 +72,8 @@ def _last_use(Entry entry not None):
 def _referent_died(cache_reference, Signature kind not None, dead):
     cdef PlanCache cache = cache_reference()
     cdef Family family = None if cache is None else cache.families.get(kind)
-    for entry in () if family is None else cache.by_plan.copy().values():
-        if (<Entry>entry).family is family:
-            cache.drop(entry)
+    for entry in () if family is None else family.members.copy():
+        cache.drop(entry)
 
 
 @cython.final
@@ -224,7 +223,7 @@ cdef class PlanCache:
         cdef Plan sized = plan if plan.program is None else plan.at(signature.sizes)
         assert sized is not None, "a plan's guards refuse the call that it was made for"
         entry.key, entry.plan, entry.latest = signature.as_key(True), plan, sized
-        family.key, family.open_entries = signature.as_key(False), []
+        family.key, family.members, family.open_entries = signature.as_key(False), set(), []
         if signature.owner is not None or signature.referents is not None:
             entry.references, on_death = [], partial(_referent_died, weakref.ref(self), family.key)
             for referent in (signature.owner, *(signature.referents or ())):
@@ -234,7 +233,7 @@ cdef class PlanCache:
         entry.family = family = self.families.setdefault(family.key, family)
         family.history = history
         with cython.critical_section(self):
-            family.members += 1
+            family.members.add(entry)
             for block in blocks:
                 self.holders[block] = count = self.holders.get(block, 0) + 1
                 entry.block_bytes += block[1]
@@ -260,7 +259,7 @@ cdef class PlanCache:
                 self.latest = None
             self.bulky.discard(entry)
             self.nbytes -= entry.run_bytes
-            entry.family.members -= 1
+            entry.family.members.discard(entry)
             for block in entry.blocks:
                 self.holders[block] -= 1
                 if not self.holders[block]:

@@ -68,8 +68,8 @@ class RecipeEngine(BuiltInEngine):
 def axes_like_inputs(node: Node, shape: Sizes | None = None) -> list[int] | None:
     """Keeps an elementwise result in the layout of its input, so that both are read in order."""
     shape = node.outputs[0].sizes if shape is None else shape
-    for edge in node.inputs:
-        if edge is not None and len(shape) > 1 and have_one_shape(edge.shape, shape):
+    for edge in node.inputs if len(shape) > 1 else ():
+        if edge is not None and have_one_shape(edge.shape, shape):
             view = edge.view
             if 0 not in view.strides or all(map(_is_not_repeated, shape, view.strides)):
                 return None if view.is_contiguous else memory_order(view)

@@ -186,7 +186,7 @@ class Steps:
         """Runs the loop over every element of the outputs."""
         first, operands = outputs[0], []
         for view in inputs:
-            operands.append(view.broadcast(first.shape))
+            operands.append(view if view.shape is first.shape else view.broadcast(first.shape))
         operands += outputs
         self.run_loop(loop, iteration_space(operands, first), len(inputs))
 

@@ -219,8 +219,8 @@ def output_shapes(node: Node, dtypes: Sequence[DType]) -> Sequence[Shape | None]
         shapes = node.infer_shapes()
         if node.op.from_user and node.infer_dtypes() != dtypes:
             raise GraphError("the number and dtypes of its outputs can't depend on shapes")
-        for dtype, shape in zip(dtypes, shapes, strict=True):
-            check_limits(dtype, shape or ())
+        for position, shape in enumerate(shapes):
+            check_limits(dtypes[position], shape or ())
     except NotKnownYet:
         return [None] * len(dtypes)
     except GraphError as error:

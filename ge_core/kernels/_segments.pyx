@@ -31,6 +31,7 @@ from ge_core.core._plan cimport ARENA_BYTES, OBJECT, OUTPUT_EXTENTS, WORK, Arena
 from ge_core.core._pool cimport provide
 from ge_core.core._signature cimport Signature, add_size, add_word
 
+from array import array
 from functools import partial
 
 import numpy as np
@@ -205,18 +206,22 @@ cdef class SegmentFrame:
         cdef Plan plan = cache.find(signature)
         if plan is None:
             plan = cache.add(signature, partial(self.segment.plan, np.frombuffer(exact, np.int64)))
-        cdef Run run = Run(plan.open_plan)
-        run.is_nested = True
+        cdef Run run = plan.borrow()
+        run.is_nested, run.registers = True, None  # since `fit` resizes it
         provide(plan.threads)
-        chains = np.zeros(plan.output_count, np.int32)
-        chains[[*plan.owned_outputs]] = [*plan.owned_outputs.values()]
-        cdef bytes places = chains.tobytes()
+        chains = [0] * plan.output_count
+        for position, chain in plan.owned_outputs.items():
+            chains[position] = chain
+        cdef bytes places = array("i", chains).tobytes()
         self.turn, self.latest = (self.turn + 1) % REMEMBERED, -1
         self.remembered[self.turn] = Remembered(
             <PyObject*>plan.open_plan, <PyObject*>run, exact, self.exact.count,
             <int32_t*><char*>places,
         )
-        self.held[self.turn] = plan.open_plan, run, exact, places
+        oldest, self.held[self.turn] = self.held[self.turn], (plan.open_plan, run, exact, places)
+        if oldest is not None:
+            (<Run>oldest[1]).is_nested = False
+            (<Plan>oldest[0]).give_back(oldest[1])
         if not self.fit(self.turn):
             raise MemoryError()
         return 0

@@ -1,5 +1,7 @@
 """Shapes that depend on data."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -138,3 +140,13 @@ def test_plans_share_one_arena():
     inputs = [np.zeros(size) for size in range(100_000, 99_980, -1)]
     exe(inputs[0])
     assert peak_bytes(lambda: inputs and exe(inputs.pop()), 19) < 1_000_000
+
+
+def test_a_segment_that_pins_builds_each_plans_run_once(probes):
+    add = ge.NativeKernel(probes.add, lambda inputs: [inputs[0]])
+    exe, thresholds = ge.jit(lambda x, t: ge.call(add, x[x > t], x[x > t])), np.sort(X, None)[:9]
+    for threshold in thresholds.tolist() * 2:
+        assert_same(exe(X, threshold), 2 * X[threshold < X])
+    assert "for node" in exe.explain(X, 0.0).pins[0]
+    cycle = itertools.cycle(thresholds.tolist())
+    assert peak_bytes(lambda: exe(X, next(cycle))) < 2000
