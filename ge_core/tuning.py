@@ -247,3 +247,8 @@ BENCH_PAUSE_S = 0.15
 # comparison. Too low, and each use of a constant takes some microseconds more; too high, and
 # weights lie in bytes objects, which NumPy's allocator doesn't put in huge pages.
 KEYED_CONSTANT_BYTES = 4096
+
+# How many pending writes, such as the columns of a matrix, a traced read is compared with one by
+# one. Too many: tracing takes time by their square. Too few: the array is copied more often.
+# Not measured.
+MOST_INTERLEAVED_WRITES = 64

@@ -2,15 +2,13 @@
 
 - While a buffer is *known*, its contents don't depend on any input, and it is a real array on
   which NumPy itself works. The first write of a traced value ends that.
-- After that it has a *shadow*: a real int32 array of the same shape, with none of the data. To
-  trace a view, NumPy takes that view of the shadow. The result is the view's *window*, whose offset
-  and strides say which elements it covers. So NumPy decides what aliases what.
-- A write is *pending* until a read needs more than that one write. For each element, the shadow
-  holds the number of the last pending write to it, or 0.
+- After that each view of it has a *window* (windows.py), which says what elements the view covers.
+- A write is *pending* (writes.py) until a read needs more than that one write.
 """
 
 from __future__ import annotations
 
+import math
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
@@ -21,25 +19,19 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, Operator
+from ge_core.graph.sizes import have_one_shape, is_surely
 from ge_core.graph.types import Array, fixed_sizes, is_static
-from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW, Place
+from ge_core.graph.view import View
+from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW
+from ge_core.tracing import windows
 from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.writes import PendingWrites
 
 CLOSED_OVER = "a closed-over array"
 _UNSURE = (
     "two arrays here may or may not share memory, depending on their layout, and one was "
     "written to; take a .copy() where the second is made"
 )
-
-
-def _place(window: Array, whole: Array) -> Place:
-    """Where a view lies within an array, in elements."""
-    if not window.size:
-        return Place(0, window.shape, (0,) * window.ndim)
-    step, pairs = whole.itemsize, zip(window.shape, window.strides, strict=True)
-    strides = tuple([0 if size == 1 else stride // step for size, stride in pairs])
-    offset = window.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
-    return Place(offset // step, window.shape, strides)
 
 
 class Origin(NamedTuple):
@@ -55,7 +47,9 @@ class Buffer:
     # Every result has a buffer, and few of them ever change these.
     is_known = False
     known: Array | None = None  # the real array, if the buffer began as one
-    _shadow: Array | None = None
+    _writes: PendingWrites | None = None
+    _constants: dict[object, Edge] | None = None  # of the known data's views
+    _checksum: int | None = None  # of the known data, unless it may have been written since
     _contiguous: Edge | None = None  # the contents in C order, once a view has needed that
     _version = 0
     _origin: Origin | None = None
@@ -72,7 +66,6 @@ class Buffer:
         self.in_c_order = in_c_order  # whether NumPy would surely lay it out so
         self.owner = owner  # if it must not be written: what it is, in words for the error
         self._edge: Any = contents  # before the pending writes; the real array while known
-        self._writes: list[tuple[Place, Edge]] = []  # pending
         self._shared_writes = [0]  # one count for all buffers that may alias each other
         if not isinstance(contents, Edge):
             self.known, self.is_known = contents, True
@@ -104,7 +97,12 @@ class Buffer:
     def version(self) -> int:
         """A number that changes with the contents. First takes in any write to the origin."""
         if self.is_known:
-            return -1 if self.owner == CLOSED_OVER else -1 - zlib.crc32(self._edge.tobytes())
+            if self.owner == CLOSED_OVER:
+                return -1
+            if self._checksum is None or self.owner:  # its owner may write it at any time
+                self._checksum, old = zlib.crc32(self._edge.tobytes()), self._checksum
+                self._constants = self._constants if self._checksum == old else None
+            return -1 - self._checksum
         if self._writes_seen != self._shared_writes[0]:
             raise GraphError(_UNSURE)
         if self._origin is not None:
@@ -116,6 +114,19 @@ class Buffer:
                 self._origin_version = parent.version()
         return self._version
 
+    def expect_write(self) -> None:
+        """Notes that NumPy is being given the known data, and may write it."""
+        self._checksum = None
+
+    def constant_of(self, view: Array) -> Edge:
+        """The edge of a view of the known data, which has not changed since `version` was asked."""
+        key = view.dtype, view.__array_interface__["data"][0], view.shape, view.strides
+        if self._constants is None:
+            self._constants = {}
+        if key not in self._constants:
+            self._constants[key] = self.graph._constant(view)
+        return self._constants[key]
+
     def make_traced(self) -> None:
         """Turns the known data into a constant, before the first write of a traced value."""
         if any(lent() is not None for lent in self._lent):
@@ -126,37 +137,24 @@ class Buffer:
         self._edge, self.is_known = self.graph._constant(data), False
         self.shape = data.shape
 
-    def shadow(self) -> Array:
-        if self._shadow is None:
-            self._shadow = np.zeros(fixed_sizes(self.shape), np.int32)
-        return self._shadow
+    def whole(self) -> View:
+        return windows.whole(fixed_sizes(self.shape))
 
-    def shadow_of(self, window: Array) -> Array:
-        """The view of the shadow that covers the same elements as this view of the known data."""
+    def window_of(self, view: Array) -> View:
+        """The window that covers the same elements as this view of the known data."""
         assert self.known is not None
-        if window.dtype != self.known.dtype:
+        if view.dtype != self.known.dtype:
             raise GraphError("a view with another dtype can't follow a write; take a .copy()")
-        offset, shape, strides = _place(window, self.known)
-        shadow = self.shadow()
-        step = shadow.itemsize
-        byte_strides = [n * step for n in strides]
-        moved: Array = np.ndarray(shape, shadow.dtype, shadow, offset * step, byte_strides)
-        moved.flags.writeable = window.flags.writeable
-        return moved
+        return windows.of_array(view, self.known)
 
-    def read(self, window: Array) -> Edge:
-        """The edge of the elements that this view of the shadow selects."""
+    def read(self, window: View) -> Edge:
+        """The edge of the elements in the window."""
         if self._is_whole(window):
             return self.read_all()
-        place = _place(window, self.shadow())
-        if self._writes and (latest := int(window.max(initial=0))):
-            written, edge = self._writes[latest - 1]
-            if (
-                window.min() == latest
-                and edge.shape == window.shape
-                and (written == place or not edge.shape)
-            ):
-                return edge
+        place = windows.place_of(window)
+        if self._writes and 0 not in place.shape and (latest := self._writes.latest_at(place)):
+            if latest.gives(place):
+                return latest.value
             self.read_all()
         if self.in_c_order or place.fits_any_layout(self.shape):
             return self._emit(WINDOW, [self._edge], {"place": place})
@@ -164,16 +162,16 @@ class Buffer:
             self._contiguous = self._emit(CONTIGUOUS, [self._edge], {})
         return self._emit(WINDOW, [self._contiguous], {"place": place})
 
-    def write(self, window: Array | None, value: Edge) -> None:
+    def write(self, window: View | None, value: Edge) -> None:
         """Broadcasts `value`, of the buffer's dtype, into a window or (None) the whole buffer."""
         self.version()  # raises if a possible alias was written
         is_whole = window is None or self._is_whole(window)
-        if is_whole and (value.shape == self.shape or not is_static(self.shape)):
+        if is_whole and (have_one_shape(value.shape, self.shape) or not is_static(self.shape)):
             self._replace(value)
         else:
-            window = self.shadow() if window is None else window
-            self._writes.append((_place(window, self.shadow()), value))
-            window[...] = len(self._writes)
+            if is_whole or self._writes is None:
+                self._writes = PendingWrites()
+            self._writes.add(windows.place_of(window or self.whole()), value)
             self._version += 1
         self._shared_writes[0] = self._writes_seen = self._writes_seen + 1
         if self._origin is not None:
@@ -183,23 +181,25 @@ class Buffer:
             write(self.read_all())
             self._origin_version = parent.version()
 
-    def _is_whole(self, window: Array) -> bool:
-        return bool(window.shape == self.shape and window.flags.c_contiguous)
+    def _is_whole(self, window: View) -> bool:
+        return (
+            len(window.shape) == len(self.shape)
+            and all(map(is_surely, window.shape, self.shape))
+            and windows.is_c_order(window)
+        )
 
     def _replace(self, edge: Edge) -> None:
-        if self._writes:
-            self.shadow()[...] = 0
-        self._edge, self.shape, self._contiguous, self._writes = edge, edge.shape, None, []
+        self._edge, self.shape, self._contiguous, self._writes = edge, edge.shape, None, None
         self._version += 1
 
     def read_all(self) -> Edge:
         """The edge of the whole contents. Any pending writes become one node first."""
-        if self._writes:
-            shadow, version = self.shadow(), self._version
-            everything = [(_place(shadow, shadow), self._edge), *self._writes]
-            visible = np.flatnonzero(np.bincount(shadow.ravel(), minlength=1)).tolist() or [0]
-            places, values = zip(*map(everything.__getitem__, visible), strict=True)
-            self._replace(self._emit(UPDATE, values, {"shape": shadow.shape, "places": places}))
+        if self._writes and (pending := self._writes.in_order()):
+            writes, version = [(write.place, write.value) for write in pending], self._version
+            if not self._writes.cover(math.prod(self.shape)):
+                writes.insert(0, (windows.place_of(self.whole()), self._edge))
+            places, values = zip(*writes, strict=True)
+            self._replace(self._emit(UPDATE, values, {"shape": self.shape, "places": places}))
             self._version = version
         edge: Edge = self._edge
         return edge

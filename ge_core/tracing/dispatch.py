@@ -14,6 +14,7 @@ import numpy as np
 from ge_core.errors import GraphError, GraphIndexError, GraphValueError
 from ge_core.graph.source import current_source
 from ge_core.graph.types import Array, is_tensor_dtype, read_only
+from ge_core.graph.view import View
 from ge_core.tracing.buffer import Buffer
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static, undisguised
 from ge_core.tracing.recorder import Recorder
@@ -171,7 +172,7 @@ def keeps_c_order(item: Any) -> bool:
         if not item._buffer.in_c_order:
             return item.shape is not None and item.ndim <= 1
         item = item._window
-    if type(item) is not np.ndarray or item.ndim <= 1:
+    if type(item) not in (np.ndarray, View) or len(item.shape) <= 1:
         return True
     steps = [abs(step) for size, step in zip(item.shape, item.strides, strict=True) if size > 1]
     steps = [step for step in steps if step]
@@ -219,7 +220,7 @@ def known(graph: Recorder, array: Array, owner: str = "") -> Any:
         buffer = _KNOWN_BUFFERS[key] = Buffer(graph, root, owner=owner)
     if buffer.owner and array.flags.writeable:
         array = read_only(array)
-    return ArrayValue(buffer, array.dtype, array)
+    return ArrayValue(buffer, array.dtype, array, not array.flags.writeable)
 
 
 def _apply_to_data(graph: Recorder, function: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ge_core.errors import GraphError
-from ge_core.tracing.value import STATIC_ADVICE, Value
+from ge_core.tracing.value import STATIC_ADVICE, ArrayValue, Value
 
 _IMMUTABLE, _CONTAINERS = (tuple, slice), (tuple, slice, list, dict)
 
@@ -75,6 +75,8 @@ def _real(item: Any) -> Any:
         return undisguised(item)
     if (data := item._data()) is None:
         raise GraphError(STATIC_ADVICE)
+    if type(item) is ArrayValue and data.flags.writeable:
+        item._buffer.expect_write()
     return data
 
 

@@ -21,6 +21,7 @@ from ge_core.graph.ir import OBJECT_ADVICE, Traced
 from ge_core.graph.memory import UNBOUND, Binding, BufAttr, MemAttr, OptAttr, QueAttr
 from ge_core.graph.source import is_library
 from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
+from ge_core.graph.view import View
 from ge_core.tracing.buffer import Buffer
 from ge_core.tracing.recorder import EXPIRED, Recorder
 
@@ -277,15 +278,21 @@ class ScalarValue(TensorValue):
 class ArrayValue(TensorValue):
     """An ndarray: a window on a buffer, which writes and views share."""
 
-    __slots__ = ("_buffer", "_version", "_window", "_window_is_data")
+    __slots__ = ("_buffer", "_is_locked", "_version", "_window")
 
-    def __init__(self, buffer: Buffer, dtype: DType, window: Array | None = None) -> None:
-        """`window` is a view of the buffer's known array or shadow, or None for all of it."""
+    def __init__(
+        self,
+        buffer: Buffer,
+        dtype: DType,
+        window: Array | View | None = None,
+        is_locked: bool = False,
+    ) -> None:
+        """`window` is None for all of the buffer. While that is known, it is a real view."""
         self._graph = buffer.graph
         self._edge = Edge(dtype, buffer.shape if window is None else window.shape)
         self._buffer = buffer
-        self._window = window
-        self._window_is_data = buffer.is_known
+        self._window: Any = window
+        self._is_locked = is_locked  # whether this view is read-only, whatever the buffer is
         self._version: int | None = None  # of the buffer, when _edge was read from it
 
     @property  # type: ignore[misc]
@@ -295,17 +302,18 @@ class ArrayValue(TensorValue):
     def _data(self) -> Array | None:
         if self._window is None or not (buffer := self._buffer).is_known:
             return None
-        return self._window if buffer.owner or buffer.is_local() else read_only(self._window)
+        data: Array = self._window
+        return data if buffer.owner or buffer.is_local() else read_only(data)
 
-    def _shadow_window(self) -> Array | None:
-        """The window, moved from the known array to the shadow if it wasn't yet."""
-        if self._window_is_data and self._window is not None:
-            self._window, self._window_is_data = self._buffer.shadow_of(self._window), False
-        return self._window
+    def _traced_window(self) -> View:
+        """The window of an array whose buffer isn't known, or is known no longer."""
+        if type(self._window) is np.ndarray:
+            self._window = self._buffer.window_of(self._window)
+        return self._window or self._buffer.whole()
 
-    def _shadow(self) -> Array:
-        window = self._shadow_window()
-        return self._buffer.shadow() if window is None else window
+    def _through(self, window: View, is_locked: bool = False) -> ArrayValue:
+        """Another view of the same buffer."""
+        return ArrayValue(self._buffer, self.dtype, window, is_locked or self._is_locked)
 
     def _current(self) -> Edge:
         version = self._buffer.version()
@@ -313,18 +321,17 @@ class ArrayValue(TensorValue):
             if self._window is None:
                 self._edge = self._buffer.read_all()
             elif (data := self._data()) is None:
-                self._edge = self._buffer.read(self._shadow())
+                self._edge = self._buffer.read(self._traced_window())
             else:
-                self._edge = self._graph._constant(data)
+                self._edge = self._buffer.constant_of(data)
             self._version = version
         return self._edge
 
     def _owner(self) -> str:
         """If the array can't be written: what it is, in words for the error. Otherwise empty."""
-        is_locked = self._window is not None and not self._window.flags.writeable
         if not self._buffer.owner and not self._buffer.is_local():
             return "an array from outside this branch or loop body"
-        return self._buffer.owner or ("a read-only view" if is_locked else "")
+        return self._buffer.owner or ("a read-only view" if self._is_locked else "")
 
     def _check_writable(self) -> None:
         if what := self._owner():
@@ -334,7 +341,7 @@ class ArrayValue(TensorValue):
         self._check_writable()
         if self._buffer.is_known:
             self._buffer.make_traced()
-        self._buffer.write(self._shadow_window(), value)
+        self._buffer.write(None if self._window is None else self._traced_window(), value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         data = self._data()

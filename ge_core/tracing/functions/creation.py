@@ -10,6 +10,7 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.types import is_static, tensor_dtype
 from ge_core.ops.layout import EXPAND, SHAPE, SIZE
+from ge_core.tracing import windows
 from ge_core.tracing.dispatch import Gives, keeps_c_order, known, new_tensor, traces
 from ge_core.tracing.functions.operands import (
     assign,
@@ -60,8 +61,11 @@ def _array(
 
 
 def _is_laid_out(array: ArrayValue, order: str) -> bool:
-    is_sure = array._buffer.in_c_order and is_static(array.shape)
-    return is_sure and array._shadow().flags[order]  # type: ignore[index]
+    if (data := array._data()) is not None:
+        return bool(data.flags[order])  # type: ignore[index]
+    if not (array._buffer.in_c_order and is_static(array.shape)):
+        return False
+    return windows.is_c_order((array if order == "C" else array.T)._traced_window())
 
 
 @traces(np.asarray, np.asanyarray, gives=Gives.AS_IS)

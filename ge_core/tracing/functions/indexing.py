@@ -11,13 +11,16 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
+from ge_core.graph.sizes import Size
 from ge_core.graph.types import BOOL, INT64, Sizes, is_static, shapes_agree
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.indexing import INDEX, NONZERO, POSITIONS, TAKE
 from ge_core.ops.memory import PUT
+from ge_core.tracing import windows
 from ge_core.tracing.buffer import Origin
 from ge_core.tracing.dispatch import Gives, check_target, keeps_c_order, new_tensor, traces
 from ge_core.tracing.functions.operands import (
+    as_size,
     assign,
     cast,
     check_broadcast,
@@ -34,14 +37,14 @@ from ge_core.tracing.value import ArrayValue, ScalarValue, Value, array_of
 
 
 def _is_basic(item: Any) -> bool:
-    return item is None or item is ... or type(item) in (int, slice)
+    return item is None or item is ... or type(item) in (int, Size, slice)
 
 
 def _item(item: Any) -> Any:
     """One item of a key, as an int, a slice, None, an ellipsis, or a tensor of ints or bools."""
     if type(item) is slice:
-        bounds = map(static, (item.start, item.stop, item.step))
-        return slice(*[n if n is None else operator.index(n) for n in bounds])
+        bounds = item.start, item.stop, item.step
+        return slice(*[n if n is None else as_size(n) for n in bounds])
     if _is_basic(item):
         return item
     if not isinstance(item, Value | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
@@ -78,7 +81,7 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
     if not is_traced(array):
         return array[_with_ellipsis(items)]
     if is_static(array.shape):
-        return ArrayValue(array._buffer, array.dtype, array._shadow()[_with_ellipsis(items)])
+        return array._through(windows.indexed(array._traced_window(), items))
     if all(item == slice(None) for item in items) and len(items) <= array.ndim:
         return array
     np.empty(0)[tuple(item for item in items if type(item) is slice)[:1]]  # refuses a step of 0
@@ -87,7 +90,9 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
 
 def _is_element(array: Any, items: list[Any]) -> bool:
     """Whether the key selects one element, which NumPy gives as a scalar."""
-    is_integer = [type(x) is int or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items]
+    is_integer = [
+        type(x) in (int, Size) or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items
+    ]
     return all(is_integer) and array.shape is not None and len(items) == array.ndim
 
 
@@ -151,7 +156,9 @@ def _select(array: Any, items: list[Any]) -> _Selection:
     view = _basic_view(array, basic)
     for start, mask in masks:
         _check_mask(mask, view, start)
-    advanced = [i for i, item in enumerate(items) if type(item) is int or not _is_basic(item)]
+    advanced = [
+        i for i, item in enumerate(items) if type(item) in (int, Size) or not _is_basic(item)
+    ]
     are_neighbours = advanced[-1] - advanced[0] < len(advanced)
     lone_mask = masks[0][1] if masks and masks[0][1].ndim == len(axes) else None
     return _Selection(view, axes, indices, axes[0] if are_neighbours else 0, lone_mask)

@@ -12,6 +12,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import OBJECT_ADVICE
 from ge_core.graph.operator import Operator
+from ge_core.graph.sizes import Size
 from ge_core.graph.types import (
     FLOAT64,
     INT64,
@@ -118,6 +119,18 @@ def sizes(item: Any) -> Sizes:
 def integers(values: Any) -> Array:
     values = static(values)
     return np.array([*map(operator.index, values if np.iterable(values) else [values])], INT64)
+
+
+def as_size(item: Any) -> int:
+    """As operator.index, but an open size stays open."""
+    return item if type(item) is int or type(item) is Size else operator.index(static(item))
+
+
+def as_sizes(shape: Any) -> Sizes:
+    """A shape that was given as one integer or as several."""
+    if type(shape) not in (tuple, list):
+        shape = shape if type(shape) is Size else static(shape)
+    return tuple(map(as_size, shape if np.iterable(shape) else [shape]))
 
 
 def cast(item: Any, dtype: Any) -> Any:

@@ -1,18 +1,22 @@
-"""Functions that give views. With fixed sizes NumPy makes them itself, on the buffer's shadow."""
+"""Functions that give views. Unless a size depends on data, a view is a new window."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.types import Array, is_static
+from ge_core.graph.types import Sizes, is_static
+from ge_core.graph.view import View
 from ge_core.ops.layout import RESHAPE, TRANSPOSE, UNSQUEEZE
+from ge_core.tracing import windows
 from ge_core.tracing.dispatch import Gives, traces
-from ge_core.tracing.functions.operands import emit, integers, tensor
-from ge_core.tracing.nesting import mapped, static
+from ge_core.tracing.functions.operands import as_size, as_sizes, emit, integers, tensor
+from ge_core.tracing.nesting import static
 from ge_core.tracing.value import ArrayValue, ScalarValue, array_of
 
 
@@ -20,11 +24,6 @@ def array_value(item: Any) -> Any:
     """As `tensor`, with a scalar made an array."""
     item = tensor(item)
     return array_of(item._graph, item._current()) if type(item) is ScalarValue else item
-
-
-def _through(array: ArrayValue, window: Array) -> ArrayValue:
-    """The view of the array that matches `window`, a view of its shadow."""
-    return array if window is array._shadow() else ArrayValue(array._buffer, array.dtype, window)
 
 
 def unsure_view(array: ArrayValue, result: ArrayValue, owner: str = "") -> ArrayValue:
@@ -40,35 +39,83 @@ def _like_source(source: Any, result: Any) -> Any:
     return source if stays_scalar else result
 
 
-def _view(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _view(change: Callable[..., View], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`change` is a function of windows.py."""
     args, kwargs = static((args, kwargs))
     array = array_value(a)
-    windows = function(array._shadow(), *args, **kwargs)
-    if isinstance(windows, np.generic):
-        return ScalarValue(array._graph, array._current())
-    result = mapped(partial(_through, array), windows)
-    return result if function is np.broadcast_to else _like_source(a, result)
+    return _like_source(a, array._through(change(array._traced_window(), *args, **kwargs)))
 
 
 def _permuted(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
     array = array_value(a)
-    if is_static(array.shape):
-        return _view(function, a, *args, **kwargs)
-    if function is np.transpose and not args and not kwargs:
+    if array.shape is None and function is np.transpose and not args and not kwargs:
         return unsure_view(array, emit(TRANSPOSE, [array], perm=None))
     # Permuting an array whose axis i has size i shows the order in the result's shape.
     order = function(np.empty(range(array.ndim)), *static(args), **static(kwargs)).shape
+    if is_static(array.shape):
+        return _view(View.transposed, a, order)
     return unsure_view(array, emit(TRANSPOSE, [array], perm=order))
 
 
 _function: Any
 for _function in (np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose):
     traces(_function, gives=Gives.AS_IS)(partial(_permuted, _function))
-for _function in (
-    np.squeeze, np.flip, np.fliplr, np.flipud, np.rot90, np.diagonal, np.broadcast_to, np.split,
-    np.array_split, np.hsplit, np.vsplit, np.lib.stride_tricks.sliding_window_view,
-):  # fmt: skip
-    traces(_function, gives=Gives.AS_IS)(partial(_view, _function))
+traces(np.squeeze, gives=Gives.AS_IS)(partial(_view, windows.squeeze))
+traces(np.rot90, gives=Gives.AS_IS)(partial(_view, windows.rot90))
+traces(np.flipud, gives=Gives.AS_IS)(lambda m: _view(windows.flip, m, 0))
+traces(np.fliplr, gives=Gives.AS_IS)(lambda m: _view(windows.flip, m, 1))
+
+
+@traces(np.flip, gives=Gives.AS_IS)
+def _flip(m: Any, axis: Any = None) -> Any:
+    flipped = _view(windows.flip, m, axis)
+    return flipped if flipped.ndim else flipped[()]
+
+
+@traces(np.diagonal, gives=Gives.AS_IS)
+def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    array = array_value(a)
+    window = windows.diagonal(array._traced_window(), as_size(offset), *static((axis1, axis2)))
+    return array._through(window, is_locked=True)
+
+
+@traces(np.broadcast_to, gives=Gives.AS_IS)
+def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    shape, array = as_sizes(shape), array_value(array)
+    return array._through(windows.broadcast_to(array._traced_window(), shape), is_locked=True)
+
+
+@traces(np.lib.stride_tricks.sliding_window_view, gives=Gives.AS_IS)
+def _sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Any:
+    lengths, array = as_sizes(window_shape), array_value(x)
+    window = windows.sliding(array._traced_window(), lengths, static(axis))
+    return array._through(window, is_locked=not writeable)
+
+
+def _split(is_even: bool, ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    cuts, array = indices_or_sections, array_value(ary)
+    is_list = type(cuts) in (tuple, list) or np.ndim(static(cuts))
+    cuts = as_sizes(cuts) if is_list else int(static(cuts))
+    parts = windows.split(array._traced_window(), cuts, static(axis), is_even)
+    return [*map(array._through, parts)]
+
+
+traces(np.split, gives=Gives.AS_IS)(partial(_split, True))
+traces(np.array_split, gives=Gives.AS_IS)(partial(_split, False))
+
+
+@traces(np.hsplit, gives=Gives.AS_IS)
+def _hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return _split(True, ary, indices_or_sections, int(tensor(ary).ndim > 1))
+
+
+@traces(np.vsplit, gives=Gives.AS_IS)
+def _vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if tensor(ary).ndim < 2:
+        raise ValueError("vsplit only works on arrays of 2 or more dimensions")
+    return _split(True, ary, indices_or_sections)
 
 
 @traces(np.unstack, gives=Gives.AS_IS)
@@ -80,14 +127,14 @@ def _unstack(x: Any, /, *, axis: Any = 0) -> Any:
 def _expand_dims(a: Any, axis: Any) -> Any:
     array = array_value(a)
     if is_static(array.shape):
-        return _view(np.expand_dims, array, axis)
+        return _view(windows.expand_dims, array, axis)
     return unsure_view(array, emit(UNSQUEEZE, [array, integers(axis)]))
 
 
-def _reshaped(array: ArrayValue, window: Array | None, shape: Any, is_sure: bool) -> ArrayValue:
-    """`window` is NumPy's view of the shadow, or None where it would copy."""
-    if window is not None and is_sure and window.size:
-        return ArrayValue(array._buffer, array.dtype, window)
+def _reshaped(array: ArrayValue, window: View | None, shape: Sizes, is_sure: bool) -> ArrayValue:
+    """`window` is that of NumPy's view, or None where it would copy."""
+    if window is not None and is_sure and 0 not in window.shape:
+        return array._through(window)
     result = emit(RESHAPE, [array, integers(shape)], allowzero=True)
     return result if is_sure else unsure_view(array, result)
 
@@ -100,18 +147,14 @@ def _check_order(order: str) -> None:
 @traces(np.reshape, gives=Gives.AS_IS)
 def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
     _check_order(order)
-    shape = integers(shape)
+    shape = as_sizes(shape)
     array = array_value(a)
     if order == "F":
         return np.reshape(array.T, shape[::-1]).T
     if not is_static(array.shape):
         return _reshaped(array, None, shape, False)
-    # NumPy checks the shape and fills in a -1, on an array that takes no memory.
-    shape = np.ndarray(array.shape, bool, b"0", 0, (0,) * array.ndim).reshape(shape).shape
-    try:
-        window = array._shadow().reshape(shape, copy=False)
-    except ValueError:
-        window = None
+    shape = windows.resolved_shape(shape, math.prod(array.shape))
+    window = array._traced_window().reshaped(shape)
     # Splitting one axis, or adding and dropping unit axes, is a view in any layout.
     before, after = ([size for size in x if size != 1] for x in (array.shape, shape))
     is_sure = array._buffer.in_c_order or len(before) <= 1 or before == after
@@ -125,9 +168,10 @@ def _ravel(a: Any, order: str = "C") -> Any:
     if not is_static(array.shape):
         if array.shape is not None and array.ndim == 1:
             return unsure_view(array, array_of(array._graph, array._current()))
-        return _reshaped(array, None, -1, False)
-    window = array._shadow().ravel() if array._shadow().flags.c_contiguous else None
-    return _reshaped(array, window, array.size, array._buffer.in_c_order)
+        return _reshaped(array, None, (-1,), False)
+    window = array._traced_window()
+    flat = window.flattened(array.size) if window.is_contiguous else None
+    return _reshaped(array, flat, (array.size,), array._buffer.in_c_order)
 
 
 def _at_least(rank: int, *arys: Any) -> Any:
