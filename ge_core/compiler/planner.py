@@ -53,6 +53,7 @@ class Planner:
     """Makes the plans of one graph. What doesn't depend on input shapes is done once, here.
 
     Segments put their plans in `cache`. `is_trace` says that only plans keep the graph alive.
+    A trace may itself have open sizes, which are those of `symbols`. It then gets one plan.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Planner:
         is_trace: bool = False,
         latch_count: int = 0,
         replanning: Replanning | None = None,
+        symbols: Symbols | None = None,
     ) -> None:
         options.check()
         self.options = options
@@ -72,14 +74,14 @@ class Planner:
         self.context = context or RunContext(options.thread_count())
         self._pipelined: Pipelined | None = None
         self._latch_count = latch_count  # in each plan for a SubgraphContext
-        self._symbols: Symbols | None = None
+        self._symbols = symbols
         self._depth = 0  # of the segments that its plan lies in
         self._replanning = replanning or Replanning()
         verify(dag, Level.BUILT, "building")
         if dag.bound:
             check_ends(dag)
         with collector_paused():
-            self.dag = simplified(dag, Folder(evaluate))
+            self.dag = simplified(dag, Folder(evaluate, symbols))
             if options.optimize:
                 prepare(self.dag)
         if self.dag.bound:  # report now the bindings that are wrong for every shape
