@@ -81,16 +81,6 @@ cpdef Part part_of(item) except *:
 
 
 @cython.final
-cdef class AnyLength:
-    """An array whose first axis isn't part of the signature. The plan takes it as an object."""
-
-    cdef readonly cnp.ndarray array
-
-    def __cinit__(self, cnp.ndarray array not None):
-        self.array = array
-
-
-@cython.final
 @cython.internal
 cdef class Arguments(Signature):
     """A call's arguments as they are read: its signature, and the inputs for the plan."""
@@ -135,13 +125,18 @@ cdef class Arguments(Signature):
 
 @cython.final
 cdef class Trace:
-    """`results` is None for a flat tuple of arrays, and else what `assemble` takes."""
+    """`results` is None for a flat tuple of arrays, and else what `assemble` takes.
+
+    Any open sizes of the inputs and outputs are those of `symbols`.
+    """
 
     cdef object results
     cdef readonly tuple inputs, outputs
+    cdef readonly object symbols
     cdef object __weakref__
 
-    def __cinit__(self, results, tuple inputs not None, tuple outputs not None):
+    def __cinit__(self, results, tuple inputs not None, tuple outputs not None, symbols):
+        self.symbols = symbols
         self.results = results
         self.inputs = inputs
         self.outputs = outputs
@@ -189,7 +184,12 @@ cdef class JitDispatcher(Dispatcher):
     cdef public frozenset _static_keys  # positions and names
     cdef public bint _is_method, _has_out_parameter
     cdef public object _as_method       # the same function, with an instance as first argument
-    cdef readonly Trace _latest_trace   # or None
+    cdef Trace latest_trace             # or None
+    cdef bytes latest_registers         # of its plan, which start with the call's sizes; or None
+
+    def _latest(self):
+        with cython.critical_section(self):
+            return self.latest_trace, self.latest_registers
 
     def __get__(self, instance, owner):
         method = self if self._is_method else self._as_method or self._make_method()
@@ -259,9 +259,9 @@ cdef class JitDispatcher(Dispatcher):
         if plan is None:
             make = functools.partial(_traced_plan, self, args, kwargs, inputs, signature.statics)
             plan = self._cache.add(signature, make)
-        if self._latest_trace is not plan.trace:
+        if self.latest_trace is not plan.trace or self.latest_registers is not plan.registers:
             with cython.critical_section(self):
-                self._latest_trace = plan.trace
+                self.latest_trace, self.latest_registers = plan.trace, plan.registers
         signature.statics = signature.referents = signature.owner = None
         keep_spare(self, signature)
         return plan
@@ -311,6 +311,8 @@ cdef class JitDispatcher(Dispatcher):
                 self.read_part(signature, child, argument, is_static, depth + 1)
         elif part == UNUSUAL and isinstance(item, self.traced_type):
             signature.is_traced = True
+        elif part == UNUSUAL and item.__class__ is int:  # an open size of some trace
+            self.read_part(signature, int(item), argument, is_static, depth)
         elif part == STATIC or (is_static and type(item) is int):
             signature.add_static(item)
         elif is_static and type(item) is types.MethodType:  # a new object each time it is named
@@ -326,9 +328,6 @@ cdef class JitDispatcher(Dispatcher):
             signature.add_static(self._static_key(argument, item))
         elif part == ARRAY:
             signature.add_tensor(item)
-        elif type(item) is AnyLength:
-            signature.add_static((item.array.dtype, item.array.shape[1:]))
-            signature.add_input(item.array)
         elif part == UNUSUAL:
             signature.add_tensor(<cnp.ndarray?>self._as_array(argument, item))
         elif type(item) is int:

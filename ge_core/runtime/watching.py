@@ -26,7 +26,7 @@ T = TypeVar("T")
 Port = tuple[Node, int]  # one input of a node
 
 
-def _cached(cache: dict[Any, T], key: object, make: Callable[[], T]) -> T:
+def cached(cache: dict[Any, T], key: object, make: Callable[[], T]) -> T:
     """Threads that ask at once get the same entry. At the limit, the oldest goes."""
     if (found := cache.get(key)) is None:
         found = cache.setdefault(key, make())
@@ -47,7 +47,7 @@ class SharedGraphs:
         if watch is None:
             return self._whole
         nodes = frozenset(map(self._whole.find, watch))
-        return _cached(self._partial, nodes, lambda: WatchedGraph(self._whole.dag, nodes))
+        return cached(self._partial, nodes, lambda: WatchedGraph(self._whole.dag, nodes))
 
 
 def inputs_of(node: Node) -> Sequence[Edge | None]:
@@ -127,9 +127,7 @@ class WatchedGraph:
     ) -> Dispatcher:
         """Its inputs are the graph's, and then a value for each port in `replaced`."""
         count = len(self.latch_groups)
-        return _cached(
-            self._dispatchers, replaced, lambda: make(self._dag_to_plan(replaced), count)
-        )
+        return cached(self._dispatchers, replaced, lambda: make(self._dag_to_plan(replaced), count))
 
     def layout_of(self, plan: Plan) -> Layout:
         """It is kept for the plan's latest sizes."""

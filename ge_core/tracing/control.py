@@ -77,7 +77,7 @@ def _close(graph: Graph, body: Dag, outputs: Sequence[Edge]) -> dict[Edge, Edge]
         for edge in used
         if edge is not None
         and edge not in own
-        and edge.data is None
+        and not edge.is_constant
         and type(edge) is not ObjectConstant
     }
 

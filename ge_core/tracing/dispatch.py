@@ -12,11 +12,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ge_core.errors import GraphError, GraphIndexError, GraphValueError
+from ge_core.graph.sizes import Size
 from ge_core.graph.source import current_source
 from ge_core.graph.types import Array, is_tensor_dtype, read_only
 from ge_core.graph.view import View
 from ge_core.tracing.buffer import Buffer
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static, undisguised
+from ge_core.tracing.open_sizes import SizeValue, opened
 from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value, array_of
 
@@ -38,6 +40,8 @@ class Rule(NamedTuple):
     gives: Gives = Gives.SCALARS
     # True: NumPy's result is always in C order. False: it may not be. None: it is if operands are.
     in_c_order: bool | None = None
+    # Whether it is also called when all that varies is an open size. Otherwise that is pinned.
+    of_sizes: bool = False
 
 
 RULES: dict[Any, Rule] = {}
@@ -53,10 +57,13 @@ _WITH_OUT = {
 
 
 def traces(
-    *functions: Any, gives: Gives = Gives.SCALARS, in_c_order: bool | None = None
+    *functions: Any,
+    gives: Gives = Gives.SCALARS,
+    in_c_order: bool | None = None,
+    of_sizes: bool = False,
 ) -> Callable[[F], F]:
     def register(trace: F) -> F:
-        RULES.update(dict.fromkeys(functions, Rule(trace, gives, in_c_order)))
+        RULES.update(dict.fromkeys(functions, Rule(trace, gives, in_c_order, of_sizes)))
         return trace
 
     return register
@@ -100,6 +107,8 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
             has_disguise = True
     outer_source = self._source
     try:
+        if self._open_sizes is not None and not depends_on_input:
+            depends_on_input = _takes_sizes(self, function, given)
         if not depends_on_input:
             return _apply_to_data(self, function, tuple(args), dict(kwargs), given)
         if (rule := _rule_for(function)) is None:
@@ -108,7 +117,7 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
             advice = "write it with supported functions, or run it at each call with ge.call"
             raise GraphError(f"{name_of(function)} isn't supported on a Value; {advice}")
         if has_disguise:
-            args, kwargs = mapped(undisguised, (tuple(args), dict(kwargs)))
+            args, kwargs = mapped(partial(_for_rule, self), (tuple(args), dict(kwargs)))
         if len(args) > 2 and function in _WITH_OUT:
             # Rules have no place for `out`, so what follows the axis goes by name.
             names = [*inspect.signature(function).parameters][2:]
@@ -116,11 +125,17 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
         self._source = outer_source or current_source(skipped=1)
         try:
             if rule.gives is Gives.AS_IS:
-                return rule.trace(*args, **kwargs)
-            kwargs = dict(kwargs)
-            out = kwargs.pop("out", None)
-            result = rule.trace(*args, **kwargs)
-            return _detached(self, result, rule, given) if out is None else _store(result, out)
+                result = rule.trace(*args, **kwargs)
+            else:
+                kwargs = dict(kwargs)
+                out = kwargs.pop("out", None)
+                result = rule.trace(*args, **kwargs)
+                result = (
+                    _detached(self, result, rule, given) if out is None else _store(result, out)
+                )
+            if self._open_sizes is not None:
+                self._open_sizes.note(result)
+            return result
         except GraphError:
             raise
         except (TypeError, ValueError, IndexError, OverflowError) as error:
@@ -130,6 +145,16 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
         raise
     finally:
         self._source = outer_source
+
+
+def _takes_sizes(graph: Recorder, function: Any, given: list[Any]) -> bool:
+    """Whether these arguments have an open size, and the function's rule can keep it open."""
+    has_size = any(type(opened(graph, x)) is Size for x in given if type(x) in (Size, SizeValue))
+    return has_size and (rule := _rule_for(function)) is not None and rule.of_sizes
+
+
+def _for_rule(graph: Recorder, item: Any) -> Any:
+    return undisguised(opened(graph, item))
 
 
 def _rejection(

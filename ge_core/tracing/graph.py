@@ -52,15 +52,16 @@ class Graph(Recorder):
 
         A name or None in `shape` is any size, and no shape is any rank.
         """
-        _check_new(name, "input", self._dag.inputs)
         if dtype is None or dtype is object or dtype is OBJECT:
             if shape is not None:
                 raise GraphError(f"input {name!r} has a shape, so it needs a tensor's dtype")
-            edge = Edge(OBJECT, ())
-        else:
-            shape = None if shape is None else declared_shape(shape)
-            edge = Edge(tensor_dtype(dtype), shape)
-            check_limits(edge.dtype, shape or ())
+            return self._add_input(name, Edge(OBJECT, ()))
+        shape = None if shape is None else declared_shape(shape)
+        return self._add_input(name, Edge(tensor_dtype(dtype), shape))
+
+    def _add_input(self, name: str, edge: Edge) -> Any:
+        _check_new(name, "input", self._dag.inputs)
+        check_limits(edge.dtype, edge.shape or ())
         self._dag.inputs[name] = edge
         return value_of(self, edge, owner=f"its argument {name}")
 

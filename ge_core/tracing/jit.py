@@ -14,6 +14,7 @@ import numpy as np
 
 from ge_core import forks
 from ge_core.compiler import footprint
+from ge_core.compiler.opening import CallSizes, Replanning
 from ge_core.compiler.options import Options
 from ge_core.compiler.planner import Planner
 from ge_core.core._cache import PlanCache
@@ -24,14 +25,16 @@ from ge_core.engines.base import RunContext
 from ge_core.errors import ArgumentsError, GraphError
 from ge_core.graph.conversion import from_container
 from ge_core.graph.ir import Dag, Traced
-from ge_core.graph.source import current_source, located
+from ge_core.graph.source import Source, current_source, located
+from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import OBJECT, Array, Sizes, TensorInfo, has_own_arithmetic
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
 from ge_core.runtime.folding import fold
-from ge_core.runtime.watching import SharedGraphs
+from ge_core.runtime.watching import SharedGraphs, cached
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import static, undisguised
+from ge_core.tracing.open_sizes import OpenSizes
 from ge_core.tracing.trace import Result, graph_for, run_traced, traced_argument
 from ge_core.version import Stamp
 
@@ -61,8 +64,33 @@ def _unpickled(
     return executor
 
 
+class _Call:
+    """The sizes of a call that is being traced. Those that have been seen to change are open."""
+
+    def __init__(
+        self, sizes: Sequence[int], leaders: Sequence[int | None], strides: Sequence[Sizes | None]
+    ) -> None:
+        self._sizes, self._leaders, self._given_strides = sizes, leaders, iter(strides)
+        self._open = CallSizes(sizes, leaders)
+        self.symbols = self._open.symbols
+        self.strides: list[Sizes | None] = []  # of the inputs so far
+
+    def shape_of(self, name: str, array: Array) -> Sizes:
+        """Of the next input."""
+        shape = self._open.shape(name, array.ndim)
+        self.strides.append(self._open.strides(name, next(self._given_strides), array.itemsize))
+        return shape
+
+    def pinned(self, line: Source | None) -> Symbols:
+        """New symbols, which this line has all pinned, so that `explain` can name it."""
+        symbols = Symbols(self._sizes, self._leaders)
+        symbols.reader, symbols.names = line, self.symbols.names if self.symbols else {}
+        static(symbols.sizes)
+        return symbols
+
+
 class JitFunction(JitDispatcher, Executor):
-    """An Executor that traces its function once for each signature of arguments."""
+    """An Executor that traces its function for each kind of call. See open_sizes.py for sizes."""
 
     def __init__(
         self,
@@ -87,17 +115,33 @@ class JitFunction(JitDispatcher, Executor):
         self._static_keys = static_names.union(positions)
         self._has_out_parameter = "out" in self._parameters.parameters
         self._context = RunContext(options.thread_count())
-        # What SubgraphContexts share goes with the plan of a plain call, whose report is the key.
-        self._staged: MutableMapping[object, SharedGraphs] = weakref.WeakKeyDictionary()
+        self._replanning = Replanning()
+        # What SubgraphContexts share goes with the plan of a plain call: by its report, then sizes.
+        self._staged: MutableMapping[object, dict[Sizes, SharedGraphs]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:  # type: ignore[override]
         """Those of the latest call."""
-        return () if self._latest_trace is None else self._latest_trace.inputs
+        return self._latest_infos()[0]
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:  # type: ignore[override]
-        return () if self._latest_trace is None else self._latest_trace.outputs
+        return self._latest_infos()[1]
+
+    def _latest_infos(self) -> list[tuple[TensorInfo, ...]]:
+        """The inputs and the outputs, with plain ints for their sizes."""
+        trace, registers = self._latest()
+        if trace is None or trace.symbols is None:
+            return [(), ()] if trace is None else [trace.inputs, trace.outputs]
+        value_of = trace.symbols.evaluator(np.frombuffer(registers, np.int64).tolist())
+        return [
+            tuple(
+                info._replace(shape=info.shape and (*map(value_of, info.shape),)) for info in side
+            )
+            for side in (trace.inputs, trace.outputs)
+        ]
 
     def __repr__(self) -> str:
         return f"<Executor of {self._function!r}>"
@@ -181,24 +225,35 @@ class JitFunction(JitDispatcher, Executor):
             raise self._refusal(key, f"has {what}, which isn't a tensor or a number")
         return array
 
-    def _traced_graph(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Dag, Result]:
+    def _traced_graph(
+        self, args: Sequence[Any], kwargs: dict[str, Any], call: _Call | None = None
+    ) -> tuple[Dag, Result]:
+        """With no `call`, every size is fixed."""
         try:
             self._parameters.bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentsError(f"{getattr(self, '__name__', 'the function')}: {error}") from None
         graph = Graph()
         graph._is_jit = True
+        open_sizes = None
+        if call is not None and call.symbols is not None:
+            graph._open_sizes = open_sizes = OpenSizes(graph, call.symbols)
+        shape_of = call.shape_of if call else lambda name, array: array.shape
 
         def given(key: int | str, item: Any) -> Any:
             if key in self._static_keys or (key == 0 and self._is_method):
                 return item
             as_array = functools.partial(self._as_array, key)
-            return traced_argument(graph, self._name(key), item, as_array)
+            return traced_argument(graph, self._name(key), item, as_array, shape_of)
 
         traced_args = [given(position, item) for position, item in enumerate(args)]
         traced_kwargs = {name: given(name, item) for name, item in kwargs.items()}
         try:
-            return graph._dag, run_traced(graph, self._function, traced_args, traced_kwargs, True)
+            results = run_traced(graph, self._function, traced_args, traced_kwargs, True)
+            if open_sizes is not None:
+                del traced_args, traced_kwargs
+                open_sizes.settle_escapes()
+            return graph._dag, results
         finally:
             graph._is_finished = True
 
@@ -207,10 +262,9 @@ class JitFunction(JitDispatcher, Executor):
 
     def _stage_graphs(self, args: tuple[Any, ...]) -> SharedGraphs:
         """A function has no nodes until its arguments are known."""
-        report = self._plan_of_call(args, {}).report
-        if report not in self._staged:
-            self._staged.setdefault(report, SharedGraphs(self._traced_graph(args, {})[0]))
-        return self._staged[report]
+        plan = self._plan_of_call(args, {})
+        by_sizes = self._staged.setdefault(plan.report, {})
+        return cached(by_sizes, plan.sizes, lambda: SharedGraphs(self._traced_graph(args, {})[0]))
 
     def _trace(
         self,
@@ -222,14 +276,38 @@ class JitFunction(JitDispatcher, Executor):
         leaders: Sequence[int | None],
     ) -> tuple[Plan, Trace, footprint.Blocks]:
         """`statics` are the arguments that the cache will keep, to compare later calls with."""
-        dag, results = self._traced_graph(args, kwargs)
-        planner = Planner(dag, self._options, fold, self._cache, self._context, is_trace=True)
-        plan = planner.plan([edge.sizes for edge in dag.inputs.values()], strides)
+        call = _Call(sizes, leaders, strides)
+        if call.symbols is None:
+            return self._planned(*self._traced_graph(args, kwargs), strides, statics)
+        try:
+            dag, results = self._traced_graph(args, kwargs, call)
+            return self._planned(dag, results, call.strides, statics, call.symbols)
+        except Warning:
+            raise
+        except Exception as error:
+            # Plain ints can do more than open sizes. If this is a real error, it comes again.
+            symbols = call.pinned(Source.of_exception(error))
+        return self._planned(*self._traced_graph(args, kwargs), strides, statics, symbols)
+
+    def _planned(
+        self,
+        dag: Dag,
+        results: Result,
+        strides: Sequence[Sizes | None],
+        statics: list[object] | None,
+        symbols: Symbols | None = None,
+    ) -> tuple[Plan, Trace, footprint.Blocks]:
+        options, context = self._options, self._context
+        planner = Planner(
+            dag, options, fold, self._cache, context, True, 0, self._replanning, symbols
+        )
+        plan = planner.plan([edge.sizes for edge in dag.inputs.values()], strides, symbols)
         flat = tuple((Part.ARRAY, position) for position in range(len(dag.outputs)))
         trace = Trace(
             None if results == (Part.SEQUENCE, (tuple, None, flat)) else results,
             tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.inputs.items()),
             tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.outputs),
+            symbols,
         )
         return plan, trace, planner.blocks_of(plan) | footprint.of_trace(dag, statics or ())
 
@@ -276,8 +354,9 @@ def jit(
 ) -> Any:
     """An Executor of a NumPy function. Also a decorator, with or without options.
 
-    Arrays and numbers are run-time inputs. The function is traced again for new dtypes or shapes,
-    and for new values of the arguments in `static_argnames`.
+    Arrays and numbers are run-time inputs. The function is traced again for new dtypes or ranks,
+    and for new values of the arguments in `static_argnames`. Once an axis is seen to change its
+    size, one more trace serves all its sizes, unless the function needs the size as a plain int.
     """
     names = frozenset([static_argnames] if isinstance(static_argnames, str) else static_argnames)
     options = Options(threads, scheduler, optimize)

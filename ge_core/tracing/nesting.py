@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ge_core.errors import GraphError
+from ge_core.graph.sizes import Size
 from ge_core.tracing.value import STATIC_ADVICE, ArrayValue, Value
 
 _IMMUTABLE, _CONTAINERS = (tuple, slice), (tuple, slice, list, dict)
 
 
 class Disguise:
-    """Base of the stand-ins that wrap a function, module or object, which they keep in `_real`."""
+    """Base of the stand-ins that wrap a function, module, object or size, which they keep in
+    `_real`."""
 
     __slots__ = ()
 
@@ -72,7 +74,7 @@ def undisguised(item: Any) -> Any:
 
 def _real(item: Any) -> Any:
     if not isinstance(item, Value):
-        return undisguised(item)
+        return int(item) if type(item) is Size else undisguised(item)
     if (data := item._data()) is None:
         raise GraphError(STATIC_ADVICE)
     if type(item) is ArrayValue and data.flags.writeable:
@@ -81,5 +83,6 @@ def _real(item: Any) -> Any:
 
 
 def static(item: Any) -> Any:
-    """The item with real data in place of Values and proxies. No Value may depend on an input."""
+    """The item with real data in place of Values and proxies, and with its open sizes pinned.
+    No Value may depend on an input."""
     return mapped(_real, item)

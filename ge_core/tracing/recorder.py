@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeVar
 
 from ge_core.core._collector import untrack
 from ge_core.errors import GraphError
@@ -17,6 +18,13 @@ from ge_core.ops.control import check_nesting
 
 T = TypeVar("T")
 EXPIRED = "a Value made in a branch or loop body can't be used after it; return it from there"
+
+
+class Opening(Protocol):
+    """What a graph asks of its `open_sizes.OpenSizes`."""
+
+    def shown(self, item: Any) -> Any: ...
+    def note(self, result: Any) -> None: ...
 
 
 class Recorder:
@@ -32,11 +40,16 @@ class Recorder:
         self._is_jit = False  # whether ge.jit made this graph
         self._is_tracing = False  # whether a user's function is running on stand-ins
         self._is_finished = False  # whether ge.jit's trace has ended
+        self._open_sizes: Opening | None = None  # if ge.jit has left some open
         self._first_refusal: GraphError | None = None
 
     def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Calls a NumPy function or an operator on Values. Graph supplies the rules for that."""
         raise NotImplementedError
+
+    def _shown(self, item: Any) -> Any:
+        """Sizes, maybe nested, as traced code gets them."""
+        return item if self._open_sizes is None else self._open_sizes.shown(item)
 
     def _refusal(self, error: GraphError) -> GraphError:
         """Notes the error, so that ge.jit can raise it even if the traced code swallows it."""
@@ -87,3 +100,7 @@ class Recorder:
             return add_nodes(*args)
         finally:
             self._dag, self._group = outer
+
+
+# The graph whose function is running on stand-ins.
+CURRENT: ContextVar[Any] = ContextVar("graph", default=None)

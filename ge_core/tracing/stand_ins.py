@@ -44,7 +44,7 @@ from ge_core.tracing.nesting import (
     undisguised,
 )
 from ge_core.tracing.recorder import Recorder
-from ge_core.tracing.value import Value
+from ge_core.tracing.value import ArrayValue, Value
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _HEAP_TYPE = 1 << 9  # the flag of a class that was created at run time
@@ -79,6 +79,10 @@ def _fakes_its_class(item: object) -> bool:
 
 def _hasattr(item: object, name: str, /) -> bool:
     return hasattr(item.__class__ if isinstance(item, Value) else item, name)
+
+
+def _len(item: Any, /) -> Any:
+    return item._graph._shown(item._length()) if type(item) is ArrayValue else len(item)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -116,6 +120,8 @@ def _builtins(stand_ins: StandIns, convert: Callable[[Any], Any]) -> dict[str, A
         return convert(builtins.__import__(*args, **kwargs))
 
     ours = {"type": TypeOf("type", (), {}), "isinstance": is_instance, "hasattr": _hasattr}
+    if stand_ins._graph._open_sizes is not None:
+        ours["len"] = _len
     return {**vars(builtins), **ours, "__import__": import_}
 
 

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ge_core.compiler.options import Options
-from ge_core.core._jit import AnyLength, Part, part_of
+from ge_core.core._jit import Part, part_of
 from ge_core.core._stream import StateHolder
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.conversion import from_container
@@ -38,9 +38,9 @@ def _step(step: Any, state: Any, x: Any) -> Any:
     return rebuilt(state, iter(leaves)), y
 
 
-def _example(leaf: Any) -> Any:
-    """A leaf with the same signature that doesn't keep the caller's array alive."""
-    return AnyLength(leaf.array[:0].copy()) if type(leaf) is AnyLength else _snapshot(leaf)
+def _blank(leaf: Any) -> Any:
+    """An array of the same dtype and shape that takes no memory."""
+    return None if leaf is None else np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
 
 
 class _CheckableJit(JitFunction):
@@ -48,10 +48,17 @@ class _CheckableJit(JitFunction):
 
     _first: tuple[Any, Dag, Result] | None = None
 
-    def _traced_graph(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Dag, Result]:
-        traced = super()._traced_graph(args, kwargs)
-        self._first = self._first or (mapped(_example, args), *traced)
+    def _traced_graph(
+        self, args: Sequence[Any], kwargs: dict[str, Any], call: Any = None
+    ) -> tuple[Dag, Result]:
+        traced = super()._traced_graph(args, kwargs, call)
+        if self._first is None and call is None:
+            self._first = (self._example(*args), *traced)
         return traced
+
+    def _example(self, *args: Any) -> Any:
+        """Arguments that trace alike, and that don't keep the caller's arrays alive."""
+        return _snapshot(args)
 
     def is_current(self) -> bool:
         if self._first is None:
@@ -64,13 +71,19 @@ class _CheckableJit(JitFunction):
         return results == results_again and same_graph(dag, again)
 
 
+class _CheckableScan(_CheckableJit):
+    def _example(self, *args: Any) -> Any:
+        state, xs, length = args
+        return _snapshot(state), mapped(_blank, xs), length
+
+
 class _Program:
     """The Executors of one step function, which its Streams share."""
 
     def __init__(self, step: Callable[..., Any], options: Options) -> None:
         self.function, self.options = step, options
         self.step = _CheckableJit(partial(_step, step), options, frozenset())
-        self.scan = _CheckableJit(partial(_scan, step), options, frozenset(), self.step._cache)
+        self.scan = _CheckableScan(partial(_scan, step), options, frozenset(), self.step._cache)
 
 
 _PROGRAMS: WeakValueDictionary[Any, _Program] = WeakValueDictionary()
@@ -86,7 +99,7 @@ def _sequence(leaf: Any) -> Any:
     array = None if part_of(leaf) in (Part.NUMBER, Part.STATIC) else from_container(leaf)
     if array is None or not array.ndim:
         raise InputError(f"xs are arrays with time as their first axis, not {leaf!r}")
-    return AnyLength(leaf if isinstance(leaf, np.ndarray) else array)
+    return leaf if isinstance(leaf, np.ndarray) else array
 
 
 class Stream(StateHolder):

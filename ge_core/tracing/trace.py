@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from ge_core.core._jit import AnyLength, Part, part_of
+from ge_core.core._jit import Part, part_of
 from ge_core.errors import GraphError
+from ge_core.graph.edge import Edge
 from ge_core.graph.source import Source, located
+from ge_core.graph.types import Array, Sizes, tensor_dtype
+from ge_core.tracing.functions.operands import run_time
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import leaves, sequence_like, undisguised
+from ge_core.tracing.open_sizes import SizeValue
+from ge_core.tracing.recorder import CURRENT
 from ge_core.tracing.stand_ins import StandIns
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
 
 Result = tuple[Part, Any]  # as _jit.assemble takes it
 
-_CURRENT: ContextVar[Graph | None] = ContextVar("graph", default=None)
 _VALUE_PARTS = {
     ArrayValue: Part.ARRAY,
     ScalarValue: Part.SCALAR,
@@ -31,7 +34,7 @@ _VALUE_PARTS = {
 def graph_for(operands: Any) -> Graph | None:
     """The graph of the traced Values among the operands, or else the graph being traced."""
     traced = (x.graph for x in leaves(operands) if isinstance(x, Value) and x._data() is None)
-    return next(traced, None) or _CURRENT.get()
+    return next(traced, None) or CURRENT.get()  # type: ignore[no-any-return]
 
 
 def _definition_of(function: Any) -> Source | None:
@@ -45,7 +48,7 @@ def _tracing(graph: Graph) -> Iterator[StandIns]:
     is_outermost = graph._stand_ins is None
     stand_ins = graph._stand_ins = graph._stand_ins or StandIns(graph)
     graph._is_tracing = True
-    token = _CURRENT.set(graph)
+    token = CURRENT.set(graph)
     try:
         yield stand_ins
         if is_outermost:
@@ -63,7 +66,7 @@ def _tracing(graph: Graph) -> Iterator[StandIns]:
             raise located(refusal, Source.of_exception(error)) from error
         raise
     finally:
-        _CURRENT.reset(token)
+        CURRENT.reset(token)
         if is_outermost:
             stand_ins.forget()
             graph._stand_ins = graph._first_refusal = None
@@ -114,21 +117,30 @@ def run_traced(
         raise located(error, _definition_of(function)) from error.__cause__
 
 
-def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any], Any]) -> Any:
+def traced_argument(
+    graph: Graph,
+    name: str,
+    item: Any,
+    as_array: Callable[[Any], Any],
+    shape_of: Callable[[str, Array], Sizes],
+) -> Any:
     """The argument with an input for each array and number, in the order that _jit reads them."""
-    part = part_of(item)
+    part = part_of(item := undisguised(item) if type(item) is SizeValue else item)
     if part == Part.MAPPING:
-        return {k: traced_argument(graph, f"{name}[{k!r}]", x, as_array) for k, x in item.items()}
+        return {
+            k: traced_argument(graph, f"{name}[{k!r}]", x, as_array, shape_of)
+            for k, x in item.items()
+        }
     if part == Part.SEQUENCE:
-        parts = [traced_argument(graph, f"{name}[{i}]", x, as_array) for i, x in enumerate(item)]
+        parts = [
+            traced_argument(graph, f"{name}[{i}]", x, as_array, shape_of)
+            for i, x in enumerate(item)
+        ]
         return sequence_like(item, parts)
     if part == Part.STATIC:
         return item
-    if type(item) is AnyLength:
-        dtype, shape = as_array(item.array).dtype, (None, *item.array.shape[1:])
-        return graph.call(np.asarray, graph.input(name), like=(dtype, shape), name=name)
     array = as_array(item) if part == Part.UNUSUAL else np.asarray(item)
-    value = graph.input(name, array.dtype, array.shape)
+    value = graph._add_input(name, Edge(tensor_dtype(array.dtype), shape_of(name, array)))
     if part in (Part.SCALAR, Part.NUMBER):
         return (ScalarValue if part == Part.SCALAR else NumberValue)(graph, value._current())
     value._buffer.in_c_order = array.ndim <= 1 or array.flags.c_contiguous
@@ -136,6 +148,7 @@ def traced_argument(graph: Graph, name: str, item: Any, as_array: Callable[[Any]
 
 
 def _outputs(graph: Graph, stand_ins: StandIns, item: Any) -> Result:
+    item = run_time(item)
     part = _VALUE_PARTS.get(type(item)) if isinstance(item, Value) else part_of(item)
     if part in (Part.SEQUENCE, Part.MAPPING):
         keys = tuple(item) if part == Part.MAPPING else None

@@ -19,11 +19,12 @@ from ge_core.errors import ForeignValueError, GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import OBJECT_ADVICE, Traced
 from ge_core.graph.memory import UNBOUND, Binding, BufAttr, MemAttr, OptAttr, QueAttr
+from ge_core.graph.sizes import Size
 from ge_core.graph.source import is_library
 from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
 from ge_core.graph.view import View
 from ge_core.tracing.buffer import Buffer
-from ge_core.tracing.recorder import EXPIRED, Recorder
+from ge_core.tracing.recorder import CURRENT, EXPIRED, Recorder
 
 STATIC_ADVICE = (
     "a run-time value can't be an axis, a size, a range or an index into a list; "
@@ -78,7 +79,7 @@ def _needs_data(function: Callable[..., Any]) -> Callable[..., Any]:
 class Value(Traced):
     """A tensor or object that a graph will compute. Operators and NumPy functions add nodes."""
 
-    __slots__ = ("_edge", "_graph")
+    __slots__ = ("__weakref__", "_edge", "_graph")
 
     def __init__(self, graph: Recorder, edge: Edge) -> None:
         self._graph = graph
@@ -145,6 +146,11 @@ class Value(Traced):
         raise self._graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))
 
     def __repr__(self) -> str:
+        if (data := self._data()) is not None:
+            return repr(data)
+        if self._graph._open_sizes is not None and self._graph._is_tracing:
+            # With plain ints for sizes it may have data, and then another text.
+            raise self._graph._refusal(GraphError("a Value has no text while sizes are open"))
         return f"<Value {describe(self._edge.dtype, self._edge.shape)}>"
 
     def __getattr__(self, name: str) -> Any:
@@ -176,6 +182,9 @@ class Value(Traced):
         if data is None and spec:
             self._refuse(format)
         return repr(self) if data is None else format(data, spec)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __copy__(self) -> Any:
         return self
@@ -226,6 +235,13 @@ class NumberValue(Value):
         return PYTHON_TYPES[self._edge.dtype.kind]
 
 
+def _plain(size: Any) -> Any:
+    """An open size as an int. While its trace lasts, that pins it."""
+    if type(size) is not Size:
+        return size
+    return int(size) if CURRENT.get() is not None else size.example
+
+
 class TensorValue(Value):
     __slots__ = ()
 
@@ -237,12 +253,19 @@ class TensorValue(Value):
     def shape(self) -> Any:
         """Under ge.jit, a size that depends on data is a run-time number. Otherwise it is None."""
         shape = self._edge.shape
-        is_measured = self._graph._is_jit and not is_static(shape) and self._is_read_by_user()
-        return _forward(np.shape)(self) if is_measured else shape
+        if not self._graph._is_jit or (is_static(shape) and self._graph._open_sizes is None):
+            return shape
+        return self._for_reader(shape, is_static(shape), np.shape)
 
-    def _is_read_by_user(self) -> bool:
-        # Users get run-time numbers for open sizes. This package's rules need to see the None.
-        return self._graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
+    def _for_reader(self, sizes: Any, is_known: bool, measure: Callable[..., Any]) -> Any:
+        """This package's rules get Sizes, and None for a size that depends on data. Users get
+        SizeValues and run-time numbers. Other libraries get ints and None."""
+        module = sys._getframe(2).f_globals.get("__name__", "")
+        if not is_library(module):
+            return self._graph._shown(sizes) if is_known else _forward(measure)(self)
+        if module.startswith("ge_core.") or sizes is None:
+            return sizes
+        return tuple(map(_plain, sizes)) if type(sizes) is tuple else _plain(sizes)
 
     @property
     def ndim(self) -> int:
@@ -254,11 +277,7 @@ class TensorValue(Value):
     @property
     def size(self) -> Any:
         size = None if self._edge.shape is None else known_size(self._edge.shape)
-        return _forward(np.size)(self) if size is None and self._is_read_by_user() else size
-
-    def __repr__(self) -> str:
-        data = self._data()
-        return f"<Value {describe(self.dtype, self.shape)}>" if data is None else repr(data)
+        return self._for_reader(size, size is not None, np.size) if self._graph._is_jit else size
 
     __getitem__ = _forward(operator.getitem)
 
@@ -353,12 +372,16 @@ class ArrayValue(TensorValue):
         return np.copy(self)
 
     def __len__(self) -> int:
+        return int(self._length())
+
+    def _length(self) -> int:
+        """As len(), which would pin an open size."""
         if self.ndim == 0:
             raise TypeError("len() of unsized object")
-        if type(self.shape[0]) is not int:
+        if not is_static(self.shape[:1]):
             reason = f"the length of {self!r} isn't known until the call; use np.size(x, 0)"
             raise self._graph._refusal(GraphError(reason))
-        return self.shape[0]
+        return self.shape[0]  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

@@ -27,7 +27,9 @@ def test_calls_and_scans_of_any_length_agree():
     assert_same(many.state["level"], one.state["level"])
     assert many.state["count"] == one.state["count"] == 7 and type(many.state["count"]) is int
     assert many._program is one._program
-    assert len(many._step._cache.plans()) == 2  # one for steps, and one for scans
+    for length in range(8, 40):
+        many.scan(sample((length, 2), float))
+    assert len(many._step._cache.plans()) <= 6
 
 
 def test_state_is_a_snapshot_and_can_be_set_reset_and_copied():

@@ -12,6 +12,7 @@ from ge_core.tracing.functions import (  # noqa: F401 (importing them registers 
     operators,
     ordering,
     products,
+    ranges,
     reductions,
     views,
 )

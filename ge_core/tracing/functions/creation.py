@@ -8,24 +8,32 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.types import is_static, tensor_dtype
-from ge_core.ops.layout import EXPAND, SHAPE, SIZE
+from ge_core.graph.sizes import any_open
+from ge_core.graph.types import DType, Sizes, is_static, is_tensor_dtype, tensor_dtype
+from ge_core.ops.layout import EXPAND, SHAPE
 from ge_core.tracing import windows
 from ge_core.tracing.dispatch import Gives, keeps_c_order, known, new_tensor, traces
 from ge_core.tracing.functions.operands import (
+    as_size,
+    as_sizes,
     assign,
     cast,
+    check_broadcast,
     emit,
     example,
     graph_of,
     packed,
-    sizes,
+    run_time,
+    size_of,
+    size_tensor,
     tensor,
     weak_type,
     with_rank,
+    zeros,
 )
-from ge_core.tracing.functions.views import array_value, unsure_view
+from ge_core.tracing.functions.views import array_value, traced_array, unsure_view
 from ge_core.tracing.nesting import is_traced, static
+from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, TensorValue, array_of
 
 
@@ -33,7 +41,7 @@ def _in_c_order(source: Any, order: Any) -> bool:
     return order == "C" or (order != "F" and keeps_c_order(source))
 
 
-@traces(np.array, gives=Gives.AS_IS)
+@traces(np.array, gives=Gives.AS_IS, of_sizes=True)
 def _array(
     object: Any,
     dtype: Any = None,
@@ -47,10 +55,8 @@ def _array(
     graph = graph_of(object, like)
     result = tensor(object) if dtype is None else object
     if dtype is not None:
-        if not np.dtype(dtype).isnative:
-            raise GraphError("traced arrays have native byte order; swap the result outside")
-        is_cast = isinstance(object, TensorValue)
-        result = cast(object, dtype) if is_cast else packed(object, tensor_dtype(dtype))
+        dtype, is_cast = _native(dtype), isinstance(object, TensorValue)
+        result = cast(object, dtype) if is_cast else packed(object, dtype)
     if copy or result is not object or type(result) is not ArrayValue:
         if copy is False:
             raise ValueError("unable to avoid a copy")
@@ -68,7 +74,7 @@ def _is_laid_out(array: ArrayValue, order: str) -> bool:
     return windows.is_c_order((array if order == "C" else array.T)._traced_window())
 
 
-@traces(np.asarray, np.asanyarray, gives=Gives.AS_IS)
+@traces(np.asarray, np.asanyarray, gives=Gives.AS_IS, of_sizes=True)
 def _asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, like: Any = None
 ) -> Any:
@@ -101,25 +107,38 @@ def _scalar_type(kind: type, value: Any, /) -> Any:
 
 
 for _code in "?bBhHiIlLqQefdFD":
-    traces(np.dtype(_code).type, gives=Gives.AS_IS)(partial(_scalar_type, np.dtype(_code).type))
+    traces(np.dtype(_code).type, gives=Gives.AS_IS, of_sizes=True)(
+        partial(_scalar_type, np.dtype(_code).type)
+    )
 
 
-def _filled(graph: Any, array: Any, value: Any) -> Any:
-    array = known(graph, array)
+def filled(graph: Recorder, shape: Sizes, value: Any, dtype: DType) -> Any:
+    """A new array. It is known if the value is, unless a size is open."""
+    value = run_time(value)
     if is_traced(value):
-        assign(array, value if weak_type(value) else cast(value, array.dtype))
+        array = zeros(graph, shape, dtype)
+        assign(array, value if weak_type(value) else cast(value, dtype))
+    elif any_open(shape):
+        np.copyto(item := np.empty(np.shape(value), dtype), static(value), "unsafe")
+        array = emit(EXPAND, [check_broadcast(item, shape), size_tensor(shape)])
     else:
-        np.copyto(array, value, "unsafe")
+        np.copyto(array := known(graph, np.empty(shape, dtype)), value, "unsafe")
     return array
 
 
-@traces(np.full, gives=Gives.AS_IS)
+def _native(dtype: Any) -> DType:
+    if not np.dtype(dtype).isnative:
+        raise GraphError("traced arrays have native byte order; swap the result outside")
+    return tensor_dtype(dtype)
+
+
+@traces(np.full, gives=Gives.AS_IS, of_sizes=True)
 def _full(shape: Any, fill_value: Any, dtype: Any = None, *, like: Any = None) -> Any:
-    dtype = tensor(fill_value).dtype if dtype is None else tensor_dtype(dtype)
-    return _filled(graph_of(shape, fill_value, like), np.empty(static(shape), dtype), fill_value)
+    dtype = tensor(fill_value).dtype if dtype is None else _native(dtype)
+    return filled(graph_of(shape, fill_value, like), as_sizes(shape), fill_value, dtype)
 
 
-@traces(np.full_like, gives=Gives.AS_IS)
+@traces(np.full_like, gives=Gives.AS_IS, of_sizes=True)
 def _full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
 ) -> Any:
@@ -127,9 +146,7 @@ def _full_like(
     dtype = a.dtype if dtype is None else tensor_dtype(dtype)
     if shape is None and not is_static(a.shape):
         return emit(EXPAND, [packed(fill_value, dtype), emit(SHAPE, [a], start=0, end=None)])
-    result = _filled(
-        graph, np.empty(a.shape if shape is None else static(shape), dtype), fill_value
-    )
+    result = filled(graph, a.shape if shape is None else as_sizes(shape), fill_value, dtype)
     return result if _in_c_order(a, order) else array_of(graph, result._current(), False)
 
 
@@ -143,35 +160,51 @@ traces(np.zeros_like, np.empty_like, gives=Gives.AS_IS)(partial(_constant_like, 
 traces(np.ones_like, gives=Gives.AS_IS)(partial(_constant_like, 1))
 
 
-def _from_static(function: Any, *args: Any, like: Any = None, **kwargs: Any) -> Any:
-    data = function(*static(args), **static(kwargs))
-    return known(graph_of(like), data)
+def _constant(
+    function: Any, shape: Any, dtype: Any = None, order: Any = "C", *, like: Any = None, **more: Any
+) -> Any:
+    graph, shape = graph_of(like, shape), as_sizes(shape)
+    if any_open(shape) and order == "C" and not more and is_tensor_dtype(np.dtype(dtype)):
+        return filled(graph, shape, int(function is np.ones), _native(dtype))
+    return known(graph, function(*static((shape, dtype, order)), **more))
 
 
 _function: Any
-for _function in (np.zeros, np.ones, np.empty, np.eye, np.identity, np.arange):
-    traces(_function, gives=Gives.AS_IS)(partial(_from_static, _function))
+for _function in (np.zeros, np.ones, np.empty):
+    traces(_function, gives=Gives.AS_IS, of_sizes=True)(partial(_constant, _function))
 
 
-@traces(np.linspace)
-def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
-    num, dtype = static(num), np.linspace(example(start), example(stop), 0).dtype
-    if tensor(start).shape != () or tensor(stop).shape != ():
-        raise GraphError(
-            "np.linspace between traced arrays isn't supported; scale np.linspace(0, 1)"
-        )
-    start, stop, steps = cast(start, dtype), cast(stop, dtype), np.arange(num, dtype=dtype)
-    points = steps * ((stop - start) / max(num - bool(endpoint), 1)) + start
-    if endpoint and num > 1:
-        points[-1] = stop
-    return points
+@traces(np.eye, gives=Gives.AS_IS, of_sizes=True)
+def _eye(
+    N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", *, like: Any = None
+) -> Any:
+    matrix = _constant(np.zeros, (N, N if M is None else M), dtype, order, like=like)
+    _set_diagonal(matrix, as_size(k), 1)
+    return matrix
+
+
+@traces(np.identity, gives=Gives.AS_IS, of_sizes=True)
+def _identity(n: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return _eye(n, dtype=dtype, like=like)
+
+
+def _set_diagonal(matrix: Any, k: int, value: Any) -> None:
+    if not is_traced(matrix) and not is_traced(value):
+        np.fill_diagonal(matrix[max(-k, 0) :, max(k, 0) :], value)
+        return
+    matrix = traced_array(matrix)
+    assign(matrix._through(windows.diagonal(matrix._traced_window(), k)), value)
 
 
 @traces(np.meshgrid, gives=Gives.ARRAYS, in_c_order=True)
 def _meshgrid(*xi: Any, indexing: str = "xy") -> Any:
-    models = np.meshgrid(*(np.empty(np.size(x)) for x in xi), indexing=indexing, sparse=True)  # type: ignore[call-overload]
+    # With an axis of size i + 2 for each, NumPy shows where the axes go.
+    models = np.meshgrid(*map(np.empty, range(2, len(xi) + 2)), indexing=indexing, sparse=True)  # type: ignore[call-overload]
     return np.broadcast_arrays(
-        *(np.reshape(tensor(x), m.shape) for x, m in zip(xi, models, strict=True))
+        *(
+            np.reshape(tensor(x), [1 if n == 1 else tensor(x).size for n in model.shape])
+            for x, model in zip(xi, models, strict=True)
+        )
     )
 
 
@@ -181,19 +214,9 @@ def _diag(v: Any, k: Any = 0) -> Any:
     np.diag(example(v))
     if v.ndim == 2:
         return np.diagonal(v, k)
-    order = len(v) + abs(k)
-    matrix = known(v._graph, np.zeros((order, order), v.dtype))
-    matrix.reshape(-1)[k if k >= 0 else -k * order :: order + 1][: len(v)] = v
+    matrix = zeros(v._graph, (v._length() + abs(k),) * 2, v.dtype)
+    _set_diagonal(matrix, k, v)
     return matrix
-
-
-def _triangle(function: Any, m: Any, k: Any = 0) -> Any:
-    m = tensor(m)
-    return np.where(function(np.ones(sizes(m)[-2:], bool), static(k)), m, m.dtype.type(0))
-
-
-traces(np.tril)(partial(_triangle, np.tril))
-traces(np.triu)(partial(_triangle, np.triu))
 
 
 @traces(np.shape, gives=Gives.AS_IS)
@@ -208,11 +231,7 @@ def _ndim(a: Any) -> Any:
 
 @traces(np.size, gives=Gives.AS_IS)
 def _size(a: Any, axis: Any = None) -> Any:
-    a = tensor(a)
-    size = a.size if axis is None else a.shape[axis]
-    if type(size) is int:
-        return size
-    return (emit(SIZE, [a]) if axis is None else emit(SHAPE, [a], start=0, end=None)[axis]).item()
+    return graph_of(a)._shown(size_of(a, axis))
 
 
 def _ask_example(function: Any, *args: Any) -> Any:

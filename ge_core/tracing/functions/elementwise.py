@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
+from ge_core.graph.sizes import Size
 from ge_core.graph.types import BOOL, FLOAT64
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.elementwise import loop_dtypes, ufunc_operator
@@ -33,6 +34,7 @@ from ge_core.tracing.functions.operands import (
     lift,
     promotable,
     run_loop,
+    run_time,
     tensor,
     weak_type,
 )
@@ -72,6 +74,8 @@ def call_ufunc(
     graph, count = graph_of(*args, out, where), ufunc.nin
     operands, given = [], []
     for item in args[:count]:
+        if type(item) is Size:
+            item = run_time(item)
         kind = weak_type(item)
         operands.append(item if kind else (item := tensor(item)))
         given.append(kind or item.dtype)
@@ -129,7 +133,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, *, dtype: Any = None) -> Any:
     return ufunc(a[(..., *[None] * b.ndim)], b, dtype=dtype)
 
 
-UFUNC_RULES["__call__"] = Rule(call_ufunc, Gives.AS_IS)
+UFUNC_RULES["__call__"] = Rule(call_ufunc, Gives.AS_IS, of_sizes=True)
 UFUNC_RULES["outer"] = Rule(_outer)
 
 
@@ -158,6 +162,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 @traces(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     a, low, high = tensor(a), a_min if min is None else min, a_max if max is None else max
+    low, high = run_time(low), run_time(high)
     if a.dtype.kind in "iu":
         # A Python int beyond the dtype's range clips nothing.
         limits, widest = np.iinfo(a.dtype), np.iinfo(np.int64)

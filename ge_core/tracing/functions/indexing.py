@@ -11,14 +11,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
-from ge_core.graph.sizes import Size
+from ge_core.graph.sizes import Size, holds_open_size, least
 from ge_core.graph.types import BOOL, INT64, Sizes, is_static, shapes_agree
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.indexing import INDEX, NONZERO, POSITIONS, TAKE
 from ge_core.ops.memory import PUT
 from ge_core.tracing import windows
 from ge_core.tracing.buffer import Origin
-from ge_core.tracing.dispatch import Gives, check_target, keeps_c_order, new_tensor, traces
+from ge_core.tracing.dispatch import Gives, check_target, keeps_c_order, known, new_tensor, traces
 from ge_core.tracing.functions.operands import (
     as_size,
     assign,
@@ -26,12 +26,16 @@ from ge_core.tracing.functions.operands import (
     check_broadcast,
     emit,
     example,
+    graph_of,
     packed,
     run_loop,
+    run_time,
+    size_of,
     sizes,
     tensor,
 )
-from ge_core.tracing.functions.views import array_value, unsure_view
+from ge_core.tracing.functions.ranges import positions
+from ge_core.tracing.functions.views import array_value, stretched, traced_array, unsure_view
 from ge_core.tracing.nesting import is_traced, static
 from ge_core.tracing.value import ArrayValue, ScalarValue, Value, array_of
 
@@ -79,7 +83,11 @@ def _with_ellipsis(items: list[Any]) -> tuple[Any, ...]:
 
 def _basic_view(array: Any, items: list[Any]) -> Any:
     if not is_traced(array):
-        return array[_with_ellipsis(items)]
+        if not holds_open_size(items):
+            key = _with_ellipsis(items)
+            is_value = type(array) is ArrayValue
+            return known(array._graph, array._data()[key]) if is_value else array[key]
+        array = traced_array(array)
     if is_static(array.shape):
         return array._through(windows.indexed(array._traced_window(), items))
     if all(item == slice(None) for item in items) and len(items) <= array.ndim:
@@ -112,12 +120,12 @@ class _Selection(NamedTuple):
         """A checked index into `axes`, flattened. The kernel checks a lone traced one itself."""
         if self.lone_mask is not None and len(self.axes) > 1:
             return np.flatnonzero(self.lone_mask)
-        lengths = [np.size(self.view, axis) for axis in self.axes]
+        lengths = [size_of(self.view, axis) for axis in self.axes]
         if len(lengths) == 1 and self.view.size != 0 and is_traced(self.indices):
             return self.indices[0]
         flat: Any = None
         for index, length in zip(self.indices, lengths, strict=True):
-            if is_traced((index, length)):
+            if is_traced((index, length := run_time(length))):
                 index = run_loop(_ufuncs.checked_index, index, tensor(length))
             else:
                 index = np.asarray(_ufuncs.checked_index(static(index), length))
@@ -169,7 +177,7 @@ def _check_mask(mask: Any, array: Any, start: int) -> None:
     if not shapes_agree(mask.shape, shape):
         raise IndexError(f"a boolean index of shape {mask.shape} doesn't match axes of {shape}")
     for axis in range(mask.ndim):
-        if is_traced(lengths := (np.size(mask, axis), np.size(array, start + axis))):
+        if is_traced(lengths := (size_of(mask, axis), size_of(array, start + axis))):
             run_loop(_ufuncs.mask_length, *map(tensor, lengths))
 
 
@@ -191,7 +199,7 @@ def _origin(array: ArrayValue, key: tuple[Any, ...]) -> Origin:
     return Origin(array._buffer, lambda: array[key]._current(), write)
 
 
-@traces(operator.getitem, gives=Gives.AS_IS)
+@traces(operator.getitem, gives=Gives.AS_IS, of_sizes=True)
 def _getitem(a: Any, key: Any, /) -> Any:
     array, items = array_value(a), _items(key)
     is_basic = all(map(_is_basic, items))
@@ -209,7 +217,7 @@ def _getitem(a: Any, key: Any, /) -> Any:
     return result
 
 
-@traces(operator.setitem, gives=Gives.AS_IS)
+@traces(operator.setitem, gives=Gives.AS_IS, of_sizes=True)
 def _setitem(array: Any, key: Any, value: Any, /) -> None:
     check_target(array)
     items = _items(key)
@@ -245,7 +253,7 @@ def _scatter(selection: _Selection, value: Any) -> None:
     if len(axes) > 1:
         rows = moved.reshape(math.prod(sizes(moved)[: len(axes)]), *moved.shape[len(axes) :])
     if is_static(index.shape) and is_static(view.shape):
-        value = np.broadcast_to(value, selection.result_shape(index.shape))
+        value = stretched(value, selection.result_shape(index.shape))
     else:
         value = np.where(True, value, _gather(selection))  # stretches it at run time
     if place:
@@ -265,7 +273,7 @@ def _nonzero(a: Any) -> Any:
     np.nonzero(example(a))
     flat, inner = _flatnonzero(a), list[Any]()
     for axis in range(a.ndim - 1, 0, -1):
-        flat, position = divmod(flat, np.size(a, axis))
+        flat, position = divmod(flat, size_of(a, axis))
         inner.insert(0, position)
     return flat, *inner
 
@@ -289,7 +297,11 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
     )
     if mode != "raise":
         length = sizes(a)[axis]
-        indices = np.clip(indices, 0, length - 1) if mode == "clip" else indices % max(length, 1)
+        indices = (
+            np.clip(indices, 0, run_time(length - 1))
+            if mode == "clip"
+            else indices % run_time(max(length, 1))
+        )
     return _gather(_Selection(a, [axis], [indices], axis))
 
 
@@ -297,7 +309,12 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     np.take_along_axis(example(arr), np.zeros_like(example(indices)), axis)
     arr = tensor(arr) if axis is not None else np.ravel(arr)
-    key: list[Any] = [*np.indices(sizes(arr), sparse=True)]
+    key: list[Any] = [
+        positions(graph_of(arr, indices), n)[(..., *[None] * (arr.ndim - 1 - i))]
+        if i != (axis or 0) % arr.ndim
+        else None
+        for i, n in enumerate(sizes(arr))
+    ]
     key[axis or 0] = tensor(indices)
     return _gather(_select(arr, key))
 
@@ -305,9 +322,10 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 @traces(np.fill_diagonal, gives=Gives.AS_IS)
 def _fill_diagonal(a: Any, val: Any) -> None:
     check_target(a)
-    np.fill_diagonal(np.empty(a.shape, bool), False)
-    steps, val = np.arange(min(a.shape)), np.ravel(packed(val, a.dtype))
-    a[(steps,) * a.ndim] = val[steps % len(val)]
+    if a.ndim < 2 or (a.ndim > 2 and a.shape != a.shape[:1] * a.ndim):
+        raise ValueError("it takes a matrix, or an array whose axes are all of one length")
+    steps, val = positions(a._graph, least(*sizes(a)[:2])), np.ravel(packed(val, a.dtype))
+    a[(steps,) * a.ndim] = val[0] if val.size == 1 else np.take(val, steps, mode="wrap")
 
 
 @traces(np.copyto, gives=Gives.AS_IS)

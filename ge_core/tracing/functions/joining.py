@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -9,21 +10,27 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ge_core.errors import GraphError
+from ge_core.graph.sizes import Size, any_open, holds_open_size
 from ge_core.graph.types import tensor_dtype
 from ge_core.ops.layout import CONCAT
-from ge_core.tracing.dispatch import Gives, known, traces
+from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.operands import (
+    as_sizes,
     cast,
     converted,
     emit,
     example,
     graph_of,
     packed,
+    run_time,
     sizes,
     tensor,
     with_rank,
+    zeros,
 )
-from ge_core.tracing.nesting import is_traced, static
+from ge_core.tracing.functions.ranges import positions
+from ge_core.tracing.functions.views import stretched
+from ge_core.tracing.nesting import is_traced, leaves, mapped, static
 
 _arrays = partial(traces, gives=Gives.ARRAYS)
 
@@ -103,56 +110,93 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return np.roll(a.ravel(), shift, 0).reshape(sizes(a))
     axes = normalize_axis_tuple(static(axis), a.ndim, allow_duplicate=True)
-    shifts = np.atleast_1d(shift)
-    for i in range(np.broadcast_shapes(shifts.shape, (len(axes),))[0]):
+    shifts = (
+        [shift]
+        if type(shift) is Size
+        else np.atleast_1d(shift if is_traced(shift) else static(shift))
+    )
+    for i in range(
+        np.broadcast_shapes((1,) if type(shift) is Size else np.shape(shifts), (len(axes),))[0]
+    ):
         along, by = axes[i % len(axes)], shifts[i % len(shifts)]
         length = sizes(a)[along]
         if not is_traced(by):
-            cut = -int(by) % max(length, 1)
+            cut = -(by if type(by) is Size else int(by)) % max(length, 1)
             a = np.concatenate([_part(a, along, cut, None), _part(a, along, None, cut)], along)
         else:
-            a = np.take(a, np.arange(length) - cast(by, np.int64), along, mode="wrap")
+            a = np.take(
+                a, positions(graph_of(a, by), length) - cast(by, np.int64), along, mode="wrap"
+            )
     return a
 
 
 @_arrays(np.repeat, in_c_order=True)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = _along(a, axis)
-    return np.take(a, np.repeat(np.arange(sizes(a)[axis]), static(repeats)), axis)
+    shape = sizes(a)
+    if type(repeats) in (int, Size) and repeats >= 0:
+        before, after = shape[:axis], shape[axis + 1 :]
+        copies = stretched(np.expand_dims(a, axis + 1), (*before, shape[axis], repeats, *after))
+        return copies.reshape((*before, shape[axis] * repeats, *after))
+    return np.take(a, np.repeat(np.arange(int(shape[axis])), static(repeats)), axis)
 
 
 @_arrays(np.delete, in_c_order=False)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = _along(arr, axis)
-    return np.take(arr, np.delete(np.arange(sizes(arr)[axis]), static(obj)), axis)
+    return np.take(arr, np.delete(np.arange(int(sizes(arr)[axis])), static(obj)), axis)
 
 
-@_arrays(np.tile)
+@_arrays(np.tile, of_sizes=True)
 def _tile(A: Any, reps: Any) -> Any:
-    counts = np.atleast_1d(static(reps)).tolist()
+    counts = [*as_sizes(reps)]
     a = with_rank(A, len(counts))
     pairs = [*zip([1] * (a.ndim - len(counts)) + counts, sizes(a), strict=True)]
     spread = a.reshape([n for _, size in pairs for n in (1, size)])
-    stretched = np.broadcast_to(spread, [n for pair in pairs for n in pair])
-    return stretched.reshape([count * size for count, size in pairs])
+    copies = stretched(spread, [n for pair in pairs for n in pair])
+    return copies.reshape([count * size for count, size in pairs])
+
+
+def _pad_widths(pad_width: Any, rank: int) -> list[list[int]]:
+    """The elements before and after, for each axis."""
+    if not holds_open_size(pad_width):
+        np.pad(np.empty((0,) * rank), static(pad_width))
+        return np.broadcast_to(static(pad_width), (rank, 2)).tolist()  # type: ignore[no-any-return]
+    # NumPy broadcasts the widths' numbers, since it would pin the widths themselves.
+    given, numbers = as_sizes(leaves(pad_width)), itertools.count()
+    if any(width < 0 for width in given):
+        raise ValueError("index can't contain negative values")
+    pairs = _pad_widths(mapped(lambda _: next(numbers), pad_width), rank)
+    return [[given[number] for number in pair] for pair in pairs]
+
+
+def _extended(array: Any, axis: int, before: int, after: int, mode: Any) -> Any:
+    """Pads one axis with its own elements."""
+    size = sizes(array)[axis]
+    if not any_open([size, before, after]) or size < 2:
+        return np.take(array, np.pad(np.arange(int(size)), (int(before), int(after)), mode), axis)
+    index = positions(graph_of(array), before + size + after) - run_time(before)
+    if mode in ("reflect", "symmetric"):
+        period = 2 * size - 2 * (mode == "reflect")
+        index = index % run_time(period)
+        index = np.minimum(index, run_time(period - (mode == "symmetric")) - index)
+    return np.take(array, index, axis, mode="wrap" if mode == "wrap" else "clip")
 
 
 @_arrays(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
     graph = graph_of(array, constant_values, pad_width)
-    array, pad_width = tensor(array), static(pad_width)
-    np.pad(np.empty((0,) * array.ndim), pad_width)
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    array, widths = tensor(array), _pad_widths(pad_width, tensor(array).ndim)
     if mode in ("edge", "reflect", "symmetric", "wrap"):
-        for axis, (size, pair) in enumerate(zip(sizes(array), widths, strict=True)):
+        for axis, pair in enumerate(widths):
             if any(pair):
-                array = np.take(array, np.pad(np.arange(size), pair, mode), axis)
+                array = _extended(array, axis, pair[0], pair[1], mode)
         return array
     if mode != "constant":
         raise GraphError(f"np.pad's mode {mode!r} isn't supported; use np.concatenate")
     inside = [slice(n, n + size) for size, (n, _) in zip(sizes(array), widths, strict=True)]
     shape = [size + sum(pair) for size, pair in zip(array.shape, widths, strict=True)]
-    padded = known(graph, np.zeros(shape, array.dtype))
+    padded = zeros(graph, shape, array.dtype)
     fills = np.broadcast_to(tensor(constant_values), (array.ndim, 2))
     for axis, kept in enumerate(inside):
         for side, bounds in enumerate([(None, kept.start), (kept.stop, None)]):
@@ -172,7 +216,7 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
     if prepend is not None or append is not None:
         shape = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         parts = [x for x in (ends[0], a, ends[1]) if x is not None]
-        a = np.concatenate([x if x.ndim else np.broadcast_to(x, shape) for x in parts], axis)
+        a = np.concatenate([x if x.ndim else stretched(x, shape) for x in parts], axis)
     difference = np.not_equal if a.dtype.kind == "b" else np.subtract
     for _ in range(n):
         a = difference(_part(a, axis, 1, None), _part(a, axis, None, -1))

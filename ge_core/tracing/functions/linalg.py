@@ -66,7 +66,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ValueError("it takes square matrices")
     if n == 0:
-        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype, like=a)
     squares = [np.linalg.inv(a) if n < 0 else a]
     while 2 ** len(squares) <= abs(n):
         squares.append(squares[-1] @ squares[-1])

@@ -71,11 +71,11 @@ _METHODS: dict[str, Any] = {
     "flatten": lambda self, order="C": np.copy(np.ravel(self, order)),
     "item": _item,
     "itemsize": lambda self: self.dtype.itemsize,
-    "nbytes": lambda self: self.dtype.itemsize * math.prod(sizes(self)),
+    "nbytes": lambda self: self._graph._shown(self.dtype.itemsize * math.prod(sizes(self))),
     "reshape": lambda self, *shape, order="C": np.reshape(self, _one_argument(shape), order=order),
     "sort": _sort,
     "tolist": _tolist,
     "transpose": lambda self, *axes: np.transpose(self, *[_one_argument(axes)] * bool(axes)),
 }
 for _name, _rule in _METHODS.items():
-    traces(method(_name), gives=Gives.AS_IS)(_rule)
+    traces(method(_name), gives=Gives.AS_IS, of_sizes=_name == "reshape")(_rule)

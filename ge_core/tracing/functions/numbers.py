@@ -10,11 +10,20 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
+from ge_core.graph.sizes import Size
 from ge_core.graph.types import BOOL, FLOAT64, INT64
 from ge_core.kernels.ufuncs import _numbers
 from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions.elementwise import COMPARISONS
-from ge_core.tracing.functions.operands import cast, lift, run_loop, tensor
+from ge_core.tracing.functions.operands import (
+    cast,
+    graph_of,
+    lift,
+    run_loop,
+    run_time,
+    tensor,
+    weak_type,
+)
 from ge_core.tracing.nesting import is_traced
 from ge_core.tracing.value import PYTHON_TYPES, NumberValue, ScalarValue, array_of
 
@@ -23,7 +32,7 @@ _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 
 def is_number(item: Any) -> bool:
-    return type(item) is NumberValue or type(item) in _KINDS
+    return type(item) is NumberValue or type(item) is bool or weak_type(item) is not None
 
 
 def as_number(value: Any) -> Any:
@@ -96,7 +105,7 @@ def arithmetic(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
 
 
 def _real(item: Any) -> Any:
-    value = tensor(item if is_traced(item) else float(item))
+    value = tensor(item if is_traced(item := run_time(item)) else float(item))
     if value.shape != () or value.dtype.kind == "c":
         raise GraphError(f"the math module takes real numbers, not {value!r}; use NumPy's function")
     return cast(value, FLOAT64)
@@ -114,12 +123,14 @@ def _unchecked(function: Callable[..., Any], *operands: Any) -> Any:
 
 def _log(x: Any, base: Any = None, /) -> Any:
     def log(item: Any) -> Any:
-        return _checked(_numbers.MATH["log"], item) if is_traced(item) else math.log(item)
+        return _checked(_numbers.MATH["log"], item) if is_traced(run_time(item)) else math.log(item)
 
     return log(x) if base is None else log(x) / log(base)
 
 
 def _to_int(rounding: np.ufunc, x: Any, /) -> Any:
+    if type(x) is Size:
+        return graph_of(x)._shown(x)
     value = tensor(x)
     if value.dtype.kind in "biu" and value.shape == ():
         return as_number(value) + 0
@@ -154,4 +165,10 @@ _RULES: dict[Any, Callable[..., Any]] = {
     round: _round,
 }
 for _function, _rule in _RULES.items():
-    traces(_function, gives=Gives.AS_IS)(_rule)
+    traces(_function, gives=Gives.AS_IS, of_sizes=True)(_rule)
+
+
+@traces(math.prod, gives=Gives.AS_IS, of_sizes=True)
+def _product(iterable: Any, /, *, start: Any = 1) -> Any:
+    graph = graph_of(iterable, start)
+    return math.prod(graph._shown(iterable), start=graph._shown(start))

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.edge import Edge
+from ge_core.graph.edge import Edge, constant_of_sizes
 from ge_core.graph.ir import OBJECT_ADVICE
 from ge_core.graph.operator import Operator
-from ge_core.graph.sizes import Size
+from ge_core.graph.sizes import Size, any_open
 from ge_core.graph.types import (
     FLOAT64,
     INT64,
@@ -27,21 +27,40 @@ from ge_core.graph.types import (
 from ge_core.kernels.ufuncs import _numbers, _ufuncs
 from ge_core.ops import rules
 from ge_core.ops.elementwise import CAST, ufunc_operator
-from ge_core.ops.layout import SIZE
+from ge_core.ops.layout import EXPAND, SHAPE, SIZE
 from ge_core.tracing.dispatch import check_target, known
-from ge_core.tracing.nesting import is_traced, leaves, static
-from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.nesting import is_traced, leaves, mapped, static
+from ge_core.tracing.open_sizes import SizeValue, opened
+from ge_core.tracing.recorder import CURRENT, Recorder
 from ge_core.tracing.value import NumberValue, ScalarValue, TensorValue, Value, array_of
 
 _WEAK_TYPES = frozenset({int, float, complex})
+_POSING_NUMBERS = frozenset({NumberValue, Size, SizeValue})
 _FLOAT16_MAX = 65504
 
 
 def graph_of(*items: Any) -> Recorder:
-    """The graph of the first Value in the items, which may be nested."""
+    """The graph of the first Value in the items, which may be nested, or else of their sizes."""
     if isinstance(items[0], Value):
         return items[0]._graph
-    return next(leaf._graph for leaf in leaves(*items) if isinstance(leaf, Value))
+    graphs = (leaf._graph for leaf in leaves(*items) if isinstance(leaf, Value))
+    return next(graphs, None) or CURRENT.get()
+
+
+def run_time(item: Any) -> Any:
+    """An open size as a run-time Python int. Anything else stays as it is."""
+    if type(item) is SizeValue:
+        item = opened(CURRENT.get(), item)
+    if type(item) is not Size:
+        return item
+    return NumberValue(CURRENT.get(), constant_of_sizes([item], ()))
+
+
+def size_tensor(sizes: Sequence[int]) -> Any:
+    """A vector of sizes, for an operator's input."""
+    if not any_open(sizes):
+        return np.array(sizes, INT64)
+    return array_of(CURRENT.get(), constant_of_sizes(sizes, (len(sizes),)))
 
 
 def lift(graph: Recorder, item: Any, reader: str | None = None) -> Edge:
@@ -50,6 +69,7 @@ def lift(graph: Recorder, item: Any, reader: str | None = None) -> Edge:
         return item._edge_in(graph, reader)
     if type(item) is np.ndarray:
         return graph._constant(item)
+    item = mapped(run_time, item)
     return lift(graph, tensor(item), reader) if is_traced(item) else graph._constant(static(item))
 
 
@@ -68,7 +88,7 @@ def run_loop(ufunc: np.ufunc, *inputs: Any) -> Any:
 
 def weak_type(item: Any) -> type | None:
     """int, float or complex if NumPy promotes the item as a Python number, and else None."""
-    kind = item.__class__ if type(item) is NumberValue else type(item)
+    kind = item.__class__ if type(item) in _POSING_NUMBERS else type(item)
     return kind if kind in _WEAK_TYPES else None
 
 
@@ -79,6 +99,7 @@ def tensor(item: Any) -> Any:
     if type(item) is np.ndarray:
         dtype = tensor_dtype(item.dtype)
         return item if dtype is item.dtype else item.astype(dtype, copy=False)
+    item = mapped(run_time, item)
     if type(item) is NumberValue:
         return ScalarValue(item._graph, item._edge)
     if type(item) is Value:
@@ -116,6 +137,15 @@ def sizes(item: Any) -> Sizes:
     return fixed_sizes(item.shape)
 
 
+def size_of(a: Any, axis: Any = None) -> Any:
+    """As np.size: an int, a Size, or a run-time number if it depends on data."""
+    a = tensor(a)
+    size = a.size if axis is None else a.shape[axis]
+    if type(size) in (int, Size):
+        return size
+    return (emit(SIZE, [a]) if axis is None else emit(SHAPE, [a], start=0, end=None)[axis]).item()
+
+
 def integers(values: Any) -> Array:
     values = static(values)
     return np.array([*map(operator.index, values if np.iterable(values) else [values])], INT64)
@@ -129,7 +159,7 @@ def as_size(item: Any) -> int:
 def as_sizes(shape: Any) -> Sizes:
     """A shape that was given as one integer or as several."""
     if type(shape) not in (tuple, list):
-        shape = shape if type(shape) is Size else static(shape)
+        shape = [shape] if type(shape) is Size else static(shape)
     return tuple(map(as_size, shape if np.iterable(shape) else [shape]))
 
 
@@ -145,7 +175,7 @@ def packed(item: Any, dtype: DType) -> Any:
     """Converts as `array[...] = item` does: a number too large for an integer dtype raises."""
     if type(item) in _WEAK_TYPES and -_FLOAT16_MAX <= item.real <= _FLOAT16_MAX and not item.imag:
         return np.array(item, dtype)  # it overflows no float, so there is no warning to silence
-    if not is_traced(item):
+    if not is_traced(item := mapped(run_time, item)):
         with np.errstate(over="ignore"):
             return np.array(static(item), dtype)
     if type(item) in (list, tuple):
@@ -176,10 +206,17 @@ def converted(item: Any, dtype: DType) -> Any:
 def _nested_shape(item: Any) -> Sizes:
     if type(item) not in (list, tuple):
         return sizes(tensor(item))
-    shapes = {*map(_nested_shape, item)}
-    if len(shapes) > 1:
-        raise ValueError(f"the items have an inhomogeneous shape: {sorted(shapes)}")
-    return (len(item), *(shapes.pop() if shapes else ()))
+    shapes = [*map(_nested_shape, item)]
+    if any(shape != shapes[0] for shape in shapes):
+        raise ValueError(f"the items have an inhomogeneous shape: {sorted({*shapes})}")
+    return (len(item), *(shapes[0] if shapes else ()))
+
+
+def zeros(graph: Recorder, shape: Sequence[int], dtype: DType) -> Any:
+    """A new array. It is known, unless a size is open."""
+    if not any_open(shape):
+        return known(graph, np.zeros(shape, dtype))
+    return emit(EXPAND, [np.zeros((), dtype), size_tensor(shape)])
 
 
 def _from_nested(items: Any, dtype: DType | None) -> Any:
@@ -189,7 +226,7 @@ def _from_nested(items: Any, dtype: DType | None) -> Any:
     if dtype is None:
         dtype = np.result_type(*{tensor(leaf).dtype for leaf in leaves(items)})
     items = list(items)
-    array = known(graph_of(items), np.zeros(_nested_shape(items), tensor_dtype(dtype)))
+    array = zeros(graph_of(items), _nested_shape(items), tensor_dtype(dtype))
     # Known items go first, while NumPy itself can still write them.
     for position, item in sorted(enumerate(items), key=lambda pair: is_traced(pair[1])):
         array[position, ...] = item

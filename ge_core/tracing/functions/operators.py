@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
+from ge_core.graph.sizes import Size
 from ge_core.graph.types import FLOAT32, FLOAT64
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.elementwise import loop_dtypes
 from ge_core.tracing.dispatch import Gives, traces
 from ge_core.tracing.functions import numbers
 from ge_core.tracing.functions.elementwise import call_ufunc
-from ge_core.tracing.functions.operands import converted, promotable, run_loop, weak_type
+from ge_core.tracing.functions.operands import converted, promotable, run_loop, run_time, weak_type
 from ge_core.tracing.value import STATIC_ADVICE, ArrayValue, ScalarValue, Value
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -34,6 +35,7 @@ _ARRAY_LIKE = (Value, np.ndarray, np.generic, int, float, complex, list, tuple, 
 def _power(base: Any, exponent: Any, out: Any = None) -> Any:
     """** takes short cuts that np.power doesn't, and can differ from it in the last bit."""
     if isinstance(base, np.ndarray):
+        exponent = int(exponent) if type(exponent) is Size else exponent  # for the short cuts
         if type(exponent) is int and exponent == 2:
             return call_ufunc(np.square, base, out=out)
         if base.dtype.kind in "fc" and type(exponent) in (int, float):
@@ -58,6 +60,7 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
         if not has_array or getattr(item, "__array_ufunc__", True) is None:
             return NotImplemented  # so that Python asks the other operand
     if not has_array:
+        operands = tuple(map(run_time, operands))
         # With a list, Python would repeat it or raise, where NumPy would broadcast.
         is_python = ufunc is np.multiply or any(map(numbers.is_number, operands))
         if is_python and any(type(item) in (list, tuple) for item in operands):
@@ -76,8 +79,8 @@ def _operate_in_place(ufunc: np.ufunc, target: Any, other: Any) -> Any:
     return call_ufunc(ufunc, target, other, out=target)
 
 
-traces(divmod, gives=Gives.AS_IS)(partial(_operate, np.divmod))
+traces(divmod, gives=Gives.AS_IS, of_sizes=True)(partial(_operate, np.divmod))
 for _name, _ufunc in _UFUNCS.items():
-    traces(getattr(operator, _name), gives=Gives.AS_IS)(partial(_operate, _ufunc))
+    traces(getattr(operator, _name), gives=Gives.AS_IS, of_sizes=True)(partial(_operate, _ufunc))
     if _in_place := getattr(operator, "i" + _name.rstrip("_"), None):
-        traces(_in_place, gives=Gives.AS_IS)(partial(_operate_in_place, _ufunc))
+        traces(_in_place, gives=Gives.AS_IS, of_sizes=True)(partial(_operate_in_place, _ufunc))

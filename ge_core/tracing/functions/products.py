@@ -115,6 +115,10 @@ def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any =
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
+def _length(vector: Any) -> int:
+    return sizes(vector)[0]
+
+
 def _sliding_dots(signal: Any, taps: Any, mode: Any) -> Any:
     """The correlation of two vectors of one dtype. `taps` is no longer than `signal`."""
     if signal.dtype.kind == "c":
@@ -123,10 +127,10 @@ def _sliding_dots(signal: Any, taps: Any, mode: Any) -> Any:
             for x in (signal.real, signal.imag)
         )
         return run_loop(_ufuncs.make_complex, rr - ii, ri + ir)
-    if not len(taps):
+    if not (count := _length(taps)):
         raise ValueError("an operand is empty")
-    spare = len(taps) - 1
-    overhangs = {"valid": (0, 0), "same": (len(taps) // 2, spare // 2), "full": (spare, spare)}
+    spare = count - 1
+    overhangs = {"valid": (0, 0), "same": (count // 2, spare // 2), "full": (spare, spare)}
     before, after = overhangs[mode] if isinstance(mode, str) else [*overhangs.values()][mode]
     return emit(CORRELATE, [signal, taps], before=before, after=after)
 
@@ -138,13 +142,13 @@ def _vectors(function: Any, a: Any, v: Any, mode: Any) -> list[Any]:
 
 @traces(np.convolve)
 def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    signal, taps = sorted(_vectors(np.convolve, a, v, mode), key=len, reverse=True)
+    signal, taps = sorted(_vectors(np.convolve, a, v, mode), key=_length, reverse=True)
     return _sliding_dots(signal, taps[::-1], mode)
 
 
 @traces(np.correlate)
 def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = _vectors(np.correlate, a, v, mode)
-    if len(a) < len(v):
+    if _length(a) < _length(v):
         return _sliding_dots(_conjugate(v), a, mode)[::-1]
     return _sliding_dots(a, _conjugate(v), mode)

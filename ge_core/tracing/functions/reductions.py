@@ -16,7 +16,18 @@ from ge_core.ops.reduce import accumulation, numpy_reduction
 from ge_core.ops.registry import find_operator
 from ge_core.tracing.dispatch import UFUNC_RULES, Gives, Rule, traces
 from ge_core.tracing.functions.elementwise import mask
-from ge_core.tracing.functions.operands import cast, emit, example, integers, packed, sizes, tensor
+from ge_core.tracing.functions.operands import (
+    cast,
+    emit,
+    example,
+    integers,
+    packed,
+    run_time,
+    size_of,
+    sizes,
+    tensor,
+)
+from ge_core.tracing.functions.views import stretched
 from ge_core.tracing.nesting import is_traced, static
 
 
@@ -27,7 +38,7 @@ def _axes(a: Any, axis: Any) -> tuple[int, ...]:
 
 
 def _count(a: Any, axis: Any) -> Any:
-    return math.prod(np.size(a, i) for i in _axes(a, static(axis)))
+    return run_time(math.prod(size_of(a, i) for i in _axes(a, static(axis))))
 
 
 def _along_axes(op: Any, a: Any, axis: Any, keepdims: Any, has_initial: bool = False) -> Any:
@@ -72,7 +83,7 @@ def _reduce(
         if identity is None and initial is None:
             raise ValueError("to use a where mask one has to specify 'initial'")
         neutral = initial if identity is None else np.array(identity).astype(dtype)
-        a = np.where(np.broadcast_to(tensor(mask(where)), sizes(a)), a, neutral)
+        a = np.where(stretched(tensor(mask(where)), sizes(a)), a, neutral)
     if is_traced(a):
         result = _along_axes(numpy_reduction(ufunc), a, axis, keepdims, initial is not None)
     else:
@@ -140,7 +151,7 @@ def _mean(
     dtype = np.mean(example(a), dtype=dtype, **_probe(a, axis)).dtype
     if where is True and dtype.kind in "fc":
         return _along_axes(numpy_reduction(np.add, True), cast(a, dtype), axis, keepdims)
-    count = np.broadcast_to(tensor(where), sizes(a)).sum(axis, keepdims=keepdims)
+    count = stretched(tensor(where), sizes(a)).sum(axis, keepdims=keepdims)
     wide = np.float32 if dtype == np.float16 else dtype
     return cast(np.sum(a, axis, wide, keepdims=keepdims, where=where) / count, dtype)
 

@@ -10,12 +10,24 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
+from ge_core.graph.sizes import any_open
 from ge_core.graph.types import Sizes, is_static
 from ge_core.graph.view import View
+from ge_core.ops import rules
 from ge_core.ops.layout import RESHAPE, TRANSPOSE, UNSQUEEZE
 from ge_core.tracing import windows
+from ge_core.tracing.buffer import CLOSED_OVER
 from ge_core.tracing.dispatch import Gives, traces
-from ge_core.tracing.functions.operands import as_size, as_sizes, emit, integers, tensor
+from ge_core.tracing.functions.operands import (
+    as_size,
+    as_sizes,
+    emit,
+    graph_of,
+    integers,
+    size_tensor,
+    sizes,
+    tensor,
+)
 from ge_core.tracing.nesting import static
 from ge_core.tracing.value import ArrayValue, ScalarValue, array_of
 
@@ -24,6 +36,23 @@ def array_value(item: Any) -> Any:
     """As `tensor`, with a scalar made an array."""
     item = tensor(item)
     return array_of(item._graph, item._current()) if type(item) is ScalarValue else item
+
+
+def traced_array(item: Any) -> ArrayValue:
+    """As `array_value`, but it has a window even if its data is known. A view with an open size
+    needs that, since NumPy can't make one."""
+    array = array_value(item)
+    if type(array) is np.ndarray:
+        graph = graph_of(array)
+        return array_of(graph, graph._constant(array), False, "an array that it didn't make")
+    if (buffer := array._buffer).is_known:
+        if buffer.owner == CLOSED_OVER:  # nothing writes it, so a constant can stand for it
+            is_plain = array._data().flags.c_contiguous
+            return array_of(array._graph, array._current(), is_plain, CLOSED_OVER)
+        if buffer.owner:
+            raise GraphError(f"a view of {buffer.owner} needs fixed sizes")
+        buffer.make_traced()
+    return array  # type: ignore[no-any-return]
 
 
 def unsure_view(array: ArrayValue, result: ArrayValue, owner: str = "") -> ArrayValue:
@@ -79,9 +108,9 @@ def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     return array._through(window, is_locked=True)
 
 
-@traces(np.broadcast_to, gives=Gives.AS_IS)
+@traces(np.broadcast_to, gives=Gives.AS_IS, of_sizes=True)
 def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
-    shape, array = as_sizes(shape), array_value(array)
+    shape, array = as_sizes(shape), traced_array(array)
     return array._through(windows.broadcast_to(array._traced_window(), shape), is_locked=True)
 
 
@@ -135,7 +164,7 @@ def _reshaped(array: ArrayValue, window: View | None, shape: Sizes, is_sure: boo
     """`window` is that of NumPy's view, or None where it would copy."""
     if window is not None and is_sure and 0 not in window.shape:
         return array._through(window)
-    result = emit(RESHAPE, [array, integers(shape)], allowzero=True)
+    result = emit(RESHAPE, [array, size_tensor(shape)], allowzero=True)
     return result if is_sure else unsure_view(array, result)
 
 
@@ -144,11 +173,10 @@ def _check_order(order: str) -> None:
         raise GraphError(f"order={order!r} depends on layout, which isn't traced; use 'C' or 'F'")
 
 
-@traces(np.reshape, gives=Gives.AS_IS)
+@traces(np.reshape, gives=Gives.AS_IS, of_sizes=True)
 def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
     _check_order(order)
-    shape = as_sizes(shape)
-    array = array_value(a)
+    shape, array = as_sizes(shape), traced_array(a)
     if order == "F":
         return np.reshape(array.T, shape[::-1]).T
     if not is_static(array.shape):
@@ -194,5 +222,10 @@ for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d),
 @traces(np.broadcast_arrays, gives=Gives.AS_IS)
 def _broadcast_arrays(*args: Any) -> Any:
     arrays = [*map(array_value, args)]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays)
+    shape = rules.broadcast([sizes(array) for array in arrays])
+    return tuple(x if x.shape == shape else stretched(x, shape) for x in arrays)
+
+
+def stretched(array: Any, shape: Any) -> Any:
+    """As np.broadcast_to, which would pin the sizes if it were given a real array."""
+    return (_broadcast_to if any_open(shape) else np.broadcast_to)(array, shape)

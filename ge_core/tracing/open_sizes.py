@@ -1,0 +1,189 @@
+"""What traced code gets for a size that the trace leaves open.
+
+Rules work on the graph's own Sizes. Users get a SizeValue, which has every answer that the plain
+int has. It stays open in arithmetic, in comparisons (which record guards), and in the library
+functions whose rules take it. Any other use pins it.
+
+What is computed from it, such as `1 / n` or `np.zeros(n)`, is an ordinary traced Value. That can
+do less than the real number or array could, so ge.jit then traces again with plain ints.
+"""
+
+from __future__ import annotations
+
+import gc
+import math
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.sizes import Size
+from ge_core.graph.source import current_source
+from ge_core.graph.symbols import Symbols
+from ge_core.tracing.nesting import Disguise, leaves, mapped, undisguised
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import Value
+
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+_OF_SIZES = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, divmod)
+_HIGHEST_OPEN_POWER = 4
+
+
+class _UsersLine:
+    """Reads as the line that is running when a guard is recorded."""
+
+    def __str__(self) -> str:
+        return str(current_source() or "")
+
+
+class OpenSizes:
+    """Those of one trace, and what the traced code has been given that depends on them."""
+
+    def __init__(self, graph: Recorder, symbols: Symbols) -> None:
+        self._graph = weakref.ref(graph)
+        self._given: list[weakref.ref[Any]] = []
+        symbols.reader = _UsersLine()
+
+    def shown(self, item: Any) -> Any:
+        """The item as traced code gets it, with a SizeValue for each Size."""
+
+        def show(leaf: Any) -> Any:
+            if type(leaf) is Size:
+                self._given.append(weakref.ref(leaf := SizeValue(self._graph(), leaf)))
+            return leaf
+
+        return mapped(show, item)
+
+    def note(self, result: Any) -> None:
+        self._given += [weakref.ref(x) for x in leaves(result) if isinstance(x, Value)]
+
+    def settle_escapes(self) -> None:
+        """For when the function has returned. Whatever is still alive has been left somewhere that
+        tracing can't see, and may be read later. So a size is pinned, and a Value is refused."""
+        if any(reference() is not None for reference in self._given):
+            gc.collect(1)
+        for item in [reference() for reference in self._given]:
+            if isinstance(item, Value):
+                raise GraphError("a Value was kept after the function returned")
+            undisguised(item)
+
+
+def opened(graph: Recorder, item: Any) -> Any:
+    """The Size of a SizeValue of this graph. Another's is pinned, and anything else stays."""
+    if type(item) is not SizeValue:
+        return item
+    return item._size if item._graph is graph and not graph._is_finished else item._real
+
+
+def _pinned(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: function(*map(undisguised, operands))
+
+
+def _calculate(graph: Recorder, function: Callable[..., Any], a: Any, b: Any) -> Any:
+    """Applies an operator, where one operand at least is a Size."""
+    other = b if type(a) is Size else a
+    kind = type(other)
+    if function in _COMPARISONS and kind is float and other.is_integer():
+        return _calculate(graph, function, *(int(x) if x is other else x for x in (a, b)))
+    if kind in (int, bool, Size) and (function in _OF_SIZES or function in _COMPARISONS):
+        return graph._shown(function(a, b))
+    if function is pow and type(b) is int and 0 <= b <= _HIGHEST_OPEN_POWER:
+        return graph._shown(math.prod([a] * b))
+    if function in (operator.eq, operator.ne) and (other is None or kind is str):
+        return NotImplemented
+    is_numpys = isinstance(other, Value | np.number)
+    is_real = kind is float or (kind in (int, Size) and function is operator.truediv)
+    is_divisor = function in (operator.truediv, operator.floordiv, operator.mod, divmod)
+    if is_numpys or (is_real and function not in _COMPARISONS and not (is_divisor and b == 0)):
+        return graph._apply(operator.pow if function is pow else function, (a, b), {})
+    return function(*(int(x) if type(x) is Size else x for x in (a, b)))
+
+
+def _binary(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    def method(self: SizeValue, other: Any, *modulus: Any) -> Any:
+        graph, operands = self._graph, (other, self) if is_reflected else (self, other)
+        if graph._is_finished or modulus:
+            return _pinned(function)(*operands, *modulus)
+        return _calculate(graph, function, *(opened(graph, x) for x in operands))
+
+    return method
+
+
+def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _binary(function), _binary(function, True)
+
+
+class SizeValue(Disguise):
+    """Poses as an int. It isn't a subclass of int, whose value C code would read with no guard."""
+
+    __slots__ = ("__weakref__", "_graph", "_size")
+
+    def __init__(self, graph: Any, size: Size) -> None:
+        self._graph: Recorder = graph
+        self._size = size
+
+    @property
+    def _real(self) -> int:
+        return self._size.example if self._graph._is_finished else int(self._size)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(0, name)  # raises before it pins
+        return getattr(self._real, name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._real, dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **kwargs: Any) -> Any:
+        function = ufunc if how == "__call__" else getattr(ufunc, how)
+        # A real array means that untraced code is running, which needs real results.
+        if self._graph._is_finished or np.ndarray in map(type, leaves(inputs, kwargs)):
+            return function(*mapped(undisguised, inputs), **mapped(undisguised, kwargs))
+        return self._graph._apply(function, inputs, kwargs)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return int, (self._real,)
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __invert__(self) -> Any:
+        return -1 - self
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __round__(self, ndigits: Any = None) -> Any:
+        return self if ndigits is None else round(self._real, ndigits)
+
+    __floor__ = __ceil__ = __trunc__ = __copy__ = __pos__
+    __index__ = __int__ = _pinned(int)
+    __float__, __hash__ = _pinned(float), _pinned(hash)
+    __repr__, __format__ = _pinned(repr), _pinned(format)
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __divmod__, __rdivmod__ = _both_ways(divmod)
+    __pow__, __rpow__ = _both_ways(pow)
+    __lshift__, __rlshift__ = _both_ways(operator.lshift)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __or__, __ror__ = _both_ways(operator.or_)
+    __xor__, __rxor__ = _both_ways(operator.xor)
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_binary, _COMPARISONS)
