@@ -14,7 +14,8 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 else:
     Int = object
 
+F = TypeVar("F", bound=Callable[..., Any])
+_CACHES: list[Any] = []
+
 
 class Algebra(Protocol):
     """What a Size asks of its `symbols.Symbols`."""
@@ -33,6 +37,7 @@ class Algebra(Protocol):
     def total(self, sizes: Iterable[int]) -> int: ...
     def between(self, size: int, low: int, high: int) -> int: ...
     def pin(self, size: Size) -> int: ...
+    def rounds(self, size: Size) -> bool: ...
     def text(self, size: int) -> str: ...
 
 
@@ -122,6 +127,18 @@ class Size(Int):
         return bits if 1 << bits >> 1 <= abs(self) < 1 << bits else int(self).bit_length()
 
 
+def cached_while_planning(function: F) -> F:
+    """An lru_cache for a function of shapes. `forget_open_sizes` empties it."""
+    _CACHES.append(cached := lru_cache(maxsize=4096)(function))
+    return cast(F, cached)
+
+
+def forget_open_sizes() -> None:
+    """After planning with open sizes, so that no cache keeps their symbols alive."""
+    for cached in _CACHES:
+        cached.cache_clear()
+
+
 def example(size: int) -> int:
     """With no guard. So it may decide how fast a plan is, but not what the plan computes."""
     return size.example if type(size) is Size else size
@@ -145,6 +162,14 @@ def highest(size: int) -> int:
 def is_surely(a: int, b: int) -> bool:
     """Whether they are equal in every call. It records no guard."""
     return a is b or (type(a) is not Size and type(b) is not Size and a == b)
+
+
+def is_plainly(a: int, b: int) -> bool:
+    """Whether they are equal, for a choice in which "no" is always right, and only slower. It says
+    no, with no guard, where that hangs on rounding: 2 * (n // 2) is n for every other n."""
+    if type(difference := a - b) is not Size:
+        return difference == 0
+    return not (difference.example or difference.symbols.rounds(difference)) and difference == 0
 
 
 def any_open(sizes: Iterable[object]) -> bool:

@@ -19,7 +19,7 @@ import numpy as np
 from ge_core.core._program import Code, Program
 from ge_core.graph import polynomials
 from ge_core.graph.polynomials import Polynomial
-from ge_core.graph.sizes import Size, example, greatest, highest, least, lowest
+from ge_core.graph.sizes import Size, example, forget_open_sizes, greatest, highest, least, lowest
 from ge_core.graph.types import MAX_TENSOR_BYTES
 
 # A size of 0 or 1 changes what broadcasting and reductions mean, so it gets a plan of its own.
@@ -170,6 +170,10 @@ class Symbols:
         low, high = function(lowest(a), lowest(b)), function(highest(a), highest(b))
         return self._atom(Code.MAX if function is max else Code.MIN, a, b, low, high)
 
+    def rounds(self, size: Size) -> bool:
+        """Whether it holds any atom but symbols."""
+        return any(self._atoms[n].code is not None for monomial in size.terms for n in monomial)
+
     # Guards.
 
     def _is_not_negative(self, size: int) -> bool:
@@ -270,6 +274,7 @@ class Symbols:
         self._is_closed, self.reader = True, None
         for size in self._sizes.values():
             size.results.clear()
+        forget_open_sizes()
         with contextlib.suppress(OverflowError):
             program = Program(len(self.examples), [*self._registers], self.is_pinned())
             if program.passes(self.examples):

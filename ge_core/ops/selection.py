@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.edge import Edge
+from ge_core.graph.edge import Edge, NotKnownYet
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
-from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, Sizes, format_shape
+from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, Shape, Sizes, format_shape
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
@@ -29,6 +29,7 @@ _COMBINATIONS = {
     "max": np.maximum,
     "min": np.minimum,
 }
+_LONGEST = 1 << 62  # keeps a length within int64, until it is refused as too large
 _FIRST_AXIS = {"axis": (rules.integer, 0)}
 
 
@@ -79,6 +80,13 @@ def _rows(b: Builder, data: Edge, indices: Edge, batch_rank: int = 0) -> tuple[A
     return b.reshape(data, math.prod(shape[:end]), *shape[end:]), total
 
 
+def _gathered_rows(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    *outer, depth = inputs[1].dims or (None,)
+    if not isinstance(depth, int):
+        raise NotKnownYet
+    return [(*outer, *inputs[0].dims[attrs["batch_dims"] + depth :])]
+
+
 def _flat(b: Builder, x: Edge) -> Any:
     return b.reshape(x, math.prod(sizes(x)))
 
@@ -98,22 +106,40 @@ def _scatter_elements(b: Builder, data: Edge, indices: Edge, new: Edge, **attrs:
     return _scatter(b, data, _flat(b, data), positions, new, attrs["reduction"])
 
 
+def _range_between_variables(b: Builder, first: Edge, last: Edge, step: float) -> Any:
+    """Nodes work out the length. A plan can leave that integer open, but not a float bound."""
+    start, limit = (b.cast(b.reshape(edge), FLOAT64) for edge in (first, last))
+    span = b.Sub(limit, start)
+    length = b.Ceil(b.Clip(b.Div(span, step), 0, float(_LONGEST)))
+    length = b.Where(b.Less(b.Abs(span), math.inf), length, -1)  # which is then refused
+    return b.Add(b.Mul(b.cast(b.count(b.cast(length, INT64)), FLOAT64), step), start)
+
+
 def _range(b: Builder, *bounds: Edge, stash_type: DType) -> Any:
+    dtype, delta = bounds[0].dtype, bounds[2].values()
+    is_float = dtype.kind == "f"
+    are_known = all(edge.is_constant for edge in bounds)
+    if is_float and not are_known and len(delta) == 1 and 0 < abs(delta[0]) < math.inf:
+        return b.cast(_range_between_variables(b, bounds[0], bounds[1], delta[0]), dtype)
     numbers = [number for edge in bounds for number in edge.values()]
-    if len(numbers) != 3 or not numbers[2] or not all(map(math.isfinite, numbers)):
+    if len(numbers) != 3 or not numbers[2] or (is_float and not all(map(math.isfinite, numbers))):
         raise GraphError(f"it takes a start, a limit and a step that isn't 0, not {numbers}")
-    (start, limit, step), dtype = numbers, bounds[0].dtype
-    if dtype.kind == "f":
-        length = math.ceil(min(max((limit - start) / step, 0), 2.0**62))
+    start, limit, step = numbers
+    if is_float:
+        length = math.ceil(min(max((limit - start) / step, 0), _LONGEST))
         counted = b.cast(b.count(length), FLOAT64)
     else:
-        counted = b.count(min(max(-((start - limit) // step), 0), 1 << 62))
+        counted = b.count(min(max(-((start - limit) // step), 0), _LONGEST))
     return b.cast(b.Add(b.Mul(counted, step), start), dtype)
+
+
+def _tiled(inputs: Inputs, attrs: Attrs) -> list[Shape | None]:
+    return [(None,) * len(inputs[0].dims) or None]
 
 
 def _tile(b: Builder, x: Edge, repeats: Edge) -> Any:
     shape, counts = sizes(x), repeats.integers()
-    if len(counts) != len(shape) or min(counts, default=0) < 0:
+    if len(counts) != len(shape) or any(count < 0 for count in counts):
         raise GraphError(f"repeats must be {len(shape)} counts, not {counts}")
     pairs = [*zip(counts, shape, strict=True)]
     spread = b.reshape(x, *(n for _, size in pairs for n in (1, size)))
@@ -130,9 +156,9 @@ def _trilu(b: Builder, x: Edge, diagonal: Edge | None, upper: bool) -> Any:
 
 
 def _one_hot(b: Builder, indices: Edge, depth: Edge, pair: Edge, axis: int) -> Any:
-    if len(counts := depth.values()) != 1 or not 0 <= counts[0] < 1 << 62:
+    if len(counts := depth.values()) != 1 or not 0 <= counts[0] < _LONGEST:
         raise GraphError(f"depth must be one count, not {counts}")
-    rank, count = len(indices.dims) + 1, int(counts[0])
+    rank, count = len(indices.dims) + 1, counts[0] if depth.dtype.kind == "i" else int(counts[0])
     axis = normalise_axis(axis, rank)
     wanted = b.Unsqueeze(b.cast(indices, INT64), [axis])
     wanted = b.Where(b.Less(wanted, 0), b.Add(wanted, count), wanted)
@@ -168,7 +194,7 @@ def _block_operator(name: str, to_space: bool) -> Operator:
         lambda b, x, blocksize, mode: _blocks(b, x, blocksize, mode, to_space),
         like_first(),
         {"blocksize": (rules.integer, REQUIRED), "mode": (rules.one_of("DCR", "CRD"), "DCR")},
-        kept_axes=1,
+        outline=rules.keeping_axes(1),
     )
 
 
@@ -192,17 +218,30 @@ def _dropout_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
 
 
 OPERATORS = [
-    composite("GatherElements", "data indices", _gather_elements, like_first(), _FIRST_AXIS),
+    composite(
+        "GatherElements",
+        "data indices",
+        _gather_elements,
+        like_first(),
+        _FIRST_AXIS,
+        outline=lambda inputs, attrs: [inputs[1].dims],
+    ),
     composite(
         "GatherND",
         "data indices",
         lambda b, data, indices, batch_dims: b.Gather(*_rows(b, data, indices, batch_dims)),
         like_first(),
         {"batch_dims": (rules.integer, 0)},
+        outline=_gathered_rows,
     ),
     *(
         composite(
-            name, "data indices updates", _scatter_elements, like_first(), _FIRST_AXIS | _REDUCTION
+            name,
+            "data indices updates",
+            _scatter_elements,
+            like_first(),
+            _FIRST_AXIS | _REDUCTION,
+            outline=rules.same_shape,
         )
         for name in ("ScatterElements", "Scatter")
     ),
@@ -212,6 +251,7 @@ OPERATORS = [
         lambda b, x, indices, new, reduction: _scatter(b, x, *_rows(b, x, indices), new, reduction),
         like_first(),
         _REDUCTION,
+        outline=rules.same_shape,
     ),
     composite(
         "Range",
@@ -219,9 +259,17 @@ OPERATORS = [
         _range,
         rules.all_alike(REAL),
         {"stash_type": (rules.element_type, FLOAT64)},
+        outline=lambda inputs, attrs: [(None,)],
     ),
-    composite("Tile", "input repeats", _tile, like_first()),
-    composite("Trilu", "input diagonal?", _trilu, like_first(), {"upper": (rules.flag, True)}),
+    composite("Tile", "input repeats", _tile, like_first(), outline=_tiled),
+    composite(
+        "Trilu",
+        "input diagonal?",
+        _trilu,
+        like_first(),
+        {"upper": (rules.flag, True)},
+        outline=rules.same_shape,
+    ),
     composite(
         "OneHot",
         "indices depth values",
