@@ -252,3 +252,8 @@ KEYED_CONSTANT_BYTES = 4096
 # one. Too many: tracing takes time by their square. Too few: the array is copied more often.
 # Not measured.
 MOST_INTERLEAVED_WRITES = 64
+
+# Up to this open length, np.arange is a view of a constant, and beyond it a running sum, which
+# costs about 3 ns an element. Too high: each such trace keeps a larger constant. Too low: short
+# ranges are slower than NumPy's. Chosen with `x * np.arange(len(x))` on 20 to 1,000 elements.
+LONGEST_CONSTANT_RANGE = 4096

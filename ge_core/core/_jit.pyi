@@ -14,6 +14,7 @@ class Part(IntEnum):
     SEQUENCE = 4
     MAPPING = 5
     UNUSUAL = 6
+    HIDDEN = 7
 
 def part_of(item: object) -> Part: ...
 
@@ -25,6 +26,7 @@ class Trace:
         inputs: tuple[Any, ...],
         outputs: tuple[Any, ...],
         symbols: Any,
+        has_hidden: bool,
     ) -> Trace: ...
     @property
     def symbols(self) -> Any: ...

@@ -43,6 +43,8 @@ cpdef enum Part:
     SEQUENCE  # a list, a tuple or a named tuple
     MAPPING
     UNUSUAL
+    # A result that is an output of the plan, but never one of out=.
+    HIDDEN
 
 cdef enum:
     MAX_NESTING = 64
@@ -133,10 +135,13 @@ cdef class Trace:
     cdef object results
     cdef readonly tuple inputs, outputs
     cdef readonly object symbols
+    cdef bint has_hidden  # whether a result is HIDDEN
     cdef object __weakref__
 
-    def __cinit__(self, results, tuple inputs not None, tuple outputs not None, symbols):
-        self.symbols = symbols
+    def __cinit__(
+        self, results, tuple inputs not None, tuple outputs not None, symbols, bint has_hidden
+    ):
+        self.symbols, self.has_hidden = symbols, has_hidden
         self.results = results
         self.inputs = inputs
         self.outputs = outputs
@@ -161,10 +166,13 @@ cdef inline object container_of(kind, keys, list items):
 
 
 cdef object assemble(tuple result, tuple outputs, bint as_given):
-    """`result` is (part, content): an output's position, an object, or (type, keys, results)."""
+    """`result` is (part, content): an output's position, an object, (type, keys, results), or
+    the result that is hidden."""
     cdef Part part = result[0]
     if part == STATIC:
         return result[1]
+    if part == HIDDEN:
+        return assemble(result[1], outputs, False)
     if part == SEQUENCE or part == MAPPING:
         kind, keys, parts = <tuple>result[1]
         items = []
@@ -203,7 +211,13 @@ cdef class JitDispatcher(Dispatcher):
             raise ArgumentsError("out= is the Executor's own; give the function's by position")
         cdef tuple inputs = signature.take_inputs()
         cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
-        return JitDispatcher.results(self, plan, self.invoke(plan, inputs, out), out)
+        cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out)
+        return JitDispatcher.results(self, plan, outputs, out)
+
+    cdef tuple invoke(self, Plan plan, tuple inputs, out):
+        if out is not None and (<Trace>plan.trace).has_hidden:
+            out = self._with_hidden(plan, out)
+        return Dispatcher.invoke(self, plan, inputs, out)
 
     cdef object results(self, Plan plan, tuple outputs, out):
         results = (<Trace>plan.trace).results

@@ -18,7 +18,7 @@ from ge_core.graph.types import Array, is_tensor_dtype, read_only
 from ge_core.graph.view import View
 from ge_core.tracing.buffer import Buffer
 from ge_core.tracing.nesting import Disguise, is_traced, leaves, mapped, static, undisguised
-from ge_core.tracing.open_sizes import SizeValue, opened
+from ge_core.tracing.open_sizes import SizeValue, is_in_try, opened
 from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value, array_of
 
@@ -150,7 +150,8 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
 def _takes_sizes(graph: Recorder, function: Any, given: list[Any]) -> bool:
     """Whether these arguments have an open size, and the function's rule can keep it open."""
     has_size = any(type(opened(graph, x)) is Size for x in given if type(x) in (Size, SizeValue))
-    return has_size and (rule := _rule_for(function)) is not None and rule.of_sizes
+    rule = _rule_for(function) if has_size else None
+    return rule is not None and rule.of_sizes and not is_in_try()
 
 
 def _for_rule(graph: Recorder, item: Any) -> Any:

@@ -35,7 +35,7 @@ from ge_core.runtime.watching import SharedGraphs, cached
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import static, undisguised
 from ge_core.tracing.open_sizes import OpenSizes
-from ge_core.tracing.trace import Result, graph_for, run_traced, traced_argument
+from ge_core.tracing.trace import HIDDEN, Result, graph_for, run_traced, traced_argument
 from ge_core.version import Stamp
 
 _making_method = forks.new_lock()
@@ -64,6 +64,10 @@ def _unpickled(
     return executor
 
 
+def _visible(outputs: Sequence[TensorInfo]) -> list[TensorInfo]:
+    return [info for info in outputs if info.name != HIDDEN]
+
+
 class _Call:
     """The sizes of a call that is being traced. Those that have been seen to change are open."""
 
@@ -81,11 +85,12 @@ class _Call:
         self.strides.append(self._open.strides(name, next(self._given_strides), array.itemsize))
         return shape
 
-    def pinned(self, line: Source | None) -> Symbols:
-        """New symbols, which this line has all pinned, so that `explain` can name it."""
+    def pinned(self, reader: object) -> Symbols:
+        """New symbols, all pinned. `explain` names the reader as the cause."""
         symbols = Symbols(self._sizes, self._leaders)
-        symbols.reader, symbols.names = line, self.symbols.names if self.symbols else {}
+        symbols.reader, symbols.names = reader, self.symbols.names if self.symbols else {}
         static(symbols.sizes)
+        symbols.reader = None
         return symbols
 
 
@@ -140,7 +145,7 @@ class JitFunction(JitDispatcher, Executor):
             tuple(
                 info._replace(shape=info.shape and (*map(value_of, info.shape),)) for info in side
             )
-            for side in (trace.inputs, trace.outputs)
+            for side in (trace.inputs, _visible(trace.outputs))
         ]
 
     def __repr__(self) -> str:
@@ -252,7 +257,7 @@ class JitFunction(JitDispatcher, Executor):
             results = run_traced(graph, self._function, traced_args, traced_kwargs, True)
             if open_sizes is not None:
                 del traced_args, traced_kwargs
-                open_sizes.settle_escapes()
+                open_sizes.check_escapes()
             return graph._dag, results
         finally:
             graph._is_finished = True
@@ -286,7 +291,7 @@ class JitFunction(JitDispatcher, Executor):
             raise
         except Exception as error:
             # Plain ints can do more than open sizes. If this is a real error, it comes again.
-            symbols = call.pinned(Source.of_exception(error))
+            symbols = call.pinned(Source.of_exception(error) or error)
         return self._planned(*self._traced_graph(args, kwargs), strides, statics, symbols)
 
     def _planned(
@@ -308,11 +313,19 @@ class JitFunction(JitDispatcher, Executor):
             tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.inputs.items()),
             tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.outputs),
             symbols,
+            any(name == HIDDEN for name, _ in dag.outputs),
         )
         return plan, trace, planner.blocks_of(plan) | footprint.of_trace(dag, statics or ())
 
     def _out_arrays(self, plan: Plan, out: Any) -> tuple[Array, ...]:
         return arguments.as_out_arrays(out, plan.trace.outputs, plan)
+
+    def _with_hidden(self, plan: Plan, out: Any) -> tuple[Any, ...]:
+        """The caller's out=, and an array for each hidden output."""
+        infos, given = plan.trace.outputs, [*out] if isinstance(out, tuple) else [out]
+        if len(given) != len(visible := _visible(infos)):
+            return arguments.as_out_arrays(out, visible, plan)  # which raises
+        return tuple(np.empty((), x.dtype) if x.name == HIDDEN else given.pop(0) for x in infos)
 
     def _inline_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         graph = graph_for((args, kwargs))

@@ -10,21 +10,26 @@ do less than the real number or array could, so ge.jit then traces again with pl
 
 from __future__ import annotations
 
+import dis
+import functools
 import gc
 import math
 import operator
+import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.sizes import Size
-from ge_core.graph.source import current_source
+from ge_core.graph.source import current_source, is_library
 from ge_core.graph.symbols import Symbols
 from ge_core.tracing.nesting import Disguise, leaves, mapped, undisguised
-from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.recorder import CURRENT, Recorder
 from ge_core.tracing.value import Value
 
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
@@ -43,7 +48,7 @@ class OpenSizes:
     """Those of one trace, and what the traced code has been given that depends on them."""
 
     def __init__(self, graph: Recorder, symbols: Symbols) -> None:
-        self._graph = weakref.ref(graph)
+        self._graph, self.symbols = weakref.ref(graph), symbols
         self._given: list[weakref.ref[Any]] = []
         symbols.reader = _UsersLine()
 
@@ -60,22 +65,50 @@ class OpenSizes:
     def note(self, result: Any) -> None:
         self._given += [weakref.ref(x) for x in leaves(result) if isinstance(x, Value)]
 
-    def settle_escapes(self) -> None:
+    def check_escapes(self) -> None:
         """For when the function has returned. Whatever is still alive has been left somewhere that
-        tracing can't see, and may be read later. So a size is pinned, and a Value is refused."""
+        tracing can't see, and may be read later, when it would have to be a real int or array."""
         if any(reference() is not None for reference in self._given):
             gc.collect(1)
-        for item in [reference() for reference in self._given]:
-            if isinstance(item, Value):
-                raise GraphError("a Value was kept after the function returned")
-            undisguised(item)
+            if any(reference() is not None for reference in self._given):
+                raise GraphError("an object that outlives the trace, and holds a size or a Value")
+
+
+@functools.lru_cache(maxsize=1024)
+def _tried_ranges(code: CodeType) -> list[range]:
+    """The offsets of the instructions that may lie in a `try`. Those in a `with` are among them, if
+    the code has a `try` at all."""
+    bytecode: Any = dis.Bytecode(code)
+    names = {instruction.offset: instruction.opname for instruction in bytecode}
+    counts = Counter(names.values())
+    if counts["PUSH_EXC_INFO"] <= counts["WITH_EXCEPT_START"]:
+        return []
+    entries = bytecode.exception_entries
+    return [range(e.start, e.end) for e in entries if names[e.target] == "PUSH_EXC_INFO"]
+
+
+def is_in_try() -> bool:
+    """Whether the traced code might catch what the present operation raises. It couldn't catch an
+    error that had moved to run time."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "_traced_graph":
+        if not is_library(frame.f_globals.get("__name__")) and any(
+            frame.f_lasti in offsets for offsets in _tried_ranges(frame.f_code)
+        ):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def opened(graph: Recorder, item: Any) -> Any:
     """The Size of a SizeValue of this graph. Another's is pinned, and anything else stays."""
     if type(item) is not SizeValue:
         return item
-    return item._size if item._graph is graph and not graph._is_finished else item._real
+    return item._size if item._graph is graph and item._is_open else item._real
+
+
+def plain_size(item: Any) -> Any:
+    return item._real if type(item) is SizeValue else item
 
 
 def _pinned(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,8 +129,7 @@ def _calculate(graph: Recorder, function: Callable[..., Any], a: Any, b: Any) ->
         return NotImplemented
     is_numpys = isinstance(other, Value | np.number)
     is_real = kind is float or (kind in (int, Size) and function is operator.truediv)
-    is_divisor = function in (operator.truediv, operator.floordiv, operator.mod, divmod)
-    if is_numpys or (is_real and function not in _COMPARISONS and not (is_divisor and b == 0)):
+    if is_numpys or (is_real and function not in _COMPARISONS):
         return graph._apply(operator.pow if function is pow else function, (a, b), {})
     return function(*(int(x) if type(x) is Size else x for x in (a, b)))
 
@@ -105,7 +137,7 @@ def _calculate(graph: Recorder, function: Callable[..., Any], a: Any, b: Any) ->
 def _binary(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: SizeValue, other: Any, *modulus: Any) -> Any:
         graph, operands = self._graph, (other, self) if is_reflected else (self, other)
-        if graph._is_finished or modulus:
+        if not self._is_open or modulus:
             return _pinned(function)(*operands, *modulus)
         return _calculate(graph, function, *(opened(graph, x) for x in operands))
 
@@ -126,6 +158,11 @@ class SizeValue(Disguise):
         self._size = size
 
     @property
+    def _is_open(self) -> bool:
+        """It isn't after its trace, or inside another."""
+        return CURRENT.get() is self._graph
+
+    @property
     def _real(self) -> int:
         return self._size.example if self._graph._is_finished else int(self._size)
 
@@ -143,7 +180,7 @@ class SizeValue(Disguise):
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **kwargs: Any) -> Any:
         function = ufunc if how == "__call__" else getattr(ufunc, how)
         # A real array means that untraced code is running, which needs real results.
-        if self._graph._is_finished or np.ndarray in map(type, leaves(inputs, kwargs)):
+        if not self._is_open or np.ndarray in map(type, leaves(inputs, kwargs)):
             return function(*mapped(undisguised, inputs), **mapped(undisguised, kwargs))
         return self._graph._apply(function, inputs, kwargs)
 

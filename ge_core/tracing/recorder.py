@@ -14,6 +14,7 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.source import Source, current_source, located
+from ge_core.graph.symbols import Symbols
 from ge_core.ops.control import check_nesting
 
 T = TypeVar("T")
@@ -22,6 +23,8 @@ EXPIRED = "a Value made in a branch or loop body can't be used after it; return 
 
 class Opening(Protocol):
     """What a graph asks of its `open_sizes.OpenSizes`."""
+
+    symbols: Symbols
 
     def shown(self, item: Any) -> Any: ...
     def note(self, result: Any) -> None: ...

@@ -11,18 +11,21 @@ import numpy as np
 from ge_core.core._jit import Part, part_of
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
+from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import holds_open_size
 from ge_core.graph.source import Source, located
 from ge_core.graph.types import Array, Sizes, tensor_dtype
 from ge_core.tracing.functions.operands import run_time
 from ge_core.tracing.graph import Graph
-from ge_core.tracing.nesting import leaves, sequence_like, undisguised
-from ge_core.tracing.open_sizes import SizeValue
+from ge_core.tracing.nesting import leaves, mapped, sequence_like, undisguised
+from ge_core.tracing.open_sizes import plain_size
 from ge_core.tracing.recorder import CURRENT
 from ge_core.tracing.stand_ins import StandIns
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
 
 Result = tuple[Part, Any]  # as _jit.assemble takes it
 
+HIDDEN = "size"  # the name of each output that `outputs` and out= leave out
 _VALUE_PARTS = {
     ArrayValue: Part.ARRAY,
     ScalarValue: Part.SCALAR,
@@ -112,7 +115,7 @@ def run_traced(
                     "traced code can't change a list or dict that it was given; copy it"
                 )
             del kept  # kept alive until now, so that no new object could reuse an id
-            return _outputs(graph, stand_ins, result)
+            return _outputs(graph, stand_ins, result, _made_of_sizes(graph))
     except GraphError as error:
         raise located(error, _definition_of(function)) from error.__cause__
 
@@ -125,7 +128,7 @@ def traced_argument(
     shape_of: Callable[[str, Array], Sizes],
 ) -> Any:
     """The argument with an input for each array and number, in the order that _jit reads them."""
-    part = part_of(item := undisguised(item) if type(item) is SizeValue else item)
+    part = part_of(item := plain_size(item))
     if part == Part.MAPPING:
         return {
             k: traced_argument(graph, f"{name}[{k!r}]", x, as_array, shape_of)
@@ -147,16 +150,37 @@ def traced_argument(
     return value
 
 
-def _outputs(graph: Graph, stand_ins: StandIns, item: Any) -> Result:
+def _made_of_sizes(graph: Graph) -> set[Edge]:
+    """The edges that vary with open sizes and with nothing else."""
+    found, varying = set[Edge](), {*graph._dag.inputs.values()}
+    for node in graph._dag.nodes if graph._open_sizes else ():
+        if node.op.kind in (Kind.CALL, Kind.CONTROL) or not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+        elif holds_open_size([*node.attrs.values()]) or any(
+            edge in found or edge.items is not None for edge in node.operands
+        ):
+            found.update(node.outputs)
+    return found
+
+
+def _outputs(graph: Graph, stand_ins: StandIns, item: Any, of_sizes: set[Edge]) -> Result:
     item = run_time(item)
     part = _VALUE_PARTS.get(type(item)) if isinstance(item, Value) else part_of(item)
     if part in (Part.SEQUENCE, Part.MAPPING):
-        keys = tuple(item) if part == Part.MAPPING else None
-        parts = tuple(_outputs(graph, stand_ins, x) for x in (item.values() if keys else item))
+        keys = mapped(plain_size, tuple(item)) if part == Part.MAPPING else None
+        items = item.values() if keys else item
+        parts = tuple(_outputs(graph, stand_ins, x, of_sizes) for x in items)
         return part, (type(item), keys, parts)
     if isinstance(item, Value) or part == Part.ARRAY:
-        graph.output(item)
-        return Part(part or 0), len(graph._dag.outputs) - 1
+        position = len(graph._dag.outputs)
+        if part in (Part.SCALAR, Part.NUMBER) and (
+            item._edge.items is not None or item._edge in of_sizes
+        ):
+            # With fixed sizes this is a constant, and no output. So it must not show as one now.
+            graph._dag.outputs.append((HIDDEN, item._edge_in(graph)))
+            return Part.HIDDEN, (part, position)
+        graph.output(item, f"output{len(graph._output_names)}")
+        return Part(part or 0), position
     if type(item) is str and "<Value " in item:
         raise GraphError("a Value has no data while tracing; return it, and format the result")
     real = stand_ins.real(undisguised(item))

@@ -1,7 +1,7 @@
 """The writes to a buffer that no node has made yet, and which of them a read would see.
 
-Nothing here records a guard. Where open sizes leave it in doubt whether two places overlap, they
-are taken to, which costs only a copy.
+Overlaps are found with no guard. Where open sizes leave it in doubt whether two places overlap,
+they are taken to, which costs only a copy.
 """
 
 from __future__ import annotations
@@ -36,16 +36,25 @@ def _span(place: Place, period: int = 0) -> _Span:
     return _Span(low, high)
 
 
+def _joined(a: _Span, b: _Span) -> _Span:
+    return _Span(least(a.low, b.low), greatest(a.high, b.high))
+
+
+def _periods(place: Place) -> set[int]:
+    return {abs(stride) for stride in place.strides if type(stride) is not Size} - {0, 1}
+
+
+def _phase(place: Place, period: int) -> _Span:
+    """The part of each period that the elements lie in, as a column does in a matrix's rows."""
+    low, high = _span(place, period)
+    start = low % period
+    end = start + high - low
+    return _Span(start, end) if highest(end) < period else _Span(0, period - 1)
+
+
 def _interleave(a: Place, b: Place) -> bool:
-    """Whether they surely take different parts of each period, as two columns of a matrix do."""
-    for period in {abs(n) for n in (*a.strides, *b.strides) if type(n) is not Size} - {0, 1}:
-        first, second = _span(a, period), _span(b, period)
-        start = (second.low - first.low) % period
-        if _Span(0, first.high - first.low).is_apart_from(_Span(start, start)) and (
-            highest(start + second.high - second.low) < period
-        ):
-            return True
-    return False
+    """Whether they surely take different parts of some period."""
+    return any(_phase(a, n).is_apart_from(_phase(b, n)) for n in _periods(a) | _periods(b))
 
 
 class Write(NamedTuple):
@@ -72,18 +81,22 @@ class PendingWrites:
         self._blocks: dict[object, Write] = {}
         self._hull: _Span | None = None  # of all those whose spans are fixed
         self._has_open_span = False
+        self._phases: dict[int, _Span] = {}  # of them all, for each period of the first
 
     def add(self, place: Place, value: Edge) -> None:
-        if any(is_surely(size, 0) for size in place.shape):
+        if 0 in place.shape:
             return
         self._count += 1
+        if self._count == 1:
+            self._phases = {period: _phase(place, period) for period in _periods(place)}
+        for period, phase in self._phases.items():
+            self._phases[period] = _joined(phase, _phase(place, period))
         write = Write(self._count, place, value, span := _span(place))
         writes = self._blocks
         if Size in map(type, span):
             self._has_open_span = True
         else:
-            hull = self._hull or span
-            self._hull = _Span(min(hull.low, span.low), max(hull.high, span.high))
+            self._hull = _joined(self._hull or span, span)
             writes = self._elements if span.low == span.high else writes
         key = key_of(place) if writes is self._blocks else span.low
         writes.pop(key, None)  # it is hidden now
@@ -93,6 +106,8 @@ class PendingWrites:
         """The last write that may overlap the place."""
         span = _span(place)
         if not self._has_open_span and (self._hull is None or self._hull.is_apart_from(span)):
+            return None
+        if any(phase.is_apart_from(_phase(place, n)) for n, phase in self._phases.items()):
             return None
         if type(span.low) is int and is_surely(*span):
             element = self._elements.get(span.low)

@@ -112,6 +112,13 @@ def into_known(x):
     lambda x: ge.scan(lambda s, v: (s + v / len(x), s), 0.0, x),
     lambda x: ge.scan(lambda n, _: (n - 1, n), len(x), None, len(x)),
     lambda x: ge.cond(x.sum() > 0, lambda n: (x[1:] * n, n), lambda n: (x[:-1], 0), len(x)),
+    lambda x: (
+        x / np.prod(x.shape),
+        np.isscalar(len(x)),
+        np.result_type(x, len(x)),
+        np.ndim(x.size),
+    ),
+    lambda x: (np.repeat(0.5, len(x)), np.pad(np.ones(2), (1, len(x))), np.tile([1, 2], len(x))),
     writes,
     into_known,
 )
@@ -128,6 +135,15 @@ def test_sizes_stay_open(f, dtype, traces):
     assert traces.count(exe) - before <= 4
 
 
+def test_long_ranges():
+    def f(x):
+        return np.arange(len(x)), np.linspace(0, 1, len(x)), np.hanning(len(x))
+
+    exe = ge.jit(f)
+    for n in (3, 4096, 4097, 10_000):
+        agree(exe, f, (np.ones(n),))
+
+
 def boxed(x):
     box = SimpleNamespace(n=len(x), share=None)
     return ge.call(lambda v, box: v * box.n, x, box, like=x)
@@ -140,9 +156,14 @@ def boxed_float(x):
 
 def caught(x):
     try:
-        return 1 / (len(x) - 5)
-    except ZeroDivisionError:
+        return math.log(1 / (len(x) * 0.5 - 2.5))
+    except (ZeroDivisionError, ValueError):
         return None
+
+
+def in_another_trace(x):
+    n = len(x)
+    return ge.jit(lambda k: k * n + 1 / n + np.ones_like(x).sum())(2.0)
 
 
 @cases(
@@ -166,6 +187,7 @@ def caught(x):
     boxed,
     boxed_float,
     caught,
+    in_another_trace,
 )
 def test_any_other_use_gives_what_a_plain_int_gives(f):
     exe = ge.jit(f)
@@ -183,9 +205,11 @@ def test_a_size_that_is_kept_is_a_plain_int():
     exe, other = ge.jit(keep), ge.jit(lambda x: kept.put(len(x)) or x)
     for n in (3, 4, 5):
         exe(np.ones(n)), other(np.ones(n))
-        size = kept.get_nowait()
-        assert (size + 1, size / 2, {n: 1}[size], np.ones(size).size) == (n + 1, n / 2, 1, n)
-        assert_identical(ge.jit(lambda k: k * np.float32(2))(size), np.float32(2 * n))
+        while not kept.empty():
+            size = kept.get()
+            assert (size + 1, size / 2, {n: 1}[size], np.ones(size).size) == (n + 1, n / 2, 1, n)
+            assert_identical(ge.jit(lambda k: k * np.float32(2))(size), np.float32(2 * n))
+        assert type(size) is int
     assert state.sizes == [(3,), (4,), (5,)] and type(state.sizes[-1][0]) is int
 
 
@@ -208,6 +232,19 @@ def test_what_an_executor_shows_has_plain_ints():
         run = ge.SubgraphContext(exe)
         run.init(), run.set_input(0, np.ones(n)), run.set_input(1, 2), run.run()
         assert_identical(run.get_outputs(), [*out])
+
+
+def test_a_returned_size_is_no_output():
+    def f(x):
+        return len(x), x + 1, np.sqrt(x.size), 1 / len(x), x.sum()
+
+    exe = ge.jit(f)
+    for n in (3, 4, 5):
+        got = exe(np.ones(n), out=(np.empty(n), total := np.empty(())))
+        assert_identical(got[:4], f(np.ones(n))[:4])
+        assert got[4] is total and [info.name for info in exe.outputs] == ["output0", "output1"]
+    with pytest.raises(ge.InputError, match="each of the 2 outputs"):
+        exe(np.ones(6), out=np.empty(6))
 
 
 def test_an_inlined_executor_keeps_sizes_open(traces):

@@ -7,7 +7,7 @@ import pytest
 
 import ge_core as ge
 from tests.support import sample
-from tests.tracing.compare import check
+from tests.tracing.compare import assert_identical, check
 
 SHAPE = (4, 4)
 VIEWS = [
@@ -80,6 +80,42 @@ def test_a_recurrence_copies_its_array_once():
     x = sample(50, float)
     assert check(recurrence, x, 0.9)
     assert [task.op for task in ge.jit(recurrence).explain(x, 0.9).tasks].count("update") == 1
+
+
+def test_columns_are_filled_with_no_copy_between_them():
+    def columns(x):
+        y = np.zeros_like(x)
+        for j in range(x.shape[1]):
+            y[:, j] += x[:, j]
+        return y
+
+    x = sample((3, 100), float)
+    assert check(columns, x)
+    assert [task.op for task in ge.jit(columns).explain(x).tasks].count("update") == 1
+
+
+def test_reads_see_the_writes_that_overlap_them():
+    for seed in range(150):
+        rng = random.Random(seed)
+
+        def item(rng=rng):
+            ends = [rng.choice([None, *range(-4, 5)]) for _ in "ab"]
+            return rng.choice([rng.randrange(-2, 2), slice(*ends, rng.choice([1, 1, 2, -1, -3]))])
+
+        keys = [(item(), item()) if rng.random() < 0.8 else item() for _ in range(12)]
+
+        def program(x, keys=keys):
+            y, seen = x + 1, []
+            for number, key in enumerate(keys):
+                if number % 4 < 3:
+                    y[key] = x[0, 0] + number if number % 2 else x[key] * 2
+                else:
+                    seen.append(y[key].copy())
+            return y, seen
+
+        exe = ge.jit(program)
+        for shape in [(5, 6), (7, 6), (2, 6), (9, 6), (6, 4), (3, 9), (8, 11)]:
+            assert_identical(exe(x := sample(shape, float)), program(x))
 
 
 def everyday_writes(x, i):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.sizes import any_open
+from ge_core.graph.sizes import Size, any_open
 from ge_core.graph.types import DType, Sizes, is_static, is_tensor_dtype, tensor_dtype
 from ge_core.ops.layout import EXPAND, SHAPE
 from ge_core.tracing import windows
@@ -224,7 +224,7 @@ def _shape(a: Any) -> Any:
     return tuple(_size(a, axis) for axis in range(tensor(a).ndim))
 
 
-@traces(np.ndim, gives=Gives.AS_IS)
+@traces(np.ndim, gives=Gives.AS_IS, of_sizes=True)
 def _ndim(a: Any) -> Any:
     return tensor(a).ndim
 
@@ -235,16 +235,18 @@ def _size(a: Any, axis: Any = None) -> Any:
 
 
 def _ask_example(function: Any, *args: Any) -> Any:
-    return function(*(example(item) if is_traced(item) else static(item) for item in args))
+    return function(
+        *(example(item) if is_traced(run_time(item)) else static(item) for item in args)
+    )
 
 
 for _function in (np.result_type, np.iscomplexobj, np.isrealobj):
-    traces(_function, gives=Gives.AS_IS)(partial(_ask_example, _function))
+    traces(_function, gives=Gives.AS_IS, of_sizes=True)(partial(_ask_example, _function))
 
 
-@traces(np.isscalar, gives=Gives.AS_IS)
+@traces(np.isscalar, gives=Gives.AS_IS, of_sizes=True)
 def _isscalar(element: Any) -> bool:
-    return type(element) in (ScalarValue, NumberValue)
+    return type(element) in (ScalarValue, NumberValue, Size)
 
 
 @traces(np.iterable, gives=Gives.AS_IS)

@@ -130,7 +130,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return a
 
 
-@_arrays(np.repeat, in_c_order=True)
+@_arrays(np.repeat, in_c_order=True, of_sizes=True)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = _along(a, axis)
     shape = sizes(a)
@@ -183,7 +183,7 @@ def _extended(array: Any, axis: int, before: int, after: int, mode: Any) -> Any:
     return np.take(array, index, axis, mode="wrap" if mode == "wrap" else "clip")
 
 
-@_arrays(np.pad)
+@_arrays(np.pad, of_sizes=True)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
     graph = graph_of(array, constant_values, pad_width)
     array, widths = tensor(array), _pad_widths(pad_width, tensor(array).ndim)

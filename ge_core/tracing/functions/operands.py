@@ -47,20 +47,29 @@ def graph_of(*items: Any) -> Recorder:
     return next(graphs, None) or CURRENT.get()
 
 
+def _tracing_with(sizes: Sequence[int]) -> Recorder:
+    """The graph that is being traced, which must be the one that these sizes belong to."""
+    graph: Recorder = CURRENT.get()
+    own = graph and graph._open_sizes and graph._open_sizes.symbols
+    if any(size.symbols is not own for size in sizes if type(size) is Size):
+        raise GraphError("an open size can't be used outside its own trace")
+    return graph
+
+
 def run_time(item: Any) -> Any:
     """An open size as a run-time Python int. Anything else stays as it is."""
     if type(item) is SizeValue:
         item = opened(CURRENT.get(), item)
     if type(item) is not Size:
         return item
-    return NumberValue(CURRENT.get(), constant_of_sizes([item], ()))
+    return NumberValue(_tracing_with([item]), constant_of_sizes([item], ()))
 
 
 def size_tensor(sizes: Sequence[int]) -> Any:
     """A vector of sizes, for an operator's input."""
     if not any_open(sizes):
         return np.array(sizes, INT64)
-    return array_of(CURRENT.get(), constant_of_sizes(sizes, (len(sizes),)))
+    return array_of(_tracing_with(sizes), constant_of_sizes(sizes, (len(sizes),)))
 
 
 def lift(graph: Recorder, item: Any, reader: str | None = None) -> Edge:

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ge_core import tuning
 from ge_core.errors import GraphError
 from ge_core.graph.sizes import Size, any_open, greatest
-from ge_core.graph.types import FLOAT32, FLOAT64, INT64, tensor_dtype
+from ge_core.graph.types import FLOAT32, FLOAT64, INT64, DType, tensor_dtype
+from ge_core.ops.memory import WINDOW, Place
 from ge_core.tracing.dispatch import Gives, known, traces
 from ge_core.tracing.functions.creation import filled
 from ge_core.tracing.functions.operands import (
     as_size,
     cast,
+    emit,
     example,
     graph_of,
     run_time,
@@ -23,17 +26,23 @@ from ge_core.tracing.functions.operands import (
 )
 from ge_core.tracing.nesting import is_traced, static
 from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import array_of
 
 # Below this, dividing a float64 or a float32 by a count may give 0, and np.linspace works
 # otherwise.
 _TINY = 2.0**-100
 
 
-def positions(graph: Recorder, count: int) -> Any:
-    """np.arange(count)."""
+def positions(graph: Recorder, count: int, dtype: DType = INT64) -> Any:
+    """np.arange(count).astype(dtype)."""
     if type(count) is not Size:
-        return np.arange(count)
-    return np.cumsum(filled(graph, (count,), 1, INT64)) - 1
+        return np.arange(count).astype(dtype)
+    if count <= tuning.LONGEST_CONSTANT_RANGE:
+        numbers = array_of(
+            graph, graph._constant(positions(graph, tuning.LONGEST_CONSTANT_RANGE, dtype))
+        )
+        return emit(WINDOW, [numbers], place=Place(0, (count,), (1,)))
+    return cast(np.cumsum(filled(graph, (count,), 1, INT64)) - 1, dtype)
 
 
 def _is_exact(dtype: Any, *numbers: int) -> bool:
@@ -77,9 +86,7 @@ def _linspace(
     distance, gaps = stop - start, num - bool(endpoint)
     if not is_traced(distance) and (wide not in (FLOAT32, FLOAT64) or 0 < abs(distance) < _TINY):
         return np.linspace(start, stop, int(num), endpoint, dtype=dtype)
-    points = (
-        cast(positions(graph, num), wide) * (distance / run_time(gaps if gaps > 0 else 1)) + start
-    )
+    points = positions(graph, num, wide) * (distance / run_time(gaps if gaps > 0 else 1)) + start
     if endpoint and num > 1:
         points = points if is_traced(points) else known(graph, points)
         points[-1] = stop

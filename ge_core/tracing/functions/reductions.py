@@ -130,7 +130,7 @@ def _without_nan(function: Any, neutral: int, a: Any, *args: Any, **kwargs: Any)
 
 
 traces(np.sum)(partial(_total, np.add))
-traces(np.prod)(partial(_total, np.multiply))
+traces(np.prod, of_sizes=True)(partial(_total, np.multiply))
 traces(np.max, np.amax)(partial(_extreme, np.maximum))
 traces(np.min, np.amin)(partial(_extreme, np.minimum))
 traces(np.nanmax)(partial(_extreme, np.fmax))
