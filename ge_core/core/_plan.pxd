@@ -18,9 +18,6 @@ from ge_core.core._parallel cimport GraphJob
 from ge_core.core._polling cimport Polling
 from ge_core.core._program cimport Program
 
-cdef enum:
-    OBJECT = -1  # or a tensor of run-time shape
-
 # Positions among a plan's numbers.
 cdef enum:
     ARENA_BYTES, WORK, OUTPUT_EXTENTS

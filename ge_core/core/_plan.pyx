@@ -20,6 +20,14 @@ from ge_core._chain cimport (
 )
 from ge_core._sched cimport MEASURED, PARALLEL, bind, run_between
 from ge_core.core._box cimport Box, copy_to_array, unboxed
+from ge_core.core._extents cimport (
+    OBJECT,
+    array_at,
+    has_extents,
+    next_extents,
+    point_at_inputs,
+    point_at_outputs,
+)
 from ge_core.core._layout cimport copy_alike
 from ge_core.core._overlap cimport Use, overlap_by_pairs, overlap_by_sorting
 from ge_core.core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
@@ -45,7 +53,6 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef extern from "platform.h":
     char* PyBytes_AS_STRING(PyObject* buffer) nogil
-    char* ge_scalar_data(object scalar)
     # Declared so that Cython leaves the exception set, for the run loop to record.
     PyObject* PyObject_CallMethod(void* target, const char* name, const char* format, ...)
 
@@ -114,10 +121,6 @@ cdef class Run(TopologicalResourceGuard):
         return 0
 
 
-cdef inline cnp.ndarray array_at(tuple items, Py_ssize_t index):
-    return <cnp.ndarray>PyTuple_GET_ITEM(items, index)
-
-
 cdef int by_start(const void* a, const void* b) noexcept nogil:
     global comparisons
     comparisons += 1
@@ -133,39 +136,6 @@ def span_comparisons():
 
 cdef inline bint same_size(cnp.ndarray a, cnp.ndarray b) noexcept:
     return cnp.PyArray_NBYTES(a) == cnp.PyArray_NBYTES(b)
-
-
-cdef inline const npy_intp* next_extents(const npy_intp* extents) noexcept:
-    return extents + 1 + (0 if extents[0] == OBJECT else extents[0])
-
-
-cdef inline bint has_extents(cnp.ndarray array, const npy_intp* extents) noexcept:
-    cdef int axis
-    if cnp.PyArray_NDIM(array) != extents[0]:
-        return False
-    for axis in range(extents[0]):
-        if cnp.PyArray_DIM(array, axis) != extents[1 + axis]:
-            return False
-    return True
-
-
-cdef inline void point_at_inputs(char** externals, tuple values, const char* ranks) noexcept:
-    cdef Py_ssize_t i
-    for i in range(len(values)):
-        if <signed char>ranks[i] == OBJECT:
-            externals[i] = <char*>PyTuple_GET_ITEM(values, i)
-        elif ranks[i] or cnp.PyArray_CheckExact(values[i]):
-            externals[i] = cnp.PyArray_BYTES(array_at(values, i))
-        else:
-            externals[i] = ge_scalar_data(values[i])
-
-
-cdef inline void point_at_outputs(char** externals, tuple arrays, const npy_intp* extents) noexcept:
-    cdef Py_ssize_t i
-    for i in range(len(arrays)):
-        if extents[0] != OBJECT:
-            externals[i] = cnp.PyArray_BYTES(array_at(arrays, i))
-        extents = next_extents(extents)
 
 
 cdef inline void release_value(Chain* chain) noexcept:

@@ -27,7 +27,8 @@ from ge_core._chain cimport (
 from ge_core._sched cimport ExecutionData, bind
 from ge_core.core._box cimport Tensor, make_output, release, release_last_uses, share, tensor_of
 from ge_core.core._cache cimport PlanCache
-from ge_core.core._plan cimport ARENA_BYTES, OBJECT, OUTPUT_EXTENTS, WORK, Arena, Plan, Run
+from ge_core.core._extents cimport OBJECT
+from ge_core.core._plan cimport ARENA_BYTES, OUTPUT_EXTENTS, WORK, Arena, Plan, Run
 from ge_core.core._pool cimport provide
 from ge_core.core._signature cimport Signature, add_size, add_word
 
