@@ -14,14 +14,9 @@ class Part(IntEnum):
     SEQUENCE = 4
     MAPPING = 5
     UNUSUAL = 6
+    HIDDEN = 7
 
 def part_of(item: object) -> Part: ...
-
-@final
-class AnyLength:
-    def __new__(cls, array: Any) -> AnyLength: ...
-    @property
-    def array(self) -> Any: ...
 
 @final
 class Trace:
@@ -30,7 +25,11 @@ class Trace:
         results: tuple[Part, Any] | None,
         inputs: tuple[Any, ...],
         outputs: tuple[Any, ...],
+        symbols: Any,
+        has_hidden: bool,
     ) -> Trace: ...
+    @property
+    def symbols(self) -> Any: ...
     @property
     def inputs(self) -> tuple[Any, ...]: ...
     @property
@@ -42,8 +41,7 @@ class JitDispatcher(Dispatcher):
     _is_method: bool
     _has_out_parameter: bool
     _as_method: Any
-    @property
-    def _latest_trace(self) -> Trace | None: ...
+    def _latest(self) -> tuple[Trace | None, Any]: ...
     def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
     def _copy_argument(self, position: int, item: Any) -> Any: ...
     def _take_in_place(self, args: tuple[Any, ...]) -> tuple[Plan, tuple[Any, ...]]: ...

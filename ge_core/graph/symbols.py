@@ -19,7 +19,7 @@ import numpy as np
 from ge_core.core._program import Code, Program
 from ge_core.graph import polynomials
 from ge_core.graph.polynomials import Polynomial
-from ge_core.graph.sizes import Size, example, greatest, highest, least, lowest
+from ge_core.graph.sizes import Size, example, forget_open_sizes, greatest, highest, least, lowest
 from ge_core.graph.types import MAX_TENSOR_BYTES
 
 # A size of 0 or 1 changes what broadcasting and reductions mean, so it gets a plan of its own.
@@ -54,7 +54,7 @@ def _terms(size: int) -> Polynomial:
 
 class Symbols:
     """`sizes` are those of a call. `leaders` has, for each, None if the plan is for that size
-    alone, or else the position of the first size that it is assumed to equal."""
+    alone, or else a number that it shares with the sizes that it is assumed to equal."""
 
     def __init__(self, sizes: Sequence[int], leaders: Sequence[int | None]) -> None:
         self.examples = tuple(sizes)
@@ -70,12 +70,13 @@ class Symbols:
         self._registers: dict[tuple[Code, int, int], int] = {}
         self._is_closed = False
         self.sizes = [*sizes]  # with a Size for each that is open
+        firsts: dict[int, int] = {}
         for position, (size, leader) in enumerate(zip(sizes, leaders, strict=True)):
             if leader is None or not LEAST_OPEN <= size <= MAX_TENSOR_BYTES:
                 self._emit(Code.EQUAL, position, self._register_of(size))
-            elif leader != position:
-                self._emit(Code.EQUAL, position, leader)
-                self.sizes[position] = self.sizes[leader]
+            elif (first := firsts.setdefault(leader, position)) != position:
+                self._emit(Code.EQUAL, position, first)
+                self.sizes[position] = self.sizes[first]
             else:
                 self._emit(Code.AT_MOST, self._register_of(LEAST_OPEN), position)
                 self._emit(Code.AT_MOST, position, self._register_of(MAX_TENSOR_BYTES))
@@ -274,6 +275,7 @@ class Symbols:
         self._is_closed, self.reader = True, None
         for size in self._sizes.values():
             size.results.clear()
+        forget_open_sizes()
         with contextlib.suppress(OverflowError):
             program = Program(len(self.examples), [*self._registers], self.is_pinned())
             if program.passes(self.examples):

@@ -19,10 +19,12 @@ from ge_core.errors import ForeignValueError, GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import OBJECT_ADVICE, Traced
 from ge_core.graph.memory import UNBOUND, Binding, BufAttr, MemAttr, OptAttr, QueAttr
+from ge_core.graph.sizes import Size
 from ge_core.graph.source import is_library
 from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
+from ge_core.graph.view import View
 from ge_core.tracing.buffer import Buffer
-from ge_core.tracing.recorder import EXPIRED, Recorder
+from ge_core.tracing.recorder import CURRENT, EXPIRED, Recorder
 
 STATIC_ADVICE = (
     "a run-time value can't be an axis, a size, a range or an index into a list; "
@@ -77,7 +79,7 @@ def _needs_data(function: Callable[..., Any]) -> Callable[..., Any]:
 class Value(Traced):
     """A tensor or object that a graph will compute. Operators and NumPy functions add nodes."""
 
-    __slots__ = ("_edge", "_graph")
+    __slots__ = ("__weakref__", "_edge", "_graph")
 
     def __init__(self, graph: Recorder, edge: Edge) -> None:
         self._graph = graph
@@ -144,6 +146,11 @@ class Value(Traced):
         raise self._graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))
 
     def __repr__(self) -> str:
+        if (data := self._data()) is not None:
+            return repr(data)
+        if self._graph._open_sizes is not None and self._graph._is_tracing:
+            # With plain ints for sizes it may have data, and then another text.
+            raise self._graph._refusal(GraphError("a Value has no text while sizes are open"))
         return f"<Value {describe(self._edge.dtype, self._edge.shape)}>"
 
     def __getattr__(self, name: str) -> Any:
@@ -175,6 +182,9 @@ class Value(Traced):
         if data is None and spec:
             self._refuse(format)
         return repr(self) if data is None else format(data, spec)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __copy__(self) -> Any:
         return self
@@ -225,6 +235,13 @@ class NumberValue(Value):
         return PYTHON_TYPES[self._edge.dtype.kind]
 
 
+def _plain(size: Any) -> Any:
+    """An open size as an int. While its trace lasts, that pins it."""
+    if type(size) is not Size:
+        return size
+    return int(size) if CURRENT.get() is not None else size.example
+
+
 class TensorValue(Value):
     __slots__ = ()
 
@@ -236,12 +253,19 @@ class TensorValue(Value):
     def shape(self) -> Any:
         """Under ge.jit, a size that depends on data is a run-time number. Otherwise it is None."""
         shape = self._edge.shape
-        is_measured = self._graph._is_jit and not is_static(shape) and self._is_read_by_user()
-        return _forward(np.shape)(self) if is_measured else shape
+        if not self._graph._is_jit or (is_static(shape) and self._graph._open_sizes is None):
+            return shape
+        return self._for_reader(shape, is_static(shape), np.shape)
 
-    def _is_read_by_user(self) -> bool:
-        # Users get run-time numbers for open sizes. This package's rules need to see the None.
-        return self._graph._is_jit and not is_library(sys._getframe(2).f_globals.get("__name__"))
+    def _for_reader(self, sizes: Any, is_known: bool, measure: Callable[..., Any]) -> Any:
+        """This package's rules get Sizes, and None for a size that depends on data. Users get
+        SizeValues and run-time numbers. Other libraries get ints and None."""
+        module = sys._getframe(2).f_globals.get("__name__", "")
+        if not is_library(module):
+            return self._graph._shown(sizes) if is_known else _forward(measure)(self)
+        if module.startswith("ge_core.") or sizes is None:
+            return sizes
+        return tuple(map(_plain, sizes)) if type(sizes) is tuple else _plain(sizes)
 
     @property
     def ndim(self) -> int:
@@ -253,11 +277,7 @@ class TensorValue(Value):
     @property
     def size(self) -> Any:
         size = None if self._edge.shape is None else known_size(self._edge.shape)
-        return _forward(np.size)(self) if size is None and self._is_read_by_user() else size
-
-    def __repr__(self) -> str:
-        data = self._data()
-        return f"<Value {describe(self.dtype, self.shape)}>" if data is None else repr(data)
+        return self._for_reader(size, size is not None, np.size) if self._graph._is_jit else size
 
     __getitem__ = _forward(operator.getitem)
 
@@ -277,15 +297,21 @@ class ScalarValue(TensorValue):
 class ArrayValue(TensorValue):
     """An ndarray: a window on a buffer, which writes and views share."""
 
-    __slots__ = ("_buffer", "_version", "_window", "_window_is_data")
+    __slots__ = ("_buffer", "_is_locked", "_version", "_window")
 
-    def __init__(self, buffer: Buffer, dtype: DType, window: Array | None = None) -> None:
-        """`window` is a view of the buffer's known array or shadow, or None for all of it."""
+    def __init__(
+        self,
+        buffer: Buffer,
+        dtype: DType,
+        window: Array | View | None = None,
+        is_locked: bool = False,
+    ) -> None:
+        """`window` is None for all of the buffer. While that is known, it is a real view."""
         self._graph = buffer.graph
         self._edge = Edge(dtype, buffer.shape if window is None else window.shape)
         self._buffer = buffer
-        self._window = window
-        self._window_is_data = buffer.is_known
+        self._window: Any = window
+        self._is_locked = is_locked  # whether this view is read-only, whatever the buffer is
         self._version: int | None = None  # of the buffer, when _edge was read from it
 
     @property  # type: ignore[misc]
@@ -295,17 +321,18 @@ class ArrayValue(TensorValue):
     def _data(self) -> Array | None:
         if self._window is None or not (buffer := self._buffer).is_known:
             return None
-        return self._window if buffer.owner or buffer.is_local() else read_only(self._window)
+        data: Array = self._window
+        return data if buffer.owner or buffer.is_local() else read_only(data)
 
-    def _shadow_window(self) -> Array | None:
-        """The window, moved from the known array to the shadow if it wasn't yet."""
-        if self._window_is_data and self._window is not None:
-            self._window, self._window_is_data = self._buffer.shadow_of(self._window), False
-        return self._window
+    def _traced_window(self) -> View:
+        """The window of an array whose buffer isn't known, or is known no longer."""
+        if type(self._window) is np.ndarray:
+            self._window = self._buffer.window_of(self._window)
+        return self._window or self._buffer.whole()
 
-    def _shadow(self) -> Array:
-        window = self._shadow_window()
-        return self._buffer.shadow() if window is None else window
+    def _through(self, window: View, is_locked: bool = False) -> ArrayValue:
+        """Another view of the same buffer."""
+        return ArrayValue(self._buffer, self.dtype, window, is_locked or self._is_locked)
 
     def _current(self) -> Edge:
         version = self._buffer.version()
@@ -313,18 +340,17 @@ class ArrayValue(TensorValue):
             if self._window is None:
                 self._edge = self._buffer.read_all()
             elif (data := self._data()) is None:
-                self._edge = self._buffer.read(self._shadow())
+                self._edge = self._buffer.read(self._traced_window())
             else:
-                self._edge = self._graph._constant(data)
+                self._edge = self._buffer.constant_of(data)
             self._version = version
         return self._edge
 
     def _owner(self) -> str:
         """If the array can't be written: what it is, in words for the error. Otherwise empty."""
-        is_locked = self._window is not None and not self._window.flags.writeable
         if not self._buffer.owner and not self._buffer.is_local():
             return "an array from outside this branch or loop body"
-        return self._buffer.owner or ("a read-only view" if is_locked else "")
+        return self._buffer.owner or ("a read-only view" if self._is_locked else "")
 
     def _check_writable(self) -> None:
         if what := self._owner():
@@ -334,7 +360,7 @@ class ArrayValue(TensorValue):
         self._check_writable()
         if self._buffer.is_known:
             self._buffer.make_traced()
-        self._buffer.write(self._shadow_window(), value)
+        self._buffer.write(None if self._window is None else self._traced_window(), value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         data = self._data()
@@ -346,12 +372,16 @@ class ArrayValue(TensorValue):
         return np.copy(self)
 
     def __len__(self) -> int:
+        return int(self._length())
+
+    def _length(self) -> int:
+        """As len(), which would pin an open size."""
         if self.ndim == 0:
             raise TypeError("len() of unsized object")
-        if type(self.shape[0]) is not int:
+        if not is_static(self.shape[:1]):
             reason = f"the length of {self!r} isn't known until the call; use np.size(x, 0)"
             raise self._graph._refusal(GraphError(reason))
-        return self.shape[0]
+        return self.shape[0]  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

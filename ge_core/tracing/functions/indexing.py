@@ -11,37 +11,44 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
+from ge_core.graph.sizes import Size, holds_open_size, least
 from ge_core.graph.types import BOOL, INT64, Sizes, is_static, shapes_agree
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.indexing import INDEX, NONZERO, POSITIONS, TAKE
 from ge_core.ops.memory import PUT
+from ge_core.tracing import windows
 from ge_core.tracing.buffer import Origin
-from ge_core.tracing.dispatch import Gives, check_target, keeps_c_order, new_tensor, traces
+from ge_core.tracing.dispatch import Gives, check_target, keeps_c_order, known, new_tensor, traces
 from ge_core.tracing.functions.operands import (
+    as_size,
     assign,
     cast,
     check_broadcast,
     emit,
     example,
+    graph_of,
     packed,
     run_loop,
+    run_time,
+    size_of,
     sizes,
     tensor,
 )
-from ge_core.tracing.functions.views import array_value, unsure_view
+from ge_core.tracing.functions.ranges import positions
+from ge_core.tracing.functions.views import array_value, stretched, traced_array, unsure_view
 from ge_core.tracing.nesting import is_traced, static
 from ge_core.tracing.value import ArrayValue, ScalarValue, Value, array_of
 
 
 def _is_basic(item: Any) -> bool:
-    return item is None or item is ... or type(item) in (int, slice)
+    return item is None or item is ... or type(item) in (int, Size, slice)
 
 
 def _item(item: Any) -> Any:
     """One item of a key, as an int, a slice, None, an ellipsis, or a tensor of ints or bools."""
     if type(item) is slice:
-        bounds = map(static, (item.start, item.stop, item.step))
-        return slice(*[n if n is None else operator.index(n) for n in bounds])
+        bounds = item.start, item.stop, item.step
+        return slice(*[n if n is None else as_size(n) for n in bounds])
     if _is_basic(item):
         return item
     if not isinstance(item, Value | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
@@ -76,9 +83,13 @@ def _with_ellipsis(items: list[Any]) -> tuple[Any, ...]:
 
 def _basic_view(array: Any, items: list[Any]) -> Any:
     if not is_traced(array):
-        return array[_with_ellipsis(items)]
+        if not holds_open_size(items):
+            key = _with_ellipsis(items)
+            is_value = type(array) is ArrayValue
+            return known(array._graph, array._data()[key]) if is_value else array[key]
+        array = traced_array(array)
     if is_static(array.shape):
-        return ArrayValue(array._buffer, array.dtype, array._shadow()[_with_ellipsis(items)])
+        return array._through(windows.indexed(array._traced_window(), items))
     if all(item == slice(None) for item in items) and len(items) <= array.ndim:
         return array
     np.empty(0)[tuple(item for item in items if type(item) is slice)[:1]]  # refuses a step of 0
@@ -87,7 +98,9 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
 
 def _is_element(array: Any, items: list[Any]) -> bool:
     """Whether the key selects one element, which NumPy gives as a scalar."""
-    is_integer = [type(x) is int or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items]
+    is_integer = [
+        type(x) in (int, Size) or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items
+    ]
     return all(is_integer) and array.shape is not None and len(items) == array.ndim
 
 
@@ -107,12 +120,12 @@ class _Selection(NamedTuple):
         """A checked index into `axes`, flattened. The kernel checks a lone traced one itself."""
         if self.lone_mask is not None and len(self.axes) > 1:
             return np.flatnonzero(self.lone_mask)
-        lengths = [np.size(self.view, axis) for axis in self.axes]
+        lengths = [size_of(self.view, axis) for axis in self.axes]
         if len(lengths) == 1 and self.view.size != 0 and is_traced(self.indices):
             return self.indices[0]
         flat: Any = None
         for index, length in zip(self.indices, lengths, strict=True):
-            if is_traced((index, length)):
+            if is_traced((index, length := run_time(length))):
                 index = run_loop(_ufuncs.checked_index, index, tensor(length))
             else:
                 index = np.asarray(_ufuncs.checked_index(static(index), length))
@@ -151,7 +164,9 @@ def _select(array: Any, items: list[Any]) -> _Selection:
     view = _basic_view(array, basic)
     for start, mask in masks:
         _check_mask(mask, view, start)
-    advanced = [i for i, item in enumerate(items) if type(item) is int or not _is_basic(item)]
+    advanced = [
+        i for i, item in enumerate(items) if type(item) in (int, Size) or not _is_basic(item)
+    ]
     are_neighbours = advanced[-1] - advanced[0] < len(advanced)
     lone_mask = masks[0][1] if masks and masks[0][1].ndim == len(axes) else None
     return _Selection(view, axes, indices, axes[0] if are_neighbours else 0, lone_mask)
@@ -162,7 +177,7 @@ def _check_mask(mask: Any, array: Any, start: int) -> None:
     if not shapes_agree(mask.shape, shape):
         raise IndexError(f"a boolean index of shape {mask.shape} doesn't match axes of {shape}")
     for axis in range(mask.ndim):
-        if is_traced(lengths := (np.size(mask, axis), np.size(array, start + axis))):
+        if is_traced(lengths := (size_of(mask, axis), size_of(array, start + axis))):
             run_loop(_ufuncs.mask_length, *map(tensor, lengths))
 
 
@@ -184,7 +199,7 @@ def _origin(array: ArrayValue, key: tuple[Any, ...]) -> Origin:
     return Origin(array._buffer, lambda: array[key]._current(), write)
 
 
-@traces(operator.getitem, gives=Gives.AS_IS)
+@traces(operator.getitem, gives=Gives.AS_IS, of_sizes=True)
 def _getitem(a: Any, key: Any, /) -> Any:
     array, items = array_value(a), _items(key)
     is_basic = all(map(_is_basic, items))
@@ -202,7 +217,7 @@ def _getitem(a: Any, key: Any, /) -> Any:
     return result
 
 
-@traces(operator.setitem, gives=Gives.AS_IS)
+@traces(operator.setitem, gives=Gives.AS_IS, of_sizes=True)
 def _setitem(array: Any, key: Any, value: Any, /) -> None:
     check_target(array)
     items = _items(key)
@@ -238,7 +253,7 @@ def _scatter(selection: _Selection, value: Any) -> None:
     if len(axes) > 1:
         rows = moved.reshape(math.prod(sizes(moved)[: len(axes)]), *moved.shape[len(axes) :])
     if is_static(index.shape) and is_static(view.shape):
-        value = np.broadcast_to(value, selection.result_shape(index.shape))
+        value = stretched(value, selection.result_shape(index.shape))
     else:
         value = np.where(True, value, _gather(selection))  # stretches it at run time
     if place:
@@ -258,7 +273,7 @@ def _nonzero(a: Any) -> Any:
     np.nonzero(example(a))
     flat, inner = _flatnonzero(a), list[Any]()
     for axis in range(a.ndim - 1, 0, -1):
-        flat, position = divmod(flat, np.size(a, axis))
+        flat, position = divmod(flat, size_of(a, axis))
         inner.insert(0, position)
     return flat, *inner
 
@@ -282,7 +297,11 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
     )
     if mode != "raise":
         length = sizes(a)[axis]
-        indices = np.clip(indices, 0, length - 1) if mode == "clip" else indices % max(length, 1)
+        indices = (
+            np.clip(indices, 0, run_time(length - 1))
+            if mode == "clip"
+            else indices % run_time(max(length, 1))
+        )
     return _gather(_Selection(a, [axis], [indices], axis))
 
 
@@ -290,7 +309,12 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     np.take_along_axis(example(arr), np.zeros_like(example(indices)), axis)
     arr = tensor(arr) if axis is not None else np.ravel(arr)
-    key: list[Any] = [*np.indices(sizes(arr), sparse=True)]
+    key: list[Any] = [
+        positions(graph_of(arr, indices), n)[(..., *[None] * (arr.ndim - 1 - i))]
+        if i != (axis or 0) % arr.ndim
+        else None
+        for i, n in enumerate(sizes(arr))
+    ]
     key[axis or 0] = tensor(indices)
     return _gather(_select(arr, key))
 
@@ -298,9 +322,10 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 @traces(np.fill_diagonal, gives=Gives.AS_IS)
 def _fill_diagonal(a: Any, val: Any) -> None:
     check_target(a)
-    np.fill_diagonal(np.empty(a.shape, bool), False)
-    steps, val = np.arange(min(a.shape)), np.ravel(packed(val, a.dtype))
-    a[(steps,) * a.ndim] = val[steps % len(val)]
+    if a.ndim < 2 or (a.ndim > 2 and a.shape != a.shape[:1] * a.ndim):
+        raise ValueError("it takes a matrix, or an array whose axes are all of one length")
+    steps, val = positions(a._graph, least(*sizes(a)[:2])), np.ravel(packed(val, a.dtype))
+    a[(steps,) * a.ndim] = val[0] if val.size == 1 else np.take(val, steps, mode="wrap")
 
 
 @traces(np.copyto, gives=Gives.AS_IS)
