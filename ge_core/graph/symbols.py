@@ -199,6 +199,10 @@ class Symbols:
         if (guard := Guard(code, size // step)) not in self.guards:
             self.guards[guard] = "" if self.reader is None else str(self.reader)
             self._emit(code, self._register_of(guard.size), 0)
+            # Two bounds that meet are a pin. A Python loop up to a size ends so.
+            is_tight = code is Code.IS_NOT_NEGATIVE and not guard.size.example
+            if is_tight and Guard(code, -guard.size) in self.guards:  # type: ignore[arg-type]
+                self._guard(Code.IS_ZERO, guard.size)
 
     def pin(self, size: Size) -> int:
         count = len(self.guards)
