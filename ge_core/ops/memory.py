@@ -1,4 +1,4 @@
-"""Operators by which a pure graph expresses NumPy's views and writes. Their shapes are fixed."""
+"""Operators by which a pure graph expresses NumPy's views and writes. No size depends on data."""
 
 from __future__ import annotations
 

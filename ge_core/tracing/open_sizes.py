@@ -91,6 +91,7 @@ def is_in_try() -> bool:
     """Whether the traced code might catch what the present operation raises. It couldn't catch an
     error that had moved to run time."""
     frame: FrameType | None = sys._getframe()
+    # The frames beyond that method of ge.jit are those of its caller.
     while frame is not None and frame.f_code.co_name != "_traced_graph":
         if not is_library(frame.f_globals.get("__name__")) and any(
             frame.f_lasti in offsets for offsets in _tried_ranges(frame.f_code)

@@ -119,6 +119,7 @@ def into_known(x):
         np.ndim(x.size),
     ),
     lambda x: (np.repeat(0.5, len(x)), np.pad(np.ones(2), (1, len(x))), np.tile([1, 2], len(x))),
+    lambda x: x[x > 0][: len(x) // 3],
     writes,
     into_known,
 )
@@ -213,7 +214,11 @@ def test_a_size_that_is_kept_is_a_plain_int():
     assert state.sizes == [(3,), (4,), (5,)] and type(state.sizes[-1][0]) is int
 
 
-@pytest.mark.parametrize("f", [lambda x: x[: int(len(x) / 2)], lambda x: x * len(range(len(x)))])
+@cases(
+    lambda x: x[: int(len(x) / 2)],
+    lambda x: x * len(range(len(x))),
+    lambda x: x * next(i for i in range(99) if i >= len(x)),
+)
 def test_the_line_that_pins_a_size_is_named(f):
     exe, line = ge.jit(f), f"test_open_sizes.py:{f.__code__.co_firstlineno}"
     with pytest.warns(RuntimeWarning, match=rf"x.shape\[0\] == \d+, for .*{line}") as caught:

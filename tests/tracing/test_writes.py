@@ -1,5 +1,6 @@
 """Writes and views inside traced code."""
 
+import operator
 import random
 
 import numpy as np
@@ -66,6 +67,39 @@ def test_random_programs_of_views_and_writes(batch):
             error.add_note(source)
             raise
     assert compared >= 20
+
+
+AXES = [None, 0, 1, -1, 3, (0, 1), (1, 1), ()]
+ODD_VIEWS = {
+    "squeeze": [(axis,) for axis in AXES],
+    "flip": [(axis,) for axis in AXES],
+    "expand_dims": [(axis,) for axis in AXES],
+    "fliplr": [()],
+    "flipud": [()],
+    "rot90": [(k, axes) for k in (-1, 2, 4) for axes in [(0, 1), (2, 0), (1, 1), (0,)]],
+    "diagonal": [(k, *axes) for k in (-5, -1, 0, 2) for axes in [(0, 1), (-1, 0), (0, 0)]],
+    "broadcast_to": [(shape,) for shape in [(), 4, (0,), (2, 4), (2, 1, 4), (-1, 4), (5, 3, 4)]],
+    "reshape": [(shape,) for shape in [(), -1, (-1, -1), (0, -1), (2, -1), (1, 4), (-2, 2)]],
+    "split": [(cuts, axis) for cuts in (0, 2, 3, [1, 9], [3, -2], []) for axis in (0, -1)],
+    "array_split": [(cuts,) for cuts in (-1, 3, 9, np.array([1, 2]))],
+    "hsplit": [(2,)],
+    "vsplit": [(1,)],
+    "lib.stride_tricks.sliding_window_view": [
+        (n, axis) for n in (0, 2, 5, -1, (2, 2)) for axis in (None, -1, (0, 0))
+    ],
+}
+
+
+@pytest.mark.parametrize("name", ODD_VIEWS)
+def test_views_take_and_refuse_what_numpys_do(name):
+    function = operator.attrgetter(name)(np)
+    for args in ODD_VIEWS[name]:
+        for shape in [(), (0,), (1,), (4,), (1, 4), (3, 4), (2, 0), (2, 1, 4)]:
+            try:
+                check(lambda x, args=args: function(x, *args), np.asarray(sample(shape, float)))
+            except BaseException as error:
+                error.add_note(f"{shape} {args}")
+                raise
 
 
 def recurrence(x, decay):

@@ -92,7 +92,8 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
         return array._through(windows.indexed(array._traced_window(), items))
     if all(item == slice(None) for item in items) and len(items) <= array.ndim:
         return array
-    np.empty(0)[tuple(item for item in items if type(item) is slice)[:1]]  # refuses a step of 0
+    if any(type(item) is slice and item.step == 0 for item in items):
+        raise ValueError("slice step cannot be zero")
     return unsure_view(array, emit(INDEX, [array], key=tuple(items)))
 
 
