@@ -116,14 +116,16 @@ GE_INLINE Vec<T> polynomial(Vec<T> x, T constant, T linear, Rest... rest) {
   }
 }
 
-// erfc in float, for size >= 0: within 1e-7, or 4e-4 of itself if that is less, and 0 beyond 4. The
-// polynomial is fitted to its logarithm.
-GE_INLINE Floats upper_tail(Floats size) {
-  const Floats log =
+// -log(erfc) in float, for size >= 0. It gives erfc within 1e-7, or 4e-4 of itself if that is less,
+// and 0 beyond 4.
+GE_INLINE Floats tail_exponent(Floats size) {
+  const Floats fitted =
       size * polynomial<float>(size, 1.12838329f, 0.636547508f, 0.103184908f, -0.02021434f,
                                0.00129885218f, 0.000550212216f, -0.000157952918f, 1.32000454e-05f);
-  return size > 4 ? Floats{} : SplitExp<float, -1, false>(log).value();
+  return size > 4 ? splat(__builtin_inff()) : fitted;
 }
+
+GE_INLINE Floats tail_of(Floats exponent) { return SplitExp<float, -1, false>(exponent).value(); }
 
 template <class T>
 GE_INLINE Vec<T> error_function(Vec<T> x) {
@@ -135,20 +137,34 @@ GE_INLINE Vec<T> error_function(Vec<T> x) {
     const Vec<T> near_zero =
         size * polynomial<T>(x * x, 1.12837917f, -0.376126271f, 0.112836002f, -0.0268544464f,
                              0.0051895384f, -0.000802086566f, 7.88919409e-05f);
-    return Vec<T>(Bits<T>(size < 1 ? near_zero : 1 - upper_tail(size)) | sign_bits<T>(x));
+    return Vec<T>(Bits<T>(size < 1 ? near_zero : 1 - tail_of(tail_exponent(size))) | sign_bits<T>(x));
   }
 }
 
-// By erfc, since 1 + erf loses the negative tail.
+// By erfc, since 1 + erf loses the negative tail. It has two halves, for `activate_all`.
 template <class T>
-GE_INLINE Vec<T> gelu(Vec<T> x) {
-  Vec<T> tail = magnitude<T>(x) * T(0.7071067811865476);
+GE_INLINE Vec<T> gelu_begun(Vec<T> x) {
+  const Vec<T> size = magnitude<T>(x) * T(0.7071067811865476);
+  if constexpr (sizeof(T) == 8) {
+    return size;
+  } else {
+    return tail_exponent(size);
+  }
+}
+
+template <class T>
+GE_INLINE Vec<T> gelu_ended(Vec<T> x, Vec<T> tail) {
   if constexpr (sizeof(T) == 8) {
     for (int lane = 0; lane < kLanes<T>; ++lane) tail[lane] = __builtin_erfc(tail[lane]);
   } else {
-    tail = upper_tail(tail);
+    tail = tail_of(tail);
   }
   return x * T(0.5) * (x < 0 ? tail : 2 - tail);
+}
+
+template <class T>
+GE_INLINE Vec<T> gelu(Vec<T> x) {
+  return gelu_ended<T>(x, gelu_begun<T>(x));
 }
 
 // (1 + tanh y) / 2 is the sigmoid of 2y.
@@ -175,7 +191,11 @@ __attribute__((noinline)) void activate_all(int kind, Vec<T>* values, int count)
   if (kind == GE_HARD_SWISH) apply([](Vec<T> x) { return hard_swish<T>(x); });
   if (kind == GE_SIGMOID) apply([](Vec<T> x) { return sigmoid<T>(x); });
   if (kind == GE_TANH) apply([](Vec<T> x) { return hyperbolic_tangent<T>(x); });
-  if (kind == GE_GELU) apply([](Vec<T> x) { return gelu<T>(x); });
+  if (kind == GE_GELU) {  // its whole chain is too long for the processor to overlap
+    Vec<T> begun[count];
+    for (int i = 0; i < count; ++i) begun[i] = gelu_begun<T>(values[i]);
+    for (int i = 0; i < count; ++i) values[i] = gelu_ended<T>(values[i], begun[i]);
+  }
   if (kind == GE_GELU_TANH) apply([](Vec<T> x) { return gelu_tanh<T>(x); });
 }
 

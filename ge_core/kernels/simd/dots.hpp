@@ -308,7 +308,7 @@ int dots(ge_context* context) {
     for (int64_t first = 0; first < results; first += strip) {
       const int64_t count = smaller(strip, results - first);
       sum_strip<T>(params, x.from(first, 0), y.from(first, 0), depth, count, sums);
-      finish_rows(epilogue, &row, 1, first, results, sums, (count + kLanes<T> - 1) / kLanes<T>);
+      finish_row(epilogue, row, first, results, sums, (count + kLanes<T> - 1) / kLanes<T>);
     }
   } while (batch.advance());
   return GE_OK;

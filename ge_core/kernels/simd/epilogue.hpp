@@ -11,6 +11,18 @@ struct Row {
   const char* a;
   const char* addend;
   char* out;
+
+  template <class T>
+  GE_INLINE Vec<T> addend_at(int64_t column, int used) const {
+    const T* first = reinterpret_cast<const T*>(addend) + column;
+    return used == kLanes<T> ? load(first) : load_first(first, used);
+  }
+
+  template <class T>
+  GE_INLINE void put(int64_t column, int used, Vec<T> value) const {
+    T* first = reinterpret_cast<T*>(out) + column;
+    used == kLanes<T> ? store(first, value) : store_first(first, value, used);
+  }
 };
 
 template <class T>
@@ -30,37 +42,29 @@ struct Epilogue {
         addend_is_scalar(has_addend && addend_step == 0),
         simple_finish(alpha == 1 && beta == 1 && !addend_is_scalar && activation <= GE_HARD_SWISH) {
   }
+
+  // All but the activation.
+  GE_INLINE Vec<T> scaled(Vec<T> sum, const Row& row, int64_t column, int used) const {
+    if (!has_addend) return sum * alpha;
+    return sum * alpha + beta * (addend_is_scalar ? splat(*reinterpret_cast<const T*>(row.addend))
+                                                  : row.addend_at<T>(column, used));
+  }
 };
 
-// Finishes and stores `sums`, which is [row_count, vectors], in columns [first_column, end_column).
+// Finishes `sums`, and stores them in columns [first, end) of a row.
 template <class T>
-__attribute__((noinline)) void finish_rows(const Epilogue<T>& e, const Row* rows, int row_count,
-                                           int64_t first_column, int64_t end_column, Vec<T>* sums,
-                                           int vectors) {
+__attribute__((noinline)) void finish_row(const Epilogue<T> e, const Row row, int64_t first,
+                                          int64_t end, Vec<T>* sums, int vectors) {
   const auto each = [&](auto visit) {
-    for (int r = 0; r < row_count; ++r) {
-      const Row row = rows[r];
-      for (int v = 0; v < vectors; ++v) {
-        const int64_t column = first_column + v * kLanes<T>;
-        visit(row, sums[r * vectors + v], column, smaller<int64_t>(end_column - column, kLanes<T>));
-      }
+    for (int v = 0; v < vectors; ++v) {
+      const int64_t column = first + v * kLanes<T>;
+      visit(sums[v], column, smaller<int64_t>(end - column, kLanes<T>));
     }
   };
-  if (e.alpha != 1 || e.has_addend) {
-    each([e](const Row& row, Vec<T>& sum, int64_t column, int used) {
-      sum *= e.alpha;
-      if (!e.has_addend) return;
-      const T* addend = reinterpret_cast<const T*>(row.addend);
-      sum += e.beta * (e.addend_is_scalar  ? splat(*addend)
-                       : used == kLanes<T> ? load(addend + column)
-                                           : load_first(addend + column, used));
-    });
-  }
-  if (e.activation != GE_IDENTITY) activate_all<T>(e.activation, sums, row_count * vectors);
-  each([](const Row& row, Vec<T>& sum, int64_t column, int used) {
-    T* out = reinterpret_cast<T*>(row.out) + column;
-    used == kLanes<T> ? store(out, sum) : store_first(out, sum, used);
-  });
+  if (e.alpha != 1 || e.has_addend)
+    each([&](Vec<T>& sum, int64_t column, int used) { sum = e.scaled(sum, row, column, used); });
+  if (e.activation != GE_IDENTITY) activate_all<T>(e.activation, sums, vectors);
+  each([&](Vec<T> sum, int64_t column, int used) { row.put<T>(column, used, sum); });
 }
 
 }  // namespace

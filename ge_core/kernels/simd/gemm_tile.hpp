@@ -104,37 +104,35 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
   }
   if constexpr (Deep) blocks.finish_held(sums);
 
-  if (p.simple_finish) {
-    const bool has_addend = p.has_addend;
-    const int64_t in_last = p.columns - first_column - (Vectors - 1) * kLanes<T>;
-    with_cheap_activation<T>(p.activation, [&](auto activate) __attribute__((always_inline)) {
+  const int64_t in_last = p.columns - first_column - (Vectors - 1) * kLanes<T>;
+  const auto each = [&](auto visit) __attribute__((always_inline)) {
+    GE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Row row = rows[r];
       GE_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        const Row row = rows[r];
-        GE_UNROLL
-        for (int v = 0; v < Vectors; ++v) {
-          const int64_t column = first_column + v * kLanes<T>;
-          const bool whole = v < Vectors - 1 || in_last >= kLanes<T>;
-          Vec<T> value = sums[r * Vectors + v];
-          if (has_addend) {
-            const T* addend = reinterpret_cast<const T*>(row.addend) + column;
-            value += whole ? load(addend) : load_first(addend, in_last);
-          }
-          T* out = reinterpret_cast<T*>(row.out) + column;
-          whole ? store(out, activate(value)) : store_first(out, activate(value), in_last);
-        }
+      for (int v = 0; v < Vectors; ++v) {
+        const int used = v < Vectors - 1 ? kLanes<T> : smaller<int64_t>(in_last, kLanes<T>);
+        visit(row, r * Vectors + v, first_column + v * kLanes<T>, used);
       }
+    }
+  };
+  const Epilogue<T> e = p;
+  if (e.simple_finish) {
+    with_cheap_activation<T>(e.activation, [&](auto activate) __attribute__((always_inline)) {
+      each([&](const Row& row, int i, int64_t column, int used) __attribute__((always_inline)) {
+        const Vec<T> sum = e.has_addend ? sums[i] + row.addend_at<T>(column, used) : sums[i];
+        row.put<T>(column, used, activate(sum));
+      });
     });
     return;
   }
   // A copy, because taking the address of `sums` would keep it out of registers.
-  Vec<T> spilled[Rows * Vectors];
-  GE_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    GE_UNROLL
-    for (int v = 0; v < Vectors; ++v) spilled[r * Vectors + v] = sums[r * Vectors + v];
-  }
-  finish_rows(p, rows, Rows, first_column, p.columns, spilled, Vectors);
+  Vec<T> values[Rows * Vectors];
+  each([&](const Row& row, int i, int64_t column, int used)
+           __attribute__((always_inline)) { values[i] = e.scaled(sums[i], row, column, used); });
+  if (e.activation != GE_IDENTITY) activate_all<T>(e.activation, values, Rows * Vectors);
+  each([&](const Row& row, int i, int64_t column, int used)
+           __attribute__((always_inline)) { row.put<T>(column, used, values[i]); });
 }
 
 template <class T>
