@@ -205,6 +205,12 @@ MOST_SLICED_NS = 10_000_000
 # After so many plans that pin a size, an Executor warns. Too low, and it warns of a few small sizes
 # that have kernels of their own; too high, and the user has already lost much time.
 PINNED_PLANS = 16
+# Likewise for plans that pin nothing, for each kind of call.
+OPEN_PLANS = 128
+
+# How many unrelated masks one segment serves. Too low, and each call runs many segments;
+# too high, and their small values make many plans.
+SEGMENT_SELECTIONS = 2
 
 # The fewest elements that a tile should fold into one, if a reduction spans tiles. Too low, and
 # the partial results are nearly as large as the input; too high, and a tile's rows get short.

@@ -26,10 +26,10 @@ class _Group:
 
     __slots__ = ("is_open", "positions", "turn")
 
-    def __init__(self, turn: tuple[int, float | None]) -> None:
+    def __init__(self, turn: tuple[int, float | None, bool]) -> None:
         self.positions: list[int] = []
         self.is_open = True
-        self.turn = turn  # the stage and the priority, which all its members share
+        self.turn = turn  # what all its members share: stage, priority, and being steady
 
 
 def _is_elementwise(node: Node) -> bool:
@@ -70,12 +70,21 @@ def _merged(a: _Group, b: _Group, dag: Dag, groups: dict[Edge | None, _Group]) -
 
 def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
     groups: dict[Edge | None, _Group] = {}  # by the values that their members make
+    # What reads no input is a constant in other plans. A sum's tiles, and so its bits, would differ
+    # between plans if such nodes joined its group.
+    steady = set[Edge | None]([None])
     for position, node in enumerate(dag.nodes):
+        for edge in node.inputs:
+            if not (is_steady := edge in steady or edge.is_constant):  # type: ignore[union-attr]
+                break
+        else:
+            is_steady = not node.op.has_effects
+            steady.update(node.outputs if is_steady else ())
         is_elementwise = _is_elementwise(node)
         may_join = is_elementwise or (node.op.kind in _REDUCTIONS and node.inputs[0] in groups)
         may_join = may_join and node not in fixed and _is_movable(node)
         may_join = may_join and (is_elementwise or _can_close(node))
-        own, turn = None, (node.group, node.priority)
+        own, turn = None, (node.group, node.priority, is_steady)
         for edge in (*node.inputs, *node.after):
             if edge is None or (group := groups.get(edge)) is None or group is own:
                 continue

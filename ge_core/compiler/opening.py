@@ -59,18 +59,27 @@ def pins_of(symbols: Symbols) -> list[Pin]:
 
 
 class Replanning:
-    """Counts an Executor's plans that pin a size, and warns once if there are many."""
+    """Counts an Executor's plans, and warns once if there are many."""
 
     def __init__(self) -> None:
-        self._count = 0
+        self._fixed = self._open = self._pinned = 0
+        self._has_warned = False
 
     def note(self, symbols: Symbols | None) -> None:
-        if symbols is not None and symbols.pins():
-            self._count += 1
-            if self._count == tuning.PINNED_PLANS:
-                warnings.warn(
-                    f"this graph is planned again for each new size, because a plan needs "
-                    f"{pins_of(symbols)[0]}; `explain` shows all of a plan's guards",
-                    RuntimeWarning,
-                    current_depth(),
-                )
+        if symbols is None:  # as a rule, the first plan for a kind of call
+            self._fixed += 1
+        elif pins := pins_of(symbols):
+            self._pinned += 1
+            if self._pinned == tuning.PINNED_PLANS:
+                self._warn(f"for each new size, because a plan needs {pins[0]}")
+        else:
+            self._open += 1
+            if self._open == tuning.OPEN_PLANS * max(self._fixed, 1):
+                names = ", ".join(name for _, name in symbols.open_names()[:3])
+                self._warn(f"and again, because many sizes are small at times, such as {names}")
+
+    def _warn(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            text = f"this graph is planned again {cause}; `explain` shows all of a plan's guards"
+            warnings.warn(text, RuntimeWarning, current_depth())

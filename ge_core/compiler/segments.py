@@ -148,6 +148,7 @@ class _Stretch:
         self.members: list[Node] = []
         self.made: set[Edge | None] = set()
         self.values: list[Edge] = []  # from outside, which decide shapes
+        self.selections: set[Edge] = set()  # the results of NonZero and its kin that it reads
         # The values inside that planning will know, each with those from outside that it needs.
         self._foreseen: dict[Edge, list[Edge]] = {}
 
@@ -161,6 +162,11 @@ class _Stretch:
         """Whether the node's sizes would be known when the segment is planned."""
         makes_sizes = node.op.takes_objects or node.op in (NONZERO, POSITIONS)
         return not makes_sizes and None not in map(self._sources, shape_inputs(node))
+
+    def has_room_for(self, selections: Set[Edge]) -> bool:
+        """Each may have 0, 1 or more elements, so a segment's plans multiply with their number."""
+        most = max(len(self.selections), tuning.SEGMENT_SELECTIONS)
+        return len(self.selections | selections) <= most
 
     def add(self, node: Node) -> None:
         for edge in shape_inputs(node):
@@ -190,6 +196,7 @@ def cut_segments(
     between = _leading_to(members, dag)
     names = {edge: node.name for node in dag.nodes for edge in node.outputs}
     names |= {edge: name for name, edge in dag.inputs.items()}
+    selections = {e for node in dag.nodes if node.op in (NONZERO, POSITIONS) for e in node.outputs}
     nodes: list[Node] = []
     stretch = _Stretch()
 
@@ -204,7 +211,10 @@ def cut_segments(
             stretch = close()
         follows = not stretch.made.isdisjoint((*node.inputs, *node.after))
         if node in members or (follows and node in between):
-            stretch = stretch if stretch.can_plan(node) else close()
+            read = selections.intersection(node.operands)
+            fits = stretch.can_plan(node) and (follows or stretch.has_room_for(read))
+            stretch = stretch if fits else close()
+            stretch.selections |= read
             stretch.add(node)
         else:
             stretch = close() if follows or must_run(node) else stretch

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core.core._program import Code, Program
+from ge_core.errors import GraphError
 from ge_core.graph import polynomials
 from ge_core.graph.polynomials import Polynomial
 from ge_core.graph.sizes import Size, example, forget_open_sizes, greatest, highest, least, lowest
@@ -30,6 +31,7 @@ _FUNCTIONS: dict[Code, Callable[[int, int], int]] = {
     Code.MAX: greatest,
 }
 _RELATIONS = {Code.IS_ZERO: "==", Code.IS_NOT_ZERO: "!=", Code.IS_NOT_NEGATIVE: ">="}
+_LONGEST_ATOM_TEXT = 120
 
 
 class _Atom(NamedTuple):
@@ -54,7 +56,10 @@ def _terms(size: int) -> Polynomial:
 
 class Symbols:
     """`sizes` are those of a call. `leaders` has, for each, None if the plan is for that size
-    alone, or else a number that it shares with the sizes that it is assumed to equal."""
+    alone, or else a number that it shares with the sizes that it is assumed to equal.
+
+    Only a segment has negative ones: they are values that decide shapes, such as a slice's start.
+    """
 
     def __init__(self, sizes: Sequence[int], leaders: Sequence[int | None]) -> None:
         self.examples = tuple(sizes)
@@ -69,18 +74,21 @@ class Symbols:
         # Register i holds size i. Each instruction then fills the next register.
         self._registers: dict[tuple[Code, int, int], int] = {}
         self._is_closed = False
+        self._texts: list[str] = []  # of the atoms, as far as they have been asked for
         self.sizes = [*sizes]  # with a Size for each that is open
         firsts: dict[int, int] = {}
         for position, (size, leader) in enumerate(zip(sizes, leaders, strict=True)):
-            if leader is None or not LEAST_OPEN <= size <= MAX_TENSOR_BYTES:
+            if leader is None or not LEAST_OPEN <= abs(size) <= MAX_TENSOR_BYTES:
                 self._emit(Code.EQUAL, position, self._register_of(size))
             elif (first := firsts.setdefault(leader, position)) != position:
                 self._emit(Code.EQUAL, position, first)
                 self.sizes[position] = self.sizes[first]
             else:
-                self._emit(Code.AT_MOST, self._register_of(LEAST_OPEN), position)
-                self._emit(Code.AT_MOST, position, self._register_of(MAX_TENSOR_BYTES))
-                self.sizes[position] = self._atom(None, position, 0, LEAST_OPEN, MAX_TENSOR_BYTES)
+                sign = 1 if size > 0 else -1
+                low, high = sorted([sign * LEAST_OPEN, sign * MAX_TENSOR_BYTES])
+                self._emit(Code.AT_MOST, self._register_of(low), position)
+                self._emit(Code.AT_MOST, position, self._register_of(high))
+                self.sizes[position] = self._atom(None, position, 0, low, high)
 
     # The algebra.
 
@@ -260,9 +268,12 @@ class Symbols:
     def work_out(self, sizes: Iterable[object]) -> None:
         """Has the program work out each Size among these, and so gives it a register."""
         for size in sizes:
-            if type(size) is Size and size.register < 0:
-                self._work_out_atoms(size)
-                self._register_of(size)
+            if type(size) is Size:
+                if size.example.bit_length() > 63:
+                    raise GraphError(f"{self.text(size)} is {size.example}, which overflows int64")
+                if size.register < 0:
+                    self._work_out_atoms(size)
+                    self._register_of(size)
 
     def _work_out_atoms(self, size: Size) -> None:
         # Offsets in the arena nest as deep as it has blocks, which is too deep for recursion.
@@ -287,7 +298,7 @@ class Symbols:
         return self._program_for_example()
 
     def _program_for_example(self) -> Program:
-        """For a call whose guards overflow int64. What a plan holds, unlike those, always fits."""
+        """For a call whose guards overflow int64. `work_out` has checked what the plan holds."""
         count, limits = len(self.examples), np.iinfo(np.int64)
         values = {size.register: size.example for size in self._sizes.values()}
         constants = [values.get(count + i, 0) for i in range(len(self._registers))]
@@ -318,11 +329,17 @@ class Symbols:
 
     def open_names(self) -> list[tuple[int, str]]:
         """The position and the name of each symbol."""
-        return [(atom.a, self._atom_text(atom)) for atom in self._atoms if atom.code is None]
+        return [(atom.a, self._name(atom.a)) for atom in self._atoms if atom.code is None]
+
+    def _name(self, position: int) -> str:
+        return self.names.get(position, f"size{position}")
 
     def guard_texts(self) -> list[str]:
         """Those that the example came nearest to failing are first."""
-        texts = [f"{name} >= {LEAST_OPEN}" for _, name in self.open_names()]
+        texts = [
+            f"{name} >= {LEAST_OPEN}" if self.examples[position] > 0 else f"{name} <= -{LEAST_OPEN}"
+            for position, name in self.open_names()
+        ]
         for position, size in enumerate(self.sizes):
             if type(size) is Size and (name := self.names.get(position)) != self.text(size):
                 texts.append(f"{name} == {self.text(size)}")
@@ -334,14 +351,23 @@ class Symbols:
             return str(size)
         terms: list[str] = []
         for monomial, coefficient in sorted(size.terms.items(), key=lambda t: (t[1] < 0, not t[0])):
-            factors = [self._atom_text(self._atoms[number]) for number in monomial]
+            factors = [*map(self._atom_text, monomial)]
             factors[:0] = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
             terms += "-" if coefficient < 0 else "+", "*".join(factors)
         return " ".join(terms).removeprefix("+ ")
 
-    def _atom_text(self, atom: _Atom) -> str:
+    def _atom_text(self, number: int) -> str:
+        """A long one is left out, since atoms share atoms, and their texts would multiply."""
+        if self._atoms[number].code is None:
+            return self._name(self._atoms[number].a)
+        for earlier in range(len(self._texts), number + 1):
+            text = self._function_text(self._atoms[earlier])
+            self._texts[earlier : earlier + 1] = ["..." if len(text) > _LONGEST_ATOM_TEXT else text]
+        return self._texts[number]
+
+    def _function_text(self, atom: _Atom) -> str:
         if atom.code is None:
-            return self.names.get(atom.a, f"size{atom.a}")
+            return ""
         a, b = self.text(atom.a), self.text(atom.b)
         if atom.code is not Code.DIVIDE:
             return f"{atom.code.name.lower()}({a}, {b})"

@@ -135,6 +135,8 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
                 )
             if self._open_sizes is not None:
                 self._open_sizes.note(result)
+                if outer_source is None:  # the user's own call, and not a rule's
+                    self._open_sizes.check_numbers(function, given, result)
             return result
         except GraphError:
             raise

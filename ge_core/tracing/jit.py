@@ -33,7 +33,7 @@ from ge_core.runtime.executor import Executor
 from ge_core.runtime.folding import fold
 from ge_core.runtime.watching import SharedGraphs, cached
 from ge_core.tracing.graph import Graph
-from ge_core.tracing.nesting import static, undisguised
+from ge_core.tracing.nesting import leaves, static, undisguised
 from ge_core.tracing.open_sizes import OpenSizes
 from ge_core.tracing.trace import HIDDEN, Result, graph_for, run_traced, traced_argument
 from ge_core.version import Stamp
@@ -389,6 +389,8 @@ def call(kernel: Any, /, *args: Any, **options: Any) -> Any:
         stand_ins = graph._stand_ins
         real = undisguised if stand_ins is None else stand_ins.for_run_time
         try:
+            if graph._open_sizes and any(map(graph._open_sizes.is_of_sizes, leaves(args))):
+                raise GraphError("a kernel must get the real number that is made of open sizes")
             return graph.call(real(kernel), *map(real, args), **options)
         except GraphError as error:
             raise graph._refusal(error) from None

@@ -25,16 +25,20 @@ from typing import Any
 import numpy as np
 
 from ge_core.errors import GraphError
-from ge_core.graph.sizes import Size
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag
+from ge_core.graph.operator import Kind
+from ge_core.graph.sizes import Size, holds_open_size
 from ge_core.graph.source import current_source, is_library
 from ge_core.graph.symbols import Symbols
 from ge_core.tracing.nesting import Disguise, leaves, mapped, undisguised
 from ge_core.tracing.recorder import CURRENT, Recorder
-from ge_core.tracing.value import Value
+from ge_core.tracing.value import NumberValue, ScalarValue, Value
 
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _OF_SIZES = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, divmod)
 _HIGHEST_OPEN_POWER = 4
+_POWERS = (operator.pow, operator.ipow)
 
 
 class _UsersLine:
@@ -50,6 +54,9 @@ class OpenSizes:
     def __init__(self, graph: Recorder, symbols: Symbols) -> None:
         self._graph, self.symbols = weakref.ref(graph), symbols
         self._given: list[weakref.ref[Any]] = []
+        # The results of nodes that read no input, each with whether it varies with the sizes.
+        self._steady: dict[Edge, bool] = {}
+        self._looked_at = Counter[Dag]()  # how many nodes of each
         symbols.reader = _UsersLine()
 
     def shown(self, item: Any) -> Any:
@@ -65,6 +72,35 @@ class OpenSizes:
     def note(self, result: Any) -> None:
         self._given += [weakref.ref(x) for x in leaves(result) if isinstance(x, Value)]
 
+    def is_of_sizes(self, item: Any) -> bool:
+        """Whether it is a number that varies with open sizes and nothing else. With plain ints for
+        those, it would be a real number."""
+        if type(item) not in (NumberValue, ScalarValue):
+            return False
+        steady = self._steady
+        for dag in item._graph._scopes:
+            for node in dag.nodes[self._looked_at[dag] :]:
+                operands = node.operands
+                if node.op.kind not in (Kind.CALL, Kind.CONTROL) and all(
+                    edge.is_constant or edge in steady for edge in operands
+                ):
+                    varies = holds_open_size([*node.attrs.values()]) or any(
+                        steady.get(edge) or edge.items is not None for edge in operands
+                    )
+                    steady.update(dict.fromkeys(node.outputs, varies))
+            self._looked_at[dag] = len(dag.nodes)
+        return item._edge.items is not None or steady.get(item._edge, False)
+
+    def check_numbers(self, function: Any, given: list[Any], result: Any) -> None:
+        """Refuses work on numbers made of sizes, if real ones might behave otherwise: a real error
+        can be caught, a power may change its type, and a real bool can be tested with `is`."""
+        values = [item for item in given if isinstance(item, Value) and item._data() is None]
+        is_bool = type(result) is NumberValue and result.__class__ is bool
+        if all(map(self.is_of_sizes, values)) and (
+            is_bool or (values and (function in _POWERS or is_in_try()))
+        ):
+            raise GraphError("this needs the value of a number that is made of open sizes")
+
     def check_escapes(self) -> None:
         """For when the function has returned. Whatever is still alive has been left somewhere that
         tracing can't see, and may be read later, when it would have to be a real int or array."""
@@ -76,12 +112,12 @@ class OpenSizes:
 
 @functools.lru_cache(maxsize=1024)
 def _tried_ranges(code: CodeType) -> list[range]:
-    """The offsets of the instructions that may lie in a `try`. Those in a `with` are among them, if
-    the code has a `try` at all."""
+    """The offsets of the instructions that lie in a `try` or a `with`. np.errstate catches nothing,
+    so code that has only that for each `with` has none."""
     bytecode: Any = dis.Bytecode(code)
     names = {instruction.offset: instruction.opname for instruction in bytecode}
-    counts = Counter(names.values())
-    if counts["PUSH_EXC_INFO"] <= counts["WITH_EXCEPT_START"]:
+    handlers = sum(name == "PUSH_EXC_INFO" for name in names.values())
+    if handlers <= sum(instruction.argval == "errstate" for instruction in bytecode):
         return []
     entries = bytecode.exception_entries
     return [range(e.start, e.end) for e in entries if names[e.target] == "PUSH_EXC_INFO"]
@@ -120,8 +156,12 @@ def _calculate(graph: Recorder, function: Callable[..., Any], a: Any, b: Any) ->
     """Applies an operator, where one operand at least is a Size."""
     other = b if type(a) is Size else a
     kind = type(other)
-    if function in _COMPARISONS and kind is float and other.is_integer():
-        return _calculate(graph, function, *(int(x) if x is other else x for x in (a, b)))
+    if function in _COMPARISONS and kind is float and math.isfinite(other):
+        # Doubled, a fraction compares with every size as the odd number beside it does.
+        doubled = math.floor(other) + math.ceil(other)
+        return function(*(doubled if x is other else 2 * x for x in (a, b)))
+    if function in (operator.lshift, operator.rshift) and type(b) is int and 0 <= b < 32:
+        return graph._shown(a * 2**b if function is operator.lshift else a // 2**b)
     if kind in (int, bool, Size) and (function in _OF_SIZES or function in _COMPARISONS):
         return graph._shown(function(a, b))
     if function is pow and type(b) is int and 0 <= b <= _HIGHEST_OPEN_POWER:
@@ -130,6 +170,8 @@ def _calculate(graph: Recorder, function: Callable[..., Any], a: Any, b: Any) ->
         return NotImplemented
     is_numpys = isinstance(other, Value | np.number)
     is_real = kind is float or (kind in (int, Size) and function is operator.truediv)
+    if function is pow and is_real and a < 0:  # which gives a complex number
+        is_real = False
     if is_numpys or (is_real and function not in _COMPARISONS):
         return graph._apply(operator.pow if function is pow else function, (a, b), {})
     return function(*(int(x) if type(x) is Size else x for x in (a, b)))

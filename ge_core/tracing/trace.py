@@ -11,8 +11,6 @@ import numpy as np
 from ge_core.core._jit import Part, part_of
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
-from ge_core.graph.operator import Kind
-from ge_core.graph.sizes import holds_open_size
 from ge_core.graph.source import Source, located
 from ge_core.graph.types import Array, Sizes, tensor_dtype
 from ge_core.tracing.functions.operands import run_time
@@ -115,7 +113,7 @@ def run_traced(
                     "traced code can't change a list or dict that it was given; copy it"
                 )
             del kept  # kept alive until now, so that no new object could reuse an id
-            return _outputs(graph, stand_ins, result, _made_of_sizes(graph))
+            return _outputs(graph, stand_ins, result)
     except GraphError as error:
         raise located(error, _definition_of(function)) from error.__cause__
 
@@ -150,32 +148,17 @@ def traced_argument(
     return value
 
 
-def _made_of_sizes(graph: Graph) -> set[Edge]:
-    """The edges that vary with open sizes and with nothing else."""
-    found, varying = set[Edge](), {*graph._dag.inputs.values()}
-    for node in graph._dag.nodes if graph._open_sizes else ():
-        if node.op.kind in (Kind.CALL, Kind.CONTROL) or not varying.isdisjoint(node.inputs):
-            varying.update(node.outputs)
-        elif holds_open_size([*node.attrs.values()]) or any(
-            edge in found or edge.items is not None for edge in node.operands
-        ):
-            found.update(node.outputs)
-    return found
-
-
-def _outputs(graph: Graph, stand_ins: StandIns, item: Any, of_sizes: set[Edge]) -> Result:
+def _outputs(graph: Graph, stand_ins: StandIns, item: Any) -> Result:
     item = run_time(item)
     part = _VALUE_PARTS.get(type(item)) if isinstance(item, Value) else part_of(item)
     if part in (Part.SEQUENCE, Part.MAPPING):
         keys = mapped(plain_size, tuple(item)) if part == Part.MAPPING else None
         items = item.values() if keys else item
-        parts = tuple(_outputs(graph, stand_ins, x, of_sizes) for x in items)
+        parts = tuple(_outputs(graph, stand_ins, x) for x in items)
         return part, (type(item), keys, parts)
     if isinstance(item, Value) or part == Part.ARRAY:
         position = len(graph._dag.outputs)
-        if part in (Part.SCALAR, Part.NUMBER) and (
-            item._edge.items is not None or item._edge in of_sizes
-        ):
+        if graph._open_sizes and graph._open_sizes.is_of_sizes(item):
             # With fixed sizes this is a constant, and no output. So it must not show as one now.
             graph._dag.outputs.append((HIDDEN, item._edge_in(graph)))
             return Part.HIDDEN, (part, position)

@@ -290,3 +290,24 @@ def test_a_python_kernel_is_checked_against_each_calls_size(plans):
     with pytest.raises(ge.KernelError, match=r"must return float64\[11\], got float64\[10\]"):
         exe(np.ones(11))
     assert len(plans) == 2
+
+
+def test_negative_starts_share_a_plan():
+    g = ge.Graph()
+    x, start = g.input("x", np.float32, (50,)), g.input("start", np.int64, (1,))
+    g.output(g.op("Slice", x, start, np.array([2**62])))
+    exe, data = g.compile(), np.arange(50, dtype=np.float32)
+    for first in range(-60, 60):
+        assert np.array_equal(exe(data, np.array([first])), data[first:])
+    assert len(exe._cache.plans()) <= 10
+
+
+def test_guards_on_nested_sizes_stay_short():
+    def f(x):
+        for _ in range(14):
+            x = np.concatenate([x[: len(x) // 2], x[: len(x) // 3], x[: len(x) // 5]])
+        return x
+
+    exe = ge.jit(f)
+    exe(np.ones(500))
+    assert 0 < max(map(len, exe.explain(np.ones(600)).guards)) < 1000

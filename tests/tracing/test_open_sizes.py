@@ -1,5 +1,6 @@
 """Traces that serve every size: the same results as a trace for one size, and few of them."""
 
+import contextlib
 import copy
 import json
 import math
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import ge_core as ge
+from ge_core import tuning
 from ge_core.tracing import recorder
 from ge_core.tracing.jit import JitFunction
 from tests.support import sample
@@ -120,6 +122,10 @@ def into_known(x):
     ),
     lambda x: (np.repeat(0.5, len(x)), np.pad(np.ones(2), (1, len(x))), np.tile([1, 2], len(x))),
     lambda x: x[x > 0][: len(x) // 3],
+    lambda x: (len(x) >> 1, x.size << 3, x / max(len(x) - 1, 1e-9), len(x) == 4.5, len(x) ** -0.5),
+    lambda x: [
+        np.delete(x, i) for i in (0, -1, len(x) // 2, slice(2), slice(-2, None), slice(3, 1))
+    ],
     writes,
     into_known,
 )
@@ -162,6 +168,19 @@ def caught(x):
         return None
 
 
+def caught_later(x):
+    half = len(x) / 2
+    try:
+        return x * math.log(half - 2)
+    except ValueError:
+        return x
+
+
+def suppressed(x):
+    with contextlib.suppress(ZeroDivisionError):
+        return 1 / (len(x) - 5)
+
+
 def in_another_trace(x):
     n = len(x)
     return ge.jit(lambda k: k * n + 1 / n + np.ones_like(x).sum())(2.0)
@@ -188,12 +207,61 @@ def in_another_trace(x):
     boxed,
     boxed_float,
     caught,
+    caught_later,
+    suppressed,
+    lambda x: ge.call(lambda v, w: v * round(w) * (type(w) is float), x, len(x) / 2, like=x),
+    lambda x: (len(x) - 4) ** 0.5,
+    lambda x: 10 ** (math.floor(len(x) / 2) - 2),
+    lambda x: (len(x) / 2 > 2) is True,
     in_another_trace,
 )
 def test_any_other_use_gives_what_a_plain_int_gives(f):
     exe = ge.jit(f)
     for n in (3, 4, 5, 6, 2, 8, 1, 4):
         agree(exe, f, (sample(n, "f8"),))
+
+
+@cases(
+    lambda x: len(x) ** 4,
+    lambda x: x[0] / len(x) ** 4,
+    lambda x: len(x) * (len(x) ** 3 + 1) / 7,
+    lambda x: np.full(2, len(x) ** 4, float),
+    lambda x: np.linspace(0, len(x) ** 4, 3, dtype=float) if len(x) < 9 else len(x) ** 4 % 1000,
+)
+def test_arithmetic_on_sizes_may_outgrow_int64(f):
+    exe = ge.jit(f)
+    for n in (5, 7, 20_001, 60_000, 8):
+        agree(exe, f, (np.ones(n),))
+
+
+def test_a_mask_made_of_sizes_leaves_a_sums_bits_alone():
+    def f(x):
+        return np.tril(x).sum(0)
+
+    exe = ge.jit(f)
+    for shape in (3, 4), (20, 31), (257, 50), (32, 398):
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        assert_identical(exe(x), ge.jit(f)(x))
+
+
+def test_the_plans_of_unrelated_masks_dont_multiply():
+    def f(x, labels):
+        return np.stack([x[labels == k].sum() for k in range(8)])
+
+    exe, rng = ge.jit(f), np.random.default_rng(0)
+    for _ in range(200):
+        x, labels = rng.integers(0, 8, (2, 12))
+        assert_identical(exe(x, labels), f(x, labels))
+    assert len(exe._cache.plans()) <= 1 + 4 * 3**2
+
+
+def test_many_plans_that_pin_nothing_give_one_warning(monkeypatch):
+    monkeypatch.setattr(tuning, "OPEN_PLANS", 4)
+    exe, rng = ge.jit(np.concatenate), np.random.default_rng(0)
+    with pytest.warns(RuntimeWarning, match="many sizes are small") as caught:
+        for _ in range(60):
+            exe([np.ones(n) for n in rng.integers(0, 4, 5)])
+    assert len(caught) == 1
 
 
 def test_a_size_that_is_kept_is_a_plain_int():

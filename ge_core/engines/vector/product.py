@@ -14,7 +14,7 @@ from ge_core.engines.steps import Steps
 from ge_core.engines.vector.dots import dot_products
 from ge_core.engines.vector.gemm import multiply
 from ge_core.graph.ir import Node
-from ge_core.graph.sizes import all_at_most
+from ge_core.graph.sizes import all_at_most, any_open, example
 from ge_core.graph.view import View, merge_axes
 from ge_core.kernels.simd import _simd
 from ge_core.ops.product import GEMM, MATMUL
@@ -37,6 +37,9 @@ def _tiny_operands(node: Node) -> list[View] | None:
     attrs = node.attrs
     sizes = node.input(0).sizes[-2:] + node.input(1).sizes[-2:]
     if attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1 or "activation" in attrs:
+        return None
+    # A lone product gains too little to pay for a plan on each side of the limit.
+    if any_open(sizes) and example(node.outputs[0].view.size) <= _simd.TINY**2:
         return None
     if not all_at_most(_simd.TINY, sizes):
         return None

@@ -137,7 +137,8 @@ GE_INLINE Vec<T> error_function(Vec<T> x) {
     const Vec<T> near_zero =
         size * polynomial<T>(x * x, 1.12837917f, -0.376126271f, 0.112836002f, -0.0268544464f,
                              0.0051895384f, -0.000802086566f, 7.88919409e-05f);
-    return Vec<T>(Bits<T>(size < 1 ? near_zero : 1 - tail_of(tail_exponent(size))) | sign_bits<T>(x));
+    return Vec<T>(Bits<T>(size < 1 ? near_zero : 1 - tail_of(tail_exponent(size))) |
+                  sign_bits<T>(x));
   }
 }
 

@@ -141,9 +141,16 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     return np.take(a, np.repeat(np.arange(int(shape[axis])), static(repeats)), axis)
 
 
-@_arrays(np.delete, in_c_order=False)
+@_arrays(np.delete, in_c_order=False, of_sizes=True)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = _along(arr, axis)
+    size, before = sizes(arr)[axis], (slice(None),) * axis
+    if type(obj) in (int, Size) and -size <= obj < size:
+        obj = slice(place := obj + size if obj < 0 else obj, place + 1)
+    if type(obj) is slice and obj.step is None:
+        head = arr[(*before, slice(0 if obj.start is None else obj.start))]
+        kept = sizes(head)[axis] + sizes(arr[(*before, obj)])[axis]
+        return np.concatenate([head, arr[(*before, slice(kept, None))]], axis)
     return np.take(arr, np.delete(np.arange(int(sizes(arr)[axis])), static(obj)), axis)
 
 

@@ -37,6 +37,7 @@ from ge_core.tracing.value import NumberValue, ScalarValue, TensorValue, Value, 
 _WEAK_TYPES = frozenset({int, float, complex})
 _POSING_NUMBERS = frozenset({NumberValue, Size, SizeValue})
 _FLOAT16_MAX = 65504
+_EXACT_IN_FLOAT = 2**53
 
 
 def graph_of(*items: Any) -> Recorder:
@@ -62,7 +63,10 @@ def run_time(item: Any) -> Any:
         item = opened(CURRENT.get(), item)
     if type(item) is not Size:
         return item
-    return NumberValue(_tracing_with([item]), constant_of_sizes([item], ()))
+    graph = _tracing_with([item])
+    if not -_EXACT_IN_FLOAT <= item <= _EXACT_IN_FLOAT:
+        raise graph._refusal(GraphError("a number that is made of open sizes is too large"))
+    return NumberValue(graph, constant_of_sizes([item], ()))
 
 
 def size_tensor(sizes: Sequence[int]) -> Any:
