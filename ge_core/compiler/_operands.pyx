@@ -4,7 +4,7 @@ A task is an engines.base.TaskDef, and an operand a graph.view.View or the Edge 
 chain owns. Both named tuples are read by position.
 """
 
-from ge_core._sched import ARENA
+from ge_core import _sched
 
 cdef enum:
     INPUTS = 1
@@ -62,6 +62,6 @@ def note_steps(tasks_by_step, dict steps_by_storage):
                     if steps is not None:
                         if steps[len(steps) - 1] != step:
                             steps.append(step)
-                    elif storage.data is None and storage.external == ARENA:
+                    elif storage.data is None and storage.external == _sched.ARENA:
                         if type(storage.nbytes) is not int or storage.nbytes:
                             steps_by_storage[storage] = [step]
