@@ -217,8 +217,8 @@ def test_interp_and_searchsorted_at_the_corners():
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_tiny_products_have_the_bits_of_large_ones(isa, dtype):
-    exe = ge.jit(lambda a, b, c: (a @ b + c, a @ b.T.copy().T))
     for depth, columns in np.ndindex(8, 8):
+        exe = ge.jit(lambda a, b, c: (a @ b + c, a @ b.T.copy().T))
         a, b = sample((9, depth + 1), dtype), sample((depth + 1, columns + 1), dtype)
         assert_same(exe(a[:3], b, b[0]), [result[:3] for result in exe(a, b, b[0])])
     assert exe.explain(a[:3], b, b[0]).tasks[0].kernels == ("tiny_product",)
