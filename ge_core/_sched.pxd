@@ -44,6 +44,12 @@ cdef struct Node:
     KernelContext* context
 
 
+# Tasks [first, end), which machine code does in one call. It is given the first one's context.
+cdef struct Region:
+    node_id first, end
+    Kernel kernel
+
+
 # A chain that points `offset` bytes into an input, an output or the arena, and so moves.
 cdef struct Binding:
     int64_t offset
@@ -116,6 +122,13 @@ cdef struct ExecutionData:
     void* job                # a GraphJob, which the Run owns
     Trial trial
     RunInfo run
+    # These are for machine code; see core/_heat.pxd. The pointers are borrowed from the Run.
+    void* heat               # a Heat while the run is counting, or else NULL
+    int64_t unreviewed       # the nanoseconds that it has yet to add there
+    int (*run_tasks)(ExecutionData* data) noexcept nogil  # what run_whole was before
+    const Region* regions    # or NULL
+    Kernel take_trips        # of a loop's body: code for the loop's remaining trips, or NULL
+    const int64_t* registers  # those that it was last resized for
     # Every schedule has these.
     Latch* latches           # [the blueprint's latch_count]
     FrameCounts frame

@@ -35,7 +35,9 @@ cdef enum:
     _ADDRESS = -2
     _WORDS = -3
     _ALIGNMENT = 64
-    _CLEAR = -1  # in place of a patch's register
+    # In place of a patch's register.
+    _CLEAR = -1
+    _ALL_REGISTERS = -2  # their address
     # A mispredicted jump costs what this many nodes lose by going through many call sites.
     NODES_PER_MISPREDICTION = 16
 
@@ -359,12 +361,13 @@ cdef class TopologicalResourceGuard(ChainOwner):
         return 0
 
     cdef void resize(self, const int64_t* registers) noexcept nogil:
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, source
         for i in range(self.patch_count):
-            if self.patches[i].source == _CLEAR:
-                self.patches[i].word[0] = 0
+            source = self.patches[i].source
+            if source >= 0:
+                self.patches[i].word[0] = registers[source]
             else:
-                self.patches[i].word[0] = registers[self.patches[i].source]
+                self.patches[i].word[0] = 0 if source == _CLEAR else <uintptr_t>registers
 
     cdef int build(self, Blueprint blueprint) except -1:
         self.allocate(blueprint.block_bytes)
@@ -378,6 +381,8 @@ cdef class TopologicalResourceGuard(ChainOwner):
         self.words = <int64_t*>(self.block + blueprint.block_bytes) - len(words)
         for index, word in enumerate(words):
             self.write(&self.words[<Py_ssize_t>index], word)
+        if blueprint.tables.has_symbols:
+            self.add_patch(<int64_t*>&self.data.registers, _ALL_REGISTERS)
         self.fill_chains()
         self.fill_nodes()
         if blueprint.schedule != SEQUENTIAL:

@@ -263,3 +263,43 @@ MOST_INTERLEAVED_WRITES = 64
 # costs about 3 ns an element. Too high: each such trace keeps a larger constant. Too low: short
 # ranges are slower than NumPy's. Chosen with `x * np.arange(len(x))` on 20 to 1,000 elements.
 LONGEST_CONSTANT_RANGE = 4096
+
+# What making machine code takes: loading LLVM, once; then for each plan, and for each task. A plan
+# gets code when it has run for as long as that. Too low, and short programs pay for code that they
+# hardly use; too high, and long ones run slowly for longer (bench/test_codegen.py).
+LOADING_LLVM_NS = 80_000_000
+COMPILING_NS = 5_000_000
+COMPILING_TASK_NS = 300_000
+
+# The time that a run is taken to waste besides its tasks, and the most that code might save on one
+# task. Too low or too high, and code is made late or early.
+RUN_NS = 20
+MOST_SAVED_NS = 200
+
+# How much time a run counts before it tells its plan. Too low, and threads contend for the count;
+# too high, and a run notices late that there is code.
+REVIEW_NS = 100_000
+
+# The most elements of a tensor that machine code keeps in registers, of an operation that it
+# unrolls, and the most multiply-adds of such a product. Too low, and small tensors go through
+# memory and kernels; too high, and compiling is slow.
+MOST_HELD = 32
+MOST_UNROLLED = 64
+MOST_UNROLLED_TERMS = 512
+
+# The most tasks in one region, and in one loop over elements. Too low, and values go through
+# memory between them; too high, and compiling is slow or the loop runs out of registers.
+MOST_REGION_TASKS = 1000
+MOST_STREAMED_TASKS = 32
+
+# The most tasks in a branch that machine code runs whether it is chosen or not. Too low, and jumps
+# are mispredicted; too high, and work is wasted.
+MOST_SPECULATED_TASKS = 6
+
+# How many elements machine code works on between two looks for signals and cancellation. Too low,
+# and the looks cost time; too high, and a loop is slow to stop.
+WORK_PER_PAUSE = 20_000
+
+# How many nodes a write may be moved past, so that it can overwrite what they read. Too low, and it
+# copies the tensor; too high, and planning is slow.
+FURTHEST_WRITE_MOVE = 200

@@ -100,9 +100,9 @@ def recorded_plans():
     """Collects (scheduled tasks, arena bytes) of each plan that is made inside."""
     plans, tabulate = [], planner.tabulate
 
-    def record(dag, scheduled, kernels, layout, threads):
+    def record(dag, scheduled, kernels, layout, *others):
         plans.append((scheduled, layout.arena_bytes))
-        return tabulate(dag, scheduled, kernels, layout, threads)
+        return tabulate(dag, scheduled, kernels, layout, *others)
 
     with mock.patch.object(planner, "tabulate", record):
         yield plans

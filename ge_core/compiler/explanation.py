@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from ge_core.graph.ir import Node
 from ge_core.graph.memory import UNBOUND
 from ge_core.graph.types import DType, Shape, describe
 from ge_core.ops.control import Control
-from ge_core.ops.fused import FUSED
+from ge_core.ops.fused import FUSED, FusedGroup
+from ge_core.ops.region import REGION, Region
 from ge_core.ops.segment import SegmentCall
 from ge_core.text import cell, counted, printable, table
 
@@ -26,8 +27,8 @@ Evaluator = Callable[[Any], Any]  # from a Size to its value in the call
 class Tensor(NamedTuple):
     """A node's result, and where it lives.
 
-    `place` is "arena", "output", "tile", "heap", or a container such as "TBuf 3". `offset` counts
-    bytes from the start of the arena, if it is there.
+    `place` is "arena", "output", "tile", "heap", "registers", or a container such as "TBuf 3".
+    `offset` counts bytes from the start of the arena, if it is there.
     """
 
     name: str
@@ -58,40 +59,66 @@ def _shape(edge: Edge, value_of: Evaluator) -> Shape | None:
     return edge.shape and tuple(map(value_of, edge.shape))
 
 
-def _place(edge: Edge, value_of: Evaluator) -> tuple[str, int | None]:
+def _place(edge: Edge, value_of: Evaluator, region: Region | None) -> tuple[str, int | None]:
     if not edge.is_fixed:
         return "heap", None
     if not edge.is_placed:
         return "tile", None
     storage = edge.view.storage
+    if region is not None and storage in region.held and storage.in_arena:
+        return "registers", None
     if not storage.in_arena:
         return "output", None
     place = "arena" if storage._binding is UNBOUND else storage._binding.container
     return place, value_of(storage.offset) + value_of(edge.view.offset)
 
 
-def _tasks(plan: Plan, value_of: Evaluator) -> Iterator[tuple[Node, Task]]:
+def _regions(plan: Plan | Exception) -> Sequence[Region]:
+    return plan.heat.regions if isinstance(plan, Plan) and plan.heat is not None else ()
+
+
+def _region_of(node: Node, around: Region | None) -> Region | None:
+    """The machine code that does the node's work. `around` is any that has its plan in line."""
+    if isinstance(node, Region):
+        return node
+    if around is not None and node not in around.called:
+        return around
+    if isinstance(node, Control):
+        return next((r for body in node.plans for r in _regions(body) if r.span is None), None)
+    tiles = node.tile_plans if isinstance(node, FusedGroup) else ()
+    return next((region for tile in tiles for region in _regions(tile)), None)
+
+
+def _tasks(plan: Plan, value_of: Evaluator, around: Region | None) -> Iterator[tuple[Node, Task]]:
+    owners: list[Node] = [*plan.report.nodes]
+    for region in () if around else _regions(plan):
+        for position in region.span or ():
+            owners[position] = region
     kernels_of: dict[Node, list[str]] = {}
-    for node, kernel in zip(plan.report.nodes, plan.report.kernels, strict=True):
+    for node, kernel in zip(owners, plan.report.kernels, strict=True):
         kernels_of.setdefault(node, []).append(kernel.name)
     for node, kernels in kernels_of.items():
+        code = _region_of(node, around)
         members = node.members or [node]
         names = tuple({name: None for m in members for name in m.absorbed or [m.name]})
         bodies = node.plans if isinstance(node, Control) else ()
         task = Task(
             node.name,
             node.op.name,
-            node.engine or "",
+            (code or node).engine or "",
             tuple(kernels),
             tuple((edge.dtype, _shape(edge, value_of)) for edge in node.outputs),
             names if len(names) > 1 else (),
             tuple(
-                Tensor(member.name, edge.dtype, _shape(edge, value_of), *_place(edge, value_of))
+                Tensor(
+                    member.name, edge.dtype, _shape(edge, value_of), *_place(edge, value_of, code)
+                )
                 for member in members
                 for edge in member.outputs
             ),
             tuple(
-                Explanation(body, value_of) if isinstance(body, Plan) else None for body in bodies
+                Explanation(body, value_of, code) if isinstance(body, Plan) else None
+                for body in bodies
             ),
         )
         yield node, task
@@ -110,10 +137,12 @@ class Explanation:
     it.
     """
 
-    def __init__(self, plan: Plan, value_of: Evaluator | None = None) -> None:
+    def __init__(
+        self, plan: Plan, value_of: Evaluator | None = None, around: Region | None = None
+    ) -> None:
         blueprint, symbols = plan.blueprint, plan.report.symbols
         value_of = value_of or plan.report.evaluator(plan.sizes)
-        self._dag, self._tasks = plan.report.dag, dict(_tasks(plan, value_of))
+        self._dag, self._tasks = plan.report.dag, dict(_tasks(plan, value_of, around))
         self.open_sizes: dict[str, int] = {}
         self.guards: list[str] = []
         self.pins: list[str] = []
@@ -135,9 +164,9 @@ class Explanation:
 
     def _rows(self, indent: str) -> Iterator[tuple[str, str, str, str]]:
         for node, task in self._tasks.items():
-            name = "fused:" if node.op is FUSED else cell(task.name)
+            name = f"{task.op}:" if node.op in (FUSED, REGION) else cell(task.name)
             head = indent + name, cell(task.engine), cell(_kernels(task))
-            if node.op is FUSED:
+            if node.op in (FUSED, REGION):
                 yield *head, ""
                 for tensor in task.tensors:
                     yield f"{indent}  {cell(tensor.name)}", "", "", str(tensor)
@@ -176,10 +205,15 @@ class Explanation:
     def to_dot(self) -> str:
         """The plan in Graphviz's language."""
         tasks = dict(self._all_tasks())
+        in_regions = {m for node in tasks if node.op is REGION for m in node.members}
 
         def caption(node: Node) -> list[str]:
             if node not in tasks:
-                return [*drawing.name_and_operator(node), "no task"]
+                is_code = not in_regions.isdisjoint(node.members or [node])
+                return [
+                    *drawing.name_and_operator(node),
+                    "llvm: a region" if is_code else "no task",
+                ]
             task = tasks[node]
             work = f"{task.engine}: {_kernels(task)}"
             if node.op is FUSED:

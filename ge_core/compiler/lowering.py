@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ge_core.core._plan import Plan
@@ -14,7 +14,6 @@ from ge_core.graph import verifier
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import NO_ATTRS
-from ge_core.graph.sizes import is_surely
 from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import Strides
 from ge_core.graph.view import View
@@ -22,6 +21,7 @@ from ge_core.ops.fused import FusedGroup
 from ge_core.ops.layout import IDENTITY
 
 _COPY_ENGINE = "vector"
+NO_HOMES: Mapping[int, Edge] = {}
 
 # Plans the graph for one tile of a fused group. The strides are as `lower` takes them.
 PlanTile = Callable[[Dag, Strides], Plan]
@@ -55,10 +55,12 @@ def lower(
     plan_tile: PlanTile,
     strides: Strides = (),
     symbols: Symbols | None = None,
+    homes: Mapping[int, Edge] = NO_HOMES,
 ) -> Lowered:
     """The tasks are in the order of the nodes. It adds nodes that copy outputs to the graph.
 
     `strides` lists those of the inputs, then of the outputs. Any that it leaves out are in C order.
+    `homes` has, by position, the outputs that lie where an input does, and that input.
     """
     lowered = tasks, nodes = Lowered([], [])
     for position, edge in enumerate(dag.inputs.values()):
@@ -70,7 +72,7 @@ def lower(
         if symbols is not None:
             symbols.reader = node
         # A view of a bound value would still be read after another value had taken its block.
-        node.may_alias = may_alias and (
+        node.may_alias &= may_alias and (
             not own_bytes or (own_bytes.isdisjoint(node.outputs) and bound.isdisjoint(node.inputs))
         )
         engine, asked = choose_and_size(node), mode
@@ -86,28 +88,50 @@ def lower(
         _update(lowered, drafts, context)
     for edge, binding in dag.bound.items():
         edge.view.storage._binding = binding
-    _deliver_outputs(dag, lowered, strides)
+    _deliver_outputs(dag, lowered, strides, homes)
     return lowered
 
 
-def _deliver_outputs(dag: Dag, lowered: Lowered, strides: Strides) -> None:
+def _copy_out(dag: Dag, lowered: Lowered, output: int, edge: Edge, target: View) -> Node:
+    node = Node(IDENTITY, [edge], NO_ATTRS, f"output {dag.outputs[output][0] or output}")
+    node.outputs, node.engine = [Edge(edge.dtype, edge.shape)], _COPY_ENGINE
+    node.outputs[0].view, node.group = target, dag.nodes[-1].group if dag.nodes else 0
+    dag.nodes.append(node)
+    copy = ENGINES[_COPY_ENGINE].gen_mem_copy_task(1)
+    lowered.tasks.append(copy_task([(edge.view, target)], copy))
+    lowered.nodes.append(node)
+    return node
+
+
+def _deliver_outputs(
+    dag: Dag, lowered: Lowered, strides: Strides, homes: Mapping[int, Edge]
+) -> None:
     """An output's producer writes the caller's array if it can. Otherwise a copy does."""
-    for position, (name, edge) in enumerate(dag.outputs, len(dag.inputs)):
+    homeward, home_storages = {}, {edge.view.storage for edge in homes.values()}
+    for output, (_, edge) in enumerate(dag.outputs):
         if not edge.is_fixed:
             continue
-        view, target = edge.view, _external(edge, position, strides)
-        whole = is_surely(view.offset, 0) and is_surely(edge.nbytes, view.storage.nbytes)
-        is_free = view.storage.in_arena and edge not in dag.bound
-        if is_free and whole and view.is_contiguous and target.is_contiguous:
-            view.storage.external = position
+        view, target = edge.view, _external(edge, len(dag.inputs) + output, strides)
+        if output in homes:
+            if not (view.storage is homes[output].view.storage and view.is_whole):
+                homeward[output] = edge
+        elif (
+            view.storage.in_arena
+            and edge not in dag.bound
+            and view.is_whole
+            and target.is_contiguous
+        ):
+            view.storage.external = target.storage.external
         elif view.size:
-            node = Node(IDENTITY, [edge], NO_ATTRS, f"output {name or position - len(dag.inputs)}")
-            node.outputs, node.engine = [Edge(edge.dtype, edge.shape)], _COPY_ENGINE
-            node.outputs[0].view, node.group = target, dag.nodes[-1].group if dag.nodes else 0
-            dag.nodes.append(node)
-            copy = ENGINES[_COPY_ENGINE].gen_mem_copy_task(1)
-            lowered.tasks.append(copy_task([(view, target)], copy))
-            lowered.nodes.append(node)
+            _copy_out(dag, lowered, output, edge, target)
+    for output, edge in homeward.items():
+        if edge.view.storage in home_storages:  # which is about to be overwritten
+            staged = View.allocate(edge.dtype, edge.sizes)
+            homeward[output] = _copy_out(dag, lowered, output, edge, staged).outputs[0]
+    # The inputs are overwritten only when every other node has read them.
+    everything = [node.outputs[0] for node in dag.nodes] if homeward else []
+    for output, edge in homeward.items():
+        _copy_out(dag, lowered, output, edge, homes[output].view).after = everything
 
 
 def verify_tasks(dag: Dag, lowered: Lowered) -> None:

@@ -11,6 +11,7 @@ from ge_core import tuning
 from ge_core.compiler.cgroups import cpu_quotas
 
 SCHEDULERS = ("auto", "sequential", "topological", "priority", "parallel")
+CODEGENS = ("auto", "always", "never")
 _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _MOUNTS = Path("/proc/self/mountinfo")
 
@@ -26,6 +27,7 @@ class Options(NamedTuple):
     threads: int | None
     scheduler: str
     optimize: bool
+    codegen: str = "auto"
 
     def check(self) -> None:
         threads = self.threads
@@ -33,6 +35,8 @@ class Options(NamedTuple):
             raise ValueError(f"threads is a positive integer or None, not {threads!r}")
         if self.scheduler not in SCHEDULERS:
             raise ValueError(f"scheduler is one of {', '.join(SCHEDULERS)}, not {self.scheduler!r}")
+        if self.codegen not in CODEGENS:
+            raise ValueError(f"codegen is one of {', '.join(CODEGENS)}, not {self.codegen!r}")
 
     def thread_count(self) -> int:
         return min(int(self.threads or cpu_allowance()), tuning.MOST_THREADS)

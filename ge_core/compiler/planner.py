@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from ge_core import forks
 from ge_core._sched import Blueprint, Schedule
-from ge_core.compiler import footprint
+from ge_core.compiler import codegen, footprint
 from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turns, turns
 from ge_core.compiler.boxing import box_carried_values, box_results
 from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.gil import place_releases
-from ge_core.compiler.lowering import lower, verify_tasks
+from ge_core.compiler.in_place import allow_overwrites, pair_operands
+from ge_core.compiler.lowering import NO_HOMES, lower, verify_tasks
 from ge_core.compiler.memory import plan_memory
 from ge_core.compiler.opening import Replanning
 from ge_core.compiler.optimise import FUSING, SIMPLIFYING, drop_dead_nodes, optimise, prepare
@@ -70,6 +71,9 @@ class Planner:
     ) -> None:
         options.check()
         self.options = options
+        self._codegen = options.codegen if options.optimize else "never"
+        if self._codegen == "always":
+            codegen.check_possible()
         self._evaluate, self._cache, self._is_trace = evaluate, weakref.ref(cache), is_trace
         self.context = context or RunContext(options.thread_count())
         self._pipelined: Pipelined | None = None
@@ -125,7 +129,10 @@ class Planner:
         self, dag: Dag, given: Sequence[Edge], strides: Strides = (), is_outermost: bool = False
     ) -> Plan:
         dag = specialise(dag, given, Folder(self._evaluate, self._symbols))
-        return self._plan(dag, strides, is_outermost, is_called=True)
+        plan = self._plan(dag, strides, is_outermost, is_called=True)
+        if self._codegen == "always":
+            codegen.make_all_code(plan)
+        return plan
 
     def blocks_of(self, plan: Plan) -> footprint.Blocks:
         """The memory that caching the plan keeps alive. An Executor's own weights don't count."""
@@ -148,12 +155,17 @@ class Planner:
         return plan, self.blocks_of(plan)
 
     def _plan(
-        self, dag: Dag, strides: Strides = (), is_outermost: bool = False, is_called: bool = False
+        self,
+        dag: Dag,
+        strides: Strides = (),
+        is_outermost: bool = False,
+        is_called: bool = False,
+        homes: Mapping[int, Edge] = NO_HOMES,
     ) -> Plan:
         """Takes a specialised graph through the remaining stages, changing it as it goes.
 
         Only the outermost graph, and no body or segment in it, has stages and latches. A plan that
-        `is_called`, unlike a body, has the program for the open sizes.
+        `is_called`, unlike a body, has the program for the open sizes. `homes` is for `lower`.
         """
         pipelined = self._pipelined if is_outermost else None
         scheduler, threads = self.options.scheduler, self.context.threads
@@ -179,12 +191,15 @@ class Planner:
             if isinstance(node, Control)
             for plan in self._plan_bodies(node)
         ]
+        if self.options.optimize:
+            allow_overwrites(dag, {*homes.values()})
+            verify(dag, Level.OPTIMISED, "allow_overwrites")
         # A pipeline's threads go to its stages.
         if pipelined or scheduler not in ("auto", "parallel"):
             threads = 1
         mode = Mode.FFTS if threads > 1 else Mode.NORMAL
         optimize, symbols = self.options.optimize, self._symbols
-        lowered = lower(dag, self.context, mode, optimize, self._plan_tile, strides, symbols)
+        lowered = lower(dag, self.context, mode, optimize, self._plan_tile, strides, symbols, homes)
         if threads > 1 and symbols is not None:
             guard_work(total_cost([task.cost for task in lowered.tasks]))
         verify_tasks(dag, lowered)
@@ -213,16 +228,20 @@ class Planner:
             threads = 1
         kernels, starts_with_gil = place_releases(lowered.tasks)
         layout = plan_memory(dag, scheduled, self.options.optimize, ring_blocks)
-        tables = tabulate(dag, scheduled, kernels, layout, threads)
+        symbols = self._symbols
+        tables = tabulate(dag, scheduled, kernels, layout, threads, symbols is not None)
         blueprint = Blueprint(tables, self._latch_count if is_outermost else 0)
         kept = {key: (edge, tables.kept_chains.get(edge)) for key, edge in dag.kept.items()}
-        report = Report(dag, lowered, kernels, tiers.active.name, kept, symbols := self._symbols)
+        report = Report(dag, lowered, kernels, tiers.active.name, kept, symbols)
         outputs = [edge for _, edge in dag.outputs if edge.is_fixed]
         # Outputs are staged for some calls with out=.
         output_bytes = sum(example(edge.nbytes) for edge in outputs)
         is_staged = not is_tile and len(kernels) > 1 and is_worth_staging(report.cost, output_bytes)
         if symbols is not None:
             symbols.work_out(chain(tables.sizes(), [report.work], *(e.sizes for e in outputs)))
+        # Stages and latches need each node to fire by itself.
+        is_stepped = is_outermost and (self._latch_count or self._pipelined)
+        can_heat = self._codegen != "never" and not is_stepped
         return Plan(
             blueprint,
             [edge.sizes if edge.is_fixed else None for edge in dag.inputs.values()],
@@ -236,6 +255,7 @@ class Planner:
             threads=max([threads, *(plan.threads for plan in nested)]),
             report=report,
             program=symbols.close() if symbols is not None and is_called else None,
+            heat=codegen.heat_of(tables, report.cost, is_tile) if can_heat else None,
         )
 
     def _plan_bodies(self, node: Control) -> list[Plan]:
@@ -243,5 +263,9 @@ class Planner:
         for body in node.bodies:
             if body.failure is None:
                 box_results(node, body)
-        node.plans = [body.failure or self._plan(body) for body in node.bodies]
+        if self.options.optimize:
+            pair_operands(node)
+        node.plans = [
+            body.failure or self._plan(body, homes=node.homes_in(body)) for body in node.bodies
+        ]
         return [plan for plan in node.plans if isinstance(plan, Plan)]

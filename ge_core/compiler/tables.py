@@ -46,12 +46,14 @@ class Tables(NamedTuple):
     operand_chains: Indices
     operand_descs: Indices
     # One for each chain.
+    chain_keys: list[Any]  # a storage and an offset, or the Edge of a value that the chain owns
     chain_bases: Indices  # ARENA, ADDRESS, WORDS, or the position of an input, an output or a ring
     chain_offsets: NDArray[np.int64]
     descs: list[
         tuple[Any, ...]
     ]  # (dtype, shape, strides, size, whether it is an object's last use)
     # What holds open sizes. So may the descs, the rings, the arena's bytes and the frame makers.
+    has_symbols: bool
     open_offsets: dict[int, int]  # by chain, in place of chain_offsets
     words: list[int]  # which each run has a copy of
     open_params: dict[int, int]  # by task: the first of its words, in place of params
@@ -59,6 +61,7 @@ class Tables(NamedTuple):
     watchers: Indices
     stage_starts: Indices
     rings: list[Ring]
+    input_count: int
     external_count: int
     owned_outputs: dict[int, int]  # position -> chain, of objects and Boxes
     kept_chains: dict[Edge, int]  # likewise
@@ -156,7 +159,12 @@ def _box_desc(descs: dict[tuple[Any, ...], int], edge: Any) -> int:
 
 
 def tabulate(
-    dag: Dag, scheduled: Scheduled, kernels: list[Kernel], layout: Layout, threads: int
+    dag: Dag,
+    scheduled: Scheduled,
+    kernels: list[Kernel],
+    layout: Layout,
+    threads: int,
+    has_symbols: bool,
 ) -> Tables:
     lowered, is_parallel = scheduled.lowered, scheduled.schedule >= Schedule.PARALLEL
     ids: dict[Any, int] = {}  # of chains, by (storage, offset) or by an object's Edge
@@ -203,15 +211,18 @@ def tabulate(
         np.array(counts, np.int32),
         operand_chains,
         operand_descs,
+        [*ids],
         bases,
         offsets,
         [(*desc, math.prod(desc[1] or ()), desc[2] is _LAST_USE) for desc in descs],
+        has_symbols,
         open_offsets,
         words,
         open_params,
         *scheduled.topology,
         np.array(scheduled.stage_starts, np.int32),
         layout.rings,
+        len(dag.inputs),
         len(dag.inputs) + len(dag.outputs) + len(layout.rings),
         owned_outputs,
         kept_chains,

@@ -14,6 +14,7 @@ from libc.stdint cimport int32_t, int64_t
 from numpy cimport npy_intp
 
 from ge_core._sched cimport Blueprint, ExecutionData, TopologicalResourceGuard, node_id
+from ge_core.core._heat cimport Heat
 from ge_core.core._parallel cimport GraphJob
 from ge_core.core._polling cimport Polling
 from ge_core.core._program cimport Program
@@ -47,6 +48,7 @@ cdef class Run(TopologicalResourceGuard):
     cdef readonly dict frames  # task -> the state of its control kernel
     cdef tuple staging     # outputs to write into when the caller's `out` can't be used directly
     cdef object probe      # of a timed run: owns what its nodes and NodeInfos have become
+    cdef Heat heat         # its plan's, which owns any machine code that it runs
     cdef GraphJob job      # of a parallel run
     cdef Run next_idle
     cdef size_t nbytes     # its share of the plan's run_bytes
@@ -64,6 +66,7 @@ cdef class Plan:
     cdef readonly size_t bytes_per_run  # without staging arrays
     cdef size_t run_bytes        # of all its runs, as they were last given back
     cdef readonly Program program  # or None
+    cdef readonly Heat heat      # None if it never gets machine code
     cdef Plan open_plan          # of which this is one size; or None
     cdef bytes registers         # then those of its program, which start with the call's sizes
     cdef readonly size_t arena_bytes

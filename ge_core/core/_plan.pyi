@@ -4,6 +4,7 @@ from typing import Any, final
 import numpy as np
 
 from ge_core._sched import Blueprint, TopologicalResourceGuard
+from ge_core.core._heat import Heat
 from ge_core.core._polling import Polling
 from ge_core.core._program import Program
 from ge_core.kernels._control import Frame
@@ -31,6 +32,7 @@ class Plan:
         threads: int,
         report: Any,
         program: Program | None,
+        heat: Heat | None,
     ) -> None: ...
     def sized_like(self, other: Plan) -> Plan: ...
     def with_own_runs(self, prepare_run: Callable[[Run], None]) -> Plan: ...
@@ -38,6 +40,8 @@ class Plan:
     def blueprint(self) -> Blueprint: ...
     @property
     def program(self) -> Program | None: ...
+    @property
+    def heat(self) -> Heat | None: ...
     @property
     def home(self) -> Plan: ...
     @property

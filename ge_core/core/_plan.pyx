@@ -28,6 +28,7 @@ from ge_core.core._extents cimport (
     point_at_inputs,
     point_at_outputs,
 )
+from ge_core.core._heat cimport attach
 from ge_core.core._layout cimport copy_alike
 from ge_core.core._overlap cimport Use, overlap_by_pairs, overlap_by_sorting
 from ge_core.core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
@@ -85,6 +86,9 @@ cdef class Run(TopologicalResourceGuard):
     def __init__(self, Plan plan not None):
         cdef Py_ssize_t task
         self.build(plan.blueprint)
+        if plan.heat is not None:
+            self.heat = plan.heat
+            attach(self.data, self.heat)
         self.set_loop(plan.polling)
         if plan.blueprint.schedule == MEASURED:
             self.write(&self.data.trial.work, plan.report.work)
@@ -179,10 +183,11 @@ cdef class Plan:
     def __init__(
         self, Blueprint blueprint not None, input_shapes, output_types, bint starts_with_gil,
         bint can_fail, Polling polling, size_t bytes_per_run, int threads, report, Program program,
+        Heat heat,
     ):
         tables = blueprint.tables
         self.blueprint, self.report, self.program = blueprint, report, program
-        self.bytes_per_run = bytes_per_run
+        self.bytes_per_run, self.heat = bytes_per_run, heat
         self.starts_with_gil = starts_with_gil
         self.can_fail = can_fail
         self.polling, self.may_wait = polling, polling != NEVER or threads > 1
@@ -223,7 +228,7 @@ cdef class Plan:
         other.input_ranks, other.output_dtypes = self.input_ranks, self.output_dtypes
         other.owned_outputs, other.threads = self.owned_outputs, self.threads
         other.stage_starts, other.ring_count = self.stage_starts, self.ring_count
-        other.open_numbers, other.trace = self.open_numbers, self.trace
+        other.open_numbers, other.trace, other.heat = self.open_numbers, self.trace, self.heat
         other.read_numbers(self.numbers)
         return other
 

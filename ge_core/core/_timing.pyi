@@ -1,4 +1,4 @@
-from typing import final
+from typing import Any, final
 
 from ge_core.core._plan import Run
 
@@ -13,4 +13,6 @@ class Timeline:
 @final
 class Probe:
     def __new__(cls, run: Run, timeline: Timeline | None, number: int) -> Probe: ...
+    @property
+    def regions(self) -> tuple[Any, ...]: ...
     def read(self) -> list[tuple[int, int]]: ...

@@ -10,6 +10,8 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t
 from libc.string cimport memcpy
 
 from ge_core._chain cimport GE_OK, Kernel, KernelContext, NodeInfo, RunInfo
+from ge_core._sched cimport Region
+from ge_core.core._heat cimport detach
 from ge_core.core._plan cimport Run
 
 
@@ -40,14 +42,16 @@ cdef struct Tally:
 
 # It lies just before the run's NodeInfos, which every context reaches, on any thread.
 cdef struct Header:
-    Tally* tallies  # [tasks] after the NodeInfos
+    # [2 * tasks] after the NodeInfos: one for each task, then one for each task's region.
+    Tally* tallies
     Spans* spans    # the Timeline's, or NULL
-    int64_t probe
+    int32_t probe, task_count
 
 
-cdef int timed(KernelContext* context) noexcept nogil:
+cdef inline int time_kernel(KernelContext* context, bint is_region) noexcept nogil:
     cdef const Header* header = <Header*>context.run.nodes - 1
-    cdef Tally* tally = &header.tallies[context.task]
+    cdef int32_t number = context.task + is_region * header.task_count
+    cdef Tally* tally = &header.tallies[number]
     cdef Spans* spans = header.spans
     cdef Span* span = NULL
     cdef int64_t count
@@ -62,9 +66,17 @@ cdef int timed(KernelContext* context) noexcept nogil:
     ge_atomic_write(&tally.ns, tally.ns + end - start)
     if span != NULL:
         span.start, span.thread = start, ge_thread_id()
-        span.probe, span.task = header.probe, context.task
+        span.probe, span.task = header.probe, number
         ge_atomic_write(&span.end, end)
     return status
+
+
+cdef int timed(KernelContext* context) noexcept nogil:
+    return time_kernel(context, False)
+
+
+cdef int timed_region(KernelContext* context) noexcept nogil:
+    return time_kernel(context, True)
 
 
 def thread_id():
@@ -79,7 +91,7 @@ cdef int do_nothing(KernelContext* context) noexcept nogil:
 def clock_costs():
     """The nanoseconds that timing a task adds to its own tally, and to that of a loop around it."""
     cdef Tally tally
-    cdef Header header = Header(&tally, NULL, 0)
+    cdef Header header = Header(&tally, NULL, 0, 0)
     cdef RunInfo run
     cdef KernelContext context = KernelContext(0, 0, 0, 0, NULL, &run)
     cdef int64_t start, inside = INT64_MAX, around = INT64_MAX
@@ -127,18 +139,24 @@ cdef class Timeline:
 
 @cython.final
 cdef class Probe:
-    """Times a run that has yet to start, for good. That run keeps it alive."""
+    """Times a run that has yet to start, for good. That run keeps it alive.
+
+    The run gets no new machine code. `regions` are those that it has already.
+    """
 
     cdef Header* header  # owned
     cdef Py_ssize_t count
     cdef Timeline timeline
+    cdef readonly tuple regions
 
     def __cinit__(self, Run run not None, Timeline timeline, int32_t number):
         cdef Py_ssize_t task
         run.check_idle()
         self.count, self.timeline = run.data.node_count, timeline
         self.header = <Header*>PyMem_RawCalloc(
-            1, sizeof(Header) + self.count * (sizeof(NodeInfo) + sizeof(Tally))
+            1,
+            sizeof(Header) + sizeof(Region)
+            + self.count * (sizeof(NodeInfo) + 2 * sizeof(Tally) + sizeof(Region)),
         )
         if self.header == NULL:
             raise MemoryError()
@@ -151,14 +169,30 @@ cdef class Probe:
             self.header.tallies[task].kernel = run.data.nodes[task].kernel
             run.data.nodes[task].kernel = timed
         run.data.run.nodes, run.probe = infos, self
+        self.header.task_count = self.count
+        detach(run.data)
+        has_code = run.data.regions != NULL or run.data.take_trips != NULL
+        self.regions = run.heat.regions if has_code else ()
+        if run.data.regions != NULL:
+            run.data.regions = self.timed_regions(run.data.regions)
+
+    cdef const Region* timed_regions(self, const Region* regions) noexcept:
+        cdef Region* copies = <Region*>(self.header.tallies + 2 * self.count)
+        cdef Py_ssize_t i = 0
+        while regions[i].first != self.count:
+            self.header.tallies[self.count + regions[i].first].kernel = regions[i].kernel
+            copies[i] = Region(regions[i].first, regions[i].end, timed_region)
+            i += 1
+        copies[i] = regions[i]
+        return copies
 
     def __dealloc__(self):
         PyMem_RawFree(self.header)
 
     def read(self):
-        """Each task's calls and nanoseconds so far."""
+        """The calls and nanoseconds so far: of each task, then of any region that starts there."""
         cdef const Tally* tallies = self.header.tallies
         found = []
-        for task in range(self.count):
+        for task in range(2 * self.count):
             found.append((ge_atomic_read(&tallies[task].calls), ge_atomic_read(&tallies[task].ns)))
         return found

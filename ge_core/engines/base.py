@@ -34,6 +34,8 @@ class Kernel(NamedTuple):
     owner: object = None
     # Of a kernel that takes the GIL: the variant that lets go of it afterwards.
     then_release: Kernel | None = None
+    # Of a kernel that drives an elementwise loop: its steps.Loop.
+    loop: Any = None
 
 
 def gil_kernel(name: str, keeping: int, releasing: int) -> Kernel:

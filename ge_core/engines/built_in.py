@@ -2,6 +2,7 @@
 
 from ge_core.engines.control import ControlEngine
 from ge_core.engines.labels import LabelsEngine
+from ge_core.engines.llvm.engine import LlvmEngine
 from ge_core.engines.native.engine import NativeEngine
 from ge_core.engines.numpy.engine import NumpyEngine
 from ge_core.engines.python import PythonEngine
@@ -12,6 +13,7 @@ from ge_core.engines.vector.engine import VectorEngine
 register_engine("control", ControlEngine())
 register_engine("segment", SegmentEngine())
 register_engine("labels", LabelsEngine())
+register_engine("llvm", LlvmEngine())
 register_engine("native", NativeEngine())
 register_engine("numpy", NumpyEngine())
 register_engine("python", PythonEngine())

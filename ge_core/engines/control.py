@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from ge_core import tuning
 from ge_core.core._plan import Plan
 from ge_core.engines.base import BuiltInEngine, Kernel, Mode, RunContext, TaskDef
 from ge_core.engines.costs import picoseconds_of
+from ge_core.engines.recipes import place_update
 from ge_core.engines.steps import Steps, results_of
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
@@ -20,6 +21,18 @@ from ge_core.kernels import _control
 from ge_core.ops.control import Control, Loop
 
 _TASK_PICOSECONDS = picoseconds_of(tuning.TASK_NS)
+IN_PLACE = -1  # for a spare buffer, as in _control.pyx
+
+
+class LoopForm(NamedTuple):
+    """What machine code needs to know of a loop, besides its body."""
+
+    operands: Sequence[View]  # of its task
+    slots: Sequence[tuple[int, int, Sequence[int]]]  # the rest are as a Frame takes them
+    state_count: int
+    sequence_count: int
+    has_condition: bool
+    reverse: bool
 
 
 class FrameMaker(partial[Any]):
@@ -54,43 +67,58 @@ def _offsets(node: Control) -> list[int]:
     Gives where each of those buffers starts, and then the end.
     """
     offsets = [reduce(greatest, (plan.tables.arena_bytes for plan in _plans(node)), 0)]
-    for edge in node.outputs[: node.state_count] if isinstance(node, Loop) else ():
-        offsets.append(offsets[-1] + aligned_size(max(_bytes(edge), 0)))
+    for i, edge in enumerate(node.outputs[: node.state_count] if isinstance(node, Loop) else ()):
+        offsets.append(offsets[-1] + aligned_size(0 if i in node.updates else max(_bytes(edge), 0)))
     return offsets
 
 
-def _loop_frame(loop: Loop, trip_cost: float) -> FrameMaker:
-    count = loop.state_count
+def _loop_frame(loop: Loop, operands: Sequence[Any], trip_cost: float) -> FrameMaker:
+    count, spares = loop.state_count, _offsets(loop)
     slots: list[tuple[int, int, Sequence[int]]] = [
-        (_bytes(edge), offset, ())
-        for edge, offset in zip(loop.outputs[:count], _offsets(loop), strict=False)
+        (_bytes(edge), IN_PLACE if i in loop.updates else spares[i], ())
+        for i, edge in enumerate(loop.outputs[:count])
     ]
     for row in loop.body_results[count:]:
         slots.append(
             (_bytes(row), 0, [0, *(n if isinstance(n, int) else 0 for n in row.shape or ())])
         )
-    form = count, loop.sequence_count, loop.has_condition, loop.reverse
+    form = LoopForm(operands, slots, count, loop.sequence_count, loop.has_condition, loop.reverse)
+    has_boxes = not loop.has_fixed_operands
+    for body in () if has_boxes else _plans(loop):
+        if body.heat is not None:
+            body.heat.loop = form
     trips_per_poll = 1
     if trip_cost < math.inf:
         trips_per_poll += 1000 * tuning.POLL_NS // (picoseconds_of(trip_cost) + _TASK_PICOSECONDS)
-    return FrameMaker(_control.Frame, loop.plans, len(slots), slots, *form, trips_per_poll)
+    return FrameMaker(_control.Frame, loop.plans, len(slots), has_boxes, *form[1:], trips_per_poll)
 
 
 class ControlEngine(BuiltInEngine):
     def calc_op_running_param(self, node: Node) -> None:
         assert isinstance(node, Control)
         node.workspace_bytes = _offsets(node)[-1]
+        for output, edge in enumerate(node.outputs):
+            if output in node.updates:
+                place_update(node, output, node.updates[output])
+            elif edge.is_fixed:
+                edge.view = View.allocate(edge.dtype, edge.sizes)
 
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
         assert isinstance(node, Control)
         cost = max((plan.report.cost for plan in _plans(node)), default=0.0)
-        if isinstance(node, Loop):
-            name, frame, cost = "loop", _loop_frame(node, cost), math.inf
-        else:
-            name, frame = "switch", FrameMaker(_control.Frame, node.plans, len(node.outputs))
-        steps, kernel = Steps(context), Kernel(name, _control.KERNELS[name], can_fail=True)
+        steps, outputs, inputs = Steps(context), results_of(node), list[View | Edge]()
+        homes = {position: node.outputs[output].view for output, position in node.updates.items()}
+        for position, edge in enumerate(node.operands):
+            if (home := homes.get(position)) and home.storage is not edge.view.storage:
+                steps.copy((edge.view, home))
+            inputs += [home] if home else steps.operands([edge])
         workspace = [View.workspace(node.workspace_bytes)]
-        steps.add(
-            TaskDef(kernel, steps.operands(node.inputs), results_of(node), frame, workspace, cost)
-        )
+        if isinstance(node, Loop):
+            frame = _loop_frame(node, [*inputs, *outputs, *workspace], cost)
+            name, cost = "loop", math.inf
+        else:
+            has_boxes = not node.has_fixed_operands
+            name, frame = "switch", FrameMaker(_control.Frame, node.plans, len(outputs), has_boxes)
+        kernel = Kernel(name, _control.KERNELS[name], can_fail=True)
+        steps.add(TaskDef(kernel, inputs, outputs, frame, workspace, cost))
         return steps.tasks

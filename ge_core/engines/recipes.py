@@ -65,6 +65,15 @@ class RecipeEngine(BuiltInEngine):
         return self.recipes.get(op) or self.recipes[op.kind]
 
 
+def place_update(node: Node, output: int = 0, position: int = 0) -> None:
+    """Gives its view to an output that is an input with some changes: the input's, if it may."""
+    edge, view = node.outputs[output], node.input(position).view
+    if position in node.overwrites and view.is_whole:
+        edge.view = view.flattened(*edge.sizes)
+    else:
+        edge.view = View.allocate(edge.dtype, edge.sizes)
+
+
 def axes_like_inputs(node: Node, shape: Sizes | None = None) -> list[int] | None:
     """Keeps an elementwise result in the layout of its input, so that both are read in order."""
     shape = node.outputs[0].sizes if shape is None else shape

@@ -22,6 +22,7 @@ from ge_core.graph.sizes import Size, cached_while_planning, example, highest
 from ge_core.graph.types import INT64, DType, Sizes
 from ge_core.graph.view import View, iteration_space
 from ge_core.kernels import _loops, _movement
+from ge_core.ops.elementwise import CAST
 
 COPY = TaskDef(Kernel("copy", _movement.KERNELS["copy"]))
 _strides_of = attrgetter("strides")
@@ -33,6 +34,7 @@ class Loop:
     """An elementwise inner loop with NumPy's signature."""
 
     name: str
+    function: object  # the ufunc or the Operator whose results it gives, if any
     params: bytes
     element_ns: float
     may_raise: bool = False
@@ -60,7 +62,7 @@ def _loop_run(loop: Loop, shape: Sizes, input_count: int, *strides: Sizes) -> _L
     axes = _written_axes(strides[input_count])
     # A loop that checks its data may read it again after writing.
     in_place = len(axes) == len(shape) and len(strides) == input_count + 1 and not loop.may_raise
-    kernel = Kernel(loop.name, address, loop.may_raise)
+    kernel = Kernel(loop.name, address, loop.may_raise, loop=loop)
     return _LoopRun(kernel, cost_of(loop.element_ns, math.prod(shape)), axes, in_place)
 
 
@@ -70,7 +72,7 @@ def cast_loop(source: DType, target: DType) -> Loop:
 
 @cache
 def _cast_loop(address: int) -> Loop:
-    return Loop("cast", _loops.loop_params(address, 0), tuning.ELEMENT_NS)
+    return Loop("cast", CAST, _loops.loop_params(address, 0), tuning.ELEMENT_NS)
 
 
 def results_of(node: Node) -> list[View | Edge]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 from ge_core import isa
@@ -16,6 +17,11 @@ class Tier(NamedTuple):
     vector_bytes: int
     panel_bytes: int
     functions: dict[tuple[str | int, ...], int]  # addresses, by name and dtype codes
+
+    @property
+    def has_fma(self) -> bool:
+        """Whether its kernels round a multiply-add once, as simd.hpp decides."""
+        return self.name != "baseline" or os.uname().machine != "x86_64"
 
     def address(self, function: str, *dtypes: DType) -> int:
         return self.functions[function, *map(DTYPE_CODES.__getitem__, dtypes)]

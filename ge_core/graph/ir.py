@@ -33,7 +33,7 @@ class Node(Operation):
 
     __slots__ = (
         "_origin", "absorbed", "after", "engine", "group", "may_alias", "name", "output_bytes",
-        "priority", "source", "workspace_bytes",
+        "overwrites", "priority", "source", "workspace_bytes",
     )  # fmt: skip
 
     # The graphs of a branch or a loop.
@@ -65,6 +65,7 @@ class Node(Operation):
         # The rest is for lowering. Its engine records the bytes.
         self.engine: str | None = None  # the name of the engine, once one is chosen
         self.may_alias = True  # whether its outputs may be views of its input
+        self.overwrites: Sequence[int] = ()  # the inputs whose bytes its outputs may take
         self.output_bytes: Sequence[int] | None = None
         self.workspace_bytes = 0
 

@@ -122,6 +122,13 @@ class View(NamedTuple):
             for size, got, wanted in zip(self.shape, self.strides, expected, strict=True)
         )
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is surely all of its storage, in C order."""
+        nbytes = self.size * self.dtype.itemsize
+        is_all = is_surely(self.offset, 0) and is_surely(nbytes, self.storage.nbytes)
+        return is_all and self.is_contiguous
+
     def over(self, buffer: Array) -> Array:
         """This view as an array, given the contiguous array that holds its storage."""
         if self.size == 0:

@@ -11,6 +11,7 @@ class Frame:
         cls,
         bodies: Sequence[Plan | Exception],
         output_count: int,
+        has_boxes: bool = ...,
         slots: Sequence[tuple[int, int, Sequence[int]]] = ...,
         carry_count: int = ...,
         sequence_count: int = ...,

@@ -46,6 +46,7 @@ cdef extern from "platform.h" nogil:
 
 cdef enum:
     UNOWNED = -1
+    IN_PLACE = -1  # in place of a spare buffer, for a value that the body updates where it lies
 
 cdef struct Body:
     ExecutionData* data  # NULL for one that can't be planned for these shapes
@@ -61,11 +62,19 @@ cdef struct Slot:
     int rank             # of stacked rows, and their shape when there are none
     int64_t shape[GE_MAX_RANK]
 
+# One of a body's externals, which moves on to the next row after each trip.
+cdef struct Cursor:
+    char** external
+    int64_t step
+
 cdef struct State:
+    Progress progress
+    Cursor* cursors  # [sequences + outputs of the node] after the slots
     Body* bodies  # [body_count] owned
     Slot* slots   # [outputs of the node] owned
-    int body_count, carry_count, sequence_count, failed_body
+    int body_count, carry_count, sequence_count, failed_body, cursor_count
     bint has_condition, is_reversed
+    bint has_boxes  # whether a chain owns any of the node's operands
     int64_t trips_per_poll
     # A body's counter and condition. Workers may use them, so they can't lie on the stack.
     int64_t position
@@ -76,14 +85,18 @@ cdef inline char* workspace_of(KernelContext* context) noexcept nogil:
     return <char*>operands_of(context)[context.input_count + context.output_count].chain.data
 
 
-cdef ExecutionData* enter_body(KernelContext* context, int index) noexcept nogil:
+cdef ExecutionData* resume_body(KernelContext* context, int index) noexcept nogil:
     cdef const Body* body = &(<Frame>context.user_data).state.bodies[index]
     if not body.starts_with_gil:
         release_gil(context.run)
-    bind(body.data, workspace_of(context))
     body.data.run.root = context.run.root
     body.data.run.released_thread = context.run.released_thread
     return body.data
+
+
+cdef ExecutionData* enter_body(KernelContext* context, int index) noexcept nogil:
+    bind((<Frame>context.user_data).state.bodies[index].data, workspace_of(context))
+    return resume_body(context, index)
 
 
 cdef int leave_body(KernelContext* context, int index, int status) noexcept nogil:
@@ -136,6 +149,10 @@ cdef int switch(KernelContext* context) noexcept nogil:
     for i in range(1, context.input_count + context.output_count):
         body.data.externals[i - 1] = <char*>operands[i].chain.data
     cdef int status = run_body(context, index)
+    if status == GE_OK and not state.has_boxes:
+        if was_released:
+            release_gil(context.run)
+        return GE_OK
     if status == GE_OK:
         for i in range(context.output_count):
             if body.chains[i] != UNOWNED:
@@ -161,16 +178,6 @@ cdef int count_trips(KernelContext* context, const State* state, int64_t* trips)
     return GE_OK
 
 
-cdef inline char* row_at(
-    const Operand* output, const Slot* slot, int64_t position, int64_t rows
-) noexcept nogil:
-    """Where a row of fixed shape goes, in an output that must have at least so many."""
-    cdef char* start = <char*>output.chain.data
-    if output.desc.rank == BOXED:
-        start = resize_output(output, rows)
-    return NULL if start == NULL else start + position * slot.nbytes
-
-
 cdef int stack_box(
     const Operand* output, Tensor row, int64_t position, int64_t rows, bint is_first
 ) noexcept nogil:
@@ -192,44 +199,74 @@ cdef int stack_box(
     return GE_OK
 
 
-cdef inline int take_trip(
-    KernelContext* context, State* state, int64_t position, int64_t rows
-) noexcept nogil:
-    """The counter, the condition and the captured values are already among the externals."""
-    cdef const Body* body = state.bodies
-    cdef const Operand* sequences = operands_of(context) + 2 + state.carry_count
-    cdef const Operand* outputs = operands_of(context) + context.input_count
-    cdef char** given = body.data.externals + 1
-    cdef char** made = body.data.externals + context.input_count - 1 + state.has_condition
-    cdef Slot* slot
+cdef void place_externals(KernelContext* context, State* state) noexcept nogil:
+    """For the first trip. Those that chains own are left to `take_boxed_trip`."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const Operand* outputs = operands + context.input_count
+    cdef char** given = state.bodies.data.externals - 1  # by the positions of the node's inputs
+    cdef char** made = given + context.input_count + state.has_condition
     cdef Tensor sequence
-    cdef bint has_owned = False
-    cdef int i, status
-    for i in range(state.sequence_count):
-        sequence = tensor_of(&sequences[i])
-        given[state.carry_count + i] = sequence.data + position * (
-            sequence.desc.size // sequence.desc.shape[0] * sequence.desc.itemsize
+    cdef int i
+    given[1], state.cursor_count = <char*>&state.position, 0
+    for i in range(2, context.input_count):
+        given[i] = <char*>operands[i].chain.data
+    if state.has_condition:
+        given[context.input_count] = &state.is_going
+    for i in range(2 + state.carry_count, 2 + state.carry_count + state.sequence_count):
+        sequence = tensor_of(&operands[i])
+        given[i] = sequence.data
+        add_cursor(
+            state, &given[i], sequence.desc.size // sequence.desc.shape[0] * sequence.desc.itemsize
         )
     for i in range(context.output_count):
+        made[i] = <char*>outputs[i].chain.data
+        if i >= state.carry_count and outputs[i].desc.rank != BOXED:
+            add_cursor(state, &made[i], state.slots[i].nbytes)
+
+
+cdef inline void add_cursor(State* state, char** external, int64_t row_bytes) noexcept nogil:
+    if state.is_reversed:
+        external[0] += (state.progress.trips - 1) * row_bytes
+    state.cursors[state.cursor_count] = Cursor(
+        external, -row_bytes if state.is_reversed else row_bytes
+    )
+    state.cursor_count += 1
+
+
+cdef inline int take_trip(KernelContext* context, State* state) noexcept nogil:
+    cdef const Operand* outputs = operands_of(context) + context.input_count
+    cdef char** given = state.bodies.data.externals + 1
+    cdef char** made = given + context.input_count - 2 + state.has_condition
+    cdef Slot* slot
+    cdef int i
+    for i in range(state.carry_count):
         slot = &state.slots[i]
-        if i < state.carry_count:
-            given[i] = <char*>slot.latest.data
-        if body.chains[i] != UNOWNED:
-            has_owned = True
-        elif i >= state.carry_count:
-            made[i] = row_at(&outputs[i], slot, position, rows)
+        given[i] = <char*>slot.latest.data
+        if slot.nbytes >= 0 and slot.spare != IN_PLACE:
+            # Two buffers take turns, so that carried values may swap or alias.
+            slot.latest.data = outputs[i].chain.data
+            if slot.latest.data == given[i]:
+                slot.latest.data = workspace_of(context) + slot.spare
+            made[i] = <char*>slot.latest.data
+    cdef int status = take_boxed_trip(context, state) if state.has_boxes else run_body(context, 0)
+    for i in range(state.cursor_count):
+        state.cursors[i].external[0] += state.cursors[i].step
+    return status
+
+
+cdef int take_boxed_trip(KernelContext* context, State* state) noexcept nogil:
+    cdef const Operand* outputs = operands_of(context) + context.input_count
+    cdef char** made = state.bodies.data.externals + context.input_count - 1 + state.has_condition
+    cdef int64_t rows = state.progress.trip + 1 if state.has_condition else state.progress.trips
+    cdef int i
+    for i in range(state.carry_count, context.output_count):
+        if state.bodies.chains[i] == UNOWNED and outputs[i].desc.rank == BOXED:
+            made[i] = resize_output(&outputs[i], rows)
             if made[i] == NULL:
                 return GE_FAILED
-        else:
-            # Two buffers take turns, so that carried values may swap or alias.
-            made[i] = <char*>outputs[i].chain.data
-            if made[i] == given[i]:
-                made[i] = workspace_of(context) + slot.spare
-            slot.latest.data = made[i]
-    status = run_body(context, 0)
-    if status != GE_OK or not has_owned:
-        return status
-    return collect_owned(context, state, position, rows)
+            made[i] += state.position * state.slots[i].nbytes
+    cdef int status = run_body(context, 0)
+    return collect_owned(context, state, state.position, rows) if status == GE_OK else status
 
 
 cdef int collect_owned(
@@ -259,38 +296,74 @@ cdef int collect_owned(
     return status
 
 
-cdef int take_trips(KernelContext* context, State* state, int64_t trips) noexcept nogil:
+cdef inline int look_for_signals(KernelContext* context) noexcept nogil:
+    cdef int status = GE_OK
+    if is_poll_due(context.run):
+        status = poll(context.run)
+        if status == GE_OK:
+            release_gil(context.run)  # so that other threads run, if the body has kept it
+    return status
+
+
+cdef Progress* progress_of(KernelContext* context) noexcept nogil:
+    return &(<Frame>context.user_data).state.progress
+
+
+cdef int pause(KernelContext* context) noexcept nogil:
+    cdef State* state = &(<Frame>context.user_data).state
+    ge_atomic_write(&state.bodies.data.frame.iterations, state.progress.trip)
+    return GE_CANCELLED if is_cancelled(watched_by(context.run)) else look_for_signals(context)
+
+
+cdef void gather_state(KernelContext* context, State* state) noexcept nogil:
+    """Moves each carried value of fixed shape to its output."""
+    cdef const Operand* outputs = operands_of(context) + context.input_count
+    cdef Slot* slot
+    cdef int i
+    for i in range(state.carry_count):
+        slot = &state.slots[i]
+        if slot.nbytes >= 0 and slot.latest.data != outputs[i].chain.data:
+            slot.latest.data = memcpy(outputs[i].chain.data, slot.latest.data, slot.nbytes)
+
+
+cdef int hand_over(KernelContext* context, State* state) noexcept nogil:
+    """Has machine code take the remaining trips. It finds the state in the outputs."""
     cdef ExecutionData* body = state.bodies.data
-    cdef int64_t position, trip = 0, until_poll = state.trips_per_poll
+    gather_state(context, state)
+    state.progress.registers = body.registers
+    cdef int status = body.take_trips(context)
+    ge_atomic_write(&body.frame.iterations, state.progress.trip)
+    return status
+
+
+cdef int take_trips(KernelContext* context, State* state) noexcept nogil:
+    cdef ExecutionData* body = state.bodies.data
+    cdef int64_t trip = 0, trips = state.progress.trips, until_poll = state.trips_per_poll
     cdef const Cancellation* cancellation = watched_by(context.run)
-    cdef int i, status
+    cdef int status
     if body == NULL:
         state.failed_body = 0
         return GE_FAILED
-    state.is_going = True
-    body.externals[0] = <char*>&state.position
-    for i in range(2 + state.carry_count + state.sequence_count, context.input_count):
-        body.externals[i - 1] = <char*>operands_of(context)[i].chain.data
-    if state.has_condition:
-        body.externals[context.input_count - 1] = &state.is_going
+    state.is_going, state.progress.trip = True, 0
+    if body.take_trips == NULL:
+        place_externals(context, state)
     release_gil(context.run)
     while state.is_going and trip < trips:
-        state.position = position = trips - 1 - trip if state.is_reversed else trip
-        status = take_trip(context, state, position, trip + 1 if state.has_condition else trips)
+        if body.take_trips != NULL:
+            return hand_over(context, state)
+        state.position = trips - 1 - trip if state.is_reversed else trip
+        status = take_trip(context, state)
         if status != GE_OK:
             return status
-        trip += 1
+        state.progress.trip = trip = trip + 1
         ge_atomic_write(&body.frame.iterations, trip)
         if is_cancelled(cancellation):
             return GE_CANCELLED
         until_poll -= 1
         if until_poll == 0:
-            until_poll = state.trips_per_poll
-            if is_poll_due(context.run):
-                status = poll(context.run)
-                if status != GE_OK:
-                    return status
-                release_gil(context.run)  # so that other threads run, if the body has kept it
+            until_poll, status = state.trips_per_poll, look_for_signals(context)
+            if status != GE_OK:
+                return status
     return GE_OK
 
 
@@ -298,9 +371,8 @@ cdef int loop(KernelContext* context) noexcept nogil:
     cdef State* state = &(<Frame>context.user_data).state
     cdef const Operand* outputs = operands_of(context) + context.input_count
     cdef bint was_released = context.run.released_thread != NULL
-    cdef int64_t trips = 0
     cdef Slot* slot
-    cdef int i, status = count_trips(context, state, &trips)
+    cdef int i, status = count_trips(context, state, &state.progress.trips)
     cdef ExecutionData* body = state.bodies.data
     if body != NULL:
         ge_atomic_write(&body.frame.activations, body.frame.activations + 1)
@@ -312,16 +384,16 @@ cdef int loop(KernelContext* context) noexcept nogil:
         elif status == GE_OK and outputs[i].desc.rank == BOXED:
             if make_output(&outputs[i], slot.rank, slot.shape) == NULL:
                 status = GE_FAILED
-    if status == GE_OK and trips:
-        status = take_trips(context, state, trips)
+    if status == GE_OK and state.progress.trips:
+        status = take_trips(context, state)
+    if status == GE_OK:
+        gather_state(context, state)
     for i in range(state.carry_count):
         slot = &state.slots[i]
         if slot.nbytes < 0:
             if status == GE_OK:
                 share(context.run, outputs[i].chain, slot.latest.data, outputs[i].desc.dtype)
             release(context.run, &slot.latest, outputs[i].desc.dtype)
-        elif status == GE_OK and slot.latest.data != outputs[i].chain.data:
-            memcpy(outputs[i].chain.data, slot.latest.data, slot.nbytes)
     return leave(context, status, was_released)
 
 
@@ -332,7 +404,7 @@ KERNELS = {"switch": <uintptr_t>&switch, "loop": <uintptr_t>&loop}
 cdef class Frame:
     """`bodies` are Plans, or the errors of those that can't be planned.
 
-    A loop has `slots`, for each output (bytes or -1, offset of its spare, shape with no rows).
+    A loop has `slots`, for each output (bytes or -1, offset of its spare or -1, shape of no rows).
     `owner` is the run that holds the Frame, and that resizes it.
     """
 
@@ -340,8 +412,9 @@ cdef class Frame:
     cdef readonly list bodies, runs
 
     def __cinit__(
-        self, bodies, int output_count, slots=(), int carry_count=0, int sequence_count=0,
-        bint has_condition=False, bint is_reversed=False, trips_per_poll=1, *, Run owner not None,
+        self, bodies, int output_count, bint has_boxes=False, slots=(), int carry_count=0,
+        int sequence_count=0, bint has_condition=False, bint is_reversed=False, trips_per_poll=1,
+        *, Run owner not None,
     ):
         cdef int i, j
         cdef Body* body
@@ -349,12 +422,17 @@ cdef class Frame:
         self.bodies, self.runs = list(bodies), []
         for plan in bodies:
             self.runs.append(Run(plan) if isinstance(plan, Plan) else None)
-        self.state = State(
-            <Body*>PyMem_RawCalloc(len(bodies), sizeof(Body) + output_count * sizeof(int)),
-            <Slot*>PyMem_RawCalloc(output_count + 1, sizeof(Slot)),
-            len(bodies), carry_count, sequence_count, -1, has_condition, is_reversed,
-            0, 0, False,
+        self.state.bodies = <Body*>PyMem_RawCalloc(
+            len(bodies), sizeof(Body) + output_count * sizeof(int)
         )
+        self.state.slots = <Slot*>PyMem_RawCalloc(
+            1, (output_count + 1) * sizeof(Slot) + (sequence_count + output_count) * sizeof(Cursor)
+        )
+        self.state.cursors = <Cursor*>(self.state.slots + output_count)
+        self.state.body_count, self.state.failed_body = len(bodies), -1
+        self.state.carry_count, self.state.sequence_count = carry_count, sequence_count
+        self.state.has_condition, self.state.is_reversed = has_condition, is_reversed
+        self.state.has_boxes = has_boxes
         owner.write(&self.state.trips_per_poll, trips_per_poll)
         if self.state.bodies == NULL or self.state.slots == NULL:
             raise MemoryError()

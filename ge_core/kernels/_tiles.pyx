@@ -8,6 +8,7 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from ge_core._chain cimport GE_MAX_RANK, GE_OK, KernelContext, Operand, operands_of
 from ge_core._sched cimport ExecutionData, abandon, bind
+from ge_core.core._heat cimport warm
 from ge_core.kernels._control cimport enter_body, leave_body
 from ge_core.kernels._strided cimport advance, start_walk
 
@@ -50,7 +51,9 @@ cdef inline int run_fetching(ExecutionData* body, const Stream* streams, int cou
     and briefly, so by itself the processor would fetch few of them at a time."""
     cdef const Stream* stream
     cdef int64_t offset, end
-    cdef int node, i, status
+    cdef int node, i, status = GE_OK if body.heat == NULL else warm(body)
+    if status != GE_OK:
+        return status
     for node in range(body.node_count):
         for i in range(count):
             stream = &streams[i]
@@ -81,7 +84,10 @@ cdef inline int walk_tiles(KernelContext* context, bint fetches) noexcept nogil:
     start_walk(operands, count, 1, rank, body.externals, index)
     while True:
         bind(body, body.arena)
-        status = run_fetching(body, streams, stream_count) if fetches else body.run_graph(body)
+        if fetches and body.regions == NULL:  # machine code reads all the operands at once
+            status = run_fetching(body, streams, stream_count)
+        else:
+            status = body.run_graph(body)
         if status != GE_OK or not advance(operands, count, 1, rank, body.externals, index):
             return leave_body(context, 0, status)
 

@@ -54,6 +54,7 @@ def load_onnx(
     threads: int | None = 1,
     scheduler: str = "auto",
     optimize: bool = True,
+    codegen: str = "auto",
     fallback: bool = True,
     kernels: Mapping[str, Any] | None = None,
 ) -> Executor:
@@ -64,5 +65,5 @@ def load_onnx(
     of the inputs and, by name, the attributes.
     """
     return compile_model(
-        read_model(model), Options(threads, scheduler, optimize), fallback, kernels
+        read_model(model), Options(threads, scheduler, optimize, codegen), fallback, kernels
     )

@@ -39,7 +39,7 @@ SWITCH, LOOP = _control("switch"), _control("loop")
 
 
 class Control(Node):
-    __slots__ = ("bodies", "plans")
+    __slots__ = ("bodies", "plans", "updates")
 
     def __init__(
         self, op: Operator, inputs: Sequence[Edge], bodies: Sequence[Dag], name: str
@@ -48,13 +48,25 @@ class Control(Node):
         self.bodies = bodies
         # For each body, once it is planned: its plan, or the error to raise if it comes to run.
         self.plans: Sequence[Plan | GraphError] = ()
+        # For each output that its bodies find in an input's bytes, that input's position.
+        self.updates: Mapping[int, int] = {}
+
+    @property
+    def first_result(self) -> int:
+        """The position among a body's outputs of the node's first."""
+        return 0
+
+    def homes_in(self, body: Dag) -> dict[int, Edge]:
+        """`updates`, as the body sees them. Its inputs are the node's, less the first."""
+        inputs = [*body.inputs.values()]
+        return {self.first_result + i: inputs[position - 1] for i, position in self.updates.items()}
 
     def carried(self) -> tuple[object, ...]:
         return ([*self.bodies],)
 
     def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
         node = super().rewired(inputs, after, name)
-        node.bodies, node.plans = self.bodies, ()
+        node.bodies, node.plans, node.updates = self.bodies, (), {}
         return node
 
 
@@ -102,6 +114,10 @@ class Loop(Control):
     reverse: bool
     sequence_count: int
     state_count: int
+
+    @property
+    def first_result(self) -> int:
+        return self.has_condition
 
     @property
     def state(self) -> list[Edge]:

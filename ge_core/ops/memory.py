@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs, Operation, Operator
+from ge_core.graph.sizes import key_of
 from ge_core.graph.types import Shape, Sizes, shapes_agree
 from ge_core.graph.view import View, contiguous_strides
 from ge_core.ops import rules
@@ -69,6 +70,13 @@ def _updated_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
         if edge.shape is not None and not rules.broadcasts_into(edge.shape, place.shape):
             raise GraphError(f"a value doesn't broadcast to its place, of shape {place.shape}")
     return [attrs["shape"]]
+
+
+def starts_from_whole(update: Operation) -> bool:
+    """Whether an UPDATE's first value is the tensor that the others are written into."""
+    shape, place = update.attrs["shape"], update.attrs["places"][0]
+    whole = key_of(Place(0, shape, contiguous_strides(shape, 1)))
+    return bool(key_of(place) == whole and key_of(update.input(0).shape) == key_of(shape))
 
 
 def _put_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:

@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from ge_core import forks, tuning
@@ -17,6 +18,7 @@ from ge_core.graph.ir import Node
 from ge_core.graph.source import Source
 from ge_core.ops.control import SWITCH
 from ge_core.ops.fused import FUSED, FusedGroup
+from ge_core.ops.region import REGION
 
 
 class Site(NamedTuple):
@@ -37,7 +39,8 @@ class Span(NamedTuple):
 
 class _Probed(NamedTuple):
     probe: Probe
-    sites: Sequence[Site]  # by task
+    sites: Sequence[Site]  # by task, and then by the task at which each region starts
+    has_loop_code: bool  # whether it is a loop's body, whose trips machine code takes
     report: Report
     bodies: dict[int, list[_Probed]]  # by task
     is_tile: bool
@@ -92,7 +95,15 @@ class Recording:
                     bodies[task].append(self._probe(body, its_run, inside, node.op is FUSED))
         # A large group has thousands of tiles, which would crowd all else out of the timeline.
         probe = Probe(run, None if is_tile else self._timeline, number)
-        self._probed[number] = _Probed(probe, sites, plan.report, bodies, is_tile)
+        for task, (body, *_) in filter(itemgetter(1), bodies.items()):
+            if body.has_loop_code:
+                sites[task] = sites[task]._replace(op=REGION.name)
+        sites *= 2
+        for region in probe.regions:
+            for first in (region.span or ())[:1]:
+                sites[len(nodes) + first] = Site(prefix + region.name, REGION.name, region.source)
+        has_loop_code = any(region.span is None for region in probe.regions)
+        self._probed[number] = _Probed(probe, sites, has_loop_code, plan.report, bodies, is_tile)
         return self._probed[number]
 
     def totals(self) -> tuple[Counter[Site], dict[Site, float], int]:
@@ -128,4 +139,10 @@ class Recording:
     def spans(self) -> Iterator[Span]:
         for number, task, *when in self._timeline.read():
             probed = self._probed[number]
-            yield Span(probed.sites[task], probed.report.kernels[task].name, *when)
+            site = probed.sites[task]
+            kernel = (
+                "machine code"
+                if task >= len(probed.report.kernels)
+                else probed.report.kernels[task].name
+            )
+            yield Span(site, kernel, *when)

@@ -173,11 +173,15 @@ class Graph(Recorder):
         self._output_names.add(name)
 
     def compile(
-        self, threads: int | None = 1, scheduler: str = "auto", optimize: bool = True
+        self,
+        threads: int | None = 1,
+        scheduler: str = "auto",
+        optimize: bool = True,
+        codegen: str = "auto",
     ) -> Executor:
         """An Executor of the graph as it now stands."""
         number_groups(self._dag.nodes)
-        return Executor(self._dag, Options(threads, scheduler, optimize))
+        return Executor(self._dag, Options(threads, scheduler, optimize, codegen))
 
     def to_dot(self) -> str:
         """The graph as it now stands, in Graphviz's language."""

@@ -345,6 +345,7 @@ def jit(
     threads: int | None = 1,
     scheduler: str = "auto",
     optimize: bool = True,
+    codegen: str = "auto",
 ) -> JitFunction: ...
 @overload
 def jit(
@@ -355,6 +356,7 @@ def jit(
     threads: int | None = 1,
     scheduler: str = "auto",
     optimize: bool = True,
+    codegen: str = "auto",
 ) -> Callable[[Callable[..., Any]], JitFunction]: ...
 def jit(
     function: Callable[..., Any] | None = None,
@@ -364,6 +366,7 @@ def jit(
     threads: int | None = 1,
     scheduler: str = "auto",
     optimize: bool = True,
+    codegen: str = "auto",
 ) -> Any:
     """An Executor of a NumPy function. Also a decorator, with or without options.
 
@@ -372,7 +375,7 @@ def jit(
     size, one more trace serves all its sizes, unless the function needs the size as a plain int.
     """
     names = frozenset([static_argnames] if isinstance(static_argnames, str) else static_argnames)
-    options = Options(threads, scheduler, optimize)
+    options = Options(threads, scheduler, optimize, codegen)
 
     def decorate(function: Callable[..., Any]) -> JitFunction:
         if not callable(function):

@@ -115,10 +115,11 @@ class Stream(StateHolder):
         threads: int | None = 1,
         scheduler: str = "auto",
         optimize: bool = True,
+        codegen: str = "auto",
     ) -> None:
         if not callable(step):
             raise TypeError(f"a step is a function, not {type(step).__name__}")
-        options = Options(threads, scheduler, optimize)
+        options = Options(threads, scheduler, optimize, codegen)
         # A bound method is a new object each time. The program keeps both parts alive.
         key = id(getattr(step, "__func__", step)), id(getattr(step, "__self__", None)), options
         program = _PROGRAMS.get(key)

@@ -31,7 +31,7 @@ def ufunc_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:
     is_foreign = not any(getattr(home, ufunc.__name__, None) is ufunc for home in _HOMES)
     may_raise = is_foreign or raises(ufunc, dtypes[ufunc.nin - 1])
     params = _loops.loop_params(*loop_address(ufunc, dtypes))
-    return Loop(ufunc.__name__, params, tuning.NUMPY_ELEMENT_NS, may_raise)
+    return Loop(ufunc.__name__, ufunc, params, tuning.NUMPY_ELEMENT_NS, may_raise)
 
 
 def binary_loop(ufunc: np.ufunc, dtype: DType) -> Loop:
@@ -45,4 +45,4 @@ def division_loop(dtype: DType) -> Loop:
     if dtype.kind not in "iu":
         return binary_loop(np.divide, dtype)
     params = _loops.loop_params(_loops.TRUNCATING_DIVISIONS[dtype.name], 0)
-    return Loop("divide", params, tuning.NUMPY_ELEMENT_NS, may_raise=True)
+    return Loop("divide", None, params, tuning.NUMPY_ELEMENT_NS, may_raise=True)

@@ -32,6 +32,7 @@ ACTIVATIONS = {
     GELU: "gelu",
     GELU_TANH: "gelu_tanh",
 }
+_FUNCTIONS = {name: function for function, name in (*_EXACT.items(), *ACTIVATIONS.items())}
 
 
 @cache
@@ -44,7 +45,7 @@ def named_loop(name: str, dtype: DType, isa: str) -> Loop:
             strides = tuple(int(step) * dtype.itemsize for step in steps)
             flat_kernels[strides] = tier.address(str(function), dtype)
     params = _loops.loop_params(tier.address(name, dtype), 0)
-    return Loop(name, params, tuning.ELEMENT_NS, flat_kernels=flat_kernels)
+    return Loop(name, _FUNCTIONS[name], params, tuning.ELEMENT_NS, flat_kernels=flat_kernels)
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.costs import cost_of
 from ge_core.engines.numpy.loops import binary_loop
-from ge_core.engines.recipes import Recipe, Recipes
+from ge_core.engines.recipes import Recipe, Recipes, place_update
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.types import BOOL, INT64
@@ -40,7 +40,8 @@ def _put(node: Node, steps: Steps) -> None:
         node.outputs[0].view,
         [steps.contiguous(edge.view) for edge in node.operands[1:]],
     )
-    steps.copy((node.input(0).view, out))
+    if node.input(0).view.storage is not out.storage:
+        steps.copy((node.input(0).view, out))
     rows = out.flattened(out.shape[0], math.prod(out.shape[1:]))
     ufunc = node.attrs.get("combine")
     params = ufunc and binary_loop(ufunc, out.dtype).params
@@ -67,7 +68,7 @@ RECIPES: Recipes = {
     NONZERO: Recipe(_nonzero),
     POSITIONS: Recipe(_nonzero),
     LOOK_UP: Recipe(_look_up),
-    PUT: Recipe(_put),
+    PUT: Recipe(_put, size=place_update),
     GATHER: Recipe(_gather),
     TAKE: Recipe(_gather),
     EXTRACT_FEATURES: Recipe(lambda node, steps: _take(node, steps, -1, False)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
+from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs, place_update
 from ge_core.engines.steps import Steps, scalar
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
@@ -106,12 +106,13 @@ def _window(node: Node, steps: Steps) -> None:
 
 def _update(node: Node, steps: Steps) -> None:
     out, writes = node.outputs[0].view, zip(node.operands, node.attrs["places"], strict=True)
-    steps.copy(*((edge.view, place.within(out)) for edge, place in writes))
+    pairs = [(edge.view, place.within(out)) for edge, place in writes]
+    steps.copy(*pairs[pairs[0][0].storage is out.storage :])  # the old elements may be there
 
 
 RECIPES: Recipes = {
     WINDOW: Recipe(_window),
-    UPDATE: Recipe(_update),
+    UPDATE: Recipe(_update, size=place_update),
     Kind.VIEW: Recipe(_copy_views),
     CONCAT: Recipe(_concat),
     PAD: Recipe(_pad, axes=lambda node: axes_like_inputs(node, node.input(0).sizes)),

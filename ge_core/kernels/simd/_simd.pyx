@@ -92,3 +92,8 @@ def dots_params(
         alpha, beta, ACTIVATIONS[activation], walk, in_lane_order, strip_vectors
     )
     return (<char*>&params)[:sizeof(params)]
+
+
+def read_dots_params(bytes params not None):
+    """Their fields, by name."""
+    return (<ge_dots_params*><char*>params)[0]

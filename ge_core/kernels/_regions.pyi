@@ -1,0 +1,2 @@
+FUNCTIONS: dict[str, int]
+OFFSETS: dict[str, int]
