@@ -73,7 +73,7 @@ def extension(source: Path) -> Extension:
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
             ("GE_X86_TIERS", str(int("avx2" in TIER_FLAGS))),
         ],
-        extra_compile_args=["-O2", "-falign-loops=32", *COMMON_FLAGS],
+        extra_compile_args=["-O2", "-falign-loops=32", "-fno-plt", *COMMON_FLAGS],
         extra_link_args=LINK_FLAGS,
     )
 

@@ -303,3 +303,7 @@ WORK_PER_PAUSE = 20_000
 # How many nodes a write may be moved past, so that it can overwrite what they read. Too low, and it
 # copies the tensor; too high, and planning is slow.
 FURTHEST_WRITE_MOVE = 200
+
+# The smallest array of a Stream's state that the next step but one writes again. Too low, and many
+# Streams hold twice their state; too high, and each step allocates much.
+REUSED_STATE_BYTES = 16 << 10

@@ -5,6 +5,7 @@ subclass provides. Warm paths call `cpdef` methods through the class, since from
 looking for an override allocates.
 """
 
+cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.ref cimport Py_INCREF, PyObject
@@ -12,6 +13,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 
 from ge_core.core._layout cimport is_read_in_place, strides_of
 from ge_core.core._signature cimport add_array, add_size, add_word
+from ge_core.core._tuples cimport put_item, spare_or_new
 
 import itertools
 from collections.abc import Mapping
@@ -65,15 +67,18 @@ cdef class Dispatcher:
             ge_enable_vectorcall(self, &self.vectorcall)
 
     def __call__(self, /, *args, out=None, **kwargs):
-        return self.call(args, kwargs, out)
+        return self.call(args, kwargs, out, None)
 
-    cdef object call(self, tuple args, dict kwargs, out):
+    cdef object call(self, tuple args, dict kwargs, out, list spares):
         cdef tuple given = Dispatcher.arrange(self, args, kwargs)
         cdef tuple inputs = Dispatcher.prepare(self, given)
         if inputs is None:
             return self._inline(given, out)
         cdef Plan plan = Dispatcher._plan_for(self, inputs)
-        return Dispatcher.results(self, plan, Dispatcher.invoke(self, plan, inputs, out), out)
+        cdef tuple outputs = Dispatcher.invoke(self, plan, inputs, out, spares)
+        results = Dispatcher.results(self, plan, outputs, out)
+        keep_outputs(self, outputs)
+        return results
 
     cdef object results(self, Plan plan, tuple outputs, out):
         """In the form that the caller gets."""
@@ -90,7 +95,7 @@ cdef class Dispatcher:
         return plan, plan.snapshot(inputs)
 
     def _run(self, Plan plan not None, tuple inputs not None, out):
-        return self.results(plan, self.invoke(plan, inputs, out), out)
+        return self.results(plan, self.invoke(plan, inputs, out, None), out)
 
     def _results(self, Plan plan not None, tuple outputs not None):
         return self.results(plan, outputs, None)
@@ -102,7 +107,10 @@ cdef class Dispatcher:
                 raise InputError(f"feeds map names to inputs, and can't be {type(feeds).__name__}")
             feeds = dict(feeds)
         inputs = Dispatcher._inputs(self, (), feeds)
-        return list(self.invoke(Dispatcher._plan_for(self, inputs), inputs, None))
+        cdef tuple outputs = self.invoke(Dispatcher._plan_for(self, inputs), inputs, None, None)
+        results = list(outputs)
+        keep_outputs(self, outputs)
+        return results
 
     cpdef tuple _inputs(self, tuple args, dict kwargs):
         """The arguments of a call as kernels read them."""
@@ -151,12 +159,15 @@ cdef class Dispatcher:
                 converted[i] = readable(self._convert(i, given[i]), self.dtypes[i])
         return given if converted is None else tuple(converted)
 
-    cdef tuple invoke(self, Plan plan, tuple inputs, out):
+    cdef tuple invoke(self, Plan plan, tuple inputs, out, list spares):
         cdef tuple outputs, targets
         if self._stand_in is not None:
             plan = self._stand_in(plan)
         if out is None:
-            outputs = targets = plan.new_outputs()
+            with cython.critical_section(self):
+                outputs, self.spare_outputs = self.spare_outputs, None
+            outputs = targets = spare_or_new(outputs, plan.output_count)
+            plan.fill_outputs(outputs, True, spares)
         else:
             outputs = out if type(out) is tuple else (out,)
             targets = outputs if plan.accepts(outputs) else self._out_arrays(plan, out)
@@ -208,12 +219,14 @@ cdef object call_vectored(
 ):
     """Dispatcher.__call__, without the dict copies that it would make for `out=`."""
     cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
-    cdef tuple args = PyTuple_New(count)
+    cdef tuple args
     cdef dict kwargs = NO_KEYWORDS
     out = None
+    with cython.critical_section(self):
+        args, self.spare_args = self.spare_args, None
+    args = spare_or_new(args, count)
     for i in range(count):
-        Py_INCREF(<object>stack[i])
-        PyTuple_SET_ITEM(args, i, <object>stack[i])
+        put_item(args, i, <object>stack[i])
     if keyword_names != NULL:
         for i, name in enumerate(<tuple>keyword_names):
             if <str>name == "out":
@@ -222,7 +235,11 @@ cdef object call_vectored(
             if kwargs is NO_KEYWORDS:
                 kwargs = {}
             kwargs[name] = <object>stack[count + i]
-    return self.call(args, kwargs, out)
+    results = self.call(args, kwargs, out, None)
+    if make_spare(args):
+        with cython.critical_section(self):
+            self.spare_args = args
+    return results
 
 
 cdef object readable(cnp.ndarray array, cnp.dtype dtype):

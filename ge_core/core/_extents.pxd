@@ -3,12 +3,18 @@
 # The extents of a tensor are its rank and then its sizes. Those of several follow one another.
 
 cimport numpy as cnp
+from cpython.float cimport PyFloat_FromDouble
+from cpython.list cimport PyList_GET_ITEM
+from cpython.ref cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from numpy cimport npy_intp
+
+from ge_core.core._tuples cimport ge_is_only_reference, put_item
 
 
 cdef extern from "platform.h":
     char* ge_scalar_data(object scalar)
+    object ge_allocate(PyObject* kind)
 
 
 cdef enum:
@@ -47,6 +53,31 @@ cdef inline void point_at_inputs(char** externals, tuple values, const char* ran
 cdef inline void point_at_outputs(char** externals, tuple arrays, const npy_intp* extents) noexcept:
     cdef Py_ssize_t i
     for i in range(len(arrays)):
-        if extents[0] != OBJECT:
+        if extents[0] == 0 and not cnp.PyArray_Check(array_at(arrays, i)):
+            externals[i] = ge_scalar_data(array_at(arrays, i))
+        elif extents[0] != OBJECT:
             externals[i] = cnp.PyArray_BYTES(array_at(arrays, i))
         extents = next_extents(extents)
+
+
+cdef inline object new_scalar(PyObject* kind):
+    """A float or a NumPy scalar, whose value a kernel may write before anyone sees it."""
+    return PyFloat_FromDouble(0) if kind == <PyObject*>float else ge_allocate(kind)
+
+
+cdef inline bint take_spare_array(
+    list spares, PyObject* dtype, const npy_intp* extents, tuple outputs, Py_ssize_t output
+) noexcept:
+    cdef PyObject* array
+    cdef Py_ssize_t i
+    for i in range(len(spares)):
+        array = PyList_GET_ITEM(spares, i)
+        if (
+            ge_is_only_reference(array)
+            and <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>array) == dtype
+            and cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_OWNDATA)
+            and has_extents(<cnp.ndarray>array, extents)
+        ):
+            put_item(outputs, output, <object>array)
+            return True
+    return False

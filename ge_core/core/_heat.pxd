@@ -23,8 +23,8 @@ cdef class Heat:
     cdef object make_code          # called with the Heat; it settles that, or raises the price
     cdef Region* code              # owned, or NULL; the last one starts at the node count
     cdef Kernel take_trips         # or NULL
-    cdef PyObject* owners          # of the code; hidden from the collector, whose finalizers would
-                                   # free the code while other finalizers may still run it
+    # Of the code. The collector can't see them, or it would free code that a finalizer may run.
+    cdef PyObject* owners
     cdef readonly object regions   # their nodes, for people
     cdef public object loop        # if the plan is a loop's body, what code needs to know of that
 

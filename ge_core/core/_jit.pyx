@@ -12,10 +12,12 @@ from cpython.set cimport PySet_GET_SIZE
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from ge_core.core._call cimport Dispatcher, keep_spare, take_spare
+from ge_core.core._call cimport Dispatcher, keep_outputs, keep_spare, take_spare
+from ge_core.core._extents cimport ge_scalar_data
 from ge_core.core._layout cimport copy_alike, is_read_in_place, strides_of
 from ge_core.core._plan cimport Plan
 from ge_core.core._signature cimport Signature, add_array, add_word
+from ge_core.core._tuples cimport put_item, spare_or_new
 
 import enum
 import functools
@@ -51,6 +53,7 @@ cdef enum:
 
 cdef dict NO_KEYWORDS = {}
 cdef cnp.dtype INT64 = np.dtype(np.int64)
+cdef object INT64_TYPE = np.int64
 cdef tuple IMMUTABLE = (
     str, bytes, type, range, frozenset, enum.Enum, np.dtype, np.ufunc, types.EllipsisType,
     types.FunctionType, types.BuiltinFunctionType, type(np.sum), functools.partial, Dispatcher,
@@ -112,6 +115,10 @@ cdef class Arguments(Signature):
         self.args = self.inputs = None
         return inputs
 
+    cdef inline int add_scalar(self, item, Part part) except -1:
+        add_word(self, part | <uintptr_t>Py_TYPE(item) << 8)
+        return self.add_input(item)
+
     cdef inline int add_tensor(self, cnp.ndarray array) except -1:
         cdef int number = cnp.PyArray_TYPE(array)
         # The layout decides whether NumPy's reshape of a result is a view.
@@ -126,13 +133,68 @@ cdef class Arguments(Signature):
 
 
 @cython.final
+@cython.internal
+cdef class Result:
+    """Made from (part, content). The content is an output's position, an object, (type, keys,
+    results), or the result that is hidden."""
+
+    cdef Part part
+    cdef bint is_hidden
+    cdef Py_ssize_t position
+    cdef object value, keys  # of a container, the value is its type
+    cdef tuple items
+
+    def __cinit__(self, Part part, content):
+        if part == HIDDEN:
+            self.is_hidden, (part, content) = True, content
+        self.part = part
+        if part == STATIC:
+            self.value = content
+        elif part == SEQUENCE or part == MAPPING:
+            self.value, self.keys, items = content
+            self.items = tuple([Result(*item) for item in items])
+        else:
+            self.position = content
+
+    cdef int find_scalars(self, tuple outputs, list scalar_types) except -1:
+        """An array costs more to make than all else in a short call. Bools are never new."""
+        cdef Result item
+        for item in self.items or ():
+            item.find_scalars(outputs, scalar_types)
+        if self.part == SCALAR or self.part == NUMBER:
+            kind = outputs[self.position].dtype.type
+            kind = float if self.part == NUMBER and kind is np.float64 else kind
+            scalar_types[self.position] = None if kind is np.bool_ else kind
+        return 0
+
+    cdef object assemble(self, tuple outputs, bint as_given):
+        cdef Py_ssize_t i
+        if self.part == STATIC:
+            return self.value
+        if self.items is not None:
+            items = spare_or_new(None, len(self.items))
+            for i in range(len(self.items)):
+                put_item(items, i, (<Result>self.items[i]).assemble(outputs, as_given))
+            return container_of(self.value, self.keys, items)
+        output = outputs[self.position]
+        if self.part == ARRAY or (as_given and not self.is_hidden) or type(output) is float:
+            return output
+        if cnp.PyArray_CheckExact(output):
+            Py_INCREF(output)
+            output = PyArray_Return(output)
+        if self.part == SCALAR:
+            return output
+        return (<int64_t*>ge_scalar_data(output))[0] if type(output) is INT64_TYPE else output.item()
+
+
+@cython.final
 cdef class Trace:
-    """`results` is None for a flat tuple of arrays, and else what `assemble` takes.
+    """`results` is None for a flat tuple of arrays, and else what a Result is made from.
 
     Any open sizes of the inputs and outputs are those of `symbols`.
     """
 
-    cdef object results
+    cdef Result results
     cdef readonly tuple inputs, outputs
     cdef readonly object symbols
     cdef bint has_hidden  # whether a result is HIDDEN
@@ -142,7 +204,7 @@ cdef class Trace:
         self, results, tuple inputs not None, tuple outputs not None, symbols, bint has_hidden
     ):
         self.symbols, self.has_hidden = symbols, has_hidden
-        self.results = results
+        self.results = None if results is None else Result(*results)
         self.inputs = inputs
         self.outputs = outputs
 
@@ -159,33 +221,10 @@ cdef object frozen_copy(cnp.ndarray array):
     return copy
 
 
-cdef inline object container_of(kind, keys, list items):
+cdef inline object container_of(kind, keys, items):
     if kind is dict:
         return dict(zip(keys, items))
-    return tuple(items) if kind is tuple else items if kind is list else kind._make(items)
-
-
-cdef object assemble(tuple result, tuple outputs, bint as_given):
-    """`result` is (part, content): an output's position, an object, (type, keys, results), or
-    the result that is hidden."""
-    cdef Part part = result[0]
-    if part == STATIC:
-        return result[1]
-    if part == HIDDEN:
-        return assemble(result[1], outputs, False)
-    if part == SEQUENCE or part == MAPPING:
-        kind, keys, parts = <tuple>result[1]
-        items = []
-        for item in <tuple>parts:
-            items.append(assemble(item, outputs, as_given))
-        return container_of(kind, keys, items)
-    output = outputs[result[1]]
-    if part == ARRAY or as_given:
-        return output
-    if part == NUMBER:
-        return cnp.PyArray_GETITEM(output, cnp.PyArray_DATA(output))
-    Py_INCREF(output)
-    return PyArray_Return(output)
+    return tuple(items) if kind is tuple else list(items) if kind is list else kind._make(items)
 
 
 cdef class JitDispatcher(Dispatcher):
@@ -203,7 +242,7 @@ cdef class JitDispatcher(Dispatcher):
         method = self if self._is_method else self._as_method or self._make_method()
         return method if instance is None else types.MethodType(method, instance)
 
-    cdef object call(self, tuple args, dict kwargs, out):
+    cdef object call(self, tuple args, dict kwargs, out, list spares):
         cdef Arguments signature = self.read(args, kwargs)
         if signature.is_traced:
             return self._inline_call(args, kwargs, out)
@@ -211,17 +250,19 @@ cdef class JitDispatcher(Dispatcher):
             raise ArgumentsError("out= is the Executor's own; give the function's by position")
         cdef tuple inputs = signature.take_inputs()
         cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
-        cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out)
-        return JitDispatcher.results(self, plan, outputs, out)
+        cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
+        results = JitDispatcher.results(self, plan, outputs, out)
+        keep_outputs(self, outputs)
+        return results
 
-    cdef tuple invoke(self, Plan plan, tuple inputs, out):
+    cdef tuple invoke(self, Plan plan, tuple inputs, out, list spares):
         if out is not None and (<Trace>plan.trace).has_hidden:
             out = self._with_hidden(plan, out)
-        return Dispatcher.invoke(self, plan, inputs, out)
+        return Dispatcher.invoke(self, plan, inputs, out, spares)
 
     cdef object results(self, Plan plan, tuple outputs, out):
-        results = (<Trace>plan.trace).results
-        return outputs if results is None else assemble(results, outputs, out is not None)
+        cdef Result results = (<Trace>plan.trace).results
+        return outputs if results is None else results.assemble(outputs, out is not None)
 
     def _take(self, tuple args not None, dict kwargs not None):
         cdef Arguments signature = self.read_real(args, kwargs)
@@ -296,6 +337,8 @@ cdef class JitDispatcher(Dispatcher):
                 self.read_part(signature, args[i], i, True, 0)
             elif cnp.PyArray_CheckExact(args[i]) and is_tensor_type(cnp.PyArray_TYPE(args[i])):
                 signature.add_tensor(<cnp.ndarray>args[i])  # the usual case, without the recursion
+            elif type(args[i]) is float:
+                signature.add_scalar(args[i], NUMBER)
             else:
                 self.read_part(signature, args[i], i, False, 0)
         if kwargs:
@@ -351,8 +394,7 @@ cdef class JitDispatcher(Dispatcher):
             add_word(signature, NUMBER)
             signature.add_input(PyArray_Scalar(&integer, INT64, NULL))
         else:
-            add_word(signature, part | <uintptr_t>Py_TYPE(item) << 8)
-            signature.add_input(item)
+            signature.add_scalar(item, part)
         return 0
 
 
@@ -363,4 +405,8 @@ def _traced_plan(JitDispatcher function not None, args, kwargs, inputs, statics,
         strides.append(strides_of(item))
     plan, trace, blocks = function._trace(args, kwargs, strides, statics, sizes, leaders)
     plan.trace = <Trace?>trace
+    if (<Trace>trace).results is not None:
+        scalar_types = [None] * plan.output_count
+        (<Trace>trace).results.find_scalars(trace.outputs, scalar_types)
+        plan.scalar_types = tuple(scalar_types)
     return plan, blocks

@@ -76,6 +76,8 @@ cdef class Plan:
     cdef bint may_wait           # whether it, or a body in it, may poll or use workers
     cdef Py_ssize_t input_count, output_count
     cdef tuple output_dtypes
+    # For each output, None, or the type of a scalar that `fill_outputs` may make in its place.
+    cdef tuple scalar_types
     cdef bytes input_ranks       # OBJECT for one
     # The arena's bytes, the estimated nanoseconds, the output extents and the rings, as int64.
     cdef bytes numbers
@@ -107,6 +109,8 @@ cdef class Plan:
     cdef void give_back(self, Run run) noexcept
     cdef bint drop_staging(self) noexcept
     cdef tuple new_outputs(self)
+    # `spares` is None, or has arrays that it may use again if nothing else refers to them.
+    cdef int fill_outputs(self, tuple outputs, bint as_scalars, list spares) except -1
     cdef void point(self, Run run, char* arena, tuple inputs, tuple outputs) noexcept
     cdef int execute(self, Run run, char* arena, tuple inputs, tuple outputs, observer) except -1
     cdef void point_rings(self, Run run, char* arena, int64_t item) noexcept

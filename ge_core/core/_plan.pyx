@@ -4,8 +4,8 @@ cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, PyObject, PyTypeObject
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject, PyTypeObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memcpy
 
 from ge_core._chain cimport (
@@ -24,9 +24,11 @@ from ge_core.core._extents cimport (
     OBJECT,
     array_at,
     has_extents,
+    new_scalar,
     next_extents,
     point_at_inputs,
     point_at_outputs,
+    take_spare_array,
 )
 from ge_core.core._heat cimport attach
 from ge_core.core._layout cimport copy_alike
@@ -34,6 +36,7 @@ from ge_core.core._overlap cimport Use, overlap_by_pairs, overlap_by_sorting
 from ge_core.core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
 from ge_core.core._polling cimport NEVER, UNTIL_QUICK, add_polling
 from ge_core.core._pool cimport atomic_write, inherited_cancellation, provide
+from ge_core.core._tuples cimport put_item, spare_or_new
 
 import numpy as np
 
@@ -155,9 +158,7 @@ cdef int take_outputs(Chain* chains, dict positions, tuple dtypes, tuple outputs
                 output = <object>chains[chain].data
             else:
                 output = copy_to_array(unboxed(<Box*>chains[chain].data))
-            Py_INCREF(output)
-            PyTuple_SET_ITEM(outputs, position, output)
-            Py_DECREF(None)
+            put_item(outputs, position, output)
     for chain in positions.values():
         release_value(&chains[chain])
     return 0
@@ -228,6 +229,7 @@ cdef class Plan:
         other.input_ranks, other.output_dtypes = self.input_ranks, self.output_dtypes
         other.owned_outputs, other.threads = self.owned_outputs, self.threads
         other.stage_starts, other.ring_count = self.stage_starts, self.ring_count
+        other.scalar_types = self.scalar_types
         other.open_numbers, other.trace, other.heat = self.open_numbers, self.trace, self.heat
         other.read_numbers(self.numbers)
         return other
@@ -376,23 +378,28 @@ cdef class Plan:
             return self.run_bytes != before
 
     cdef tuple new_outputs(self):
-        cdef tuple outputs = PyTuple_New(self.output_count)
+        cdef tuple outputs = spare_or_new(None, self.output_count)
+        self.fill_outputs(outputs, False, None)
+        return outputs
+
+    cdef int fill_outputs(self, tuple outputs, bint as_scalars, list spares) except -1:
         cdef const npy_intp* extents = self.output_extents
         cdef PyObject* dtype
         cdef Py_ssize_t i
+        as_scalars &= self.scalar_types is not None
         for i in range(self.output_count):
+            dtype = PyTuple_GET_ITEM(self.output_dtypes, i)
             if extents[0] == OBJECT:
-                output = None
-            else:
-                dtype = PyTuple_GET_ITEM(self.output_dtypes, i)
+                pass
+            elif as_scalars and PyTuple_GET_ITEM(self.scalar_types, i) != <PyObject*>None:
+                put_item(outputs, i, new_scalar(PyTuple_GET_ITEM(self.scalar_types, i)))
+            elif spares is None or not take_spare_array(spares, dtype, extents, outputs, i):
                 Py_INCREF(<object>dtype)
-                output = PyArray_NewFromDescr(
+                put_item(outputs, i, PyArray_NewFromDescr(
                     &PyArray_Type, <void*>dtype, extents[0], extents + 1, NULL, NULL, 0, NULL
-                )
+                ))
             extents = next_extents(extents)
-            Py_INCREF(output)
-            PyTuple_SET_ITEM(outputs, i, output)
-        return outputs
+        return 0
 
     cdef void point(self, Run run, char* arena, tuple inputs, tuple outputs) noexcept:
         point_at_inputs(run.data.externals, inputs, <char*>self.input_ranks)

@@ -1,5 +1,6 @@
 """The native half of a Stream: its state, and the lock by which calls take turns."""
 
+cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 
 from ge_core.core._call cimport Dispatcher
@@ -7,8 +8,11 @@ from ge_core.core._pool cimport current_greenlet
 
 import os
 
+from ge_core import tuning
 from ge_core.core import greenlets
 from ge_core.errors import StateError
+
+cnp.import_array()
 
 
 cdef extern from "Python.h" nogil:
@@ -23,6 +27,7 @@ cdef extern from "Python.h" nogil:
 
 
 cdef dict NO_KEYWORDS = {}
+cdef Py_ssize_t REUSED_STATE_BYTES = tuning.REUSED_STATE_BYTES
 cdef long forks = 0
 
 
@@ -34,14 +39,28 @@ def _count_fork():
 os.register_at_fork(after_in_child=_count_fork)
 
 
+cdef list large_arrays(state, list found):
+    """`found` may be None until there is one."""
+    if cnp.PyArray_CheckExact(state):
+        if cnp.PyArray_NBYTES(state) >= REUSED_STATE_BYTES:
+            found = found or []
+            found.append(state)
+    elif isinstance(state, (tuple, list, dict)):
+        for item in state.values() if isinstance(state, dict) else state:
+            found = large_arrays(item, found)
+    return found
+
+
 cdef class StateHolder:
-    """The state's arrays are never written: a step makes new ones, and copies share the old."""
+    """The state's arrays are never written, so copies share them and a failed step harms none. A
+    step writes new ones, or the large ones of the state before, if no copy still has those."""
 
     cdef PyThread_type_lock lock  # owned
     cdef unsigned long holder     # the thread that has it, or 0
     cdef void* greenlet           # likewise, of that thread
     cdef long forks_seen          # when it was last taken
     cdef readonly object _state
+    cdef list spares              # or None
     cdef public Dispatcher _step  # (state, x) -> (state, y)
 
     def __cinit__(self):
@@ -85,7 +104,8 @@ cdef class StateHolder:
             raise StateError("this Stream isn't initialised")
         self.take_turn()
         try:
-            self._state, y = function.call((self._state,) + args, NO_KEYWORDS, None)
+            state, y = function.call((self._state,) + args, NO_KEYWORDS, None, self.spares)
+            self._state, self.spares = state, large_arrays(self._state, None)
         finally:
             self.end_turn()
         return y

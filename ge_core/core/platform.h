@@ -157,6 +157,18 @@ static inline void ge_sleep(ge_signal* signal, ge_mutex* mutex, int64_t nanoseco
 /* The value of a float, a complex or a NumPy scalar follows the object's head. */
 static inline char* ge_scalar_data(PyObject* scalar) { return (char*)(scalar + 1); }
 
+static inline PyObject* ge_allocate(PyObject* kind) {
+  return ((PyTypeObject*)kind)->tp_alloc((PyTypeObject*)kind, 0);
+}
+
+static inline int ge_is_only_reference(PyObject* item) {
+#if PY_VERSION_HEX >= 0x030E0000
+  return PyUnstable_Object_IsUniquelyReferenced(item);
+#else
+  return Py_REFCNT(item) == 1;
+#endif
+}
+
 /* Makes calls of `object` go to the vectorcallfunc stored at `field`, inside it. Cython can't ask
  * for that, and before Python 3.12 a subclass doesn't inherit it. */
 static inline void ge_enable_vectorcall(PyObject* object, void* field) {

@@ -7,7 +7,6 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import NamedTuple
 
 from ge_core import forks, tuning
@@ -95,8 +94,8 @@ class Recording:
                     bodies[task].append(self._probe(body, its_run, inside, node.op is FUSED))
         # A large group has thousands of tiles, which would crowd all else out of the timeline.
         probe = Probe(run, None if is_tile else self._timeline, number)
-        for task, (body, *_) in filter(itemgetter(1), bodies.items()):
-            if body.has_loop_code:
+        for task, probed in bodies.items():
+            if any(inner.has_loop_code for inner in probed):
                 sites[task] = sites[task]._replace(op=REGION.name)
         sites *= 2
         for region in probe.regions:

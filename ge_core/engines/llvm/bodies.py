@@ -104,7 +104,7 @@ def write_switch(scope: Scope, task: Task) -> None:
     if len(writers) == 1:
         source.jump(blocks[0])
     elif index.dtype == BOOL:
-        source.branch(is_first, *blocks)
+        source.branch(is_first, blocks[0], blocks[1])
     else:
         cases = " ".join(f"i64 {i}, label %{block}" for i, block in enumerate(blocks[:-1]))
         source.do(f"switch {index.typed}, label %{blocks[-1]} [{cases}]")

@@ -66,7 +66,8 @@ def _operands(tables: Any) -> Iterator[Operand | None]:
     starts = dict(enumerate(tables.chain_offsets.tolist())) | tables.open_offsets
     for chain, desc in zip(chains, descs, strict=True):
         key = tables.chain_keys[chain]
-        yield Operand(*key, starts[chain], *tables.descs[desc][:4]) if type(key) is tuple else None
+        fields = (*key, starts[chain], *tables.descs[desc][:4]) if type(key) is tuple else None
+        yield fields and Operand._make(fields)
 
 
 def _bodies(node: Node, params: Any) -> list[Listing | None]:

@@ -188,7 +188,7 @@ class Meeting:
 
 
 def alternatives(
-    source: Source, held: Sequence[Registers], paths: Sequence[tuple[str, Callable[[], None]]]
+    source: Source, held: Sequence[Registers], paths: Sequence[tuple[str, Callable[[], object]]]
 ) -> None:
     """Writes each path in its block. They all start from what `held` has now."""
     meeting, before = Meeting(source, held), [registers.elements for registers in held]

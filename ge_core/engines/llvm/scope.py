@@ -170,8 +170,10 @@ class Scope:
         for other in doubts[1:]:
             flag = self.source.apply("or", flag, other)
         self.source.branch(flag, doubtful, usual, is_rare=True)
-        paths = [(usual, write), (doubtful, partial(self.fire, task))]
-        return alternatives(self.source, self.registers_of(task.outputs), paths)
+        held = self.registers_of(task.outputs)
+        return alternatives(
+            self.source, held, [(usual, write), (doubtful, partial(self.fire, task))]
+        )
 
 
 def pointer_to(tensor: Tensor) -> str:

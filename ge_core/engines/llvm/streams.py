@@ -48,7 +48,7 @@ def _stored(listing: Listing, tasks: Sequence[Task]) -> list[Operand]:
 
 
 def _loaded(tasks: Sequence[Task]) -> list[Operand]:
-    made, found = set[object](), {}
+    made, found = set[object](), dict[object, Operand]()
     for task in tasks:
         found |= {_key(x): x for x in task.inputs if _key(x) not in made}
         made.add(_key(task.outputs[0]))
@@ -117,8 +117,9 @@ def write_stream(scope: Scope, tasks: Sequence[Task]) -> None:
     else:
         overlapping, apart = source.new_blocks(2)
         source.branch(flag, overlapping, apart, is_rare=True)
-        paths = [(overlapping, lambda: [*map(scope.fire, tasks)]), (apart, write_loop)]
-        alternatives(source, [], paths)
+        alternatives(
+            source, [], [(overlapping, lambda: [*map(scope.fire, tasks)]), (apart, write_loop)]
+        )
     scope.account_for(tasks[0].outputs)
 
 
@@ -134,8 +135,8 @@ def _write_loop(scope: Scope, tasks: Sequence[Task]) -> None:
     }
     rows = {key: pointer_to(scope.tensor(x)) for key, x in operands.items() if key not in scalars}
     with ExitStack() as loops:
-        for axis, size in enumerate(outer):
-            index = loops.enter_context(source.counting(0, source.size(size), 1))
+        for axis, count in enumerate(outer):
+            index = loops.enter_context(source.counting(0, source.size(count), 1))
             steps = {key: source.size(operands[key].strides[axis]) for key in rows}
             rows = {key: source.moved(rows[key], source.times(index, steps[key])) for key in rows}
         for key in [key for key in rows if is_surely(operands[key].strides[-1], 0)]:

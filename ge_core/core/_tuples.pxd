@@ -1,0 +1,39 @@
+# Lets a call use the tuples of the one before. Making two costs a sixth of the quickest calls.
+#
+# A spare tuple holds only None, and nothing else refers to it. Its owner takes it, and puts one
+# back, inside its critical section.
+
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+
+
+cdef extern from "platform.h":
+    bint ge_is_only_reference(PyObject* item)
+
+
+cdef inline void put_item(tuple items, Py_ssize_t index, item) noexcept:
+    cdef PyObject* old = PyTuple_GET_ITEM(items, index)
+    Py_INCREF(item)
+    PyTuple_SET_ITEM(items, index, item)
+    Py_DECREF(<object>old)
+
+
+cdef inline bint make_spare(tuple items) noexcept:
+    """Empties the tuple, unless something besides the caller refers to it."""
+    cdef Py_ssize_t i
+    if not ge_is_only_reference(<PyObject*>items):
+        return False
+    for i in range(len(items)):
+        put_item(items, i, None)
+    return True
+
+
+cdef inline tuple spare_or_new(tuple spare, Py_ssize_t count):
+    if spare is not None and len(spare) == count:
+        return spare
+    cdef tuple items = PyTuple_New(count)
+    cdef Py_ssize_t i
+    for i in range(count):
+        Py_INCREF(None)
+        PyTuple_SET_ITEM(items, i, None)
+    return items
