@@ -11,12 +11,13 @@ from setuptools.command.build_ext import build_ext
 
 PACKAGE = Path("ge_core")
 SIMD = PACKAGE / "kernels" / "simd"
-HEADERS = [str(path) for pattern in ("*.h", "*.hpp") for path in PACKAGE.rglob(pattern)]
+HEADERS = [str(path) for path in PACKAGE.rglob("*.h")]
 INCLUDE_DIRS = [*map(str, (PACKAGE / "include", PACKAGE / "core", SIMD)), numpy.get_include()]
 SIMD_SOURCE = str(SIMD / "tier.cpp")
 
 # Contraction stays off so that a*b+c rounds twice, as in NumPy; kernels ask for FMA by name.
 COMMON_FLAGS = ["-g0", "-ffp-contract=off", "-fno-math-errno"]
+SIMD_SOURCES = [str(path) for path in PACKAGE.rglob("*.[ch]pp")]
 SIMD_FLAGS = ["-O2", "-std=c++17", "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden"]
 # Such as "thread", or "address,undefined". The Makefile's checks set it. It also checks bounds.
 SANITIZERS = os.environ.get("GE_CORE_SANITIZE")
@@ -67,7 +68,7 @@ def extension(source: Path) -> Extension:
         ".".join(source.with_suffix("").parts),
         [str(source)],
         include_dirs=INCLUDE_DIRS,
-        depends=[*HEADERS, SIMD_SOURCE],
+        depends=[*HEADERS, *SIMD_SOURCES] if source.stem == "_simd" else HEADERS,
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),

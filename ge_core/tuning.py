@@ -300,6 +300,10 @@ MOST_SPECULATED_TASKS = 6
 # and the looks cost time; too high, and a loop is slow to stop.
 WORK_PER_PAUSE = 20_000
 
+# The most items that a copy moves one by one. Too low, and short copies pay for a call of memcpy;
+# too high, and longer ones lose its vectors (bench/test_codegen.py).
+MOST_COPIED_WORDS = 8
+
 # How many nodes a write may be moved past, so that it can overwrite what they read. Too low, and it
 # copies the tensor; too high, and planning is slow.
 FURTHEST_WRITE_MOVE = 200

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ge_core import tuning
+from ge_core.compiler.planner import Planner
 from ge_core.engines import tiers
 from ge_core.graph import verifier as ir_verifier
 from tests import verifier
@@ -16,6 +17,28 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 ir_verifier.is_enabled = True
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--llvm",
+        choices=["always", "absent"],
+        help="take codegen='auto' for 'always', or run as if llvmlite weren't installed",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--llvm") == "absent":
+        sys.modules["llvmlite"] = None
+    elif config.getoption("--llvm") == "always":
+        initialise = Planner.__init__
+
+        def with_code(self, dag, options, *others, **named):
+            if options.codegen == "auto":
+                options = options._replace(codegen="always")
+            initialise(self, dag, options, *others, **named)
+
+        Planner.__init__ = with_code
 
 
 @pytest.fixture(params=tiers.USABLE)

@@ -94,6 +94,8 @@ def heat_of(tables: Tables, cost: float, is_tile: bool) -> Heat | None:
 def make_all_code(plan: Plan) -> None:
     """For the plan, and for the bodies and tiles in it that its code doesn't include."""
     tables, heat = plan.tables, plan.heat
+    if heat is not None and heat.is_settled:  # several tasks may share a tile's plan
+        return
     regions = [] if heat is None else _find(tables, heat, 1)[0]
     if heat is not None:
         _settle(tables, heat, regions)

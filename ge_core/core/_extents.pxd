@@ -69,13 +69,14 @@ cdef inline bint take_spare_array(
     list spares, PyObject* dtype, const npy_intp* extents, tuple outputs, Py_ssize_t output
 ) noexcept:
     cdef PyObject* array
+    cdef int flags = cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_OWNDATA
     cdef Py_ssize_t i
     for i in range(len(spares)):
         array = PyList_GET_ITEM(spares, i)
         if (
             ge_is_only_reference(array)
             and <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>array) == dtype
-            and cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_OWNDATA)
+            and cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, flags)
             and has_extents(<cnp.ndarray>array, extents)
         ):
             put_item(outputs, output, <object>array)

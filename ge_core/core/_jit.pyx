@@ -184,7 +184,9 @@ cdef class Result:
             output = PyArray_Return(output)
         if self.part == SCALAR:
             return output
-        return (<int64_t*>ge_scalar_data(output))[0] if type(output) is INT64_TYPE else output.item()
+        if type(output) is INT64_TYPE:
+            return (<int64_t*>ge_scalar_data(output))[0]
+        return output.item()
 
 
 @cython.final

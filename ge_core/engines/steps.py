@@ -18,13 +18,15 @@ from ge_core.engines.costs import cost_of
 from ge_core.engines.slices import cut
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
-from ge_core.graph.sizes import Size, cached_while_planning, example, highest
+from ge_core.graph.sizes import Size, cached_while_planning, example, highest, is_surely
 from ge_core.graph.types import INT64, DType, Sizes
 from ge_core.graph.view import View, iteration_space
 from ge_core.kernels import _loops, _movement
 from ge_core.ops.elementwise import CAST
 
 COPY = TaskDef(Kernel("copy", _movement.KERNELS["copy"]))
+_WORD_COPY = Kernel("copy", _movement.KERNELS["copy_words"])
+COPY_KERNELS = COPY.kernel, _WORD_COPY
 _strides_of = attrgetter("strides")
 _FLAT_DRIVERS = {2: _loops.KERNELS["map_flat_unary"], 3: _loops.KERNELS["map_flat_binary"]}
 
@@ -40,6 +42,7 @@ class Loop:
     may_raise: bool = False
     # Kernels that have the loop built in, for operands of rank 1 with these strides.
     flat_kernels: Mapping[tuple[int, ...], int] = field(default_factory=dict)
+    single_kernel: int | None = None  # likewise, for operands of one element
 
 
 class _LoopRun(NamedTuple):
@@ -56,6 +59,8 @@ def _loop_run(loop: Loop, shape: Sizes, input_count: int, *strides: Sizes) -> _L
     address = _loops.KERNELS["map_checked" if loop.may_raise else "map_strided"]
     if len(shape) == 1 and loop.may_raise and len(strides) in _FLAT_DRIVERS:
         address = _loops.KERNELS["map_flat_checked"]
+    elif len(shape) == 1 and loop.single_kernel and is_surely(shape[0], 1):
+        address = loop.single_kernel
     elif len(shape) == 1 and not loop.may_raise:
         steps = tuple(step for (step,) in strides)
         address = loop.flat_kernels.get(steps) or _FLAT_DRIVERS.get(len(strides), address)
@@ -101,6 +106,11 @@ def _plane_stays_cached(view: View) -> bool:
     return example(view.shape[-2]) * abs(example(view.strides[-2])) <= tuning.REVISITED_BYTES
 
 
+def _is_few_words(view: View) -> bool:
+    is_row = len(view.shape) == 1 and view.dtype.itemsize in (4, 8)
+    return is_row and highest(view.shape[0]) <= tuning.MOST_COPIED_WORDS
+
+
 def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskDef:
     """Copies each source, broadcast, to its target, one pair after another."""
     sources, targets = [], []
@@ -112,7 +122,8 @@ def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskD
             sources.append(pair[0])
             targets.append(pair[1])
     cost = cost_of(tuning.ELEMENT_NS, sum(target.size for target in targets))
-    return TaskDef(copy.kernel, sources, targets, copy.params, cost=cost)
+    kernel = _WORD_COPY if copy is COPY and all(map(_is_few_words, targets)) else copy.kernel
+    return TaskDef(kernel, sources, targets, copy.params, cost=cost)
 
 
 def _written_axes(strides: Sizes) -> list[int]:

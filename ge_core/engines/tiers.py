@@ -26,6 +26,10 @@ class Tier(NamedTuple):
     def address(self, function: str, *dtypes: DType) -> int:
         return self.functions[function, *map(DTYPE_CODES.__getitem__, dtypes)]
 
+    def single_kernel(self, function: str, dtype: DType) -> int | None:
+        """The kernel of single.hpp for this elementwise function, if it has one."""
+        return self.functions.get((f"single {function}", DTYPE_CODES.get(dtype, 0)))
+
 
 SIMD_DTYPES = FLOAT32, FLOAT64
 USABLE = {found[0]: Tier(*found) for found in _simd.usable_tiers()}

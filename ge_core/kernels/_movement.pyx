@@ -50,7 +50,7 @@ cdef inline void copy_row(
         copy_items(target, target_step, source, source_step, count, itemsize)
 
 
-cdef int copy(KernelContext* context) noexcept nogil:
+cdef int copy_pairs(KernelContext* context) noexcept nogil:
     """Copies input i to output i, in order. Each pair has one shape, of rank 1 or more."""
     cdef int inner, count = context.input_count
     cdef const Operand* pair = operands_of(context)
@@ -69,6 +69,24 @@ cdef int copy(KernelContext* context) noexcept nogil:
             if not advance(pair, 2, count, inner, pointers, index):
                 break
         pair += 1
+    return GE_OK
+
+
+cdef int copy_words(KernelContext* context) noexcept nogil:
+    """The same, for pairs of rank 1 with a few items of 4 or 8 bytes. It reads them one by one,
+    since a wider load would wait for the stores that have just written them."""
+    cdef const Operand* source = operands_of(context)
+    cdef const Operand* target = source + context.input_count
+    cdef char* start
+    cdef int64_t step, count
+    for _ in range(context.input_count):
+        start, step, count = <char*>target.chain.data, target.desc.strides[0], target.desc.size
+        if source.desc.itemsize == 8:
+            copy_items(start, step, <char*>source.chain.data, source.desc.strides[0], count, 8)
+        else:
+            copy_items(start, step, <char*>source.chain.data, source.desc.strides[0], count, 4)
+        source += 1
+        target += 1
     return GE_OK
 
 
@@ -173,7 +191,8 @@ cdef int look_up(KernelContext* context) noexcept nogil:
 
 
 KERNELS = {
-    "copy": <uintptr_t>&copy,
+    "copy": <uintptr_t>&copy_pairs,
+    "copy_words": <uintptr_t>&copy_words,
     "gather": <uintptr_t>&gather,
     "scatter": <uintptr_t>&scatter,
     "nonzero": <uintptr_t>&nonzero,

@@ -22,7 +22,7 @@ from ge_core.engines.llvm.places import (
 )
 from ge_core.engines.llvm.scope import Scope, Translation, pointer_to
 from ge_core.engines.llvm.source import Amount, Lanes, Source, literal
-from ge_core.engines.steps import COPY
+from ge_core.engines.steps import COPY_KERNELS
 from ge_core.graph.sizes import any_open, is_surely
 from ge_core.graph.types import BOOL, INT64
 
@@ -54,7 +54,8 @@ def write_body(
     results = []
     for storage in (storage for storage in body.lives if storage.external >= 0):
         end, count = ends[storage.external], _count(ends[storage.external])
-        is_held = count is not None and scope.holdable.get(storage) == end.dtype
+        can_hold = count is not None and storage in scope.holdable
+        is_held = can_hold and scope.holdable[storage] == end.dtype
         if isinstance(end.place, Memory) and not (is_held and (count == 1 or storage in written)):
             scope.externals[storage] = Memory(source, pointer_to(end))
             continue
@@ -77,7 +78,7 @@ def _is_cheap(body: Listing | None) -> bool:
 
     def is_harmless(task: Task) -> bool:
         formula = formula_of(task) if task.kernel.loop else None
-        is_plain = task.kernel == COPY.kernel or (formula is not None and not formula.is_scalar)
+        is_plain = task.kernel in COPY_KERNELS or (formula is not None and not formula.is_scalar)
         return is_plain and all(x.is_small and x.size <= 4 for x in task.operands)
 
     is_short = body is not None and len(body.tasks) <= tuning.MOST_SPECULATED_TASKS

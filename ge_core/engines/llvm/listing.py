@@ -66,8 +66,8 @@ def _operands(tables: Any) -> Iterator[Operand | None]:
     starts = dict(enumerate(tables.chain_offsets.tolist())) | tables.open_offsets
     for chain, desc in zip(chains, descs, strict=True):
         key = tables.chain_keys[chain]
-        fields = (*key, starts[chain], *tables.descs[desc][:4]) if type(key) is tuple else None
-        yield fields and Operand._make(fields)
+        is_tensor = type(key) is tuple
+        yield Operand._make((*key, starts[chain], *tables.descs[desc][:4])) if is_tensor else None
 
 
 def _bodies(node: Node, params: Any) -> list[Listing | None]:

@@ -14,6 +14,7 @@ from ge_core.engines.llvm.listing import Listing, Task
 from ge_core.engines.llvm.places import Memory, Tensor
 from ge_core.engines.llvm.scope import NO_TASK, Scope, Translation
 from ge_core.engines.llvm.source import CONTEXT
+from ge_core.engines.steps import COPY_KERNELS
 from ge_core.graph.view import SizeStorage
 from ge_core.kernels import _control, _movement
 from ge_core.kernels._regions import OFFSETS
@@ -66,7 +67,7 @@ _OF_LOOPS = [
 def _writers(isa: str) -> dict[int, _Writer]:
     """By the address of the kernel that they replace."""
     found = {
-        _movement.KERNELS["copy"]: _Writer(unrolled.can_copy, unrolled.write_copy),
+        **{copy.address: _Writer(unrolled.can_copy, unrolled.write_copy) for copy in COPY_KERNELS},
         _movement.KERNELS["gather"]: _Writer(unrolled.can_gather, unrolled.write_gather),
         _movement.KERNELS["scatter"]: _Writer(unrolled.can_scatter, unrolled.write_scatter),
         _control.KERNELS["switch"]: _Writer(_can_branch, bodies.write_switch),

@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from ge_core import tuning
+from ge_core.engines import tiers
 from ge_core.engines.steps import Loop
 from ge_core.errors import GraphError
 from ge_core.graph.types import DType
@@ -31,7 +32,9 @@ def ufunc_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:
     is_foreign = not any(getattr(home, ufunc.__name__, None) is ufunc for home in _HOMES)
     may_raise = is_foreign or raises(ufunc, dtypes[ufunc.nin - 1])
     params = _loops.loop_params(*loop_address(ufunc, dtypes))
-    return Loop(ufunc.__name__, ufunc, params, tuning.NUMPY_ELEMENT_NS, may_raise)
+    name, last_input = ufunc.__name__, dtypes[ufunc.nin - 1]
+    single = None if may_raise else tiers.active.single_kernel(name, last_input)
+    return Loop(name, ufunc, params, tuning.NUMPY_ELEMENT_NS, may_raise, single_kernel=single)
 
 
 def binary_loop(ufunc: np.ufunc, dtype: DType) -> Loop:

@@ -45,7 +45,8 @@ def named_loop(name: str, dtype: DType, isa: str) -> Loop:
             strides = tuple(int(step) * dtype.itemsize for step in steps)
             flat_kernels[strides] = tier.address(str(function), dtype)
     params = _loops.loop_params(tier.address(name, dtype), 0)
-    return Loop(name, _FUNCTIONS[name], params, tuning.ELEMENT_NS, flat_kernels=flat_kernels)
+    single = tier.single_kernel(name, dtype)
+    return Loop(name, _FUNCTIONS[name], params, tuning.ELEMENT_NS, False, flat_kernels, single)
 
 
 @lru_cache(maxsize=1024)

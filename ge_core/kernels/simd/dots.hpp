@@ -13,9 +13,8 @@
 //
 //   Walk               Order   Strides
 //   GE_ALONG_DEPTH     lane    any; fastest if both factors are contiguous along the depth
-//   GE_ACROSS_RESULTS  either  `a` is contiguous across the results; `b` too, or is the same for
-//   all GE_TRANSPOSING     depth   any; fastest if both are contiguous along the depth, and `b` is
-//   shared
+//   GE_ACROSS_RESULTS  either  `a` is contiguous across the results; `b` too, or is shared
+//   GE_TRANSPOSING     depth   any; fastest if both are contiguous along the depth, `b` shared
 #pragma once
 
 #include "block_sums.hpp"
@@ -284,7 +283,7 @@ GE_INLINE void sum_strip(const ge_dots_params& params, Factor a, Factor b, int64
 }
 
 template <class T>
-int dots(ge_context* context) {
+__attribute__((noinline)) int dots_by_strips(ge_context* context) {
   const auto& params = *static_cast<const ge_dots_params*>(context->user_data);
   const ge_operand* operands = ge_operands(context);
   const bool has_addend = context->input_count == 3;
@@ -311,6 +310,25 @@ int dots(ge_context* context) {
       finish_row(epilogue, row, first, results, sums, (count + kLanes<T> - 1) / kLanes<T>);
     }
   } while (batch.advance());
+  return GE_OK;
+}
+
+template <class T>
+int dots(ge_context* context) {
+  const auto& params = *static_cast<const ge_dots_params*>(context->user_data);
+  const ge_operand &a = ge_operands(context)[0], &b = ge_operands(context)[1];
+  const ge_operand& out = ge_operands(context)[2];
+  const bool is_plain = context->input_count == 2 && params.alpha == 1 &&
+                        params.activation == GE_IDENTITY && params.walk == GE_ALONG_DEPTH;
+  if (!is_plain || out.desc->size != 1) return dots_by_strips<T>(context);
+  // A filter's one short sum would take less time than setting up the strips.
+  const int last = a.desc->rank - 1;
+  const int64_t depth = a.desc->shape[last];
+  const Factor x{static_cast<char*>(a.chain->data), 0, a.desc->strides[last]};
+  const Factor y{static_cast<char*>(b.chain->data), 0, b.desc->strides[last]};
+  if (depth > kBlockTerms * kLanes<T> || x.depth_step != sizeof(T) || y.depth_step != sizeof(T))
+    return dots_by_strips<T>(context);
+  block_along_depth<T, 1, true, false>(x, y, depth, static_cast<T*>(out.chain->data));
   return GE_OK;
 }
 

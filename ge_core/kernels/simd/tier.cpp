@@ -10,6 +10,7 @@
 #include "dots.hpp"
 #include "elementwise.hpp"
 #include "gemm.hpp"
+#include "single.hpp"
 #include "softmax.hpp"
 #include "standardise.hpp"
 #include "tiny_product.hpp"
@@ -29,6 +30,7 @@ namespace {
       GE_ENTRY(name " 1 1 1", map_kernel, Functor, -1, 0, 1, 2), \
       GE_ENTRY(name " 0 1 1", map_kernel, Functor, 0, 0, 1, 2),  \
       GE_ENTRY(name " 1 0 1", map_kernel, Functor, 1, 0, 1, 2)
+#define GE_SINGLE(name) GE_ENTRY("single " #name, single_##name)
 #define GE_TINY_PRODUCT(columns) GE_ENTRY("tiny_product " #columns, tiny_product, columns)
 
 const ge_tier_entry kEntries[] = {
@@ -47,6 +49,23 @@ const ge_tier_entry kEntries[] = {
     GE_UNARY("gelu", Gelu),
     GE_UNARY("gelu_tanh", GeluTanh),
     GE_UNARY("hard_swish", HardSwish),
+    GE_SINGLE(negative),
+    GE_SINGLE(absolute),
+    GE_SINGLE(square),
+    GE_SINGLE(add),
+    GE_SINGLE(subtract),
+    GE_SINGLE(multiply),
+    GE_SINGLE(divide),
+    GE_SINGLE(less),
+    GE_SINGLE(less_equal),
+    GE_SINGLE(greater),
+    GE_SINGLE(greater_equal),
+    GE_SINGLE(equal),
+    GE_SINGLE(not_equal),
+    GE_SINGLE(where),
+    GE_SINGLE(clip),
+    GE_ENTRY("single maximum", single_extreme, true),
+    GE_ENTRY("single minimum", single_extreme, false),
     GE_ENTRY("standardise", standardise),
     GE_ENTRY("depthwise", depthwise, false),
     GE_ENTRY("deep_depthwise", depthwise, true),
