@@ -1,6 +1,7 @@
 """NumPy functions as people write them, made for each library's namespace."""
 
 import math
+import timeit
 
 import numpy as np
 
@@ -90,3 +91,10 @@ def with_jax(name):
 ARGUMENTS = {"Kalman step": kalman_arguments, "Black-Scholes": option_arguments}
 # Each does its imports, and returns a function that wraps the program.
 COMPILERS = {"ge_core": with_ge_core, "numba": with_numba, "JAX": with_jax}
+
+
+def heated(function, *arguments, seconds=0.5):
+    """The function, after it has run for long enough to have its machine code."""
+    timer = timeit.Timer(lambda: function(*arguments))
+    timer.timeit(math.ceil(seconds / min(timer.repeat(5, 1))))
+    return function

@@ -11,7 +11,7 @@ from onnx import helper
 from onnx.helper import make_node
 
 import ge_core as ge
-from bench.programs import kalman_arguments, kalman_step
+from bench.programs import heated, kalman_arguments, kalman_step
 from examples.voice_activity import CONTEXT, listener
 from ge_core.onnx import InferenceSession
 from tests import assets
@@ -82,14 +82,15 @@ def test_kalman_scan(compare):
 
         return run
 
-    ours, plain = ge.jit(by_scan(ge.scan, kalman_step(np))), by_loop(kalman_step(np))
+    ours = heated(ge.jit(by_scan(ge.scan, kalman_step(np))), *arguments)
+    plain = by_loop(kalman_step(np))
     compiled = numba.njit(by_loop(numba.njit(kalman_step(np))))
     xla = jax.jit(by_scan(jax.lax.scan, kalman_step(jax.numpy)))
     assert_same(
         [np.asarray(f(*arguments)) for f in (ours, compiled, xla)], [plain(*arguments)] * 3, 1e-9
     )
     peers = {
-        "NumPy loop": ("plain(*arguments)", 25),
+        "NumPy loop": ("plain(*arguments)", 150),
         "numba": ("compiled(*arguments)", None),
         "JAX": ("xla(*arguments).block_until_ready()", None),
     }

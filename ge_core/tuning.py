@@ -292,6 +292,14 @@ MOST_UNROLLED_TERMS = 512
 MOST_REGION_TASKS = 1000
 MOST_STREAMED_TASKS = 32
 
+# The fewest vectors in a row for which machine code aligns its stores. Too low, and the row's ends
+# are worked out twice for little gain; too high, and stores cross cache lines.
+ALIGNED_ROW_VECTORS = 16
+
+# How far ahead of its place in an array machine code asks for memory. Too low, and the memory comes
+# late; too high, and it is evicted again or lies past the array's end (bench/test_codegen.py).
+FETCH_AHEAD_BYTES = 2048
+
 # The most tasks in a branch that machine code runs whether it is chosen or not. Too low, and jumps
 # are mispredicted; too high, and work is wasted.
 MOST_SPECULATED_TASKS = 6

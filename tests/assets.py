@@ -7,12 +7,14 @@ import tempfile
 import urllib.request
 import wave
 import zipfile
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
+from ge_core.files import replacing
 from ge_core.onnx import InferenceSession
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
@@ -40,7 +42,8 @@ def packaged_file(requirement, member):
             assert hashlib.sha256(wheel.read_bytes()).hexdigest() == WHEEL_HASHES[requirement]
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(Path(download, "files"))
-            Path(download, "files").rename(folder)
+            with suppress(OSError):  # if another test's process has just done so
+                Path(download, "files").rename(folder)
     return folder / member
 
 
@@ -70,8 +73,8 @@ def hub_file(repository, member, name, digest):
             content = response.read()
         assert hashlib.sha256(content).hexdigest() == digest
         CACHE.mkdir(exist_ok=True)
-        path.with_suffix(".part").write_bytes(content)
-        path.with_suffix(".part").rename(path)
+        with replacing(path) as file:
+            file.write(content)
     return path
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import ge_core as ge
 from ge_core import tuning
 from ge_core.compiler.planner import Planner
 from ge_core.engines import tiers
@@ -39,6 +40,12 @@ def pytest_configure(config):
             initialise(self, dag, options, *others, **named)
 
         Planner.__init__ = with_code
+
+
+@pytest.fixture(scope="session", autouse=True)
+def loaded_llvm():
+    """Pays for loading LLVM, so that when a plan turns hot doesn't depend on the tests before."""
+    ge.scan(lambda total, _: (total + 1.0, None), 0.0, None, tuning.LOADING_LLVM_NS // 4)
 
 
 @pytest.fixture(params=tiers.USABLE)

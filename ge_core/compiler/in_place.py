@@ -30,6 +30,10 @@ def _updates(node: Node) -> Mapping[int, int]:
     return {0: 0} if is_write and node.has_fixed_operands else {}
 
 
+def _has_effects(node: Node) -> bool:
+    return node.op.has_effects or any(_has_effects(n) for body in node.bodies for n in body.nodes)
+
+
 def _ancestors(body: Dag) -> list[int | None]:
     """For each output of a body, the position of the input that it is an update of, if any."""
     found: dict[Edge | None, int] = {edge: i for i, edge in enumerate(body.inputs.values())}
@@ -121,7 +125,7 @@ class _Overwriting:
                 moving.append(node)
                 made.update(node.outputs)
         # Effects keep their order, and none may pass a write that fails.
-        is_felt = any(node.op.has_effects or node.bodies for node in staying) or writer.bodies
+        is_felt = any(map(_has_effects, (writer, *staying)))
         if is_felt or any(map(must_run, moving[1:])) or not {*readers}.isdisjoint(moving):
             return False
         self._nodes[first : last + 1] = order = [*staying, *moving]

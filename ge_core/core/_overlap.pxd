@@ -44,7 +44,7 @@ cdef inline bint overlap_by_sorting(tuple inputs, tuple out, UseOrder by_start) 
     for i in range(len(out) + len(inputs)):
         array = out[i] if i < len(out) else inputs[i - len(out)]
         if cnp.PyArray_Check(array) and cnp.PyArray_SIZE(<cnp.ndarray>array):
-            uses[count] = Use(span_of(<cnp.ndarray>array), i < len(out))
+            uses[count].span, uses[count].is_written = span_of(<cnp.ndarray>array), i < len(out)
             count += 1
     qsort(uses, count, sizeof(Use), by_start)
     for i in range(count):

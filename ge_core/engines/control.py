@@ -17,11 +17,12 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
 from ge_core.graph.sizes import greatest
 from ge_core.graph.view import View, aligned_size
-from ge_core.kernels import _control
+from ge_core.kernels import _control, _trips
 from ge_core.ops.control import Control, Loop
 
 _TASK_PICOSECONDS = picoseconds_of(tuning.TASK_NS)
-IN_PLACE = -1  # for a spare buffer, as in _control.pyx
+KERNELS = _control.KERNELS | _trips.KERNELS
+IN_PLACE = -1  # for a spare buffer, as in _control.pxd
 
 
 class LoopForm(NamedTuple):
@@ -119,6 +120,6 @@ class ControlEngine(BuiltInEngine):
         else:
             has_boxes = not node.has_fixed_operands
             name, frame = "switch", FrameMaker(_control.Frame, node.plans, len(outputs), has_boxes)
-        kernel = Kernel(name, _control.KERNELS[name], can_fail=True)
+        kernel = Kernel(name, KERNELS[name], can_fail=True)
         steps.add(TaskDef(kernel, inputs, outputs, frame, workspace, cost))
         return steps.tasks

@@ -12,7 +12,7 @@ class Frame:
         bodies: Sequence[Plan | Exception],
         output_count: int,
         has_boxes: bool = ...,
-        slots: Sequence[tuple[int, int, Sequence[int]]] = ...,
+        slots: Sequence[tuple[int, int, Sequence[int]]] | None = ...,
         carry_count: int = ...,
         sequence_count: int = ...,
         has_condition: bool = ...,

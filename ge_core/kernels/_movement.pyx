@@ -77,14 +77,17 @@ cdef int copy_words(KernelContext* context) noexcept nogil:
     since a wider load would wait for the stores that have just written them."""
     cdef const Operand* source = operands_of(context)
     cdef const Operand* target = source + context.input_count
+    cdef const Operand* end = target
     cdef char* start
     cdef int64_t step, count
-    for _ in range(context.input_count):
+    while source != end:
         start, step, count = <char*>target.chain.data, target.desc.strides[0], target.desc.size
-        if source.desc.itemsize == 8:
-            copy_items(start, step, <char*>source.chain.data, source.desc.strides[0], count, 8)
-        else:
+        if source.desc.itemsize == 4:
             copy_items(start, step, <char*>source.chain.data, source.desc.strides[0], count, 4)
+        elif count == 1:
+            memcpy(start, source.chain.data, 8)
+        else:
+            copy_items(start, step, <char*>source.chain.data, source.desc.strides[0], count, 8)
         source += 1
         target += 1
     return GE_OK

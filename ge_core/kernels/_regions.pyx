@@ -4,7 +4,8 @@ from libc.stdint cimport int32_t, uintptr_t
 
 from ge_core._chain cimport GE_OK, Chain, Kernel, KernelContext, Operand, operands_of
 from ge_core._sched cimport ExecutionData, abandon
-from ge_core.kernels._control cimport Progress, leave_body, pause, progress_of, resume_body
+from ge_core.kernels._control cimport Progress, leave_body, resume_body
+from ge_core.kernels._trips cimport pause, progress_of
 
 
 cdef ExecutionData sample_data
@@ -65,8 +66,9 @@ OFFSETS = {
     "context.run": <char*>&sample_context.run - <char*>&sample_context,
     "context.operands": sizeof(KernelContext),
     "operand": sizeof(Operand),
+    "chain": sizeof(Chain),
     "run.arena": <char*>&sample_data.arena - <char*>&sample_data.run,
-    "run.externals": <char*>&sample_data.externals - <char*>&sample_data.run,
+    "run.chains": <char*>&sample_data.chains - <char*>&sample_data.run,
     "run.registers": <char*>&sample_data.registers - <char*>&sample_data.run,
     "progress.trip": <char*>&sample_progress.trip - <char*>&sample_progress,
     "progress.trips": <char*>&sample_progress.trips - <char*>&sample_progress,

@@ -414,7 +414,7 @@ def test_the_arenas_of_threads_that_have_left_are_given_back():
 
 @pytest.mark.parametrize("small_calls", [1, 10, 200])
 def test_large_and_small_calls_in_turn_keep_their_arena(small_calls):
-    exe, large = any_length(lambda x: needs_an_arena(x).sum()), np.ones(MIB // 4)
+    exe, large = any_length(lambda x: needs_an_arena(x).sum(), codegen="never"), np.ones(MIB // 4)
 
     def round_of_calls():
         exe(large)

@@ -27,6 +27,7 @@ class Operand(NamedTuple):
     shape: Sizes
     strides: Sizes
     size: int
+    chain: int
 
     @property
     def is_static(self) -> bool:
@@ -66,8 +67,10 @@ def _operands(tables: Any) -> Iterator[Operand | None]:
     starts = dict(enumerate(tables.chain_offsets.tolist())) | tables.open_offsets
     for chain, desc in zip(chains, descs, strict=True):
         key = tables.chain_keys[chain]
-        is_tensor = type(key) is tuple
-        yield Operand._make((*key, starts[chain], *tables.descs[desc][:4])) if is_tensor else None
+        if type(key) is tuple:
+            yield Operand._make((*key, starts[chain], *tables.descs[desc][:4], chain))
+        else:
+            yield None
 
 
 def _bodies(node: Node, params: Any) -> list[Listing | None]:

@@ -40,6 +40,10 @@ def packed(source: Source, elements: Sequence[tuple[Lanes, int]]) -> Lanes:
     kind = type_of(first.dtype, width)
     if width == 1:
         return Lanes(source.get(f"extractelement {first.typed}, i32 {elements[0][1]}"), first.dtype)
+    if len(values) == 1 and first.width == 1:
+        lone = source.get(f"insertelement {kind} poison, {first.typed}, i32 0")
+        operands = f"{kind} {lone}, {kind} poison, <{width} x i32> zeroinitializer"
+        return Lanes(source.get(f"shufflevector {operands}"), first.dtype, width)
     if len(values) <= 2 and all(value.width == first.width > 1 for value in values):
         mask = (f"i32 {lane + first.width * (v.name != first.name)}" for v, lane in elements)
         operands = f"{first.typed}, {values[-1].typed}, <{width} x i32> <{', '.join(mask)}>"

@@ -182,6 +182,11 @@ class Source:
         self._globals[f"declare {head}(ptr, ptr, i64, i1)"] = None
         self.do(f"call {head}(ptr {target}, ptr {origin}, i64 {nbytes}, i1 false)")
 
+    def prefetch(self, pointer: str) -> None:
+        head = "void @llvm.prefetch.p0"
+        self._globals[f"declare {head}(ptr, i32, i32, i32)"] = None
+        self.do(f"call {head}(ptr {pointer}, i32 0, i32 3, i32 1)")
+
     # Control.
 
     def new_blocks(self, count: int) -> list[str]:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from ge_core import tuning
+from ge_core._sched import ALIGNMENT
 from ge_core.engines.llvm.formulas import Step, formula_of
 from ge_core.engines.llvm.listing import Listing, Operand, Task
 from ge_core.engines.llvm.places import Memory, alternatives, chunks, lane_count, packed
@@ -16,9 +17,10 @@ from ge_core.engines.llvm.source import Amount, Lanes, Source
 from ge_core.graph.sizes import any_open, example, is_surely, lowest
 
 _VECTORS_ABREAST = 4  # so that each operation needn't wait for the one before
+Key = tuple[object, ...]
 
 
-def _key(operand: Operand) -> tuple[object, ...]:
+def _key(operand: Operand) -> Key:
     return operand.storage, operand.layout
 
 
@@ -123,9 +125,104 @@ def write_stream(scope: Scope, tasks: Sequence[Task]) -> None:
     scope.account_for(tasks[0].outputs)
 
 
+class _Row:
+    """The tasks' work along the last axis. `starts` and `scalars` have the operands, by key."""
+
+    def __init__(
+        self, scope: Scope, tasks: Sequence[Task], starts: dict[Key, str], scalars: dict[Key, Lanes]
+    ) -> None:
+        self._source, self._tasks, self._starts, self._scalars = (
+            scope.source,
+            tasks,
+            starts,
+            scalars,
+        )
+        self._stored = _stored(scope.listing, tasks)
+        self._lanes = min(lane_count(x.dtype) for task in tasks for x in task.operands)
+
+    def _at(self, operand: Operand, first: Amount) -> Memory:
+        offset = self._source.times(first, operand.dtype.itemsize)
+        return Memory(self._source, self._source.moved(self._starts[_key(operand)], offset))
+
+    def _results(self, first: Amount, width: int) -> list[Lanes]:
+        values: dict[Key, Lanes] = {}
+        for task in self._tasks:
+            for x in task.inputs:
+                if (key := _key(x)) in self._scalars and key not in values:
+                    values[key] = packed(self._source, [(self._scalars[key], 0)] * width)
+                elif key not in values:
+                    values[key] = self._at(x, first).load(0, x.dtype, width, x.dtype.itemsize)
+            formula, operands = formula_of(task), (values[_key(x)] for x in task.inputs)
+            assert formula is not None
+            values[_key(task.outputs[0])] = formula.write(Step(self._source, task, []), *operands)
+        return [values[_key(operand)] for operand in self._stored]
+
+    def _store(self, first: Amount, results: Sequence[Lanes]) -> None:
+        for operand, value in zip(self._stored, results, strict=True):
+            self._at(operand, first).store(0, value)
+
+    def _fetch_ahead(self, first: Amount, width: int) -> None:
+        """The processor's own fetching stops at each page. The arena is in the cache anyway."""
+        for x in {_key(x): x for task in self._tasks for x in task.operands}.values():
+            if _key(x) in self._starts and not x.storage.in_arena:
+                start = self._at(x, first).pointer
+                for offset in range(0, width * x.dtype.itemsize, ALIGNMENT):
+                    self._source.prefetch(
+                        self._source.moved(start, tuning.FETCH_AHEAD_BYTES + offset)
+                    )
+
+    def _write_steps(self, first: Amount, size: Amount, width: int) -> Amount:
+        """A loop from `first` on, for as long as `width` elements are left. Gives where it ends."""
+        source, end = self._source, size
+        if isinstance(first, int) and isinstance(size, int):
+            end = first + (size - first & -width)
+        elif width > 1:
+            left = source.get(f"sub i64 {size}, {first}")
+            end = source.plus(first, source.get(f"and i64 {left}, {-width}"))
+        if end != first:
+            with source.counting(first, end, width) as index:
+                if width > self._lanes:
+                    self._fetch_ahead(index, width)
+                self._store(index, self._results(index, width))
+        return end
+
+    def _write_aligned(self, size: Amount) -> None:
+        """A store that crosses a cache line takes twice as long, and NumPy's arrays start anywhere.
+        So the first and last vectors overlap aligned ones. They are worked out before those are
+        stored, in case a result lies where an input does."""
+        source, lanes = self._source, self._lanes
+        ends = [(first, self._results(first, lanes)) for first in (0, source.plus(size, -lanes))]
+        widest = max(self._stored, key=lambda operand: operand.dtype.itemsize)
+        start = source.get(f"ptrtoint ptr {self._starts[_key(widest)]} to i64")
+        items = source.get(f"udiv i64 {start}, {widest.dtype.itemsize}")
+        done: Amount = source.get(f"and i64 {source.times(items, -1)}, {lanes - 1}")
+        for width in _VECTORS_ABREAST * lanes, lanes:
+            done = self._write_steps(done, size, width)
+        for first, results in ends:
+            self._store(first, results)
+
+    def write(self, size: Amount) -> None:
+        source, lanes = self._source, self._lanes
+        if isinstance(size, str):
+            short, long = source.new_blocks(2)
+            source.branch(source.get(f"icmp slt i64 {size}, {lanes}"), short, long)
+            write_short = partial(self._write_steps, 0, size, 1)
+            alternatives(
+                source, [], [(short, write_short), (long, partial(self._write_aligned, size))]
+            )
+        elif size >= tuning.ALIGNED_ROW_VECTORS * lanes:
+            self._write_aligned(size)
+        else:
+            self._write_steps(0, size, _VECTORS_ABREAST * lanes)
+            for first, width in chunks(size, lanes, size & -_VECTORS_ABREAST * lanes):
+                self._store(first, self._results(first, width))
+
+
 def _write_loop(scope: Scope, tasks: Sequence[Task]) -> None:
     source, (*outer, inner) = scope.source, tasks[0].outputs[0].shape
     loaded, stored = _loaded(tasks), _stored(scope.listing, tasks)
+    if not stored:
+        return
     operands = {_key(x): x for x in (*loaded, *stored)}
     # A single element is read first, where it lies. It may be in a register, or be overwritten.
     scalars = {
@@ -141,39 +238,4 @@ def _write_loop(scope: Scope, tasks: Sequence[Task]) -> None:
             rows = {key: source.moved(rows[key], source.times(index, steps[key])) for key in rows}
         for key in [key for key in rows if is_surely(operands[key].strides[-1], 0)]:
             scalars[key] = Memory(source, rows.pop(key)).load(0, operands[key].dtype)
-
-        def write(first: Amount, width: int) -> None:
-            def at(operand: Operand) -> Memory:
-                offset = source.times(first, operand.dtype.itemsize)
-                return Memory(source, source.moved(rows[_key(operand)], offset))
-
-            values: dict[object, Lanes] = {}
-
-            def value_of(x: Operand) -> Lanes:
-                if (key := _key(x)) in scalars:
-                    return packed(source, [(scalars[key], 0)] * width)
-                if key not in values:
-                    values[key] = at(x).load(0, x.dtype, width, x.dtype.itemsize)
-                return values[key]
-
-            for task in tasks:
-                formula = formula_of(task)
-                assert formula is not None
-                value = formula.write(Step(source, task, []), *map(value_of, task.inputs))
-                values[_key(task.outputs[0])] = value
-            for operand in stored:
-                at(operand).store(0, values[_key(operand)])
-
-        lanes = min(lane_count(x.dtype) for task in tasks for x in task.operands)
-        done: Amount = 0
-        for width in (_VECTORS_ABREAST * lanes, lanes, 1)[: 3 if any_open([inner]) else 1]:
-            size = source.size(inner)
-            end = (
-                size & -width if isinstance(size, int) else source.get(f"and i64 {size}, {-width}")
-            )
-            if end != done:
-                with source.counting(done, end, width) as index:
-                    write(index, width)
-            done = end
-        for first, width in chunks(inner, lanes, done) if isinstance(done, int) else ():
-            write(first, width)
+        _Row(scope, tasks, rows, scalars).write(source.size(inner))

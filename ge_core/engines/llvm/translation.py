@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ge_core import tuning
 from ge_core._sched import Schedule
-from ge_core.engines import tiers
+from ge_core.engines import control, tiers
 from ge_core.engines.llvm import bodies, products, streams, unrolled
 from ge_core.engines.llvm.listing import Listing, Task
 from ge_core.engines.llvm.places import Memory, Tensor
@@ -16,7 +16,7 @@ from ge_core.engines.llvm.scope import NO_TASK, Scope, Translation
 from ge_core.engines.llvm.source import CONTEXT
 from ge_core.engines.steps import COPY_KERNELS
 from ge_core.graph.view import SizeStorage
-from ge_core.kernels import _control, _movement
+from ge_core.kernels import _movement
 from ge_core.kernels._regions import OFFSETS
 from ge_core.kernels.simd import _simd
 from ge_core.ops.region import Region
@@ -70,8 +70,8 @@ def _writers(isa: str) -> dict[int, _Writer]:
         **{copy.address: _Writer(unrolled.can_copy, unrolled.write_copy) for copy in COPY_KERNELS},
         _movement.KERNELS["gather"]: _Writer(unrolled.can_gather, unrolled.write_gather),
         _movement.KERNELS["scatter"]: _Writer(unrolled.can_scatter, unrolled.write_scatter),
-        _control.KERNELS["switch"]: _Writer(_can_branch, bodies.write_switch),
-        _control.KERNELS["loop"]: _Writer(_can_loop, bodies.write_loop),
+        control.KERNELS["switch"]: _Writer(_can_branch, bodies.write_switch),
+        control.KERNELS["loop"]: _Writer(_can_loop, bodies.write_loop),
     }
     for dtype in tiers.SIMD_DTYPES:
         tier = tiers.USABLE[isa]
@@ -114,11 +114,14 @@ def _write_span(translation: Translation, listing: Listing, span: range) -> None
     source = translation.source
     run = source.field(CONTEXT, OFFSETS["context.run"])
     source.registers = source.field(run, OFFSETS["run.registers"])
-    externals = source.field(run, OFFSETS["run.externals"])
+    chains = source.field(run, OFFSETS["run.chains"])
     scope = Scope(translation, listing, span, source.field(run, OFFSETS["run.arena"]), [])
-    for storage in {x.storage: None for task in scope.tasks for x in task.operands}:
+    # A loop moves its body's chains from row to row, and leaves the externals behind.
+    for storage, x in {x.storage: x for task in scope.tasks for x in task.operands}.items():
         if storage.external >= 0:
-            scope.externals[storage] = Memory(source, source.field(externals, 8 * storage.external))
+            data = source.field(chains, x.chain * OFFSETS["chain"])
+            start = source.moved(data, source.times(source.size(x.start), -1))
+            scope.externals[storage] = Memory(source, start)
     scope.write()
 
 

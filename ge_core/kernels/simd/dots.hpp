@@ -318,18 +318,23 @@ int dots(ge_context* context) {
   const auto& params = *static_cast<const ge_dots_params*>(context->user_data);
   const ge_operand &a = ge_operands(context)[0], &b = ge_operands(context)[1];
   const ge_operand& out = ge_operands(context)[2];
-  const bool is_plain = context->input_count == 2 && params.alpha == 1 &&
-                        params.activation == GE_IDENTITY && params.walk == GE_ALONG_DEPTH;
-  if (!is_plain || out.desc->size != 1) return dots_by_strips<T>(context);
-  // A filter's one short sum would take less time than setting up the strips.
+  const bool is_plain =
+      context->input_count == 2 && params.alpha == 1 && params.activation == GE_IDENTITY;
   const int last = a.desc->rank - 1;
   const int64_t depth = a.desc->shape[last];
+  if (!is_plain || out.desc->size != 1 || depth > kBlockTerms) return dots_by_strips<T>(context);
+  // A filter's one short sum takes less time than setting up the strips would.
   const Factor x{static_cast<char*>(a.chain->data), 0, a.desc->strides[last]};
   const Factor y{static_cast<char*>(b.chain->data), 0, b.desc->strides[last]};
-  if (depth > kBlockTerms * kLanes<T> || x.depth_step != sizeof(T) || y.depth_step != sizeof(T))
-    return dots_by_strips<T>(context);
-  block_along_depth<T, 1, true, false>(x, y, depth, static_cast<T*>(out.chain->data));
-  return GE_OK;
+  T* total = static_cast<T*>(out.chain->data);
+  if (params.in_lane_order) {
+    if (x.depth_step != sizeof(T) || y.depth_step != sizeof(T)) return dots_by_strips<T>(context);
+    return block_along_depth<T, 1, true, false>(x, y, depth, total), GE_OK;
+  }
+  Vec<T> sum{};
+  for (int64_t k = 0; k < depth; ++k)
+    sum = mul_add(splat(*elements<T>(x.at(0, k))), splat(*elements<T>(y.at(0, k))), sum);
+  return *total = sum[0], GE_OK;
 }
 
 }  // namespace

@@ -12,12 +12,12 @@ GE_INLINE T& element(ge_context* context, int position) {
   return *static_cast<T*>(ge_operands(context)[position].chain->data);
 }
 
-#define GE_SINGLE_UNARY(name, expression)   \
-  template <class T>                        \
-  int single_##name(ge_context* context) {  \
-    const T x = element<T>(context, 0);     \
-    element<T>(context, 1) = (expression);  \
-    return GE_OK;                           \
+#define GE_SINGLE_UNARY(name, expression)  \
+  template <class T>                       \
+  int single_##name(ge_context* context) { \
+    const T x = element<T>(context, 0);    \
+    element<T>(context, 1) = (expression); \
+    return GE_OK;                          \
   }
 #define GE_SINGLE_BINARY(name, Result, sign)                                          \
   template <class T>                                                                  \
