@@ -9,11 +9,15 @@ CYTHON := $(call found,*.pyx) $(call found,*.pxd)
 
 .PHONY: demo test bench lint docs sdist clean check-all check-memory check-threads
 
-demo: $(VENV)/built
+demo: $(VENV)/built $(VENV)/group-llvm
 	$(BIN)/ge-core demo
 
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 -p no:benchmark
+LOOP_TESTS := $(addprefix tests/,tracing/test_control.py tracing/test_stream.py onnx/test_control.py)
 test: $(VENV)/built $(VENV)/group-test
-	$(BIN)/python -m pytest -q
+	$(PYTEST)
+	$(PYTEST) --llvm=always -m "hypothesis or generated"
+	$(PYTEST) --llvm=absent $(LOOP_TESTS) tests/compiler/test_in_place.py
 
 # The two OpenBLAS overrides would keep NumPy from choosing its best kernels.
 bench: $(VENV)/built $(VENV)/group-test $(VENV)/group-bench

@@ -121,12 +121,13 @@ def assert_steady(attempt, *watched):
 
     gc.collect()
     gc.freeze()  # so that collecting is quick
-    before = repeat()
+    repeat()
     tracemalloc.start()
     try:
         # A leak shows in every batch, and a cache or a thread that is still warming up in few.
-        sizes = [(repeat(), tracemalloc.get_traced_memory()[0])[1] for _ in range(5)]
-        assert not TOKENS and np.abs(np.subtract(repeat(), before)).max() < ROUNDS / 10
+        batches = [(repeat(), tracemalloc.get_traced_memory()[0]) for _ in range(5)]
+        counts, sizes = zip(*batches, strict=True)
+        assert not TOKENS and np.abs(np.diff(counts, axis=0)).min(axis=0).max() < ROUNDS / 10
         assert np.diff(sizes).min() < 4 * ROUNDS
     finally:
         tracemalloc.stop()

@@ -96,12 +96,11 @@ def main(options: argparse.Namespace) -> None:
     agrees = None
     if peer := _peer(options, feeds):
         calls[_PEER], agrees = peer[0], _agree(outputs, peer[1])
-    found = measure(calls, options.seconds, tuning.BENCH_PAUSE_S * (options.threads > 1))
-
     profile = None
-    if options.profile or options.trace:
+    if options.profile or options.trace:  # first, since machine code would hide the nodes
         with session._executor_for(feeds).profile() as profile:
             measure({_OURS: calls[_OURS]}, options.seconds / 4)
+    found = measure(calls, options.seconds, tuning.BENCH_PAUSE_S * (options.threads > 1))
     if options.json:
         report = {
             "model": options.model,

@@ -75,6 +75,7 @@ def random_group(rng, shape):
 
 @pytest.mark.parametrize("seed", range(60))
 @pytest.mark.usefixtures("tiny_slices")
+@pytest.mark.generated
 def test_random_groups_keep_their_bits(seed):
     rng = random.Random(seed)
     shape = [rng.choice([1, 2, 3, 17, 33, 65]) for _ in range(rng.randint(1, 3))]
@@ -88,6 +89,7 @@ def test_random_groups_keep_their_bits(seed):
 
 @pytest.mark.parametrize("seed", range(60))
 @pytest.mark.usefixtures("tiny_slices")
+@pytest.mark.generated
 def test_closing_reductions_give_the_same_bits_on_any_number_of_threads(seed):
     rng = random.Random(seed)
     shape = [rng.choice([1, 2, 9, 33, 130]) for _ in range(rng.randint(1, 3))]

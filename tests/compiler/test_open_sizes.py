@@ -91,6 +91,7 @@ def bits(arrays):
 
 @pytest.mark.filterwarnings("ignore:this graph is planned again")
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.generated
 def test_random_graphs(seed, request):
     rng, dtype = random.Random(seed), [np.float32, np.float64][seed % 2]
     if seed % 3:

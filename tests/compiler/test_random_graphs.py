@@ -47,6 +47,7 @@ def random_step(rng, values):
     return rng.choice(steps)
 
 
+@pytest.mark.generated
 @pytest.mark.parametrize("seed", range(60))
 @pytest.mark.usefixtures("verified", "tiny_slices")
 def test_random_program(isa, seed):

@@ -39,6 +39,7 @@ def named(outcomes, *results):
     return {name for name, (result, _) in outcomes.items() if result in results}
 
 
+@pytest.mark.generated
 def test_only_the_listed_cases_fail(outcomes):
     images = {name for name in CASES if "image_decoder" in name and not find_spec("PIL")}
     assert named(outcomes, "wrong") == WRONG

@@ -69,6 +69,7 @@ def test_transposed_convolution(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.generated
 def test_pooling(op, seed):
     rng = random.Random(seed)
     rank = rng.randint(1, 3)
@@ -99,6 +100,7 @@ def test_the_older_resizes(op, opset, mode):
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.generated
 def test_recurrent_layers(op, gates, seed):
     rng = random.Random(seed)
     direction = rng.choice(["forward", "reverse", "bidirectional"])

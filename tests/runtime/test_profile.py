@@ -97,7 +97,7 @@ def test_bodies_count_each_trip_and_branch_over_all_plans(inputs):
     def step(x, flag):
         return ge.cond(flag, np.sin, np.cos, x), None
 
-    exe = ge.jit(lambda flags: ge.scan(step, X, flags)[0])
+    exe = ge.jit(lambda flags: ge.scan(step, X, flags)[0], codegen="never")
     with exe.profile() as profile:
         for flags in inputs:
             exe(np.array(flags))

@@ -133,6 +133,7 @@ def random_block(rng, depth):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.generated
 def test_random_nestings(seed):
     program = random_block(random.Random(seed), 3)
     exe = ge.jit(lambda a, b, n: program(ge, a, b, n), scheduler=["auto", "topological"][seed % 2])

@@ -331,6 +331,7 @@ def test_an_inlined_executor_keeps_sizes_open(traces):
 
 
 @pytest.mark.parametrize("batch", range(4))
+@pytest.mark.generated
 def test_random_programs_of_views_and_writes(batch):
     for seed in range(10 * batch, 10 * batch + 10):
         rng = random.Random(seed)

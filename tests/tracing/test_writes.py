@@ -55,6 +55,7 @@ def random_program(rng, arguments):
 
 
 @pytest.mark.parametrize("batch", range(10))
+@pytest.mark.generated
 def test_random_programs_of_views_and_writes(batch):
     compared = 0
     for seed in range(30 * batch, 30 * batch + 30):

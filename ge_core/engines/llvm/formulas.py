@@ -90,7 +90,8 @@ def _invert(step: Step, x: Lanes) -> Lanes:
 
 def _negative(step: Step, x: Lanes) -> Lanes:
     if x.dtype.kind == "f":
-        return x._replace(name=step.source.get(f"fneg {x.typed}"), number=None)
+        negated = Lanes(step.source.get(f"fneg {x.typed}"), x.dtype, x.width)
+        return step.source.intrinsic("arithmetic.fence", negated)  # or a + -b would become a - b
     return step.source.apply("sub", _like(x, 0), x)
 
 

@@ -58,18 +58,19 @@ class Translation:
         self.source.do(f"ret i32 {status}")
         self.source.start(succeeded)
 
-    def pause_if_due(self) -> None:
-        def pause() -> None:
+    def pause(self) -> None:
+        """In a loop, looks for signals and cancellation."""
+        if self.fuel:
             self.show_trip()
             self.check(self.source.get(f"call i32 {address(FUNCTIONS['pause'])}(ptr {CONTEXT})"))
             self._refuel()
 
+    def pause_if_due(self) -> None:
         for fuel in self.fuel:
             due, not_due = self.source.new_blocks(2)
-            self.source.branch(
-                self.source.compare("le", fuel.load(0, INT64), 0), due, not_due, True
-            )
-            alternatives(self.source, self.fuel, [(due, pause), (not_due, lambda: None)])
+            is_due = self.source.compare("le", fuel.load(0, INT64), 0)
+            self.source.branch(is_due, due, not_due, is_rare=True)
+            alternatives(self.source, self.fuel, [(due, self.pause), (not_due, lambda: None)])
 
 
 class Scope:
@@ -153,8 +154,11 @@ class Scope:
         self.translation.called.add(task.node)
         # Users' kernels, and those that run bodies, may take any time.
         is_endless = task.kernel.owner is not None or callable(task.params)
-        self.translation.spend(tuning.WORK_PER_PAUSE if is_endless else _CALL_WORK)
-        self.account_for(task.operands)
+        if is_endless:
+            self.translation.pause()
+        else:
+            self.translation.spend(_CALL_WORK)
+            self.account_for(task.operands)
 
     def account_for(self, operands: Sequence[Operand]) -> None:
         for operand in operands:

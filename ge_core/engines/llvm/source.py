@@ -14,6 +14,7 @@ from ge_core.graph.types import BOOL, DType
 
 KERNEL = "kernel"
 CONTEXT = "%context"
+_AS_WRITTEN = "round.tonearest", "fpexcept.ignore"
 _FLOATS = {"f": "float", "d": "double"}
 # A number of bytes or elements: known now, or the name of an i64.
 Amount = int | str
@@ -78,7 +79,7 @@ class Source:
         return "\n".join(
             [
                 *self._globals,
-                f"define i32 @{KERNEL}(ptr {CONTEXT}) nounwind {{",
+                f"define i32 @{KERNEL}(ptr {CONTEXT}) nounwind strictfp {{",
                 f"%scratch = alloca [{self._scratch_bytes} x i8], align 64",
                 *self._entry,
                 "br label %start\nstart:",
@@ -143,7 +144,10 @@ class Source:
     # Arithmetic.
 
     def apply(self, instruction: str, a: Lanes, b: Lanes) -> Lanes:
-        return Lanes(self.get(f"{instruction} {a.typed}, {b}"), a.dtype, a.width)
+        if a.dtype is None or a.dtype.kind != "f":
+            return Lanes(self.get(f"{instruction} {a.typed}, {b}"), a.dtype, a.width)
+        # LLVM rewrites plain instructions in ways that change the sign of a NaN.
+        return self.intrinsic(f"experimental.constrained.{instruction}", a, b, notes=_AS_WRITTEN)
 
     def compare(self, relation: str, a: Lanes, b: Lanes | float) -> Lanes:
         """`relation` is eq, ne, lt, le, gt or ge, as in NumPy."""
@@ -168,13 +172,17 @@ class Source:
     def as_bools(self, flags: Lanes) -> Lanes:
         return self.convert("zext", flags, BOOL)
 
-    def intrinsic(self, name: str, *operands: Lanes, result: str = "") -> Lanes:
+    def intrinsic(
+        self, name: str, *operands: Lanes, result: str = "", notes: Sequence[str] = ()
+    ) -> Lanes:
         first = operands[0]
         suffix = f"{'f' if first.dtype.kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
         name = f"@llvm.{name}.{f'v{first.width}' * (first.width > 1)}{suffix}"
         head = f"{result or first.type} {name}"
-        self._globals[f"declare {head}({', '.join(x.type for x in operands)})"] = None
-        value = self.get(f"call {head}({', '.join(x.typed for x in operands)})")
+        types = [*(x.type for x in operands), *["metadata"] * len(notes)]
+        arguments = [*(x.typed for x in operands), *(f'metadata !"{note}"' for note in notes)]
+        self._globals[f"declare {head}({', '.join(types)})"] = None
+        value = self.get(f"call {head}({', '.join(arguments)})")
         return Lanes(value, first.dtype, first.width)
 
     def move_bytes(self, target: str, origin: str, nbytes: Amount) -> None:

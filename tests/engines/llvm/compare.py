@@ -14,7 +14,7 @@ def leaves(results):
 
 
 def assert_same_bits(got, expected):
-    """But for those of a NaN, which no kernel promises."""
+    """But for those of a NaN, since no kernel promises which of two it passes on."""
     for ours, theirs in zip(leaves(got), leaves(expected), strict=True):
         assert type(ours) is type(theirs)
         np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -89,6 +89,14 @@ def test_single_elements_give_what_numpy_gives(isa, dtype, codegen):
             np.testing.assert_array_equal(function(*row), apply_all(*row), strict=True)
 
 
+def test_a_nan_keeps_its_sign():
+    def signs(x):
+        results = x * -1, 1 + -x, 1 - -x, x / -1, -x * -2, x - x, x[:0].mean()
+        return tuple(np.copysign(1, result) for result in results)
+
+    check_code(signs, (np.array([np.nan, -np.nan, np.inf]),))
+
+
 INTEGERS = [0, 1, -1, 7, -3, 63, 64, 2**62, -(2**63), 2**63 - 1]
 REALS = [0.0, -0.0, 1.0, -1.5, 0.1, 1e308, 1e-200, math.inf, math.nan]
 
