@@ -264,11 +264,13 @@ MOST_INTERLEAVED_WRITES = 64
 # ranges are slower than NumPy's. Chosen with `x * np.arange(len(x))` on 20 to 1,000 elements.
 LONGEST_CONSTANT_RANGE = 4096
 
-# What making machine code takes: loading LLVM, once; then for each plan, and for each task. A plan
-# gets code when it has run for as long as that. Too low, and short programs pay for code that they
-# hardly use; too high, and long ones run slowly for longer (bench/test_codegen.py).
+# What making machine code takes: loading LLVM, once; then for each plan, and for each line of its
+# source. A plan gets code when it has run for as long as that, and is first translated when it has
+# paid for its tasks. Too low, and short programs pay for code that they hardly use; too high, and
+# long ones run slowly for longer (bench/test_codegen.py).
 LOADING_LLVM_NS = 80_000_000
-COMPILING_NS = 5_000_000
+COMPILING_NS = 4_000_000
+COMPILING_LINE_NS = 50_000
 COMPILING_TASK_NS = 300_000
 
 # The time that a run is taken to waste besides its tasks, and the most that code might save on one
@@ -286,6 +288,9 @@ REVIEW_NS = 100_000
 MOST_HELD = 32
 MOST_UNROLLED = 64
 MOST_UNROLLED_TERMS = 512
+
+# The same for a matrix product's instructions, of which odd widths need more.
+MOST_UNROLLED_STEPS = 128
 
 # The most tasks in one region, and in one loop over elements. Too low, and values go through
 # memory between them; too high, and compiling is slow or the loop runs out of registers.

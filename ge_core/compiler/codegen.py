@@ -14,8 +14,9 @@ from ge_core.compiler.tables import Tables
 from ge_core.core._heat import Heat
 from ge_core.core._plan import Plan
 from ge_core.engines import tiers
-from ge_core.engines.base import Mode, RunContext
+from ge_core.engines.base import Kernel, Mode, RunContext
 from ge_core.engines.driver import choose_and_size, tasks_of
+from ge_core.engines.registry import engine_for
 from ge_core.errors import GraphError
 from ge_core.ops.region import Region
 
@@ -46,8 +47,16 @@ def check_possible() -> None:
         raise GraphError(f"codegen='always' can't make machine code: {reason}")
 
 
-def _price(task_count: int) -> int:
+def _least_price(task_count: int) -> int:
     return tuning.COMPILING_NS + tuning.COMPILING_TASK_NS * task_count
+
+
+def _price(regions: Sequence[Region]) -> int:
+    """It translates them, which takes a small part of that."""
+    for region in regions:
+        choose_and_size(region)
+    lines = sum(region.text.count("\n") for region in regions)
+    return tuning.COMPILING_NS + tuning.COMPILING_LINE_NS * lines
 
 
 def _find(tables: Tables, heat: Heat, fewest_tasks: int) -> tuple[list[Region], int]:
@@ -56,12 +65,10 @@ def _find(tables: Tables, heat: Heat, fewest_tasks: int) -> tuple[list[Region], 
 
 
 def _settle(tables: Tables, heat: Heat, regions: Sequence[Region]) -> None:
-    context = RunContext()
-    kernels = [
-        task.kernel
-        for region in regions
-        for task in tasks_of(region, choose_and_size(region), context, Mode.NORMAL, {})
-    ]
+    context, kernels = RunContext(), list[Kernel]()
+    for region in regions:
+        engine = engine_for(region) if region.text else choose_and_size(region)
+        kernels += (task.kernel for task in tasks_of(region, engine, context, Mode.NORMAL, {}))
     heat.settle(regions, kernels, len(tables.kernels))
 
 
@@ -73,8 +80,8 @@ def _review(tables: Tables, tier: tiers.Tier, heat: Heat) -> None:
             ([], 0) if tier is not tiers.active or obstacle() else _find(tables, heat, 2)
         )
         share = min(count / max(len(tables.kernels), 1), 1)
-        if regions and heat.spent_ns * share < _price(count):
-            heat.set_price(math.ceil(_price(count) / share))
+        if regions and heat.spent_ns * share < (price := _price(regions)):
+            heat.set_price(math.ceil(price / share))
         else:
             _settle(tables, heat, regions)
     except (MemoryError, RecursionError):
@@ -88,7 +95,9 @@ def heat_of(tables: Tables, cost: float, is_tile: bool) -> Heat | None:
     count = len(tables.kernels)
     saved = cost if is_tile else min(cost, tuning.MOST_SAVED_NS * count)
     saved = saved if cost < math.inf else tuning.TASK_NS * count
-    return Heat(int(saved) + tuning.RUN_NS, _price(count), partial(_review, tables, tiers.active))
+    return Heat(
+        int(saved) + tuning.RUN_NS, _least_price(count), partial(_review, tables, tiers.active)
+    )
 
 
 def make_all_code(plan: Plan) -> None:

@@ -16,7 +16,7 @@ from ge_core.graph.ir import Node
 from ge_core.graph.memory import UNBOUND
 from ge_core.graph.types import DType, Shape, describe
 from ge_core.ops.control import Control
-from ge_core.ops.fused import FUSED, FusedGroup
+from ge_core.ops.fused import FUSED, FusedGroup, workers_of
 from ge_core.ops.region import REGION, Region
 from ge_core.ops.segment import SegmentCall
 from ge_core.text import cell, counted, printable, table
@@ -95,11 +95,15 @@ def _tasks(plan: Plan, value_of: Evaluator, around: Region | None) -> Iterator[t
         for position in region.span or ():
             owners[position] = region
     kernels_of: dict[Node, list[str]] = {}
-    for node, kernel in zip(owners, plan.report.kernels, strict=True):
+    workers: dict[Node, dict[Node, None]] = {}
+    rows = zip(owners, plan.report.kernels, workers_of(plan.report.nodes), strict=True)
+    for node, kernel, worker in rows:
         kernels_of.setdefault(node, []).append(kernel.name)
+        workers.setdefault(node, {}).update(dict.fromkeys(worker.members or [worker]))
     for node, kernels in kernels_of.items():
         code = _region_of(node, around)
-        members = node.members or [node]
+        is_split = len(kernels) < plan.report.task_counts[node]  # a region has its other tasks
+        members = [*workers[node]] if is_split else node.members or [node]
         names = tuple({name: None for m in members for name in m.absorbed or [m.name]})
         bodies = node.plans if isinstance(node, Control) else ()
         task = Task(

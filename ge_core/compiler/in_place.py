@@ -12,9 +12,10 @@ from collections.abc import Mapping, Set
 from ge_core import tuning
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
+from ge_core.graph.operator import Kind
 from ge_core.graph.sizes import example, is_surely
 from ge_core.ops.control import Control, Loop, must_run
-from ge_core.ops.memory import PUT, UPDATE, starts_from_whole
+from ge_core.ops.memory import PUT, UPDATE, WINDOW, starts_from_whole
 
 
 def _are_alike(a: Edge, b: Edge) -> bool:
@@ -95,11 +96,13 @@ class _Overwriting:
             self._places[reader] >= self._places[writer] for reader in readers
         )
 
-    def _copy_parts(self, whole: Edge, writer: Node) -> None:
-        """Turns the small views that outlive the write into copies."""
+    def _copy_parts(self, whole: Edge, writer: Node, spares_views: bool) -> None:
+        """Turns the small views that outlive the write into copies. If it `spares_views`, that is
+        only the results of gathers, casts and reductions, which are seldom views anyway."""
         for alias in self._aliases(whole):
             for maker in self._readers[alias] if alias.is_fixed else ():
-                if maker.op.views is None or not maker.has_fixed_operands:
+                is_spared = spares_views and (maker.op.kind is Kind.VIEW or maker.op is WINDOW)
+                if is_spared or maker.op.views is None or not maker.has_fixed_operands:
                     continue
                 parts = [edge for edge in maker.outputs if edge in self._sources]
                 is_small = 2 * sum(example(e.nbytes) for e in parts) <= example(whole.nbytes)
@@ -132,19 +135,23 @@ class _Overwriting:
         self._places.update(zip(order, range(first, last + 1), strict=True))
         return True
 
-    def try_to_overwrite(self, writer: Node, position: int) -> None:
-        target = writer.input(position)
-        if self._aliases(target)[0] not in self._writable:
-            return
-        self._copy_parts(target, writer)
-        aliases = self._aliases(target)
+    def _overwrite(self, writer: Node, position: int) -> bool:
+        aliases = self._aliases(writer.input(position))
         readers = [reader for edge in aliases for reader in self._readers[edge]]
         readers.remove(writer)
-        if writer in readers or not self._results.isdisjoint(aliases):
-            return
-        if self._put_after(writer, readers):
+        is_free = writer not in readers and self._results.isdisjoint(aliases)
+        can_wait = all(reader.outputs for reader in readers)
+        if is_free := is_free and can_wait and self._put_after(writer, readers):
             writer.overwrites = (*writer.overwrites, position)
             writer.after = (*writer.after, *(reader.outputs[0] for reader in readers))
+        return is_free
+
+    def try_to_overwrite(self, writer: Node, position: int) -> None:
+        target = writer.input(position)
+        for spares_views in (True, False) if self._aliases(target)[0] in self._writable else ():
+            self._copy_parts(target, writer, spares_views)
+            if self._overwrite(writer, position):
+                return
 
 
 def allow_overwrites(dag: Dag, writable: Set[Edge]) -> None:

@@ -15,7 +15,7 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import NO_ATTRS
 from ge_core.graph.symbols import Symbols
-from ge_core.graph.types import Strides
+from ge_core.graph.types import BOOL, Strides
 from ge_core.graph.view import View
 from ge_core.ops.fused import FusedGroup
 from ge_core.ops.layout import IDENTITY
@@ -103,6 +103,14 @@ def _copy_out(dag: Dag, lowered: Lowered, output: int, edge: Edge, target: View)
     return node
 
 
+def _completion(node: Node) -> Edge:
+    """An edge by which to wait for a lowered node. One that only checks its data has none yet."""
+    if not node.outputs:
+        node.outputs = [Edge(BOOL, (0,))]
+        node.outputs[0].view = View.allocate(BOOL, (0,))
+    return node.outputs[0]
+
+
 def _deliver_outputs(
     dag: Dag, lowered: Lowered, strides: Strides, homes: Mapping[int, Edge]
 ) -> None:
@@ -129,7 +137,7 @@ def _deliver_outputs(
             staged = View.allocate(edge.dtype, edge.sizes)
             homeward[output] = _copy_out(dag, lowered, output, edge, staged).outputs[0]
     # The inputs are overwritten only when every other node has read them.
-    everything = [node.outputs[0] for node in dag.nodes] if homeward else []
+    everything = [*map(_completion, dag.nodes)] if homeward else []
     for output, edge in homeward.items():
         _copy_out(dag, lowered, output, edge, homes[output].view).after = everything
 

@@ -9,6 +9,7 @@ from ge_core import tuning
 from ge_core.engines.llvm.listing import Listing, Task
 from ge_core.engines.llvm.translation import can_be_inlined, has_code, task_count
 from ge_core.ops.control import LOOP
+from ge_core.ops.fused import workers_of
 from ge_core.ops.region import Region
 
 
@@ -35,10 +36,10 @@ def find_regions(tables: Any, loop: Any, fewest_tasks: int) -> tuple[list[Region
     listing = Listing(tables, loop)
     if loop is not None and can_be_inlined(listing):
         return [Region(listing, None, tables.nodes)], task_count(listing.tasks) + 1
-    regions, count = [], 0
+    regions, count, workers = [], 0, [*workers_of(tables.nodes)]
     for tasks in _stretches(listing.tasks):
         if task_count(tasks) >= fewest_tasks:
             span = range(tasks[0].number, tasks[-1].number + 1)
-            regions.append(Region(listing, span, [task.node for task in tasks]))
+            regions.append(Region(listing, span, workers[span.start : span.stop]))
             count += task_count(tasks)
     return regions, count

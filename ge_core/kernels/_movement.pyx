@@ -103,38 +103,80 @@ cdef int refuse_index(int64_t index, int64_t length) noexcept nogil:
     return GE_BAD_INDEX
 
 
-cdef int gather(KernelContext* context) noexcept nogil:
-    """From [outer, length, inner] and int32 or int64 indices. user_data is 1 where they may count
-    from the end."""
+cdef inline char* move_row(
+    char* strided, char* packed, const TensorDesc* desc, bint is_write
+) noexcept nogil:
+    cdef int64_t count = desc.shape[desc.rank - 1], step = desc.strides[desc.rank - 1]
+    if is_write:
+        copy_row(strided, step, packed, desc.itemsize, count, desc.itemsize)
+    else:
+        copy_row(packed, desc.itemsize, strided, step, count, desc.itemsize)
+    return packed + count * desc.itemsize
+
+
+cdef char* move_rows(
+    char* strided, char* packed, const TensorDesc* desc, int axis, bint is_write
+) noexcept nogil:
+    cdef int64_t i
+    for i in range(desc.shape[axis]):
+        packed = move_block(strided + i * desc.strides[axis], packed, desc, axis + 1, is_write)
+    return packed
+
+
+cdef inline char* move_block(
+    char* strided, char* packed, const TensorDesc* desc, int axis, bint is_write
+) noexcept nogil:
+    """Between a tensor's axes from `axis` on, and the same elements in C order. Gives where those
+    end."""
+    if axis == desc.rank - 1:
+        return move_row(strided, packed, desc, is_write)
+    return move_rows(strided, packed, desc, axis, is_write)
+
+
+cdef int gather_from(KernelContext* context, char* block, int axis, char** target) noexcept nogil:
     cdef const Operand* operands = operands_of(context)
-    cdef const char* block = <char*>operands[0].chain.data
+    cdef const TensorDesc* desc = operands.desc
     cdef const void* indices = operands[1].chain.data
-    cdef char* target = <char*>operands[2].chain.data
-    cdef int64_t i, index, itemsize = operands.desc.itemsize, count = operands[1].desc.size
-    cdef int64_t length = operands.desc.shape[1], inner = operands.desc.shape[2]
-    cdef int64_t lowest = -length if context.user_data != NULL else 0
+    cdef int indexed = <uintptr_t>context.user_data >> 1, status = GE_OK
+    cdef int64_t i, index, count = operands[1].desc.size
+    cdef int64_t length = desc.shape[indexed], step = desc.strides[indexed]
+    cdef int64_t lowest = -length if <uintptr_t>context.user_data & 1 else 0
     cdef bint are_wide = operands[1].desc.itemsize == 8
-    for _ in range(operands.desc.shape[0]):
-        for i in range(count):
-            index = (<int64_t*>indices)[i] if are_wide else (<int32_t*>indices)[i]
-            if index < lowest or index >= length:
-                return refuse_index(index, length)
-            if index < 0:
-                index += length
-            copy_row(target, itemsize, block + index * inner * itemsize, itemsize, inner, itemsize)
-            target += inner * itemsize
-        block += length * inner * itemsize
+    cdef char* packed = target[0]
+    for _ in range(desc.shape[axis]):
+        if axis + 1 < indexed:
+            status = gather_from(context, block, axis + 1, &packed)
+            if status != GE_OK:
+                return status
+        else:
+            for i in range(count):
+                index = (<int64_t*>indices)[i] if are_wide else (<int32_t*>indices)[i]
+                if index < lowest or index >= length:
+                    return refuse_index(index, length)
+                if index < 0:
+                    index += length
+                packed = move_block(block + index * step, packed, desc, indexed + 1, False)
+        block += desc.strides[axis]
+    target[0] = packed
     return GE_OK
 
 
+cdef int gather(KernelContext* context) noexcept nogil:
+    """From [outer..., length, inner...], with any strides, and int32 or int64 indices. user_data is
+    twice the axis of the length, plus 1 where the indices may count from the end."""
+    cdef char* target = <char*>operands_of(context)[2].chain.data
+    return gather_from(context, <char*>operands_of(context).chain.data, 0, &target)
+
+
 cdef int scatter(KernelContext* context) noexcept nogil:
-    """From int64 indices and a row for each, into [length, inner]. user_data is NULL, or the loop
-    that combines each row with what is there."""
+    """From int64 indices and a row for each, into [length, inner...], with any strides. user_data
+    is NULL or, for a contiguous matrix, the loop that combines each row with what is there."""
     cdef const Operand* operands = operands_of(context)
     cdef const LoopParams* combine = <LoopParams*>context.user_data
-    cdef int64_t i, index, itemsize = operands[1].desc.itemsize
-    cdef int64_t length = operands[2].desc.shape[0], inner = operands[2].desc.shape[1]
-    cdef npy_intp[3] steps = [itemsize, itemsize, itemsize]
+    cdef const TensorDesc* desc = operands[2].desc
+    cdef int64_t i, index, length = desc.shape[0], step = desc.strides[0]
+    cdef npy_intp[3] steps = [desc.itemsize, desc.itemsize, desc.itemsize]
+    cdef char* packed = <char*>operands[1].chain.data
     cdef char* pointers[3]
     for i in range(operands.desc.size):
         index = (<int64_t*>operands.chain.data)[i]
@@ -142,12 +184,12 @@ cdef int scatter(KernelContext* context) noexcept nogil:
             return refuse_index(index, length)
         if index < 0:
             index += length
-        pointers[0] = pointers[2] = <char*>operands[2].chain.data + index * inner * itemsize
-        pointers[1] = <char*>operands[1].chain.data + i * inner * itemsize
+        pointers[0] = pointers[2] = <char*>operands[2].chain.data + index * step
         if combine == NULL:
-            copy_row(pointers[0], itemsize, pointers[1], itemsize, inner, itemsize)
+            packed = move_block(pointers[0], packed, desc, 1, True)
         else:
-            combine.loop(pointers, <npy_intp*>&inner, steps, combine.data)
+            pointers[1], packed = packed, packed + desc.shape[1] * desc.itemsize
+            combine.loop(pointers, <npy_intp*>&desc.shape[1], steps, combine.data)
     return GE_OK
 
 

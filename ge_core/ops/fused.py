@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ge_core.core._plan import Plan
 from ge_core.graph.edge import Edge
@@ -46,3 +46,12 @@ class FusedGroup(Node):
     def reduction(self) -> Node | None:
         last = self.members[-1]
         return last if last.op.kind in (Kind.REDUCTION, Kind.MEAN) else None
+
+
+def workers_of(nodes: Iterable[Node]) -> Iterator[Node]:
+    """From each task's node, the one that it works for. In a group of one tile, a member."""
+    members: dict[Node, Iterator[Node]] = {}
+    for node in nodes:
+        if isinstance(node, FusedGroup) and node not in members:
+            members[node] = iter(node.task_members)
+        yield next(members[node], node) if node.op is FUSED else node

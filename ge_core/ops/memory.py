@@ -81,7 +81,8 @@ def starts_from_whole(update: Operation) -> bool:
 
 def _put_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     whole, indices, rows = (edge.dims for edge in inputs)
-    if not shapes_agree(rows, indices + whole[1:]):
+    target = attrs["place"].shape if "place" in attrs else whole
+    if not shapes_agree(rows, indices + target[1:]):
         raise GraphError("the value doesn't have the shape of what it is assigned to")
     return [whole]
 
@@ -119,6 +120,7 @@ UPDATE = Operator(
     ("vector",),
 )
 # A tensor with the rows at the int64 indices replaced, or combined by the ufunc attrs["combine"].
+# With attrs["place"], they are the rows of that part of it.
 PUT = Operator(
     "put",
     ("whole", "indices", "rows"),

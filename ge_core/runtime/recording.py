@@ -13,10 +13,9 @@ from ge_core import forks, tuning
 from ge_core.compiler.report import Report
 from ge_core.core._plan import Plan, Run
 from ge_core.core._timing import Probe, Timeline, clock_costs, thread_id
-from ge_core.graph.ir import Node
 from ge_core.graph.source import Source
 from ge_core.ops.control import SWITCH
-from ge_core.ops.fused import FUSED, FusedGroup
+from ge_core.ops.fused import FUSED, workers_of
 from ge_core.ops.region import REGION
 
 
@@ -43,15 +42,6 @@ class _Probed(NamedTuple):
     report: Report
     bodies: dict[int, list[_Probed]]  # by task
     is_tile: bool
-
-
-def _workers(report: Report) -> Iterator[Node]:
-    """For each task, the node that it is for. In a fused group of one tile, that is a member."""
-    members: dict[Node, Iterator[Node]] = {}
-    for node in report.nodes:
-        if isinstance(node, FusedGroup) and node not in members:
-            members[node] = iter(node.task_members)
-        yield next(members[node], node) if node.op is FUSED else node
 
 
 class Recording:
@@ -82,7 +72,7 @@ class Recording:
         self._outermost.append(self._probe(plan, run, "", is_tile=False))
 
     def _probe(self, plan: Plan, run: Run, prefix: str, is_tile: bool) -> _Probed:
-        number, nodes = next(self._numbers), [*_workers(plan.report)]
+        number, nodes = next(self._numbers), [*workers_of(plan.report.nodes)]
         sites = [Site(prefix + node.name, node.op.name, node.source) for node in nodes]
         bodies: dict[int, list[_Probed]] = {}
         for task, frame in run.frames.items():

@@ -356,10 +356,13 @@ class ArrayValue(TensorValue):
         if what := self._owner():
             raise GraphError(f"traced code can't write to {what}; write to a .copy() and return it")
 
-    def _write(self, value: Edge) -> None:
+    def _prepare_write(self) -> None:
         self._check_writable()
         if self._buffer.is_known:
             self._buffer.make_traced()
+
+    def _write(self, value: Edge) -> None:
+        self._prepare_write()
         self._buffer.write(None if self._window is None else self._traced_window(), value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -5,6 +5,7 @@ import pytest
 
 import ge_core as ge
 from ge_core.engines.llvm.listing import Listing
+from ge_core.graph.sizes import example
 from tests.support import assert_same, peak_bytes, sample
 
 pytestmark = pytest.mark.usefixtures("verified")
@@ -22,7 +23,7 @@ def copied_elements(function, *arguments):
     for listing in pending:
         pending += [body for task in listing.tasks for body in task.bodies]
     copies = ([t for t in listing.tasks if t.kernel.name == "copy"] for listing in pending)
-    return [[sum(x.size for x in task.outputs) for task in tasks] for tasks in copies]
+    return [[sum(example(x.size) for x in task.outputs) for task in tasks] for tasks in copies]
 
 
 DELAY_LINES = {
@@ -53,6 +54,33 @@ def test_a_trip_does_not_copy_a_delay_line(update):
     assert all(size < 10 for body in copied_elements(function, line, xs)[1:] for size in body)
 
 
+EVERY = slice(None)
+KEYS = {
+    "a column": lambda i: (slice(3), EVERY, i),
+    "a part of a row": lambda i: (i, 2, slice(1, -1)),
+    "the inside of a plane": lambda i: (i, slice(1, -1), slice(1, -1)),
+    "a line across rows": lambda i: (1, slice(None, None, -2), i),
+    "two indices": lambda i: (i, i - 1, slice(3)),
+    "several lines": lambda i: (slice(2), i + np.arange(2), 0),
+}
+
+
+@pytest.mark.generated
+@pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
+def test_an_index_beside_slices_copies_only_what_it_selects(key):
+    def step(u, i):
+        return written(u, key(i + 1), 0.5 * u[key(i)] + 1), u[:, 0][::-1][i].sum()
+
+    function = ge.jit(lambda u, steps: ge.scan(step, u, steps))
+    for shape in (300, 9, 8), (310, 10, 11), (350, 12, 9):
+        u, steps = sample(shape, float), np.array([0, 1, 5, -3])
+        last, sums = u, np.empty(len(steps))
+        for trip, i in enumerate(steps):
+            last, sums[trip] = step(last, i)
+        assert_same(function(u, steps), (last, sums), 1e-12)
+    assert all(size < 200 for size in copied_elements(function, u, steps)[1])
+
+
 def test_writing_row_after_row_copies_each_once():
     def diffuse(u):
         u = u.copy()
@@ -76,6 +104,28 @@ def test_an_old_state_that_is_still_read_is_kept():
 
     line, xs = sample(50, float), sample(4, float)
     assert_same(ge.jit(program)(line, xs), ge.jit(program, optimize=False)(line, xs))
+
+
+@pytest.mark.parametrize("scheduler", ["auto", "topological", "parallel"])
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda line, i: written(line[line > 0], i, 0),
+        lambda line, i: ge.cond(i > 0, lambda: (written(line, i, 0), None)[1], lambda: None),
+    ],
+)
+def test_a_reader_with_no_results(check, scheduler):
+    def step(line, i):
+        check(line, i)
+        return ge.cond(i > 0, lambda: written(line, 0, -1), lambda: line), None
+
+    function = ge.jit(
+        lambda *arguments: ge.scan(step, *arguments)[0], scheduler=scheduler, threads=2
+    )
+    assert function(np.ones(4), np.array([0, 3])).tolist() == [-1, 1, 1, 1]
+    assert function.explain(np.ones(4), np.array([0, 3])).to_dot()
+    with pytest.raises(IndexError):
+        function(np.ones(4), np.array([3, 4]))
 
 
 def test_a_stream_reuses_a_large_state_but_not_a_snapshot():

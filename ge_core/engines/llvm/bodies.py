@@ -189,6 +189,7 @@ def write_trips(
     for i, (nbytes, spare, _) in enumerate(form.slots[:count]):
         second = "" if is_surely(spare, IN_PLACE) else source.moved(arena, source.size(spare))
         can_hold = 1 + i not in unholdable
+        translation.spend(source.size(nbytes) if second else 0)  # it is copied in and out
         state.append(_Carried(source, inputs[i], outputs[i], source.size(nbytes), second, can_hold))
     stacks = [*inputs[count : count + form.sequence_count], *outputs[count:]]
     starts = [*map(pointer_to, stacks)]

@@ -15,10 +15,13 @@ class LlvmEngine(BuiltInEngine):
         return isinstance(node, Region)
 
     def calc_op_running_param(self, node: Node) -> None:
-        """Code works in the memory that was planned for the tasks that it replaces."""
+        """Translates it, which tells what compiling will cost. Code works in the memory that was
+        planned for the tasks that it replaces."""
+        assert isinstance(node, Region)
+        node.text = forks.imported("ge_core.engines.llvm.translation").translated(node)
         node.output_bytes, node.workspace_bytes = [], 0
 
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
-        source = forks.imported("ge_core.engines.llvm.translation").translated(node)
-        code = forks.imported("ge_core.engines.llvm.machine").MachineCode(source)
+        assert isinstance(node, Region)
+        code, node.text = forks.imported("ge_core.engines.llvm.machine").MachineCode(node.text), ""
         return [TaskDef(Kernel("machine code", code.address, can_fail=True, owner=code))]

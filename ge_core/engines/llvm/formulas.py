@@ -190,6 +190,29 @@ def _floored(is_quotient: bool, step: Step, a: Lanes, b: Lanes) -> Lanes:
     return source.select(is_below, source.apply("sub", quotient, _like(a, 1)), quotient)
 
 
+def _remainder(step: Step, a: Lanes, b: Lanes) -> Lanes:
+    """Of floats, only for what wraps around at most once, as a phase does. There fmod is exact."""
+    if a.dtype.kind != "f":
+        return _floored(False, step, a, b)
+    source, zero = step.source, _like(a, 0)
+    wrapped = source.select(source.compare("ge", a, b), source.apply("fsub", a, b), a)
+    wrapped = source.select(source.compare("lt", a, zero), source.apply("fadd", a, b), wrapped)
+    is_usual = source.apply(
+        "and", source.compare("gt", wrapped, 0), source.compare("lt", wrapped, b)
+    )
+    step.doubts.append(source.negated(is_usual))
+    return wrapped
+
+
+def _checked_left_shift(step: Step, a: Lanes, b: Lanes) -> Lanes:
+    source = step.source
+    _doubt_outside(step, b, 0, 64)
+    count = source.apply("and", b, _like(b, 63))  # any other would poison the next doubt
+    result = source.apply("shl", a, count)
+    step.doubts.append(source.compare("ne", source.apply("ashr", result, count), a))
+    return result
+
+
 def _shifted(is_left: bool, step: Step, a: Lanes, b: Lanes) -> Lanes:
     _doubt_outside(step, b, 0, 8 * a.dtype.itemsize)
     return step.source.apply("shl" if is_left else "ashr" if a.dtype.kind == "i" else "lshr", a, b)
@@ -288,7 +311,7 @@ _FORMULAS: dict[object, Formula] = {
     np.minimum: Formula(partial(_extreme, "lt"), "iuf"),
     _CLIP: Formula(_clip, "iuf"),
     np.floor_divide: Formula(partial(_floored, True), "iu", is_scalar=True),
-    np.remainder: Formula(partial(_floored, False), "iu", is_scalar=True),
+    np.remainder: Formula(_remainder, "iuf", is_scalar=True),
     np.left_shift: Formula(partial(_shifted, True), "iu", is_scalar=True),
     np.right_shift: Formula(partial(_shifted, False), "iu", is_scalar=True),
     _ufuncs.where: Formula(lambda step, c, a, b: step.source.select(_truth(step.source, c), a, b)),
@@ -299,6 +322,7 @@ _FORMULAS: dict[object, Formula] = {
     _INTEGER["multiply"]: Formula(partial(_checked, "smul"), is_scalar=True),
     _INTEGER["floor_divide"]: Formula(partial(_floored, True), is_scalar=True),
     _INTEGER["remainder"]: Formula(partial(_floored, False), is_scalar=True),
+    _INTEGER["left_shift"]: Formula(_checked_left_shift, is_scalar=True),
     _INTEGER["right_shift"]: Formula(partial(_shifted, False), is_scalar=True),
     **{ufunc: _finite(partial(_call_math, ufunc)) for ufunc in _numbers.MATH.values()},
     _numbers.MATH["sqrt"]: _finite(_intrinsic("sqrt").write),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import partial
 
 from ge_core import tuning
 from ge_core.engines import tiers
 from ge_core.engines.llvm.listing import Task
-from ge_core.engines.llvm.places import Tensor, lane_count, packed
+from ge_core.engines.llvm.places import Tensor, chunks, lane_count, packed
 from ge_core.engines.llvm.scope import Scope
 from ge_core.engines.llvm.source import Lanes, Source, literal
 from ge_core.graph.sizes import any_open
@@ -16,7 +17,7 @@ from ge_core.kernels import _sums
 from ge_core.kernels.simd import _simd
 
 
-def is_small(task: Task) -> bool:
+def _is_small(task: Task) -> bool:
     if any(any_open((*x.shape, *x.strides)) for x in (*task.inputs, *task.outputs)):
         return False
     depth = task.inputs[0].shape[-1]
@@ -36,6 +37,14 @@ def _chain(source: Source, factors: Iterable[tuple[Lanes, Lanes]]) -> Lanes:
     return total
 
 
+def can_multiply(task: Task) -> bool:
+    if not _is_small(task):
+        return False
+    (*rows, columns), depth = task.outputs[0].shape, task.inputs[0].shape[-1]
+    pieces = len([*chunks(columns, lane_count(task.outputs[0].dtype))])
+    return math.prod(rows) * pieces * depth <= tuning.MOST_UNROLLED_STEPS
+
+
 def write_product(scope: Scope, task: Task) -> None:
     source, (a, b, *addends, out) = scope.source, map(scope.tensor, task.operands)
     for (batch, row, column), width in out.walk(lane_count(out.dtype)):
@@ -53,7 +62,7 @@ def write_product(scope: Scope, task: Task) -> None:
 
 
 def can_dot(task: Task) -> bool:
-    return is_small(task) and not _simd.read_dots_params(task.params)["activation"]
+    return _is_small(task) and not _simd.read_dots_params(task.params)["activation"]
 
 
 def _padded(source: Source, x: Tensor, index: tuple[int, ...], first: int, width: int) -> Lanes:

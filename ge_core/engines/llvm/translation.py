@@ -78,7 +78,7 @@ def _writers(isa: str) -> dict[int, _Writer]:
         found[tier.address("dots", dtype)] = _Writer(products.can_dot, products.write_dots)
         for columns in range(1, _simd.TINY + 1):
             address = tier.address(f"tiny_product {columns}", dtype)
-            found[address] = _Writer(products.is_small, products.write_product)
+            found[address] = _Writer(products.can_multiply, products.write_product)
     return found
 
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
 import numpy as np
 
 from ge_core.engines.llvm.formulas import Step, checked_index, formula_of, inner_loop
-from ge_core.engines.llvm.listing import Task
+from ge_core.engines.llvm.listing import Operand, Task
 from ge_core.engines.llvm.places import Memory, Tensor, copy, flat, lane_count
 from ge_core.engines.llvm.scope import Scope, pointer_to
-from ge_core.engines.llvm.source import Lanes, Source, address
-from ge_core.graph.sizes import any_open
+from ge_core.engines.llvm.source import Amount, Lanes, Source, address
+from ge_core.graph.sizes import any_open, is_surely
 from ge_core.graph.types import INT64
 
 _NUMPY_PARTIAL_SUMS = 8
 _LOOP_CALL_WORK = 10
+_EXTREMES: dict[object, str] = {np.maximum: "gt", np.minimum: "lt"}
 
 
 def _is_small(task: Task) -> bool:
@@ -33,10 +34,10 @@ def _is_reduction(task: Task) -> bool:
 def can_map(task: Task) -> bool:
     if (formula := formula_of(task)) is None or not _is_small(task):
         return False
-    out = task.outputs[0]
+    out, function = task.outputs[0], task.kernel.loop.function
     if _is_reduction(task) and out.dtype.kind == "f":
-        # NumPy finds an extreme in an order of its own, which decides the sign of a zero.
-        return task.kernel.loop.function in (np.add, np.multiply)
+        is_one_row = len(out.shape) == 1
+        return function in (np.add, np.multiply) or (function in _EXTREMES and is_one_row)
     # With doubts, nothing is stored until every element is worked out.
     return not (formula.is_scalar and _feeds_itself(task))
 
@@ -61,16 +62,30 @@ def _pairwise_sum(source: Source, terms: Sequence[Lanes]) -> Lanes:
     return reduce(add, terms[whole:], sums[0])
 
 
+def _write_extreme(scope: Scope, task: Task) -> None:
+    """NumPy's loop has an order of its own, which decides only which zero or NaN it gives."""
+    source, (_, row, out) = scope.source, map(scope.tensor, task.operands)
+    terms = [out.load([0]), *(row.load([i]) for i in range(row.shape[0]))]
+    relation, pairs = _EXTREMES[task.kernel.loop.function], itertools.pairwise(terms)
+    doubts = [Lanes(source.get(f"fcmp uno {a.typed}, {b}"), None) for a, b in pairs]
+    result = reduce(lambda a, b: source.select(source.compare(relation, a, b), a, b), terms)
+    doubts = [*doubts[:-1:2], doubts[-1], source.compare("eq", result, 0)]
+    scope.unless(doubts, task, partial(out.store, [0], result))
+
+
 def write_map(scope: Scope, task: Task) -> None:
     *inputs, out = map(scope.tensor, task.operands)
     formula, step = formula_of(task), Step(scope.source, task, [])
     assert formula is not None
-    if _is_reduction(task) and task.kernel.loop.function is np.add and out.dtype.kind == "f":
+    folded = _is_reduction(task) and out.dtype.kind == "f" and task.kernel.loop.function
+    if folded in _EXTREMES:
+        return _write_extreme(scope, task)
+    if folded is np.add:
         for row in itertools.product(*map(range, out.shape[:-1])):
             terms = [inputs[1].load((*row, i)) for i in range(out.shape[-1])]
             total = _pairwise_sum(scope.source, terms)
             out.store((*row, 0), formula.write(step, out.load((*row, 0)), total))
-        return
+        return None
     is_serial = formula.is_scalar or _feeds_itself(task)
     widest = 1 if is_serial else min(lane_count(operand.dtype) for operand in task.operands)
     results = (
@@ -83,7 +98,7 @@ def write_map(scope: Scope, task: Task) -> None:
         for index, value in pending:
             out.store(index, value)
 
-    scope.unless(step.doubts, task, store)
+    return scope.unless(step.doubts, task, store)
 
 
 def can_call_loop(task: Task) -> bool:
@@ -125,56 +140,67 @@ def write_copy(scope: Scope, task: Task) -> None:
             scope.account_for(pair[1:])
 
 
-def _row_starts(scope: Scope, step: Step, indices: Tensor, count: int, length: int) -> list[str]:
-    """The indices, counted from the start of an axis of this length."""
-    source, starts = scope.source, []
-    size, may_count_back = Lanes(str(source.size(length)), INT64), step.task.params != 0
-    for position in range(count):
-        index = flat(indices.place, indices.dtype, count, indices.offset).load([position])
+def _checked_rows(scope: Scope, step: Step, position: int, length: int) -> list[str]:
+    """The indices in this input, counted from the start of an axis of this length."""
+    source, operand, rows = scope.source, step.task.inputs[position], []
+    indices, size = scope.tensor(operand), Lanes(str(source.size(length)), INT64)
+    for i in range(operand.size):
+        index = flat(indices.place, indices.dtype, operand.size, indices.offset).load([i])
         index = index if index.dtype.itemsize == 8 else source.convert("sext", index, INT64)
-        if not may_count_back:
+        if step.task.params is not None and not step.task.params & 1:
             step.doubts.append(source.compare("lt", index, 0))
-        starts.append(checked_index(step, index, size).name)
-    return starts
+        rows.append(checked_index(step, index, size).name)
+    return rows
+
+
+def _pieces(
+    source: Source, table: Tensor, axis: int, rows: Sequence[str], packed: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each contiguous piece of the table that the rows select, and its place in C order."""
+    itemsize, ranges = table.dtype.itemsize, [*table.shape]
+    width = ranges.pop() if is_surely(table.strides[-1], itemsize) else 1
+    choices: list[Sequence[Amount]] = [
+        rows if i == axis else range(size) for i, size in enumerate(ranges)
+    ]
+    for position, index in enumerate(itertools.product(*choices)):
+        steps = map(source.times, index, map(source.size, table.strides))
+        start = source.moved(pointer_to(table), reduce(source.plus, steps))
+        offset = packed.offset + position * width * itemsize
+        piece = flat(Memory(source, start), table.dtype, width)
+        yield piece, flat(packed.place, table.dtype, width, offset)
+
+
+def _has_fixed_rows(table: Operand, axis: int) -> bool:
+    return not any_open((*table.shape[:axis], *table.shape[axis + 1 :]))
 
 
 def can_gather(task: Task) -> bool:
     table, indices, out = task.operands
-    is_static = not any_open(table.shape[::2]) and (table.shape[0] == 1 or table.is_static)
-    return is_static and indices.is_small and out.is_small
+    return _has_fixed_rows(table, task.params >> 1) and indices.is_small and out.is_small
 
 
 def write_gather(scope: Scope, task: Task) -> None:
-    source, (table, indices, out) = scope.source, map(scope.tensor, task.operands)
-    (outer, length, inner), step = table.shape, Step(source, task, [])
-    rows = _row_starts(scope, step, indices, task.inputs[1].size, length)
-    row_bytes = inner * out.dtype.itemsize
+    source, (table, _, out), axis = scope.source, map(scope.tensor, task.operands), task.params >> 1
+    rows = _checked_rows(scope, step := Step(source, task, []), 1, table.shape[axis])
 
     def write() -> None:
-        start = pointer_to(table)
-        for position, (block, row) in enumerate(itertools.product(range(outer), rows)):
-            first = source.times(source.plus(block and block * length, row), row_bytes)
-            origin = flat(Memory(source, source.moved(start, first)), out.dtype, inner)
-            copy(origin, flat(out.place, out.dtype, inner, out.offset + position * row_bytes))
+        for piece, target in _pieces(source, table, axis, rows, out):
+            copy(piece, target)
 
     scope.unless(step.doubts, task, write)
 
 
 def can_scatter(task: Task) -> bool:
     indices, values, out = task.operands
-    return not task.params and indices.is_small and values.is_small and not any_open(out.shape[1:])
+    return not task.params and indices.is_small and values.is_small and _has_fixed_rows(out, 0)
 
 
 def write_scatter(scope: Scope, task: Task) -> None:
-    source, (indices, values, out) = scope.source, map(scope.tensor, task.operands)
-    (length, inner), step = out.shape, Step(source, task, [])
-    rows = _row_starts(scope, step, indices, task.inputs[0].size, length)
-    row_bytes = inner * out.dtype.itemsize
+    source, (_, values, out) = scope.source, map(scope.tensor, task.operands)
+    rows = _checked_rows(scope, step := Step(source, task, []), 0, out.shape[0])
 
     def write() -> None:
-        for position, row in enumerate(rows):
-            start = source.moved(pointer_to(out), source.times(row, row_bytes))
-            origin = flat(values.place, out.dtype, inner, values.offset + position * row_bytes)
-            copy(origin, flat(Memory(source, start), out.dtype, inner))
+        for piece, origin in _pieces(source, out, 0, rows, values):
+            copy(origin, piece)
 
     scope.unless(step.doubts, task, write)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 
 from ge_core import tuning
+from ge_core._chain import MAX_RANK
 from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.costs import cost_of
 from ge_core.engines.numpy.loops import binary_loop
 from ge_core.engines.recipes import Recipe, Recipes, place_update
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
+from ge_core.graph.sizes import highest, lowest
 from ge_core.graph.types import BOOL, INT64
+from ge_core.graph.view import View, merge_axes
 from ge_core.kernels import _movement
 from ge_core.ops.indexing import EXTRACT_FEATURES, GATHER, LOOK_UP, NONZERO, POSITIONS, TAKE
 from ge_core.ops.memory import PUT
@@ -22,13 +25,23 @@ _NONZERO = Kernel("nonzero", _movement.KERNELS["nonzero"], can_fail=True)
 _LOOK_UP = Kernel("look_up", _movement.KERNELS["look_up"])
 
 
+def _around(view: View, axis: int) -> tuple[View, int]:
+    """With the fewest axes on each side of this one, but at least one; and where that one is."""
+    shape, rank = view.shape, len(view.shape)
+    if view.is_contiguous:
+        return view.flattened(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])), 1
+    (inner,) = merge_axes([view], axis + 1, rank)
+    (both,) = merge_axes([inner], 0, axis)
+    return both, axis + len(both.shape) - len(inner.shape)
+
+
 def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
-    data, indices = (steps.contiguous(edge.view) for edge in node.operands)
-    out, shape = node.outputs[0].view, data.shape
-    axis %= len(shape)
-    data = data.flattened(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-    cost = cost_of(tuning.ELEMENT_NS, out.size)
-    steps.add(TaskDef(_GATHER, [data, indices], [out], int(allow_negative), (), cost))
+    data, indices, out = node.input(0).view, node.input(1).view, node.outputs[0].view
+    if lowest(out.size) >= highest(data.size) or len(data.shape) + 2 > MAX_RANK:
+        data = steps.contiguous(data)  # which costs less than the result, and has faster rows
+    data, axis = _around(data, axis % len(data.shape))
+    params, cost = 2 * axis + allow_negative, cost_of(tuning.ELEMENT_NS, out.size)
+    steps.add(TaskDef(_GATHER, [data, steps.contiguous(indices)], [out], params, (), cost))
 
 
 def _gather(node: Node, steps: Steps) -> None:
@@ -42,7 +55,9 @@ def _put(node: Node, steps: Steps) -> None:
     )
     if node.input(0).view.storage is not out.storage:
         steps.copy((node.input(0).view, out))
-    rows = out.flattened(out.shape[0], math.prod(out.shape[1:]))
+    rows = node.attrs["place"].within(out) if "place" in node.attrs else out
+    rows, _ = _around(rows, 0)
+    rows = rows.restrided(rows.shape[1:], rows.strides[1:])
     ufunc = node.attrs.get("combine")
     params = ufunc and binary_loop(ufunc, out.dtype).params
     steps.add(

@@ -147,21 +147,24 @@ def _select(array: Any, items: list[Any]) -> _Selection:
     axes: list[int] = []
     indices: list[Any] = []
     masks: list[tuple[int, Any]] = []
+    rank = 0  # of the view so far
     for item in items:
-        if item is ...:
-            basic += [slice(None)] * spare
-        elif item is None or type(item) is slice:
+        if type(item) in (int, Size) and is_static(array.shape):
             basic.append(item)
-        else:
+            continue
+        kept = [slice(None)] * spare if item is ... else [item]
+        if not (item is ... or item is None or type(item) is slice):
             parts = [item]
             if _is_mask(item):
                 if not item.ndim:
                     raise GraphError("a lone bool isn't supported as an index; use np.where")
                 parts = [*np.nonzero(item)]
-                masks.append((len(basic), item))
-            axes += range(len(basic), len(basic) + len(parts))
+                masks.append((rank, item))
+            axes += range(rank, rank + len(parts))
             indices += [cast(part, INT64) for part in parts]
-            basic += [slice(None)] * len(parts)
+            kept = [slice(None)] * len(parts)
+        basic += kept
+        rank += len(kept)
     view = _basic_view(array, basic)
     for start, mask in masks:
         _check_mask(mask, view, start)
@@ -249,18 +252,25 @@ def _scatter(selection: _Selection, value: Any) -> None:
     view, axes, _, place, _ = selection
     index, rest = selection.flat_index(), selection.others()
     value = check_broadcast(value, selection.result_shape(index.shape))
-    moved = view if axes == [0] else view.transpose([*axes, *rest])
-    rows = moved
-    if len(axes) > 1:
-        rows = moved.reshape(math.prod(sizes(moved)[: len(axes)]), *moved.shape[len(axes) :])
     if is_static(index.shape) and is_static(view.shape):
         value = stretched(value, selection.result_shape(index.shape))
     else:
         value = np.where(True, value, _gather(selection))  # stretches it at run time
     if place:
         value = np.moveaxis(value, range(place, place + index.ndim), range(index.ndim))
+    moved = view if axes == [0] else view.transpose([*axes, *rest])
+    if is_static(moved.shape) and 0 not in moved.shape:
+        shape = math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]
+        moved._prepare_write()
+        if window := moved._traced_window().reshaped(shape):
+            # A node that gives the whole buffer can write where that lies, and copy nothing.
+            whole = moved._through(moved._buffer.whole())
+            return assign(whole, emit(PUT, [whole, index, value], place=windows.place_of(window)))
+    rows = moved
+    if len(axes) > 1:
+        rows = moved.reshape(math.prod(sizes(moved)[: len(axes)]), *moved.shape[len(axes) :])
     updated = emit(PUT, [rows, index, value])
-    assign(moved, updated if rows is moved else updated.reshape(moved.shape))
+    return assign(moved, updated if rows is moved else updated.reshape(moved.shape))
 
 
 @traces(np.flatnonzero, gives=Gives.ARRAYS)

@@ -101,7 +101,9 @@ INTEGERS = [0, 1, -1, 7, -3, 63, 64, 2**62, -(2**63), 2**63 - 1]
 REALS = [0.0, -0.0, 1.0, -1.5, 0.1, 1e308, 1e-200, math.inf, math.nan]
 
 
-@pytest.mark.parametrize("name", ["add", "sub", "mul", "floordiv", "mod", "rshift", "truediv"])
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "floordiv", "mod", "lshift", "rshift", "truediv"]
+)
 def test_python_integers_overflow_and_fail_alike(name):
     apply = getattr(operator, name)
     check_code(lambda a, b: apply(a, b), *itertools.product(INTEGERS, repeat=2))
@@ -111,6 +113,7 @@ def test_python_integers_overflow_and_fail_alike(name):
     "function",
     [
         lambda a, b: a / b,
+        lambda a, b: a % b,
         lambda a, b: a**b,
         lambda a, b: a**2 + b,
         lambda a, b: math.sqrt(a) + b,
@@ -121,6 +124,20 @@ def test_python_integers_overflow_and_fail_alike(name):
 )
 def test_python_floats_fail_alike(function):
     check_code(function, *itertools.product(REALS, repeat=2))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_phases_that_wrap(dtype):
+    turns = np.concatenate([sample(3000, dtype), np.arange(-3, 4, dtype=dtype), [dtype(-1e-30)]])
+    for period in map(dtype, (1, 2 * np.pi, -1.5)):
+        check_each_size(np.remainder, [turns * period, np.full_like(turns, period)])
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 8, 17])
+def test_extremes_of_a_window(isa, length):
+    rows = np.random.default_rng(0).choice([0.0, -0.0, 1, -1, 2, np.nan], (2000, length))
+    rows[::2] = np.where(np.isnan(rows[::2]), -0.0, rows[::2])
+    check_code(lambda rows: ge.scan(lambda s, x: (s, (x.max(), x.min())), (), rows)[1], (rows,))
 
 
 def test_a_square_is_that_of_pow():

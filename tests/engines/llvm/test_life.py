@@ -51,6 +51,13 @@ def endless_inside(n):
     ]
 
 
+def endless_copying(n):
+    def settle(pair):
+        return pair[0] * 1, ge.while_loop(lambda u: u[0] < 0, lambda u: u + 1, pair[1])
+
+    return ge.while_loop(lambda pair: pair[0] >= 0, settle, (n, LONG * 0))[0]
+
+
 @pytest.fixture
 def made(monkeypatch):
     """The source of each piece of code that is made, and a weak reference to that code."""
@@ -149,7 +156,7 @@ def test_a_call_with_code_allocates_only_its_results():
     assert peak_bytes(lambda: function(SHORT, out=out)) < SHORT.nbytes / 4
 
 
-@pytest.mark.parametrize("program", [endless, endless_inside])
+@pytest.mark.parametrize("program", [endless, endless_inside, endless_copying])
 def test_ctrl_c_stops_code(program):
     function = ge.jit(program, codegen="always")
     assert function(-1) == -1 and has_code(function, -1)
@@ -241,6 +248,23 @@ def test_a_profile_shows_regions():
     with function.profile() as profile:
         assert_same_bits(function(SHORT), expected)
     assert str(profile).count("region") >= 2
+
+
+def test_explain_shows_each_node_once():
+    function = ge.jit(lambda i: (i >> 3) + i % 7, codegen="always")
+    tasks = function.explain(np.arange(1000)).tasks
+    names = [[tensor.name.split("#")[0] for tensor in task.tensors] for task in tasks]
+    assert names == [["right_shift", "remainder"], ["add"]] and tasks[1].engine == "llvm"
+
+
+def test_long_code_waits_until_it_is_paid_for(made):
+    def sweep(u, _):
+        for axis in 0, 1, 0, 1:
+            u = 0.5 * (np.roll(u, 1, axis) + np.roll(u, -1, axis))
+        return u, None
+
+    ge.jit(lambda u: ge.scan(sweep, u, None, 30_000)[0])(sample((8, 8), float))
+    assert not made
 
 
 def test_a_wrong_choice():
