@@ -21,6 +21,10 @@ from ge_core.kernels._loops cimport LoopParams
 from ge_core.kernels._strided cimport advance, start_walk
 
 
+cdef extern from * nogil:
+    bint likely(bint condition)  # Cython's own macro
+
+
 cdef inline void copy_items(
     char* target, int64_t target_step, const char* source, int64_t source_step, int64_t count,
     size_t itemsize,
@@ -82,10 +86,10 @@ cdef int copy_words(KernelContext* context) noexcept nogil:
     cdef int64_t step, count
     while source != end:
         start, step, count = <char*>target.chain.data, target.desc.strides[0], target.desc.size
-        if source.desc.itemsize == 4:
-            copy_items(start, step, <char*>source.chain.data, source.desc.strides[0], count, 4)
-        elif count == 1:
+        if likely(count == 1 and source.desc.itemsize == 8):
             memcpy(start, source.chain.data, 8)
+        elif source.desc.itemsize == 4:
+            copy_items(start, step, <char*>source.chain.data, source.desc.strides[0], count, 4)
         else:
             copy_items(start, step, <char*>source.chain.data, source.desc.strides[0], count, 8)
         source += 1
@@ -103,69 +107,109 @@ cdef int refuse_index(int64_t index, int64_t length) noexcept nogil:
     return GE_BAD_INDEX
 
 
-cdef inline char* move_row(
-    char* strided, char* packed, const TensorDesc* desc, bint is_write
-) noexcept nogil:
-    cdef int64_t count = desc.shape[desc.rank - 1], step = desc.strides[desc.rank - 1]
-    if is_write:
-        copy_row(strided, step, packed, desc.itemsize, count, desc.itemsize)
-    else:
-        copy_row(packed, desc.itemsize, strided, step, count, desc.itemsize)
-    return packed + count * desc.itemsize
+cdef char nothing  # where an empty operand starts if it has no address, since NULL means a failure
 
 
-cdef char* move_rows(
-    char* strided, char* packed, const TensorDesc* desc, int axis, bint is_write
-) noexcept nogil:
-    cdef int64_t i
-    for i in range(desc.shape[axis]):
-        packed = move_block(strided + i * desc.strides[axis], packed, desc, axis + 1, is_write)
-    return packed
+cdef inline char* start_of(const Operand* operand) noexcept nogil:
+    return <char*>operand.chain.data if operand.chain.data != NULL else &nothing
 
 
-cdef inline char* move_block(
+cdef char* move_block(
     char* strided, char* packed, const TensorDesc* desc, int axis, bint is_write
 ) noexcept nogil:
     """Between a tensor's axes from `axis` on, and the same elements in C order. Gives where those
     end."""
-    if axis == desc.rank - 1:
-        return move_row(strided, packed, desc, is_write)
-    return move_rows(strided, packed, desc, axis, is_write)
+    cdef int64_t i, count = desc.shape[axis], step = desc.strides[axis], itemsize = desc.itemsize
+    if axis + 1 < desc.rank:
+        for i in range(count):
+            packed = move_block(strided + i * step, packed, desc, axis + 1, is_write)
+        return packed
+    if is_write:
+        copy_row(strided, step, packed, itemsize, count, itemsize)
+    else:
+        copy_row(packed, itemsize, strided, step, count, itemsize)
+    return packed + count * itemsize
 
 
-cdef int gather_from(KernelContext* context, char* block, int axis, char** target) noexcept nogil:
-    cdef const Operand* operands = operands_of(context)
-    cdef const TensorDesc* desc = operands.desc
-    cdef const void* indices = operands[1].chain.data
-    cdef int indexed = <uintptr_t>context.user_data >> 1, status = GE_OK
-    cdef int64_t i, index, count = operands[1].desc.size
-    cdef int64_t length = desc.shape[indexed], step = desc.strides[indexed]
-    cdef int64_t lowest = -length if <uintptr_t>context.user_data & 1 else 0
-    cdef bint are_wide = operands[1].desc.itemsize == 8
-    cdef char* packed = target[0]
-    for _ in range(desc.shape[axis]):
-        if axis + 1 < indexed:
-            status = gather_from(context, block, axis + 1, &packed)
-            if status != GE_OK:
-                return status
+# What each index selects from a tensor.
+cdef struct Rows:
+    const TensorDesc* desc
+    int axis                       # the indexed one
+    int64_t length, step, lowest   # of that axis, and the lowest valid index
+    int64_t nbytes                 # of a row that is contiguous, or else -1
+
+
+cdef inline Rows rows_of(const TensorDesc* desc, int axis, bint may_count_back) noexcept nogil:
+    cdef int64_t length = desc.shape[axis], count = desc.shape[axis + 1]
+    cdef bint is_contiguous = axis + 2 == desc.rank and (
+        count == 1 or desc.strides[axis + 1] == desc.itemsize
+    )
+    return Rows(
+        desc, axis, length, desc.strides[axis], -length if may_count_back else 0,
+        count * desc.itemsize if is_contiguous else -1,
+    )
+
+
+cdef inline char* move_rows(
+    Rows rows, char* block, const Operand* indices, char* packed, bint is_write, int64_t nbytes
+) noexcept nogil:
+    """Gives the end of the packed rows, or NULL after a bad index."""
+    cdef const void* numbers = indices.chain.data
+    cdef bint are_wide = indices.desc.itemsize == 8
+    cdef int64_t i, index
+    cdef char* row
+    for i in range(indices.desc.size):
+        index = (<int64_t*>numbers)[i] if are_wide else (<int32_t*>numbers)[i]
+        if index < rows.lowest or index >= rows.length:
+            refuse_index(index, rows.length)
+            return NULL
+        row = block + (index + rows.length if index < 0 else index) * rows.step
+        if nbytes < 0:
+            packed = move_block(row, packed, rows.desc, rows.axis + 1, is_write)
         else:
-            for i in range(count):
-                index = (<int64_t*>indices)[i] if are_wide else (<int32_t*>indices)[i]
-                if index < lowest or index >= length:
-                    return refuse_index(index, length)
-                if index < 0:
-                    index += length
-                packed = move_block(block + index * step, packed, desc, indexed + 1, False)
-        block += desc.strides[axis]
-    target[0] = packed
-    return GE_OK
+            memcpy(row if is_write else packed, packed if is_write else row, nbytes)
+            packed += nbytes
+    return packed
+
+
+cdef inline char* move_indexed(
+    Rows rows, char* block, const Operand* indices, char* packed, bint is_write
+) noexcept nogil:
+    # Each constant size becomes one load and one store.
+    if rows.nbytes == 8:
+        return move_rows(rows, block, indices, packed, is_write, 8)
+    if rows.nbytes == 4:
+        return move_rows(rows, block, indices, packed, is_write, 4)
+    if rows.nbytes == 1:
+        return move_rows(rows, block, indices, packed, is_write, 1)
+    return move_rows(rows, block, indices, packed, is_write, rows.nbytes)
+
+
+cdef char* gather_from(
+    const Rows* given, char* block, const Operand* indices, char* packed, int axis
+) noexcept nogil:
+    cdef Rows rows = given[0]
+    cdef int64_t step = rows.desc.strides[axis]
+    for _ in range(rows.desc.shape[axis]):
+        if axis + 1 < rows.axis:
+            packed = gather_from(given, block, indices, packed, axis + 1)
+        else:
+            packed = move_indexed(rows, block, indices, packed, False)
+        if packed == NULL:
+            break
+        block += step
+    return packed
 
 
 cdef int gather(KernelContext* context) noexcept nogil:
     """From [outer..., length, inner...], with any strides, and int32 or int64 indices. user_data is
     twice the axis of the length, plus 1 where the indices may count from the end."""
-    cdef char* target = <char*>operands_of(context)[2].chain.data
-    return gather_from(context, <char*>operands_of(context).chain.data, 0, &target)
+    cdef const Operand* operands = operands_of(context)
+    cdef uintptr_t options = <uintptr_t>context.user_data
+    cdef Rows rows = rows_of(operands.desc, options >> 1, options & 1)
+    cdef char* packed = start_of(operands + 2)
+    packed = gather_from(&rows, start_of(operands), operands + 1, packed, 0)
+    return GE_OK if packed != NULL else GE_BAD_INDEX
 
 
 cdef int scatter(KernelContext* context) noexcept nogil:
@@ -173,23 +217,23 @@ cdef int scatter(KernelContext* context) noexcept nogil:
     is NULL or, for a contiguous matrix, the loop that combines each row with what is there."""
     cdef const Operand* operands = operands_of(context)
     cdef const LoopParams* combine = <LoopParams*>context.user_data
-    cdef const TensorDesc* desc = operands[2].desc
-    cdef int64_t i, index, length = desc.shape[0], step = desc.strides[0]
-    cdef npy_intp[3] steps = [desc.itemsize, desc.itemsize, desc.itemsize]
-    cdef char* packed = <char*>operands[1].chain.data
+    cdef Rows rows = rows_of(operands[2].desc, 0, True)
+    cdef char* packed = start_of(operands + 1)
+    if combine == NULL:
+        packed = move_indexed(rows, start_of(operands + 2), operands, packed, True)
+        return GE_OK if packed != NULL else GE_BAD_INDEX
+    cdef int64_t i, index, itemsize = rows.desc.itemsize, inner = rows.desc.shape[1]
+    cdef npy_intp[3] steps = [itemsize, itemsize, itemsize]
     cdef char* pointers[3]
     for i in range(operands.desc.size):
         index = (<int64_t*>operands.chain.data)[i]
-        if not -length <= index < length:
-            return refuse_index(index, length)
+        if not rows.lowest <= index < rows.length:
+            return refuse_index(index, rows.length)
         if index < 0:
-            index += length
-        pointers[0] = pointers[2] = <char*>operands[2].chain.data + index * step
-        if combine == NULL:
-            packed = move_block(pointers[0], packed, desc, 1, True)
-        else:
-            pointers[1], packed = packed, packed + desc.shape[1] * desc.itemsize
-            combine.loop(pointers, <npy_intp*>&desc.shape[1], steps, combine.data)
+            index += rows.length
+        pointers[0] = pointers[2] = start_of(operands + 2) + index * rows.step
+        pointers[1] = packed + i * inner * itemsize
+        combine.loop(pointers, <npy_intp*>&inner, steps, combine.data)
     return GE_OK
 
 

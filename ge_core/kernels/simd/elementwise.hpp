@@ -83,7 +83,14 @@ GE_INLINE void map(F apply, intptr_t count, Strided<T> a, Strided<T> b, Strided<
     if (a.step == 0 && b.contiguous())
       return fill([=, same = splat(a[0])](intptr_t i) { return apply(same, b_at(i)); });
   }
-  for (intptr_t i = 0; i < count; ++i) out[i] = apply(splat(a[i]), splat(b[i]))[0];
+  // The first few are written out, since on vectors of two or three the jumps would cost most.
+  intptr_t i = 0;
+  GE_UNROLL
+  for (; i < 4; ++i) {
+    if (__builtin_expect(i == count, false)) return;
+    out[i] = apply(splat(a[i]), splat(b[i]))[0];
+  }
+  for (; i < count; ++i) out[i] = apply(splat(a[i]), splat(b[i]))[0];
 }
 
 // `Operand` counts 0, 1 for a unary functor and 0, 1, 2 for a binary one.
