@@ -122,11 +122,13 @@ def assert_steady(attempt, *watched):
     gc.collect()
     gc.freeze()  # so that collecting is quick
     repeat()
+    counts, sizes = np.zeros((5, len(watched)), int), np.zeros(5, int)  # so that these don't grow
     tracemalloc.start()
     try:
         # A leak shows in every batch, and a cache or a thread that is still warming up in few.
-        batches = [(repeat(), tracemalloc.get_traced_memory()[0]) for _ in range(5)]
-        counts, sizes = zip(*batches, strict=True)
+        for batch in range(5):
+            counts[batch] = repeat()
+            sizes[batch] = tracemalloc.get_traced_memory()[0]
         assert not TOKENS and np.abs(np.diff(counts, axis=0)).min(axis=0).max() < ROUNDS / 10
         assert np.diff(sizes).min() < 4 * ROUNDS
     finally:
