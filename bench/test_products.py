@@ -27,16 +27,17 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("divisor", [1, 10])
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("name", "plain", "shapes", "largest"), CASES, ids=[c[0] for c in CASES])
-def test_product(compare, record, name, plain, shapes, largest, dtype):
-    for n in (largest, largest // 10):
-        arrays = [sample(shape, dtype, seed) for seed, shape in enumerate(shapes(n))]
-        ours, expected = ge.jit(plain), plain(*arrays)
-        operand_bytes = sum(array.nbytes for array in (*arrays, expected))
-        np.testing.assert_allclose(ours(*arrays), expected, 0, 1e-5 * abs(expected).max())
-        title, calls = f"{name}, {n:,}, {np.dtype(dtype)}", max(20_000_000 // operand_bytes, 1)
-        compare(title, "ours(*arrays)", {"NumPy": ("plain(*arrays)", 0.9)}, locals(), calls)
+def test_product(compare, record, name, plain, shapes, largest, dtype, divisor):
+    n = largest // divisor
+    arrays = [sample(shape, dtype, seed) for seed, shape in enumerate(shapes(n))]
+    ours, expected = ge.jit(plain), plain(*arrays)
+    operand_bytes = sum(array.nbytes for array in (*arrays, expected))
+    np.testing.assert_allclose(ours(*arrays), expected, 0, 1e-5 * abs(expected).max())
+    title, calls = f"{name}, {n:,}, {np.dtype(dtype)}", max(20_000_000 // operand_bytes, 1)
+    compare(title, "ours(*arrays)", {"NumPy": ("plain(*arrays)", 0.9)}, locals(), calls)
 
 
 @pytest.mark.parametrize(
