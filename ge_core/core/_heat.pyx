@@ -6,7 +6,7 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdint cimport uintptr_t
 
 from ge_core._chain cimport GE_FAILED, GE_OK, NO_NODE
-from ge_core._sched cimport Node, abandon, node_id
+from ge_core._sched cimport abandon, node_id
 
 from ge_core import tuning
 
@@ -73,23 +73,8 @@ cdef class Heat:
 
 cdef int run_regions(ExecutionData* data) noexcept nogil:
     cdef const Region* region = data.regions
-    cdef const Node* node
     cdef node_id task = 0
-    cdef int status
-    while task != data.node_count:
-        node = &data.nodes[task]
-        if task == region.first:
-            status = region.kernel(node.context)
-            if status != GE_OK:  # which is lost if the code has blamed another of its tasks
-                return abandon(data, task, status)
-            task = region.end
-            region += 1
-        else:
-            status = node.kernel(node.context)
-            if status != GE_OK:
-                return abandon(data, task, status)
-            task += 1
-    return GE_OK
+    return run_with_code(data, &region, &task, data.node_count)
 
 
 cdef void use_loop(

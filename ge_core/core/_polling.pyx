@@ -1,7 +1,8 @@
 """Polls for signals and cancellation, and the run loops that do so between nodes."""
 
 from ge_core._chain cimport GE_CANCELLED, GE_FAILED, GE_OK, NO_NODE, hold_gil, release_gil
-from ge_core._sched cimport abandon, node_id
+from ge_core._sched cimport Region, abandon, node_id
+from ge_core.core._heat cimport run_with_code, warm
 from ge_core.core._pool cimport is_cancelled, watched_by
 
 import os
@@ -59,10 +60,15 @@ cdef inline bint is_quick(const ExecutionData* data) noexcept nogil:
 
 cdef int run_in_parts(ExecutionData* data) noexcept nogil:
     cdef node_id first = 0, end, stride = 1
-    cdef int status
-    while True:
+    cdef int status = GE_OK if data.heat == NULL else warm(data)
+    cdef const Region* region = data.regions
+    while status == GE_OK:
         end = first + min(stride, data.node_count - first)
-        status = data.run_part(data, first, end)
+        if region == NULL:
+            status = data.run_part(data, first, end)
+        else:
+            status = run_with_code(data, &region, &first, end)
+            end = first
         if status != GE_OK or end == data.node_count:
             return status
         if is_poll_due(&data.run):
@@ -71,6 +77,7 @@ cdef int run_in_parts(ExecutionData* data) noexcept nogil:
                 return abandon(data, NO_NODE, status)
         first = end
         stride = min(STRIDE_GROWTH * stride, LONGEST_POLL_STRIDE) if is_quick(data) else 1
+    return status
 
 
 cdef int run_timed(ExecutionData* data) noexcept nogil:

@@ -87,6 +87,26 @@ def test_many_short_calls_make_code_once(made):
     assert_same_bits(got, expected)
 
 
+def with_slow_nodes(x):
+    return np.sort(x * x + 2 * x) * 3 - x[::-1] * x
+
+
+def test_a_plan_that_polls_between_its_nodes_gets_code():
+    function, x = ge.jit(with_slow_nodes), LONG[:4000]
+    for _ in range(30_000):
+        got = function(x)
+    assert has_code(function, x)
+    assert_same_bits(got, with_slow_nodes(x))
+
+
+def test_a_plan_that_polls_between_its_nodes_uses_its_code():
+    function, x = ge.jit(with_slow_nodes, codegen="always"), LONG[:4000]
+    function(x)
+    with function.profile() as profile:
+        assert_same_bits(function(x), with_slow_nodes(x))
+    assert {node.calls for node in profile.nodes if node.op == "region"} == {1}
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("review_trips", [0, 1])
 def test_one_long_call_changes_to_code_on_its_way(made, monkeypatch, reverse, review_trips):
