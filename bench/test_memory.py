@@ -24,12 +24,16 @@ def test_a_million_warm_calls(record):
     rows, _, model = assets.digits_mlp()
     exe, row = ge.load_onnx(model), rows[:1]
     label, probabilities = out = exe(row)
-    resident_bytes()
-    before = resident_bytes()
-    for _ in itertools.repeat(None, CALLS):
-        exe(row)
-    growth = resident_bytes() - before
-    title = "A million MLP calls"
+
+    def resident_growth():
+        resident_bytes()
+        before = resident_bytes()
+        for _ in itertools.repeat(None, CALLS):
+            exe(row)
+        return resident_bytes() - before
+
+    record("The first million MLP calls, which load LLVM, growth", f"{resident_growth() >> 20} MiB")
+    title, growth = "A million more", resident_growth()
     record(f"{title}, resident growth", f"{growth} B", target="none", met=growth <= 0)
 
     outputs = peak_bytes(lambda: (np.empty_like(label), np.empty_like(probabilities)))
