@@ -31,8 +31,9 @@ __all__ = [
     "Graph", "GraphError", "InputError", "KernelContext", "KernelContextHolder", "KernelError",
     "KernelRunContextBuilder", "MemUtils", "Mode", "NativeKernel", "OpDesc", "OpsKernelBuilder",
     "Position", "Profile", "RunContext", "StateError", "Stream", "SubgraphContext", "TBufConfig",
-    "TQueConfig", "TaskDef", "TopologicalResourceGuard", "Value", "call", "cond", "get_include",
-    "jit", "load_onnx", "register_engine", "register_op", "run_op", "scan", "switch", "while_loop",
+    "TQueConfig", "TaskDef", "TopologicalResourceGuard", "Value", "call", "compile", "cond",
+    "get_include", "jit", "load_onnx", "register_engine", "register_op", "run_op", "scan", "switch",
+    "while_loop",
 ]  # fmt: skip
 
 _HOMES = {
@@ -57,7 +58,8 @@ _HOMES = {
         "runtime.subscribers": "Event",
         "tracing.control": "cond scan switch while_loop",
         "tracing.graph": "Graph",
-        "tracing.jit": "call jit",
+        "tracing.decorators": "compile jit",
+        "tracing.kernel_calls": "call",
         "tracing.stream": "Stream",
         "tracing.value": "Value",
     }.items()
@@ -89,8 +91,9 @@ if TYPE_CHECKING:
     from ge_core.runtime.subgraph_context import SubgraphContext
     from ge_core.runtime.subscribers import Event
     from ge_core.tracing.control import cond, scan, switch, while_loop
+    from ge_core.tracing.decorators import compile, jit
     from ge_core.tracing.graph import Graph
-    from ge_core.tracing.jit import call, jit
+    from ge_core.tracing.kernel_calls import call
     from ge_core.tracing.stream import Stream
     from ge_core.tracing.value import Value
 else:

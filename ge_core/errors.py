@@ -27,6 +27,18 @@ class Unsupported(GraphError):
     """A valid use of an operator that no native kernel covers."""
 
 
+class Refusal(GraphError):
+    """Traced code does something that no Python kernel could do in its place either."""
+
+
+class NeedsData(GraphError):
+    """Code needs the data of a Value that depends on an input."""
+
+    def __init__(self, message: str, value: object = None) -> None:
+        super().__init__(message)
+        self.value = value
+
+
 class ForeignValueError(GraphError):
     """Values of two graphs met."""
 

@@ -324,3 +324,82 @@ FURTHEST_WRITE_MOVE = 200
 # The smallest array of a Stream's state that the next step but one writes again. Too low, and many
 # Streams hold twice their state; too high, and each step allocates much.
 REUSED_STATE_BYTES = 16 << 10
+
+# The largest array from outside that ge.compile keeps as a constant, behind a guard on its bytes.
+# Too low, and work on small tables is done at each call; too high, and the guard is slow.
+GUARDED_ARRAY_BYTES = 2 << 10
+
+# The largest captured array of which ge.jit checks every byte. Too low, and changes to weights are
+# missed; too high, and tracing is slow.
+CHECKSUM_BYTES = 32 << 20
+
+# How often an int from outside may change before it becomes an input. Too low, and sizes and modes
+# are tested at each call; too high, and a counter takes many traces.
+FIXED_INT_CHANGES = 1
+
+# How often state may change and still be guarded, where an input would need a Python kernel. Too
+# low, and filters are designed at each call; too high, and many traces come first.
+MOST_FIXED_CHANGES = 8
+
+# The most sets of guards that a function keeps. Too low, and it is traced again and again; too
+# high, and a call that none fits is slow to find that out.
+MOST_VARIANTS = 256
+
+# The most traces for one call, which takes another for each thing that its runs reveal. Too low,
+# and code with many kernels is refused; too high, and code that never settles seems to hang.
+MOST_RETRIES = 400
+
+# The most values for which a trace has a path, where code needs a run-time value as a plain one.
+# Too low, and it is traced again and again; too high, and each trace is large.
+MOST_CASES = 24
+
+# How often one instruction may fork before its further paths are traced only when a call takes
+# them. Too low, and there are many traces; too high, and one takes exponential time.
+MOST_EAGER_FORKS = 3
+
+# The longest list from a Python kernel whose items become values of their own. Too low, and work on
+# them stays in Python; too high, and each length takes a large trace.
+MOST_KERNEL_RESULTS = 32
+
+# How deeply Python's branches nest before further ones are laid side by side. Too low, and values
+# are copied through many switches; too high, and the limit on nesting is reached.
+NESTED_BRANCHES = 12
+
+# The most nodes in a branch's bodies, and elements in each value, for which all sides are worked
+# out and one is selected. Too low, and calls pay for switches; too high, and for work that is
+# dropped.
+MOST_SELECTED_NODES = 12
+MOST_SELECTED = 8
+
+# The most nodes that the rest of a Python loop may unroll to: at the top, and inside another that
+# is a loop in the graph. Too low, and short loops pay for gathers; too high, and tracing is slow.
+MOST_UNROLLED_NODES = 500
+MOST_UNROLLED_NODES_IN_LOOP = 50
+
+# Likewise, the most instructions to trace for a loop of ge.compile's that adds no nodes.
+MOST_UNROLLED_STEPS = 50_000
+
+# The fewest trips that are worth a loop in the graph, since making one takes tracing two or three.
+FEWEST_ROLLED_TRIPS = 4
+
+# After how many trips a `while` that doesn't depend on data is taken to be a long one. Too low, and
+# short ones pay for gathers; too high, and tracing is slow.
+TRIPS_BEFORE_ROLLING = 32
+
+# How often a loop's state may grow wider before it is unrolled. Too low, and loops whose types
+# settle late are unrolled; too high, and those that never settle are slow to trace.
+MOST_LOOP_TRIALS = 4
+
+# How deeply traced functions may call each other, as Python's own limit on recursion does.
+MOST_TRACED_FRAMES = 1000
+
+# The frames on Python's stack that tracing takes for each nested ge.cond or ge.scan.
+FRAMES_PER_BODY = 24
+
+# How often in a row a new trace's guards may fail at once, as when another thread changes the
+# state.
+MOST_UNSETTLED_TRACES = 32
+
+# The longest cosine or sine transform that is a matrix product. Too low, and it runs as a Python
+# kernel; too high, and the product is slower than that.
+LONGEST_MATRIX_TRANSFORM = 256

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ge_core import tuning
 from ge_core.compiler.cgroups import cpu_quotas
 
+AS_WRITTEN = "as written"  # the tracer's scheduler, for nodes of which any may stop the rest
 SCHEDULERS = ("auto", "sequential", "topological", "priority", "parallel")
 CODEGENS = ("auto", "always", "never")
 _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -33,7 +34,7 @@ class Options(NamedTuple):
         threads = self.threads
         if threads is not None and not (isinstance(threads, numbers.Integral) and threads > 0):
             raise ValueError(f"threads is a positive integer or None, not {threads!r}")
-        if self.scheduler not in SCHEDULERS:
+        if self.scheduler not in (*SCHEDULERS, AS_WRITTEN):
             raise ValueError(f"scheduler is one of {', '.join(SCHEDULERS)}, not {self.scheduler!r}")
         if self.codegen not in CODEGENS:
             raise ValueError(f"codegen is one of {', '.join(CODEGENS)}, not {self.codegen!r}")

@@ -14,7 +14,7 @@ from ge_core.engines.costs import OpenCost, total_cost
 from ge_core.errors import Cancelled, GraphError, KernelError, KernelIndexError, add_note
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
-from ge_core.graph.source import located
+from ge_core.graph.source import FAILED_SITE, TriedSource, located
 from ge_core.graph.symbols import Symbols
 
 
@@ -69,7 +69,10 @@ class Report:
         return (lambda size: size) if self.symbols is None else self.symbols.evaluator(sizes)
 
     def failure(self, task: int, status: int, cause: BaseException | None) -> BaseException:
-        return kernel_failure(self.nodes[task], status, cause)
+        error = kernel_failure(node := self.nodes[task], status, cause)
+        if type(node.source) is TriedSource and not node.bodies:
+            vars(error)[FAILED_SITE] = node.source.site
+        return error
 
     @forks.cached_property
     def task_counts(self) -> Counter[Node]:

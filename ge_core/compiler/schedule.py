@@ -16,6 +16,7 @@ from ge_core import tuning
 from ge_core._sched import Schedule, firing_order
 from ge_core.compiler._links import by_source, find_links, longest_path
 from ge_core.compiler.lowering import Lowered
+from ge_core.compiler.options import AS_WRITTEN
 from ge_core.engines.base import TaskDef
 from ge_core.engines.costs import OpenCost
 from ge_core.graph.ir import Node
@@ -24,6 +25,7 @@ Indices = NDArray[np.int32]
 
 _SCHEDULES = {
     "auto": Schedule.SEQUENTIAL,
+    AS_WRITTEN: Schedule.SEQUENTIAL,
     "sequential": Schedule.SEQUENTIAL,
     "topological": Schedule.TOPOLOGICAL,
     "priority": Schedule.PRIORITY,
@@ -153,9 +155,10 @@ def schedule(
         widths, owners = np.diff([*leaders, count]), [owners[index] for index in leaders]
         steps = np.repeat(np.arange(len(leaders)), widths).tolist()
 
-    by_priority = scheduler != "topological" and any(n.priority is not None for n in nodes)
+    has_priorities = any(node.priority is not None for node in nodes)
+    by_priority = has_priorities and scheduler not in ("topological", AS_WRITTEN)
     # Otherwise nodes stay in the order written, which keeps values in the cache until used.
-    is_reordered = by_priority or scheduler not in ("auto", "parallel")
+    is_reordered = by_priority or scheduler not in ("auto", "parallel", AS_WRITTEN)
     if is_reordered or kind != Schedule.SEQUENTIAL:
         sources, targets = find_links(nodes, owners)
     if is_reordered:

@@ -242,7 +242,7 @@ def _own_copy(dag: Dag, owner: Node, edge: Edge) -> Edge:
 def _chosen(node: Switch) -> Dag | None:
     """The branch that a constant selects."""
     selector, bodies = node.input(0).data, node.bodies
-    if selector is None or selector.size != 1:
+    if selector is None or selector.size != 1 or "catches" in node.attrs:
         return None
     index = selector.item() if selector.dtype == INT64 else not selector.item()
     body: Dag = bodies[index if 0 <= index < len(bodies) else -1]

@@ -91,6 +91,9 @@ cdef class PlanCache:
             plans.append((<Entry>entry).plan)
         return plans
 
+    def forget(self, Plan plan not None):
+        self.drop(self.by_plan.get(home_of(plan)))
+
     cdef Plan find(self, Signature signature):
         cdef Entry entry
         cdef Plan plan

@@ -1,32 +1,30 @@
-from enum import IntEnum
 from typing import Any, final
 
 from typing_extensions import disjoint_base
 
 from ge_core.core._call import Dispatcher
+from ge_core.core._parts import Part, Result
 from ge_core.core._plan import Plan
+from ge_core.core._reads import Reads
 
-class Part(IntEnum):
-    ARRAY = 0
-    SCALAR = 1
-    NUMBER = 2
-    STATIC = 3
-    SEQUENCE = 4
-    MAPPING = 5
-    UNUSUAL = 6
-    HIDDEN = 7
+class NeedsWholeCall(Exception): ...
 
-def part_of(item: object) -> Part: ...
+def is_left_to_guards(item: object, part: Part) -> bool: ...
 
 @final
 class Trace:
+    writes: tuple[Result, ...]
+    captured: Reads | None
+    has_hidden: bool
+    has_kept: bool
+    has_slots: bool
+    is_unfinished: bool
+    has_guards: bool
+    has_effects: bool
+    writes_arguments: bool
+    may_retry: bool
     def __new__(
-        cls,
-        results: tuple[Part, Any] | None,
-        inputs: tuple[Any, ...],
-        outputs: tuple[Any, ...],
-        symbols: Any,
-        has_hidden: bool,
+        cls, results: Result | None, inputs: tuple[Any, ...], outputs: tuple[Any, ...], symbols: Any
     ) -> Trace: ...
     @property
     def symbols(self) -> Any: ...
@@ -39,11 +37,18 @@ class Trace:
 class JitDispatcher(Dispatcher):
     _static_keys: frozenset[int | str]
     _is_method: bool
+    _is_live: bool
     _has_out_parameter: bool
     _as_method: Any
+    _variants: tuple[Reads, ...]
     def _latest(self) -> tuple[Trace | None, Any]: ...
     def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
-    def _copy_argument(self, position: int, item: Any) -> Any: ...
-    def _take_in_place(self, args: tuple[Any, ...]) -> tuple[Plan, tuple[Any, ...]]: ...
+    def _copy_argument(self, key: int | str, item: Any) -> Any: ...
+    def _take_in_place(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any] = ...
+    ) -> tuple[Plan, tuple[Any, ...]]: ...
     def _key_of_call(self, args: tuple[Any, ...]) -> object: ...
-    def _plan_of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan: ...
+    def _add_plan(
+        self, reads: Reads | None, args: tuple[Any, ...], kwargs: dict[str, Any], make: Any
+    ) -> None: ...
+    def _run_unseen(self, plan: Plan, inputs: tuple[Any, ...]) -> None: ...

@@ -1,4 +1,4 @@
-"""The call boundary of ge.jit: from nested arguments to the plan of their trace, and back.
+"""The call boundary of ge.jit and ge.compile: from arguments and state to a plan, and back.
 
 Tracing and error messages are left to the Python subclass.
 """
@@ -7,19 +7,32 @@ cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE
-from cpython.ref cimport Py_INCREF
 from cpython.set cimport PySet_GET_SIZE
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 from ge_core.core._call cimport Dispatcher, keep_outputs, keep_spare, take_spare
-from ge_core.core._extents cimport ge_scalar_data
 from ge_core.core._layout cimport copy_alike, is_read_in_place, strides_of
+from ge_core.core._lock cimport TurnLock
+from ge_core.core._parts cimport (
+    ARRAY,
+    MAPPING,
+    NUMBER,
+    SCALAR,
+    SEQUENCE,
+    SLOT,
+    STATIC,
+    UNUSUAL,
+    Part,
+    Result,
+    container_of,
+    is_tensor_type,
+    part_of,
+)
 from ge_core.core._plan cimport Plan
+from ge_core.core._reads cimport Reads
 from ge_core.core._signature cimport Signature, add_array, add_word
-from ge_core.core._tuples cimport put_item, spare_or_new
 
-import enum
 import functools
 import types
 
@@ -32,57 +45,19 @@ cnp.import_array()
 
 cdef extern from "numpy/arrayobject.h":
     object PyArray_Scalar(void* data, cnp.dtype descr, void* base)
-    object PyArray_Return(cnp.ndarray stolen)
 
-
-cpdef enum Part:
-    # Given at run time.
-    ARRAY
-    SCALAR    # NumPy's
-    NUMBER    # Python's
-    # Part of the signature.
-    STATIC
-    SEQUENCE  # a list, a tuple or a named tuple
-    MAPPING
-    UNUSUAL
-    # A result that is an output of the plan, but never one of out=.
-    HIDDEN
 
 cdef enum:
     MAX_NESTING = 64
 
 cdef dict NO_KEYWORDS = {}
 cdef cnp.dtype INT64 = np.dtype(np.int64)
-cdef object INT64_TYPE = np.int64
-cdef tuple IMMUTABLE = (
-    str, bytes, type, range, frozenset, enum.Enum, np.dtype, np.ufunc, types.EllipsisType,
-    types.FunctionType, types.BuiltinFunctionType, type(np.sum), functools.partial, Dispatcher,
-)
+cdef tuple BOOLS = (np.False_, np.True_)
+cdef str REENTRY = "a compiled function that writes can't be called from one of its own kernels"
 
 
-cdef inline bint is_tensor_type(int number) noexcept:
-    return number == cnp.NPY_FLOAT16 or (number <= cnp.NPY_CDOUBLE and number != cnp.NPY_LONGDOUBLE)
-
-
-cpdef Part part_of(item) except *:
-    """By its real type: a Value, whatever it poses as, is UNUSUAL."""
-    kind = type(item)
-    if cnp.PyArray_CheckExact(item):
-        return ARRAY if is_tensor_type(cnp.PyArray_TYPE(item)) else UNUSUAL
-    if kind is float or kind is int or kind is complex:
-        return NUMBER
-    if kind is tuple or kind is list:
-        return SEQUENCE
-    if kind is dict:
-        return MAPPING
-    if item is None or kind is bool or kind is str:
-        return STATIC
-    if cnp.PyArray_CheckScalar(item) and not cnp.PyArray_Check(item):
-        if is_tensor_type(cnp.PyArray_DescrFromScalar(item).type_num):
-            return SCALAR
-    if isinstance(item, tuple) and hasattr(kind, "_make"):
-        return SEQUENCE
-    return STATIC if issubclass(kind, IMMUTABLE) else UNUSUAL
+class NeedsWholeCall(Exception):
+    """A call with these arguments can't be made in parts: its guards must be checked as it runs."""
 
 
 @cython.final
@@ -95,6 +70,9 @@ cdef class Arguments(Signature):
     cdef list inputs
     cdef Py_ssize_t input_count
     cdef bint is_traced
+    # The guards that have passed, and what they read; or None.
+    cdef Reads reads
+    cdef tuple slots
 
     cdef inline int add_input(self, item) except -1:
         cdef Py_ssize_t position = self.input_count
@@ -133,82 +111,28 @@ cdef class Arguments(Signature):
 
 
 @cython.final
-@cython.internal
-cdef class Result:
-    """Made from (part, content). The content is an output's position, an object, (type, keys,
-    results), or the result that is hidden."""
-
-    cdef Part part
-    cdef bint is_hidden
-    cdef Py_ssize_t position
-    cdef object value, keys  # of a container, the value is its type
-    cdef tuple items
-
-    def __cinit__(self, Part part, content):
-        if part == HIDDEN:
-            self.is_hidden, (part, content) = True, content
-        self.part = part
-        if part == STATIC:
-            self.value = content
-        elif part == SEQUENCE or part == MAPPING:
-            self.value, self.keys, items = content
-            self.items = tuple([Result(*item) for item in items])
-        else:
-            self.position = content
-
-    cdef int find_scalars(self, tuple outputs, list scalar_types) except -1:
-        """An array costs more to make than all else in a short call. Bools are never new."""
-        cdef Result item
-        for item in self.items or ():
-            item.find_scalars(outputs, scalar_types)
-        if self.part == SCALAR or self.part == NUMBER:
-            kind = outputs[self.position].dtype.type
-            kind = float if self.part == NUMBER and kind is np.float64 else kind
-            scalar_types[self.position] = None if kind is np.bool_ else kind
-        return 0
-
-    cdef object assemble(self, tuple outputs, bint as_given):
-        cdef Py_ssize_t i
-        if self.part == STATIC:
-            return self.value
-        if self.items is not None:
-            items = spare_or_new(None, len(self.items))
-            for i in range(len(self.items)):
-                put_item(items, i, (<Result>self.items[i]).assemble(outputs, as_given))
-            return container_of(self.value, self.keys, items)
-        output = outputs[self.position]
-        if self.part == ARRAY or (as_given and not self.is_hidden) or type(output) is float:
-            return output
-        if cnp.PyArray_CheckExact(output):
-            Py_INCREF(output)
-            output = PyArray_Return(output)
-        if self.part == SCALAR:
-            return output
-        if type(output) is INT64_TYPE:
-            return (<int64_t*>ge_scalar_data(output))[0]
-        return output.item()
-
-
-@cython.final
 cdef class Trace:
-    """`results` is None for a flat tuple of arrays, and else what a Result is made from.
+    """What a call does around its plan. `results` is None for a flat tuple of arrays.
 
     Any open sizes of the inputs and outputs are those of `symbols`.
     """
 
     cdef Result results
+    cdef public tuple writes  # of Results
     cdef readonly tuple inputs, outputs
     cdef readonly object symbols
-    cdef bint has_hidden  # whether a result is HIDDEN
+    cdef public Reads captured  # what ge.jit looks at now and then, or None
+    cdef public bint has_hidden, has_kept, has_slots  # whether a result has such a part
+    cdef public bint has_guards  # whether its signature goes on past the arguments
+    cdef public bint has_effects, writes_arguments
+    cdef public bint may_retry  # whether a failed run may lead to another trace
+    cdef public bint is_unfinished  # whether every run ends by raising
+    cdef uint64_t calls
     cdef object __weakref__
 
-    def __cinit__(
-        self, results, tuple inputs not None, tuple outputs not None, symbols, bint has_hidden
-    ):
-        self.symbols, self.has_hidden = symbols, has_hidden
-        self.results = None if results is None else Result(*results)
-        self.inputs = inputs
-        self.outputs = outputs
+    def __cinit__(self, Result results, tuple inputs not None, tuple outputs not None, symbols):
+        self.results, self.inputs, self.outputs, self.symbols = results, inputs, outputs, symbols
+        self.writes = ()
 
 
 cdef object frozen_copy(cnp.ndarray array):
@@ -223,39 +147,103 @@ cdef object frozen_copy(cnp.ndarray array):
     return copy
 
 
-cdef inline object container_of(kind, keys, items):
-    if kind is dict:
-        return dict(zip(keys, items))
-    return tuple(items) if kind is tuple else list(items) if kind is list else kind._make(items)
-
-
 cdef class JitDispatcher(Dispatcher):
     cdef public frozenset _static_keys  # positions and names
     cdef public bint _is_method, _has_out_parameter
+    cdef public bint _is_live           # ge.compile's, which leaves users' objects to the guards
     cdef public object _as_method       # the same function, with an instance as first argument
+    cdef public tuple _variants         # the Reads of its traces, the latest first
+    cdef TurnLock lock                  # None until a trace writes
     cdef Trace latest_trace             # or None
     cdef bytes latest_registers         # of its plan, which start with the call's sizes; or None
+
+    def __cinit__(self):
+        self._variants = ()
 
     def _latest(self):
         with cython.critical_section(self):
             return self.latest_trace, self.latest_registers
 
     def __get__(self, instance, owner):
-        method = self if self._is_method else self._as_method or self._make_method()
+        is_ready = self._is_method or self._is_live
+        method = self if is_ready else self._as_method or self._make_method()
         return method if instance is None else types.MethodType(method, instance)
 
     cdef object call(self, tuple args, dict kwargs, out, list spares):
+        if out is not None and self._has_out_parameter and self._is_live:
+            kwargs, out = {**kwargs, "out": out}, None
         cdef Arguments signature = self.read(args, kwargs)
         if signature.is_traced:
             return self._inline_call(args, kwargs, out)
         if out is not None and self._has_out_parameter:
             raise ArgumentsError("out= is the Executor's own; give the function's by position")
-        cdef tuple inputs = signature.take_inputs()
-        cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
+        cdef Plan plan = None if self._is_live else self._cache.find(signature)
+        if plan is None:
+            return self.call_with_guards(signature, args, kwargs, out, spares)
+        cdef tuple inputs = self.finish(signature, plan)
+        self.count_call(plan.trace, args, kwargs)
         cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
         results = JitDispatcher.results(self, plan, outputs, out)
         keep_outputs(self, outputs)
         return results
+
+    cdef object call_with_guards(
+        self, Arguments signature, tuple args, dict kwargs, out, list spares
+    ):
+        """Finds or makes the trace, runs it, and writes. A run may show the need for another."""
+        cdef TurnLock lock = None
+        cdef Plan plan
+        cdef Trace trace
+        cdef Reads reads
+        cdef tuple slots, outputs
+        cdef Py_ssize_t retries = 0
+        journal = None
+        try:
+            while True:
+                if lock is None and self.lock is not None:
+                    self.lock.take(REENTRY)
+                    lock = self.lock
+                plan = self.plan_of(signature, args, kwargs)
+                trace, reads, slots = plan.trace, signature.reads, signature.slots
+                inputs = self.finish(signature, plan)
+                if lock is not None or not trace.writes:
+                    if journal is None and trace.may_retry and trace.has_effects:
+                        journal = self._open_journal()
+                    try:
+                        outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
+                        break
+                    except Exception as error:
+                        if not (trace.may_retry and self._learn(plan, error, journal, retries)):
+                            raise
+                        retries += 1
+                signature = self.read(args, kwargs)
+            self.count_call(trace, args, kwargs)
+            kept = {} if trace.has_kept else None
+            results = outputs
+            if trace.results is not None:
+                results = trace.results.assemble(outputs, out is not None, slots, kept)
+            for write in trace.writes:
+                (<Result>write).assemble(outputs, False, slots, kept)
+        finally:
+            if lock is not None:
+                lock.release()
+            if journal is not None:
+                journal.close()
+        keep_outputs(self, outputs)
+        if reads is not None:
+            reads.give_back(slots)
+        return results
+
+    cdef inline int count_call(self, Trace trace, tuple args, dict kwargs) except -1:
+        if trace.captured is not None:
+            trace.calls += 1  # a race between threads only moves a look
+            if trace.calls > 1 and trace.calls & (trace.calls - 1) == 0:
+                slots = trace.captured.run(args, kwargs)
+                if slots is None:
+                    self._warn_of_change(trace.captured, args, kwargs)
+                else:
+                    trace.captured.give_back(slots)
+        return 0
 
     cdef tuple invoke(self, Plan plan, tuple inputs, out, list spares):
         if out is not None and (<Trace>plan.trace).has_hidden:
@@ -263,23 +251,36 @@ cdef class JitDispatcher(Dispatcher):
         return Dispatcher.invoke(self, plan, inputs, out, spares)
 
     cdef object results(self, Plan plan, tuple outputs, out):
-        cdef Result results = (<Trace>plan.trace).results
-        return outputs if results is None else results.assemble(outputs, out is not None)
+        cdef Trace trace = plan.trace
+        if trace.has_slots:
+            raise GraphError("only a plain call can return an object that the function didn't make")
+        if trace.results is None:
+            return outputs
+        return trace.results.assemble(outputs, out is not None, (), {} if trace.has_kept else None)
+
+    def _run_unseen(self, Plan plan not None, tuple inputs not None):
+        """With no result, no write, and nobody told."""
+        self._cache.run(plan, inputs, plan.new_outputs(), False, None)
 
     def _take(self, tuple args not None, dict kwargs not None):
         cdef Arguments signature = self.read_real(args, kwargs)
-        cdef tuple inputs = signature.take_inputs()
-        cdef Plan plan = self.plan_of(signature, args, kwargs, inputs)
+        cdef Plan plan = self.plan_of(signature, args, kwargs)
+        inputs = self.finish(signature, plan)
+        if (<Trace>plan.trace).has_guards:
+            raise NeedsWholeCall(args)
+        self.count_call(plan.trace, args, kwargs)
         return plan, plan.snapshot(inputs)
 
-    def _copy_argument(self, Py_ssize_t position, item):
+    def _copy_argument(self, key, item):
         """With read-only copies of the tensors that a call would take as inputs."""
-        if position in self._static_keys or (position == 0 and self._is_method):
+        if key in self._static_keys or (key == 0 and self._is_method):
             return item
-        return self.copy_part(item, position, 0)
+        return self.copy_part(item, key, 0)
 
     cdef object copy_part(self, item, argument, int depth):
         cdef Part part = part_of(item)
+        if self._is_live and is_left_to_guards(item, part):
+            return item
         if (part == SEQUENCE or part == MAPPING) and depth < MAX_NESTING:
             items = []
             for child in item.values() if part == MAPPING else item:
@@ -292,18 +293,26 @@ cdef class JitDispatcher(Dispatcher):
                 pass  # `read` refuses it, when the arguments are used
         return frozen_copy(item) if part == ARRAY else item
 
-    def _take_in_place(self, tuple args not None):
+    def _take_in_place(self, tuple args not None, dict kwargs not None=NO_KEYWORDS):
         """As `_take`, for arguments that nobody will change."""
-        cdef Arguments signature = self.read_real(args, NO_KEYWORDS)
-        cdef tuple inputs = signature.take_inputs()
-        return self.plan_of(signature, args, NO_KEYWORDS, inputs), inputs
+        cdef Arguments signature = self.read_real(args, kwargs)
+        cdef Plan plan = self.plan_of(signature, args, kwargs)
+        return plan, self.finish(signature, plan)
 
     def _key_of_call(self, tuple args not None):
         return self.read_real(args, NO_KEYWORDS).as_key(True)
 
-    def _plan_of_call(self, tuple args not None, dict kwargs not None):
+    def _add_plan(self, Reads reads, tuple args not None, dict kwargs not None, make):
+        """Caches the plan of `make(inputs, strides, statics, sizes, leaders)`, unless there is one
+        or the guards fail."""
         cdef Arguments signature = self.read_real(args, kwargs)
-        return self.plan_of(signature, args, kwargs, signature.take_inputs())
+        if reads is not None and not self.add_reads(signature, reads, args, kwargs):
+            return
+        inputs, strides = signature.take_inputs(), []
+        for item in inputs:
+            strides.append(strides_of(item))
+        make = functools.partial(make, inputs, strides, signature.statics)
+        self._cache.add(signature, functools.partial(_traced_plan, self, make))
 
     cdef Arguments read_real(self, tuple args, dict kwargs):
         cdef Arguments signature = self.read(args, kwargs)
@@ -311,17 +320,70 @@ cdef class JitDispatcher(Dispatcher):
             raise self._traced_error()
         return signature
 
-    cdef Plan plan_of(self, Arguments signature, tuple args, dict kwargs, tuple inputs):
-        cdef Plan plan = self._cache.find(signature)
-        if plan is None:
-            make = functools.partial(_traced_plan, self, args, kwargs, inputs, signature.statics)
-            plan = self._cache.add(signature, make)
+    cdef Plan plan_of(self, Arguments signature, tuple args, dict kwargs):
+        """Leaves the signature with the reads that lead to the plan."""
+        cdef Plan plan
+        cdef Py_ssize_t attempts = 0
+        while True:
+            plan = self.guarded_plan(signature, args, kwargs)
+            if plan is None and not self._is_live:
+                plan = self._cache.find(signature)
+            if plan is not None:
+                return plan
+            self._trace_call(args, kwargs, attempts)
+            attempts += 1
+
+    cdef Plan guarded_plan(self, Arguments signature, tuple args, dict kwargs):
+        cdef Py_ssize_t i, count = signature.count, size_count = signature.size_count
+        cdef Py_ssize_t input_count = signature.input_count
+        cdef tuple variants = self._variants
+        cdef Plan plan
+        for i in range(len(variants)):
+            if not self.add_reads(signature, <Reads>variants[i], args, kwargs):
+                continue
+            plan = self._cache.find(signature)
+            if plan is not None:
+                if i > 1:  # two that alternate aren't worth a new tuple each time
+                    reordered = (variants[i], *variants[:i], *variants[i + 1 :])
+                    with cython.critical_section(self):
+                        if self._variants is variants:
+                            self._variants = reordered
+                return plan
+            signature.count, signature.size_count = count, size_count
+            signature.input_count, signature.reads, signature.slots = input_count, None, None
+            if signature.inputs is not None:
+                del signature.inputs[input_count:]
+        return None
+
+    cdef bint add_reads(self, Arguments signature, Reads reads, tuple args, dict kwargs) except -1:
+        cdef tuple slots = reads.run(args, kwargs)
+        cdef Py_ssize_t slot
+        if slots is None:
+            return False
+        signature.reads, signature.slots = reads, slots
+        add_word(signature, SLOT | reads.number << 8)
+        for slot in reads.inputs:
+            item = slots[slot]
+            if cnp.PyArray_CheckExact(item):
+                signature.add_tensor(<cnp.ndarray>item)
+            elif type(item) is bool:
+                signature.add_input(BOOLS[item is True])
+            elif reads.object_inputs and slot in reads.object_inputs:
+                signature.add_input(item)
+            else:
+                self.read_part(signature, item, 0, False, 0)
+        return True
+
+    cdef inline tuple finish(self, Arguments signature, Plan plan):
+        """Gives the inputs, and keeps the signature for another call."""
+        cdef tuple inputs = signature.take_inputs()
         if self.latest_trace is not plan.trace or self.latest_registers is not plan.registers:
             with cython.critical_section(self):
                 self.latest_trace, self.latest_registers = plan.trace, plan.registers
         signature.statics = signature.referents = signature.owner = None
+        signature.reads = signature.slots = None
         keep_spare(self, signature)
-        return plan
+        return inputs
 
     cdef Arguments read(self, tuple args, dict kwargs):
         cdef Arguments signature = <Arguments>take_spare(self)
@@ -357,7 +419,13 @@ cdef class JitDispatcher(Dispatcher):
         cdef int overflow
         cdef int64_t integer
         cdef double real
-        if part == SEQUENCE or part == MAPPING:
+        if part == UNUSUAL and isinstance(item, self.traced_type):
+            signature.is_traced = True
+        elif part == UNUSUAL and item.__class__ is int:  # an open size of some trace
+            self.read_part(signature, int(item), argument, is_static, depth)
+        elif self._is_live and not is_static and is_left_to_guards(item, part):
+            add_word(signature, SLOT)
+        elif part == SEQUENCE or part == MAPPING:
             if depth == MAX_NESTING:
                 raise self._refusal(argument, f"is nested more than {MAX_NESTING} deep")
             add_word(signature, part | len(item) << 8 | (type(item) is list) << 7)
@@ -368,11 +436,7 @@ cdef class JitDispatcher(Dispatcher):
                     self.read_part(signature, child, argument, True, depth + 1)
                     child = item[child]
                 self.read_part(signature, child, argument, is_static, depth + 1)
-        elif part == UNUSUAL and isinstance(item, self.traced_type):
-            signature.is_traced = True
-        elif part == UNUSUAL and item.__class__ is int:  # an open size of some trace
-            self.read_part(signature, int(item), argument, is_static, depth)
-        elif part == STATIC or (is_static and type(item) is int):
+        elif (part == STATIC and type(item) is not frozenset) or (is_static and type(item) is int):
             signature.add_static(item)
         elif is_static and type(item) is types.MethodType:  # a new object each time it is named
             signature.add_static(types.MethodType)
@@ -383,7 +447,7 @@ cdef class JitDispatcher(Dispatcher):
             memcpy(&integer, &real, sizeof(real))
             add_word(signature, SCALAR)
             add_word(signature, integer)
-        elif is_static:
+        elif is_static or part == STATIC:
             signature.add_static(self._static_key(argument, item))
         elif part == ARRAY:
             signature.add_tensor(item)
@@ -400,15 +464,23 @@ cdef class JitDispatcher(Dispatcher):
         return 0
 
 
-def _traced_plan(JitDispatcher function not None, args, kwargs, inputs, statics, sizes, leaders):
+cpdef bint is_left_to_guards(item, Part part) noexcept:
+    """Whether ge.compile reads this argument as it reads state, and not into the signature."""
+    if part == SEQUENCE:
+        return type(item) is list
+    return part == MAPPING or part == UNUSUAL or (part == STATIC and callable(item))
+
+
+def _traced_plan(JitDispatcher function not None, make, sizes, leaders):
     cdef Plan plan
-    strides = []
-    for item in inputs:
-        strides.append(strides_of(item))
-    plan, trace, blocks = function._trace(args, kwargs, strides, statics, sizes, leaders)
-    plan.trace = <Trace?>trace
-    if (<Trace>trace).results is not None:
-        scalar_types = [None] * plan.output_count
-        (<Trace>trace).results.find_scalars(trace.outputs, scalar_types)
-        plan.scalar_types = tuple(scalar_types)
+    cdef Trace trace
+    plan, trace, blocks = make(sizes, leaders)
+    plan.trace, scalar_types = trace, [None] * plan.output_count
+    for result in trace.results, *trace.writes:
+        if result is not None:
+            (<Result?>result).find_scalars(plan.output_dtypes, scalar_types)
+    plan.scalar_types = tuple(scalar_types)
+    lock = TurnLock() if trace.writes else None
+    with cython.critical_section(function):
+        function.lock = lock if function.lock is None else function.lock
     return plan, blocks

@@ -169,6 +169,27 @@ static inline int ge_is_only_reference(PyObject* item) {
 #endif
 }
 
+/* These two give a new reference, to `absent` if there is no such entry or member. */
+static inline PyObject* ge_dict_entry(PyObject* dict, PyObject* key, PyObject* absent) {
+  PyObject* found;
+#if PY_VERSION_HEX >= 0x030D0000
+  if (PyDict_GetItemRef(dict, key, &found) < 0) return NULL;
+#else
+  found = Py_XNewRef(PyDict_GetItemWithError(dict, key));
+  if (!found && PyErr_Occurred()) return NULL;
+#endif
+  return found ? found : Py_NewRef(absent);
+}
+
+static inline PyObject* ge_class_member(PyObject* kind, PyObject* name, PyObject* absent) {
+#if PY_VERSION_HEX >= 0x030E0000
+  PyObject* found = _PyType_LookupRef((PyTypeObject*)kind, name);
+#else
+  PyObject* found = Py_XNewRef(_PyType_Lookup((PyTypeObject*)kind, name));
+#endif
+  return found ? found : Py_NewRef(absent);
+}
+
 /* Makes calls of `object` go to the vectorcallfunc stored at `field`, inside it. Cython can't ask
  * for that, and before Python 3.12 a subclass doesn't inherit it. */
 static inline void ge_enable_vectorcall(PyObject* object, void* field) {

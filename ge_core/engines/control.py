@@ -119,7 +119,9 @@ class ControlEngine(BuiltInEngine):
             name, cost = "loop", math.inf
         else:
             has_boxes = not node.has_fixed_operands
-            name, frame = "switch", FrameMaker(_control.Frame, node.plans, len(outputs), has_boxes)
+            catches = node.attrs.get("catches", ())
+            name = "attempt" if catches else "switch"
+            frame = FrameMaker(_control.Frame, node.plans, len(outputs), has_boxes, catches=catches)
         kernel = Kernel(name, KERNELS[name], can_fail=True)
         steps.add(TaskDef(kernel, inputs, outputs, frame, workspace, cost))
         return steps.tasks

@@ -94,10 +94,6 @@ class Node(Operation):
                 return False
         return True
 
-    def carried(self) -> tuple[object, ...]:
-        """What a subclass holds that decides the node's results, for comparing graphs."""
-        return ()
-
     def infer_dtypes(self) -> Sequence[DType]:
         return self.op.dtypes(self.inputs, self.attrs)
 

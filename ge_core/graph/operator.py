@@ -80,6 +80,7 @@ class Operator:
     from_user: bool = False
     # A node with effects is never dropped, merged or folded.
     has_effects: bool = False
+    never_returns: bool = False  # whether its kernel always raises
     takes_objects: bool = False
     # Whether NumPy could raise on these inputs. The node then runs even if nothing reads it.
     can_raise: Callable[[Inputs], bool] | None = None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import linecache
 import sys
+from contextvars import ContextVar
 from functools import lru_cache
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ge_core.errors import GraphError
 
@@ -19,8 +20,8 @@ class Source(NamedTuple):
 
     @staticmethod
     def of_exception(error: BaseException) -> Source | None:
-        source, entry = None, error.__traceback__
-        while entry is not None:
+        source, entry = vars(error).get("_source"), error.__traceback__
+        while entry is not None and "_source" not in vars(error):
             if not is_library(entry.tb_frame.f_globals.get("__name__")):
                 source = Source(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
             entry = entry.tb_next
@@ -34,7 +35,28 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {self.text}" if self.text else "")
 
 
-_shared_source = lru_cache(maxsize=1024)(Source)  # for all the nodes that one line makes
+class TriedSource(Source):
+    """A line inside a `try`. `site` tells a later trace which operation has failed."""
+
+    site: object
+
+    @classmethod
+    def at(cls, source: Source, site: object) -> TriedSource:
+        tried = cls(*source)
+        tried.site = site
+        return tried
+
+
+class Running(Protocol):
+    """The tracer, whose frames aren't Python's."""
+
+    def source(self) -> Source | None: ...
+    def is_in_try(self) -> bool: ...
+
+
+RUNNING: ContextVar[Running | None] = ContextVar("tracer", default=None)
+FAILED_SITE = "_failed_site"  # the attribute by which an exception carries a TriedSource's site
+source_at = lru_cache(maxsize=1024)(Source)  # for all the nodes that one line makes
 
 
 @lru_cache(maxsize=1024)
@@ -45,10 +67,12 @@ def is_library(module: object) -> bool:
 
 def current_source(skipped: int = 0) -> Source | None:
     """The innermost line outside the libraries. The caller vouches for `skipped` frames."""
+    if (tracer := RUNNING.get()) is not None:
+        return tracer.source()
     frame: FrameType | None = sys._getframe(1 + skipped)
     while frame is not None and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
-    return None if frame is None else _shared_source(frame.f_code.co_filename, frame.f_lineno)
+    return None if frame is None else source_at(frame.f_code.co_filename, frame.f_lineno)
 
 
 def current_depth() -> int:
@@ -63,5 +87,5 @@ def current_depth() -> int:
 def located(error: GraphError, source: Source | None) -> GraphError:
     """Adds the line to the error's message, unless it has one."""
     if source is not None and "\n  at " not in str(error):
-        error.args = (f"{error}\n  at {source}",)
+        error.args, vars(error)["_source"] = (f"{error}\n  at {source}",), source
     return error

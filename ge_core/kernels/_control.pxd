@@ -69,6 +69,7 @@ cdef struct State:
 cdef class Frame:
     cdef State state
     cdef readonly list bodies, runs
+    cdef tuple catches  # exception types, for the branches after the first
 
 
 cdef inline char* workspace_of(KernelContext* context) noexcept nogil:

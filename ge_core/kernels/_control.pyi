@@ -20,6 +20,7 @@ class Frame:
         trips_per_poll: int = ...,
         *,
         owner: Run,
+        catches: tuple[type[BaseException], ...] = ...,
     ) -> Frame: ...
     @property
     def bodies(self) -> list[Plan | Exception]: ...

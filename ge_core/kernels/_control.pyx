@@ -8,7 +8,7 @@ cimport cython
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.stdint cimport uintptr_t
 
-from ge_core._chain cimport GE_FAILED
+from ge_core._chain cimport GE_BAD_INDEX, GE_FAILED, hold_gil
 from ge_core.core._box cimport Tensor, refuse, share, tensor_of
 from ge_core.core._plan cimport Plan, Run
 
@@ -16,17 +16,55 @@ import copy
 
 
 cdef int switch(KernelContext* context) noexcept nogil:
+    cdef Tensor selector = tensor_of(operands_of(context))
+    if selector.desc.size != 1:
+        return refuse("a condition or index must have exactly one element")
+    if selector.desc.itemsize == 8:
+        return run_branch(context, (<int64_t*>selector.data)[0])
+    return run_branch(context, selector.data[0] == 0)
+
+
+cdef int attempt(KernelContext* context) noexcept nogil:
+    """Runs the first branch. If that raises one of the frame's `catches`, runs another."""
+    cdef bint was_released = context.run.released_thread != NULL
+    cdef int index, status = run_branch(context, 0)
+    if status == GE_OK:
+        return GE_OK
+    hold_gil(context.run)
+    with gil:
+        index = handler_of(<Frame>context.user_data)
+    if was_released:
+        release_gil(context.run)
+    return run_branch(context, index) if index else status
+
+
+cdef int handler_of(Frame frame) noexcept:
+    """The branch for the first one's failure, which it then forgets; or else 0."""
+    cdef Run run = frame.runs[0]
+    cdef Frame inner
+    while run is not None and isinstance(run.frames.get(run.data.failure.task), Frame):
+        inner = run.frames[run.data.failure.task]
+        run = None if inner.state.failed_body < 0 else inner.runs[inner.state.failed_body]
+    if run is None:
+        return 0
+    if run.data.failure.status == GE_BAD_INDEX:
+        kind = IndexError
+    elif run.data.failure.exception != NULL:
+        kind = type(<object>run.data.failure.exception)
+    else:
+        return 0
+    if kind not in frame.catches:
+        return 0
+    frame.forget_failure()
+    return 1 + frame.catches.index(kind)
+
+
+cdef inline int run_branch(KernelContext* context, int64_t index) noexcept nogil:
     cdef State* state = &(<Frame>context.user_data).state
     cdef const Operand* operands = operands_of(context)
     cdef const Operand* outputs = operands + context.input_count
-    cdef Tensor selector = tensor_of(operands)
     cdef bint was_released = context.run.released_thread != NULL
     cdef int i
-    if selector.desc.size != 1:
-        return refuse("a condition or index must have exactly one element")
-    cdef int64_t index = selector.data[0] == 0
-    if selector.desc.itemsize == 8:
-        index = (<int64_t*>selector.data)[0]
     if not 0 <= index < state.body_count:
         index = state.body_count - 1
     cdef const Body* body = &state.bodies[index]
@@ -49,7 +87,7 @@ cdef int switch(KernelContext* context) noexcept nogil:
     return leave(context, status, was_released)
 
 
-KERNELS = {"switch": <uintptr_t>&switch}
+KERNELS = {"switch": <uintptr_t>&switch, "attempt": <uintptr_t>&attempt}
 
 
 @cython.final
@@ -63,12 +101,12 @@ cdef class Frame:
     def __cinit__(
         self, bodies, int output_count, bint has_boxes=False, slots=None, int carry_count=0,
         int sequence_count=0, bint has_condition=False, bint is_reversed=False, trips_per_poll=1,
-        *, Run owner not None,
+        *, Run owner not None, tuple catches not None=(),
     ):
         cdef int i, j
         cdef Body* body
         cdef Slot* slot
-        self.bodies, self.runs = list(bodies), []
+        self.bodies, self.runs, self.catches = list(bodies), [], catches
         for plan in bodies:
             self.runs.append(Run(plan) if isinstance(plan, Plan) else None)
         self.state.bodies = <Body*>PyMem_RawCalloc(

@@ -61,9 +61,6 @@ class Control(Node):
         inputs = [*body.inputs.values()]
         return {self.first_result + i: inputs[position - 1] for i, position in self.updates.items()}
 
-    def carried(self) -> tuple[object, ...]:
-        return ([*self.bodies],)
-
     def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
         node = super().rewired(inputs, after, name)
         node.bodies, node.plans, node.updates = self.bodies, (), {}
@@ -74,6 +71,9 @@ class Switch(Control):
     """Runs one of its bodies, each of which takes all the inputs after the first.
 
     The first input is an int64 index or, for two branches, a bool that is true for the first.
+
+    With attrs["catches"], that input is ignored. The first body runs, and if it raises the nth of
+    those types, so does the nth of the other bodies.
     """
 
     __slots__ = ()
@@ -136,10 +136,6 @@ class Loop(Control):
     def body_results(self) -> list[Edge]:
         """The next state, then the rows."""
         return [edge for _, edge in self.bodies[0].outputs[self.has_condition :]]
-
-    def carried(self) -> tuple[object, ...]:
-        counts = self.state_count, self.sequence_count
-        return *super().carried(), *counts, self.has_condition, self.reverse
 
     def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
         node = super().rewired(inputs, after, name)

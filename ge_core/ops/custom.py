@@ -150,9 +150,6 @@ class PythonCall(Node):
         Node.__init__(self, op, inputs, NO_ATTRS, name)
         self.function = function
 
-    def carried(self) -> tuple[object, ...]:
-        return (id(self.function),)
-
     def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
         node = super().rewired(inputs, after, name)
         node.function = self.function
@@ -177,9 +174,6 @@ class TensorCall(PythonCall):
         self.returns_tuple = returns_tuple
         # The function doesn't get the inputs after these. They only lend their types to outputs.
         self.argument_count = len(inputs) if argument_count is None else argument_count
-
-    def carried(self) -> tuple[object, ...]:
-        return *super().carried(), self.returns_tuple, self.argument_count
 
     def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
         node = super().rewired(inputs, after, name)

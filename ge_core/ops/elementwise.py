@@ -56,7 +56,9 @@ def loop_dtypes(
 _RAISING = {
     *_numbers.INTEGER.values(), *_numbers.MATH.values(), _numbers.divisor, _numbers.in_range,
     _numbers.float_power, _numbers.to_int, _ufuncs.checked_index, _linalg.inv, _linalg.solve,
-    _linalg.cholesky, _ufuncs.mask_length, _ufuncs.written_size,
+    _linalg.cholesky, _ufuncs.mask_length, _ufuncs.written_size, _linalg.eig, _linalg.eigvals,
+    _linalg.eigh, _linalg.eigvalsh, _linalg.eigh_upper, _linalg.eigvalsh_upper, _linalg.svdvals,
+    _linalg.svd_reduced, _linalg.svd_full, _linalg.lstsq,
 }  # fmt: skip
 
 

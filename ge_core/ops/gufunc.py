@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.operator import Attrs, Inputs, Kind, Operator
 from ge_core.graph.types import Dim, Shape
 from ge_core.ops import rules
@@ -25,13 +25,14 @@ def core_names(ufunc: np.ufunc) -> list[list[str]]:
 
 @cache
 def gufunc_operator(ufunc: np.ufunc) -> Operator:
+    """A size that only outputs have is the attribute of that name."""
     names = core_names(ufunc)
-    given = {name for core in names[: ufunc.nin] for name in core}
-    if not all(name.isidentifier() and name in given for core in names for name in core):
-        raise GraphError(f"{ufunc.__name__}, of signature {ufunc.signature}, isn't supported")
+    unsupported = f"{ufunc.__name__}, of signature {ufunc.signature}, isn't supported"
+    if not all(name.isidentifier() for core in names for name in core):
+        raise GraphError(unsupported)
 
     def shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
-        sizes: dict[str, Dim] = {}
+        sizes: dict[str, Dim] = {**attrs}
         outers = []
         for edge, core in zip(inputs, names, strict=False):
             outer_rank = len(edge.dims) - len(core)
@@ -41,6 +42,8 @@ def gufunc_operator(ufunc: np.ufunc) -> Operator:
             for name, dim in zip(core, edge.dims[outer_rank:], strict=True):
                 what = f"the sizes of {name} in {ufunc.signature}"
                 sizes[name] = rules.equal_dims(sizes.get(name, dim), dim, what)
+        if not all(name in sizes for core in names for name in core):
+            raise Unsupported(unsupported)
         outer = rules.broadcast(outers)
         return [(*outer, *(sizes[name] for name in core)) for core in names[ufunc.nin :]]
 

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, Refusal
 from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag
 from ge_core.graph.operator import Attrs, Operator
 from ge_core.graph.sizes import have_one_shape, is_surely
-from ge_core.graph.types import Array, fixed_sizes, is_static
+from ge_core.graph.types import Array, DType, fixed_sizes, is_static
 from ge_core.graph.view import View
 from ge_core.ops.memory import CONTIGUOUS, UPDATE, WINDOW
 from ge_core.tracing import windows
@@ -41,6 +42,16 @@ class Origin(NamedTuple):
     parent: Buffer  # the indexed array's
     read: Callable[[], Edge] | None = None  # array[key]
     write: Callable[[Edge], None] | None = None  # array[key] = value
+    array: Any = None
+    key: Any = None  # None unless NumPy would give a view for that very key
+
+
+class Loan(NamedTuple):
+    """A buffer as it was before one of Python's branches or loops first wrote it."""
+
+    home: Dag
+    contents: Edge
+    origin_version: int
 
 
 class Buffer:
@@ -52,9 +63,10 @@ class Buffer:
     _checksum: int | None = None  # of the known data, unless it may have been written since
     _contiguous: Edge | None = None  # the contents in C order, once a view has needed that
     _version = 0
-    _origin: Origin | None = None
+    origin: Origin | None = None
     _origin_version = 0  # the parent's version when this buffer last agreed with it
     _writes_seen = 0  # falls behind `_shared_writes` when a possible alias is written
+    before_write: Callable[[], None] | None = None  # for a constant that must then be an input
     _lent: tuple[weakref.ref[Array], ...] = ()
 
     def __init__(
@@ -62,11 +74,12 @@ class Buffer:
     ) -> None:
         self.graph = graph
         self._home = graph._dag  # the body in which it was made
+        self.birth = graph._clock
         self.shape: Any = contents.shape
         self.in_c_order = in_c_order  # whether NumPy would surely lay it out so
         self.owner = owner  # if it must not be written: what it is, in words for the error
         self._edge: Any = contents  # before the pending writes; the real array while known
-        self._shared_writes = [0]  # one count for all buffers that may alias each other
+        self._shared_writes = [0]  # one count for all buffers that may alias; then 1 if any may
         if not isinstance(contents, Edge):
             self.known, self.is_known = contents, True
 
@@ -74,18 +87,86 @@ class Buffer:
         """Whether the buffer was made in the body that is being traced, and not outside it."""
         return self._home is self.graph._dag
 
+    @property
+    def dtype(self) -> DType:
+        return self._edge.dtype  # type: ignore[no-any-return]
+
+    @property
+    def is_follower(self) -> bool:
+        return self.origin is not None
+
+    @property
+    def is_written(self) -> bool:
+        return self._version > 0
+
+    @property
+    def sharing(self) -> int | None:
+        """The same for all the buffers that may alias each other, and None if no other may."""
+        return id(self._shared_writes) if len(self._shared_writes) > 1 else None
+
+    def may_alias(self, other: Buffer) -> bool:
+        if self.origin is not None and (
+            self.origin.parent is other or self.origin.parent.may_alias(other)
+        ):
+            return True
+        return self._shared_writes is other._shared_writes
+
+    def can_be_written_here(self) -> bool:
+        """Whether only Python's own branches and loops lie between here and where it was made."""
+        if self.is_local():
+            return True
+        scopes = self.graph._scopes
+        inner = scopes[scopes.index(self._home) + 1 :] if self._home in scopes else [None]
+        return all(dag in self.graph._loans for dag in inner)
+
+    def borrow(self) -> None:
+        """Makes it the present body's own, until that ends."""
+        if self.is_known:
+            self.make_traced()
+        if not self.is_local():
+            loan = Loan(self._home, self.read_all(), self._origin_version)
+            self.graph._loans[self.graph._dag][self], self._home = loan, self.graph._dag
+
+    def give_back(self, loan: Loan) -> None:
+        self._home, self._origin_version = loan.home, loan.origin_version
+        self._replace(loan.contents)
+
+    def take(self, contents: Edge) -> None:
+        """Gives it the contents that a branch or loop leaves it with."""
+        self.borrow()
+        self._replace(contents)
+
+    def move_out(self) -> None:
+        """For a known buffer that outlives the body in which it was made."""
+        self._home = self.graph._dag
+
+    def holds(self, edge: Edge | None) -> bool:
+        return edge is self._edge
+
+    def contents(self) -> Edge:
+        if self.is_known:
+            self.make_traced()
+        self.version()
+        return self.read_all()
+
+    def agree_with_origin(self) -> None:
+        if self.origin is not None:
+            self.follow(self.origin)
+
     def _emit(self, op: Operator, inputs: Sequence[Edge], attrs: Attrs) -> Edge:
         return self.graph._add_deferred(self._home, self.graph._emit, op, inputs, attrs)[0]
 
     def follow(self, origin: Origin) -> None:
         """Keeps this buffer in step with the array that it was indexed from."""
-        self._origin, self._origin_version = origin, origin.parent.version()
+        self.origin, self._origin_version = origin, origin.parent.version()
+        self.graph._followers.add(self)
 
     def may_share(self, other: Buffer) -> None:
         """Notes that NumPy might alias the two. A write to either makes the other unreadable."""
         self._shared_writes, self._writes_seen = other._shared_writes, other._writes_seen
-        if other._origin is not None:
-            self.follow(Origin(other._origin.parent))
+        self._shared_writes[1:] = [1]
+        if other.origin is not None:
+            self.follow(Origin(other.origin.parent))
 
     def lend(self, window: Array) -> Array:
         """A read-only view of known data, for code that tracing can't follow."""
@@ -104,12 +185,18 @@ class Buffer:
                 self._constants = self._constants if self._checksum == old else None
             return -1 - self._checksum
         if self._writes_seen != self._shared_writes[0]:
-            raise GraphError(_UNSURE)
-        if self._origin is not None:
-            parent, read, _ = self._origin
+            raise Refusal(_UNSURE)
+        if self.origin is not None:
+            parent, read = self.origin[:2]
             if parent.version() != self._origin_version:
                 if read is None:
-                    raise GraphError(_UNSURE)
+                    raise Refusal(_UNSURE)
+                scopes = self.graph._scopes
+                if (
+                    parent._home in self.graph._loans
+                    and self._home in scopes[: scopes.index(parent._home)]
+                ):
+                    self.graph._add_deferred(parent._home, self.borrow)
                 self._replace(self.graph._add_deferred(self._home, read))
                 self._origin_version = parent.version()
         return self._version
@@ -149,7 +236,7 @@ class Buffer:
 
     def read(self, window: View) -> Edge:
         """The edge of the elements in the window."""
-        if self._is_whole(window):
+        if self.is_whole(window):
             return self.read_all()
         place = windows.place_of(window)
         if self._writes and 0 not in place.shape and (latest := self._writes.latest_at(place)):
@@ -157,7 +244,10 @@ class Buffer:
                 return latest.value
             self.read_all()
         if self.in_c_order or place.fits_any_layout(self.shape):
-            return self._emit(WINDOW, [self._edge], {"place": place})
+            edge = self._emit(WINDOW, [self._edge], {"place": place})
+            if self.graph._loans:
+                self.graph._windows[edge] = self, self._home.nodes[-1]
+            return edge
         if self._contiguous is None:
             self._contiguous = self._emit(CONTIGUOUS, [self._edge], {})
         return self._emit(WINDOW, [self._contiguous], {"place": place})
@@ -165,7 +255,7 @@ class Buffer:
     def write(self, window: View | None, value: Edge) -> None:
         """Broadcasts `value`, of the buffer's dtype, into a window or (None) the whole buffer."""
         self.version()  # raises if a possible alias was written
-        is_whole = window is None or self._is_whole(window)
+        is_whole = window is None or self.is_whole(window)
         if is_whole and (have_one_shape(value.shape, self.shape) or not is_static(self.shape)):
             self._replace(value)
         else:
@@ -174,14 +264,14 @@ class Buffer:
             self._writes.add(windows.place_of(window or self.whole()), value)
             self._version += 1
         self._shared_writes[0] = self._writes_seen = self._writes_seen + 1
-        if self._origin is not None:
-            parent, _, write = self._origin
+        if self.origin is not None:
+            parent, _, write = self.origin[:3]
             if write is None:
-                raise GraphError(_UNSURE)
+                raise Refusal(_UNSURE)
             write(self.read_all())
             self._origin_version = parent.version()
 
-    def _is_whole(self, window: View) -> bool:
+    def is_whole(self, window: View) -> bool:
         return (
             len(window.shape) == len(self.shape)
             and all(map(is_surely, window.shape, self.shape))

@@ -58,6 +58,8 @@ def python_call(
     ]
     if like is None:
         return PythonCall(kernel, inputs, name)
+    if type(like) is tuple and like and isinstance(like[0], Value):
+        raise GraphError(f"like= of {name!r} takes several Values as a list, not as a tuple")
     likes: list[tuple[DType, Shape | None] | int] = []
     for item in like if type(like) is list else [like]:
         if isinstance(item, Value):

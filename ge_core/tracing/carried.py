@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge_core.core._jit import Part, part_of
+from ge_core.core._parts import Part, part_of
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import DType, Shape, describe, widest

@@ -16,16 +16,20 @@ from ge_core.errors import (
     GraphValueError,
     without_frames,
 )
-from ge_core.graph.edge import Edge, ObjectConstant
+from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag
 from ge_core.graph.types import BOOL, INT64
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
 from ge_core.ops.rules import may_be_single
+from ge_core.tracing import writing_bodies
+from ge_core.tracing.bodies import close
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
+from ge_core.tracing.decorators import jit
 from ge_core.tracing.functions.operands import cast, lift, tensor
 from ge_core.tracing.graph import Graph
-from ge_core.tracing.jit import jit
 from ge_core.tracing.nesting import is_traced, static
+from ge_core.tracing.python.slots import filler
+from ge_core.tracing.python.state import Dead
 from ge_core.tracing.trace import graph_for, run_traced
 from ge_core.tracing.value import ArrayValue, ScalarValue, array_of
 
@@ -66,22 +70,6 @@ def _flag(item: Any) -> Any:
     return cast(_single(item, "a condition"), BOOL)
 
 
-def _close(graph: Graph, body: Dag, outputs: Sequence[Edge]) -> dict[Edge, Edge]:
-    """Ends the body, and returns the edges from outside that it uses."""
-    body.outputs = [("", edge) for edge in outputs]
-    own = {*body.inputs.values(), *(edge for node in body.nodes for edge in node.outputs)}
-    graph._expired |= own
-    used = [*(edge for node in body.nodes for edge in (*node.inputs, *node.after)), *outputs]
-    return {
-        edge: edge
-        for edge in used
-        if edge is not None
-        and edge not in own
-        and not edge.is_constant
-        and type(edge) is not ObjectConstant
-    }
-
-
 def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands: Any) -> Any:
     """Adds a switch node with a body for each function. A known selector traces only its choice."""
     if not is_traced(selector):
@@ -99,9 +87,11 @@ def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands
             except (GraphValueError, GraphIndexError) as error:
                 # A branch that rejects these shapes is an error only if it is chosen at run time.
                 body.failure, graph._first_refusal = without_frames(error), None
-    if not results:
+            except Dead:
+                pass  # it ends in a node that raises
+    if all(body.failure for body in bodies):
         raise bodies[0].failure or GraphError("no branch can run")
-    model = next(iter(results.values()))
+    model = next(iter(results.values()), None)
     leaves = {
         body: aligned(model, result, "the branches' results") for body, result in results.items()
     }
@@ -112,10 +102,14 @@ def _branch(graph: Graph, functions: Sequence[Function], selector: Any, operands
     for body in bodies:
         with graph._scope(body):
             outputs = [*map(Type.edge_of, types, repeat(graph), leaves.get(body, ()))]
+            if body not in leaves and body.failure is None:
+                outputs = [filler(graph, Edge(kind.dtype, kind.shape)) for kind in types]
         if body.failure is not None:
             body.nodes.clear()
-        branches.append((body, _close(graph, body, outputs)))
+        branches.append((body, close(graph, body, outputs)))
     outputs = [*graph._add(switch_node(edge, branches, f"switch#{len(graph._dag.nodes)}"))]
+    if not results:
+        raise Dead
     return rebuilt(model, map(Type.value_of, types, repeat(graph), outputs))
 
 
@@ -157,7 +151,11 @@ def _loop(
         body.inputs = {str(position): edge for position, edge in enumerate(edges)}
         with graph._scope(body), graph._repasses.during(is_again):
             given = map(Type.value_of, types + rows, repeat(graph), edges[1:], repeat(_OPERAND))
-            keeps_going, state, y = trip(rebuilt(init, given), rebuilt(xs, given))
+            state, x, is_dead = rebuilt(init, given), rebuilt(xs, given), False
+            try:
+                keeps_going, state, y = trip(state, x)
+            except Dead:  # it ends in a node that raises
+                keeps_going, y, is_dead = True, None, True
             carried = aligned(init, state, "the state before and after a step")
             types = joined(types, carried, "a loop's state")
             if any(Type.of(leaf).dtype.hasobject for leaf in leaves_of(y)):
@@ -166,10 +164,12 @@ def _loop(
                 )
             outputs = [lift(graph, keeps_going), *map(Type.edge_of, types, repeat(graph), carried)]
             outputs += map(lift, repeat(graph), leaves_of(y))
-        captures = _close(graph, body, outputs)
+        captures = close(graph, body, outputs)
     starts = [*map(Type.edge_of, types, repeat(graph), first)]
     name, bounds = f"loop#{len(graph._dag.nodes)}", (lift(graph, limit), lift(graph, condition))
     results = graph._add(loop_node(*bounds, starts, sequences, body, captures, name, reverse))
+    if is_dead:
+        raise Dead
     final = rebuilt(init, map(Type.value_of, types, repeat(graph), results))
     return final, rebuilt(y, map(array_of, repeat(graph), results[len(types) :]))
 
@@ -233,3 +233,7 @@ def scan(
     Returns the last state and the ys, stacked in the order of `xs`. `xs` and `y` may be None.
     """
     return _dispatch(_scan, (step,), init, xs, length, bool(reverse))
+
+
+for _function in cond, switch, while_loop, scan:
+    writing_bodies.unless_it_writes(_function, getattr(writing_bodies, _function.__name__))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ge_core.errors import GraphError, GraphIndexError, GraphValueError
+from ge_core.errors import GraphError, GraphIndexError, GraphValueError, Refusal
 from ge_core.graph.sizes import Size
 from ge_core.graph.source import current_source
 from ge_core.graph.types import Array, is_tensor_dtype, read_only
@@ -76,9 +77,17 @@ def name_of(function: Any) -> str:
     home = getattr(function, "__module__", None) or ""
     if getattr(np, name, None) is function and not home:  # a ufunc, before NumPy 2.2
         home = "numpy"
-    if home == "numpy.ndarray" or not home.startswith(("numpy", "math")):
+    if (
+        home == "numpy.ndarray"
+        or home in ("", "builtins", "_operator")
+        or home.startswith("ge_core")
+    ):
         return name
-    return f"{home.replace('numpy', 'np')}.{name}"
+    parts = itertools.takewhile(lambda part: not part.startswith("_"), home.split("."))
+    label = getattr(owner, "name", None) if home.startswith("scipy.stats") else None
+    return ".".join([*parts, *([label] if isinstance(label, str) else []), name]).replace(
+        "numpy.", "np."
+    )
 
 
 @cache
@@ -87,8 +96,8 @@ def _ufunc_rule(ufunc: np.ufunc, method: str) -> Rule | None:
     return rule and rule._replace(trace=partial(rule.trace, ufunc))
 
 
-def _rule_for(function: Any) -> Rule | None:
-    if (rule := RULES.get(function)) is not None:
+def rule_for(function: Any) -> Rule | None:
+    if isinstance(function, Hashable) and (rule := RULES.get(function)) is not None:
         return rule
     if type(function) is np.ufunc:
         return _ufunc_rule(function, "__call__")
@@ -111,9 +120,7 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
             depends_on_input = _takes_sizes(self, function, given)
         if not depends_on_input:
             return _apply_to_data(self, function, tuple(args), dict(kwargs), given)
-        if (rule := _rule_for(function)) is None:
-            if (getattr(function, "__module__", None) or "").startswith(("scipy", "math")):
-                return function(*args, **kwargs)  # its own code may work on Values
+        if (rule := rule_for(function)) is None:
             advice = "write it with supported functions, or run it at each call with ge.call"
             raise GraphError(f"{name_of(function)} isn't supported on a Value; {advice}")
         if has_disguise:
@@ -133,10 +140,8 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
                 result = (
                     _detached(self, result, rule, given) if out is None else _store(result, out)
                 )
-            if self._open_sizes is not None:
-                self._open_sizes.note(result)
-                if outer_source is None:  # the user's own call, and not a rule's
-                    self._open_sizes.check_numbers(function, given, result)
+            if self._open_sizes is not None and outer_source is None:  # not a rule's own call
+                self._open_sizes.check_numbers(function, given, result)
             return result
         except GraphError:
             raise
@@ -152,7 +157,7 @@ def apply(self: Recorder, function: Any, args: Sequence[Any], kwargs: Mapping[st
 def _takes_sizes(graph: Recorder, function: Any, given: list[Any]) -> bool:
     """Whether these arguments have an open size, and the function's rule can keep it open."""
     has_size = any(type(opened(graph, x)) is Size for x in given if type(x) in (Size, SizeValue))
-    rule = _rule_for(function) if has_size else None
+    rule = rule_for(function) if has_size else None
     return rule is not None and rule.of_sizes and not is_in_try()
 
 
@@ -187,7 +192,7 @@ def _store(result: Any, out: Any) -> Any:
 
 def check_target(target: Any) -> None:
     if type(target) is not ArrayValue:
-        raise GraphError(
+        raise Refusal(
             f"traced code can't write to this {target.__class__.__name__}, which it didn't make; "
             "write to a .copy(), or make the array with like="
         )
@@ -248,25 +253,35 @@ def known(graph: Recorder, array: Array, owner: str = "") -> Any:
         buffer = _KNOWN_BUFFERS[key] = Buffer(graph, root, owner=owner)
     if buffer.owner and array.flags.writeable:
         array = read_only(array)
-    return ArrayValue(buffer, array.dtype, array, not array.flags.writeable)
+    # In a body, every view of an array from outside it is read-only until the array is borrowed.
+    is_locked = not array.flags.writeable and (bool(buffer.owner) or buffer.is_local())
+    return ArrayValue(buffer, array.dtype, array, is_locked)
 
 
 def _apply_to_data(graph: Recorder, function: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
     """Runs the function on the real arguments, whose leaves are `given`, and wraps its arrays."""
     values = {id(item._data()): item for item in given if isinstance(item, Value)}
     foreign = {id(_root(item)) for item in given if type(item) is np.ndarray}
-    if getattr(function, "__name__", "") in (".flat", ".data", ".ctypes", ".base", ".resize"):
-        raise GraphError(
-            f"{function.__name__} isn't supported in traced code; index a .reshape(-1)"
-        )
-    if getattr(function, "__name__", "") == "at" and isinstance(args[0], Value):
+    name = getattr(function, "__name__", "")
+    if name == ".flat":
+        return RULES[function].trace(*args)
+    if name == "at" and isinstance(args[0], Value):
         check_target(args[0])  # ufunc.at overlooks the read-only flag
+        if not args[0]._buffer.is_local():
+            args[0]._prepare_write()
+            return graph._apply(function, args, kwargs)
     try:
         result = function(*static(args), **static(kwargs))
     except ValueError as error:
-        if "read-only" in str(error):
-            for value in values.values():
-                value._check_writable()
+        if "read-only" not in str(error):
+            raise
+        arrays = [x for x in values.values() if not np.asarray(x._data()).flags.writeable]
+        if borrowed := [x for x in arrays if not x._owner()]:
+            for value in borrowed:
+                value._prepare_write()
+            return graph._apply(function, args, kwargs)
+        for value in arrays:
+            value._check_writable()
         raise
 
     def wrap(item: Any) -> Any:

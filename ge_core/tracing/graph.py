@@ -31,7 +31,6 @@ from ge_core.tracing.functions.operands import lift
 from ge_core.tracing.inline import inline
 from ge_core.tracing.nesting import is_traced, leaves
 from ge_core.tracing.recorder import Recorder
-from ge_core.tracing.stand_ins import StandIns
 from ge_core.tracing.value import Value, value_of
 
 
@@ -42,7 +41,7 @@ class Graph(Recorder):
         registry.check_opset(opset)
         super().__init__()
         self.opset = opset
-        self._stand_ins: StandIns | None = None  # while a user's function is traced
+        self._tracer: Any = None  # while a user's function is traced
         self._repasses = Repasses()
         self._node_names: set[str] = set()
         self._output_names: set[str] = set()

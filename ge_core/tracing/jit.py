@@ -1,48 +1,57 @@
-"""ge.jit and ge.call."""
+"""The Executor of a traced function, which ge.jit and ge.compile make."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Generator, Iterator, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from ge_core import forks
-from ge_core.compiler import footprint
-from ge_core.compiler.opening import CallSizes, Replanning
 from ge_core.compiler.options import Options
-from ge_core.compiler.planner import Planner
 from ge_core.core._cache import PlanCache
 from ge_core.core._call import Dispatcher
-from ge_core.core._jit import JitDispatcher, Part, Trace, part_of
+from ge_core.core._jit import NeedsWholeCall
+from ge_core.core._parts import Part, part_of
 from ge_core.core._plan import Plan
 from ge_core.engines.base import RunContext
 from ge_core.errors import ArgumentsError, GraphError
 from ge_core.graph.conversion import from_container
-from ge_core.graph.ir import Dag, Traced
-from ge_core.graph.source import Source, current_source, located
-from ge_core.graph.symbols import Symbols
+from ge_core.graph.ir import Traced
+from ge_core.graph.source import current_source, located
 from ge_core.graph.types import OBJECT, Array, Sizes, TensorInfo, has_own_arithmetic
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
-from ge_core.runtime.folding import fold
 from ge_core.runtime.watching import SharedGraphs, cached
-from ge_core.tracing.graph import Graph
-from ge_core.tracing.nesting import leaves, static, undisguised
-from ge_core.tracing.open_sizes import OpenSizes
-from ge_core.tracing.trace import HIDDEN, Result, graph_for, run_traced, traced_argument
+from ge_core.tracing import live_calls
+from ge_core.tracing.nesting import sequence_like, static
+from ge_core.tracing.python import heap, kinds
+from ge_core.tracing.retracing import Retracing
+from ge_core.tracing.trace import graph_for, run_traced
+from ge_core.tracing.traced_call import HIDDEN, Signature
 from ge_core.version import Stamp
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _making_method = forks.new_lock()
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
+class Settings(NamedTuple):
+    options: Options
+    static_names: frozenset[str] = frozenset()
+    fallback: bool = True
+    is_live: bool = False  # whether it is ge.compile's
+
+
+def _parameters_of(function: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(function)
     except ValueError:  # a builtin that doesn't say
@@ -56,10 +65,8 @@ def _found_by_name(function: Any) -> object:
     return found
 
 
-def _unpickled(
-    stamp: None, function: Any, options: Options, static_names: frozenset[str], is_method: bool
-) -> JitFunction:
-    executor = JitFunction(function, options, static_names)
+def _unpickled(stamp: None, function: Any, settings: Settings, is_method: bool) -> JitFunction:
+    executor = JitFunction(function, settings)
     executor._is_method = is_method
     return executor
 
@@ -68,47 +75,40 @@ def _visible(outputs: Sequence[TensorInfo]) -> list[TensorInfo]:
     return [info for info in outputs if info.name != HIDDEN]
 
 
-class _Call:
-    """The sizes of a call that is being traced. Those that have been seen to change are open."""
-
-    def __init__(
-        self, sizes: Sequence[int], leaders: Sequence[int | None], strides: Sequence[Sizes | None]
-    ) -> None:
-        self._sizes, self._leaders, self._given_strides = sizes, leaders, iter(strides)
-        self._open = CallSizes(sizes, leaders)
-        self.symbols = self._open.symbols
-        self.strides: list[Sizes | None] = []  # of the inputs so far
-
-    def shape_of(self, name: str, array: Array) -> Sizes:
-        """Of the next input."""
-        shape = self._open.shape(name, array.ndim)
-        self.strides.append(self._open.strides(name, next(self._given_strides), array.itemsize))
-        return shape
-
-    def pinned(self, reader: object) -> Symbols:
-        """New symbols, all pinned. `explain` names the reader as the cause."""
-        symbols = Symbols(self._sizes, self._leaders)
-        symbols.reader, symbols.names = reader, self.symbols.names if self.symbols else {}
-        static(symbols.sizes)
-        symbols.reader = None
-        return symbols
+def _types_within(item: Any, depth: int = 0) -> object:
+    """What `==` overlooks in a static argument: that 2 isn't 2.0, nor 0.0 the same as -0.0."""
+    if isinstance(item, float | complex | np.number):
+        return type(item), np.asarray(item).tobytes()
+    if isinstance(item, frozenset):
+        return frozenset((x, _types_within(x)) for x in item)
+    parts: Any = ()
+    if isinstance(item, tuple | slice):
+        parts = item if isinstance(item, tuple) else (item.start, item.stop, item.step)
+    elif kinds.is_instance(item) and not kinds.equals_only_itself(item) and depth < 8:
+        fields = {} if heap.base_of(type(item)) else heap.contents(item)
+        parts = (*fields.values(), *(heap.attributes_of(item) or {}).values())
+    return type(item), *(_types_within(x, depth + 1) for x in parts)
 
 
-class JitFunction(JitDispatcher, Executor):
+def _copied(item: Any) -> Any:
+    """An argument, with copies of its arrays. A list stays itself, for the function to change."""
+    if isinstance(item, tuple) and part_of(item) == Part.SEQUENCE:
+        return sequence_like(item, map(_copied, item))
+    return item.copy("K") if type(item) is np.ndarray else item
+
+
+class JitFunction(Retracing, Executor):
     """An Executor that traces its function for each kind of call. See open_sizes.py for sizes."""
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        options: Options,
-        static_names: frozenset[str],
-        cache: PlanCache | None = None,
+        self, function: Callable[..., Any], settings: Settings, cache: PlanCache | None = None
     ) -> None:
         Dispatcher.__init__(self, (), (), Traced, cache or PlanCache())
+        (options, static_names, _, self._is_live), self._settings = settings, settings
         options.check()
         functools.update_wrapper(self, function, updated=())
-        self._function, self._options, self._static_names = function, options, static_names
-        self._parameters = _signature(function)
+        self._function, self._options = function, options
+        self._parameters = _parameters_of(function)
         parameters = self._parameters.parameters.values()
         self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
         unknown = static_names - self._parameters.parameters.keys()
@@ -120,7 +120,7 @@ class JitFunction(JitDispatcher, Executor):
         self._static_keys = static_names.union(positions)
         self._has_out_parameter = "out" in self._parameters.parameters
         self._context = RunContext(options.thread_count())
-        self._replanning = Replanning()
+        self._start_learning()
         # What SubgraphContexts share goes with the plan of a plain call: by its report, then sizes.
         self._staged: MutableMapping[object, dict[Sizes, SharedGraphs]] = (
             weakref.WeakKeyDictionary()
@@ -154,7 +154,7 @@ class JitFunction(JitDispatcher, Executor):
     def __reduce__(self) -> tuple[Any, ...]:
         is_decorator = _found_by_name(self._function) is self
         function = self._twin if is_decorator else self._function
-        return _unpickled, (Stamp(), function, self._options, self._static_names, self._is_method)
+        return _unpickled, (Stamp(), function, self._settings, self._is_method)
 
     @forks.cached_property
     def _twin(self) -> Callable[..., Any]:
@@ -183,10 +183,62 @@ class JitFunction(JitDispatcher, Executor):
     def _pipelined(self, buffersize: int) -> tuple[Executor, int]:
         return self, 1
 
-    # The base class calls the rest, off the warm path.
+    def _call_later(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any = None) -> Any:
+        """A call for `submit` or `map`, whose caller may no longer have the arrays."""
+        if self._is_live and self._take_in_place(args, kwargs)[0].trace.writes_arguments:
+            raise GraphError("submit and map can't run a function that writes to an array argument")
+        return self(*args, **kwargs) if out is None else self(*args, out=out, **kwargs)
+
+    def submit(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Future[Any]:
+        """Copies the arrays, and has the pool make the call. Any error is the future's."""
+        submissions, threads = forks.imported("ge_core.runtime.submissions"), self._context.threads
+        try:
+            try:
+                if self._is_live:
+                    raise NeedsWholeCall
+                call = functools.partial(self._run, *self._take(args, kwargs), out)
+            except NeedsWholeCall:
+                copy = (lambda _, x: _copied(x)) if self._is_live else self._copy_argument
+                copies = tuple(itertools.starmap(copy, enumerate(args)))
+                named = {name: copy(name, item) for name, item in kwargs.items()}
+                call, threads = functools.partial(self._call_later, copies, named, out), 1
+        except Exception as error:
+            return cast("Future[Any]", submissions.failed(error))
+        return cast("Future[Any]", submissions.submit(self, threads, call))
+
+    def _map_results(self, items: Iterator[Any], buffersize: int) -> Generator[Any, None, None]:
+        """From the first item whose trace has guards, each is a whole call."""
+        first = []
+        if not self._is_live:
+            try:
+                return (yield from super()._map_results(items, buffersize))
+            except NeedsWholeCall as need:
+                first = [need.args[0]]
+        for args in itertools.chain(first, map(self._as_arguments, items)):
+            yield self._call_later(_copied(args), {})
+        return None
+
+    def _plan_of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+        """A trace that has yet to see what a kernel gives is run first, unless it has effects."""
+        for retries in itertools.count():
+            plan, inputs = self._take_in_place(args, kwargs)
+            if not (plan.trace.is_unfinished and plan.trace.may_retry) or plan.trace.has_effects:
+                break
+            try:
+                self._run_unseen(plan, inputs)
+            except Exception as error:
+                if not self._learn(plan, error, None, retries):
+                    break
+        return plan
+
+    # The base classes call the rest, off the warm path.
+
+    @property
+    def _allows_fallback(self) -> bool:
+        return self._settings.fallback
 
     def _make_method(self) -> JitFunction:
-        method = JitFunction(self._function, self._options, self._static_names, self._cache)
+        method = JitFunction(self._function, self._settings, self._cache)
         method._is_method = True
         with _making_method:  # threads that come together must share its plans
             self._as_method = method = self._as_method or method
@@ -207,14 +259,14 @@ class JitFunction(JitDispatcher, Executor):
             array = np.asarray(item)
             return type(item), array.dtype, array.shape, array.tobytes()
         if type(item) is slice:
-            return slice, item.start, item.stop, item.step
+            return item.start, item.stop, item.step, _types_within(item)
         try:
             hash(item)
         except TypeError:
             raise self._refusal(
                 key, f"is static, but a {type(item).__name__} has no hash"
             ) from None
-        return item
+        return item if kinds.equals_only_itself(item) else (item, _types_within(item))
 
     def _as_array(self, key: int | str, item: Any) -> Array:
         """Memory that a NumPy function could only use as a plain array."""
@@ -230,37 +282,16 @@ class JitFunction(JitDispatcher, Executor):
             raise self._refusal(key, f"has {what}, which isn't a tensor or a number")
         return array
 
-    def _traced_graph(
-        self, args: Sequence[Any], kwargs: dict[str, Any], call: _Call | None = None
-    ) -> tuple[Dag, Result]:
-        """With no `call`, every size is fixed."""
+    def _signature(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Signature:
         try:
             self._parameters.bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentsError(f"{getattr(self, '__name__', 'the function')}: {error}") from None
-        graph = Graph()
-        graph._is_jit = True
-        open_sizes = None
-        if call is not None and call.symbols is not None:
-            graph._open_sizes = open_sizes = OpenSizes(graph, call.symbols)
-        shape_of = call.shape_of if call else lambda name, array: array.shape
-
-        def given(key: int | str, item: Any) -> Any:
-            if key in self._static_keys or (key == 0 and self._is_method):
-                return item
-            as_array = functools.partial(self._as_array, key)
-            return traced_argument(graph, self._name(key), item, as_array, shape_of)
-
-        traced_args = [given(position, item) for position, item in enumerate(args)]
-        traced_kwargs = {name: given(name, item) for name, item in kwargs.items()}
-        try:
-            results = run_traced(graph, self._function, traced_args, traced_kwargs, True)
-            if open_sizes is not None:
-                del traced_args, traced_kwargs
-                open_sizes.check_escapes()
-            return graph._dag, results
-        finally:
-            graph._is_finished = True
+        fixed = self._static_keys | {0} if self._is_method else self._static_keys
+        return Signature(
+            self._function, self._is_live, self._allows_fallback, self._name, fixed.__contains__,
+            self._as_array,
+        )  # fmt: skip
 
     def _stage_inputs(self) -> Sequence[TensorInfo]:
         return [TensorInfo(name, OBJECT, ()) for name in self._positional]
@@ -268,54 +299,10 @@ class JitFunction(JitDispatcher, Executor):
     def _stage_graphs(self, args: tuple[Any, ...]) -> SharedGraphs:
         """A function has no nodes until its arguments are known."""
         plan = self._plan_of_call(args, {})
+        if plan.trace.writes:
+            raise GraphError("a SubgraphContext can't run a function that writes; call it plainly")
         by_sizes = self._staged.setdefault(plan.report, {})
-        return cached(by_sizes, plan.sizes, lambda: SharedGraphs(self._traced_graph(args, {})[0]))
-
-    def _trace(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        strides: Sequence[Sizes | None],
-        statics: list[object] | None,
-        sizes: Sequence[int],
-        leaders: Sequence[int | None],
-    ) -> tuple[Plan, Trace, footprint.Blocks]:
-        """`statics` are the arguments that the cache will keep, to compare later calls with."""
-        call = _Call(sizes, leaders, strides)
-        if call.symbols is None:
-            return self._planned(*self._traced_graph(args, kwargs), strides, statics)
-        try:
-            dag, results = self._traced_graph(args, kwargs, call)
-            return self._planned(dag, results, call.strides, statics, call.symbols)
-        except Warning:
-            raise
-        except Exception as error:
-            # Plain ints can do more than open sizes. If this is a real error, it comes again.
-            symbols = call.pinned(Source.of_exception(error) or error)
-        return self._planned(*self._traced_graph(args, kwargs), strides, statics, symbols)
-
-    def _planned(
-        self,
-        dag: Dag,
-        results: Result,
-        strides: Sequence[Sizes | None],
-        statics: list[object] | None,
-        symbols: Symbols | None = None,
-    ) -> tuple[Plan, Trace, footprint.Blocks]:
-        options, context = self._options, self._context
-        planner = Planner(
-            dag, options, fold, self._cache, context, True, 0, self._replanning, symbols
-        )
-        plan = planner.plan([edge.sizes for edge in dag.inputs.values()], strides, symbols)
-        flat = tuple((Part.ARRAY, position) for position in range(len(dag.outputs)))
-        trace = Trace(
-            None if results == (Part.SEQUENCE, (tuple, None, flat)) else results,
-            tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.inputs.items()),
-            tuple(TensorInfo(name, edge.dtype, edge.shape) for name, edge in dag.outputs),
-            symbols,
-            any(name == HIDDEN for name, _ in dag.outputs),
-        )
-        return plan, trace, planner.blocks_of(plan) | footprint.of_trace(dag, statics or ())
+        return cached(by_sizes, plan.sizes, lambda: SharedGraphs(self._traced(args, {}).dag))
 
     def _out_arrays(self, plan: Plan, out: Any) -> tuple[Array, ...]:
         return arguments.as_out_arrays(out, plan.trace.outputs, plan)
@@ -325,7 +312,11 @@ class JitFunction(JitDispatcher, Executor):
         infos, given = plan.trace.outputs, [*out] if isinstance(out, tuple) else [out]
         if len(given) != len(visible := _visible(infos)):
             return arguments.as_out_arrays(out, visible, plan)  # which raises
-        return tuple(np.empty((), x.dtype) if x.name == HIDDEN else given.pop(0) for x in infos)
+        shapes = (shape for _, shape in plan.output_types)
+        return tuple(
+            np.empty(shape or (), info.dtype) if info.name == HIDDEN else given.pop(0)
+            for info, shape in zip(infos, shapes, strict=True)
+        )
 
     def _inline_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         graph = graph_for((args, kwargs))
@@ -333,73 +324,7 @@ class JitFunction(JitDispatcher, Executor):
             kwargs = {**kwargs, "out": out}
         if graph is None:
             return self(*static(args), **static(kwargs))
-        return run_traced(graph, self._function, args, kwargs)
+        return run_traced(graph, self, args, kwargs)
 
-
-@overload
-def jit(
-    function: Callable[..., Any],
-    /,
-    *,
-    static_argnames: str | Iterable[str] = (),
-    threads: int | None = 1,
-    scheduler: str = "auto",
-    optimize: bool = True,
-    codegen: str = "auto",
-) -> JitFunction: ...
-@overload
-def jit(
-    function: None = None,
-    /,
-    *,
-    static_argnames: str | Iterable[str] = (),
-    threads: int | None = 1,
-    scheduler: str = "auto",
-    optimize: bool = True,
-    codegen: str = "auto",
-) -> Callable[[Callable[..., Any]], JitFunction]: ...
-def jit(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    static_argnames: str | Iterable[str] = (),
-    threads: int | None = 1,
-    scheduler: str = "auto",
-    optimize: bool = True,
-    codegen: str = "auto",
-) -> Any:
-    """An Executor of a NumPy function. Also a decorator, with or without options.
-
-    Arrays and numbers are run-time inputs. The function is traced again for new dtypes or ranks,
-    and for new values of the arguments in `static_argnames`. Once an axis is seen to change its
-    size, one more trace serves all its sizes, unless the function needs the size as a plain int.
-    """
-    names = frozenset([static_argnames] if isinstance(static_argnames, str) else static_argnames)
-    options = Options(threads, scheduler, optimize, codegen)
-
-    def decorate(function: Callable[..., Any]) -> JitFunction:
-        if not callable(function):
-            raise TypeError(f"ge.jit takes a function, not {type(function).__name__}")
-        return JitFunction(function, options, names)
-
-    return decorate if function is None else decorate(function)
-
-
-def call(kernel: Any, /, *args: Any, **options: Any) -> Any:
-    """`Graph.call`, in traced code. Outside it, the kernel runs at once."""
-    graph = graph_for((args, options))
-    if graph is not None:
-        stand_ins = graph._stand_ins
-        real = undisguised if stand_ins is None else stand_ins.for_run_time
-        try:
-            if graph._open_sizes and any(map(graph._open_sizes.is_of_sizes, leaves(args))):
-                raise GraphError("a kernel must get the real number that is made of open sizes")
-            return graph.call(real(kernel), *map(real, args), **options)
-        except GraphError as error:
-            raise graph._refusal(error) from None
-    graph = Graph()
-    results = graph.call(kernel, *args, **{**options, "after": ()})
-    for result in results if type(results) is tuple else [results]:
-        graph.output(result)
-    outputs = graph.compile()()
-    return (outputs,) if type(results) is tuple and len(results) == 1 else outputs
+    def _call_in_graph(self, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return live_calls.add_to_graph(graph, self, args, kwargs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ge_core.errors import GraphError
+from ge_core.errors import NeedsData
 from ge_core.graph.sizes import Size
 from ge_core.tracing.value import STATIC_ADVICE, ArrayValue, Value
 
@@ -13,8 +13,7 @@ _IMMUTABLE, _CONTAINERS = (tuple, slice), (tuple, slice, list, dict)
 
 
 class Disguise:
-    """Base of the stand-ins that wrap a function, module, object or size, which they keep in
-    `_real`."""
+    """Base of what traced code gets in place of a plain number, which is `_real`."""
 
     __slots__ = ()
 
@@ -76,13 +75,13 @@ def _real(item: Any) -> Any:
     if not isinstance(item, Value):
         return int(item) if type(item) is Size else undisguised(item)
     if (data := item._data()) is None:
-        raise GraphError(STATIC_ADVICE)
+        raise NeedsData(STATIC_ADVICE, item)
     if type(item) is ArrayValue and data.flags.writeable:
         item._buffer.expect_write()
     return data
 
 
 def static(item: Any) -> Any:
-    """The item with real data in place of Values and proxies, and with its open sizes pinned.
+    """The item with real data in place of Values, and with its open sizes pinned.
     No Value may depend on an input."""
     return mapped(_real, item)

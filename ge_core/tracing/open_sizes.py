@@ -10,16 +10,11 @@ do less than the real number or array could, so ge.jit then traces again with pl
 
 from __future__ import annotations
 
-import dis
-import functools
-import gc
 import math
 import operator
-import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -29,7 +24,7 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag
 from ge_core.graph.operator import Kind
 from ge_core.graph.sizes import Size, holds_open_size
-from ge_core.graph.source import current_source, is_library
+from ge_core.graph.source import RUNNING, current_source
 from ge_core.graph.symbols import Symbols
 from ge_core.tracing.nesting import Disguise, leaves, mapped, undisguised
 from ge_core.tracing.recorder import CURRENT, Recorder
@@ -53,7 +48,6 @@ class OpenSizes:
 
     def __init__(self, graph: Recorder, symbols: Symbols) -> None:
         self._graph, self.symbols = weakref.ref(graph), symbols
-        self._given: list[weakref.ref[Any]] = []
         # The results of nodes that read no input, each with whether it varies with the sizes.
         self._steady: dict[Edge, bool] = {}
         self._looked_at = Counter[Dag]()  # how many nodes of each
@@ -62,15 +56,7 @@ class OpenSizes:
     def shown(self, item: Any) -> Any:
         """The item as traced code gets it, with a SizeValue for each Size."""
 
-        def show(leaf: Any) -> Any:
-            if type(leaf) is Size:
-                self._given.append(weakref.ref(leaf := SizeValue(self._graph(), leaf)))
-            return leaf
-
-        return mapped(show, item)
-
-    def note(self, result: Any) -> None:
-        self._given += [weakref.ref(x) for x in leaves(result) if isinstance(x, Value)]
+        return mapped(lambda x: SizeValue(self._graph(), x) if type(x) is Size else x, item)
 
     def is_of_sizes(self, item: Any) -> bool:
         """Whether it is a number that varies with open sizes and nothing else. With plain ints for
@@ -101,40 +87,11 @@ class OpenSizes:
         ):
             raise GraphError("this needs the value of a number that is made of open sizes")
 
-    def check_escapes(self) -> None:
-        """For when the function has returned. Whatever is still alive has been left somewhere that
-        tracing can't see, and may be read later, when it would have to be a real int or array."""
-        if any(reference() is not None for reference in self._given):
-            gc.collect(1)
-            if any(reference() is not None for reference in self._given):
-                raise GraphError("an object that outlives the trace, and holds a size or a Value")
-
-
-@functools.lru_cache(maxsize=1024)
-def _tried_ranges(code: CodeType) -> list[range]:
-    """The offsets of the instructions that lie in a `try` or a `with`. np.errstate catches nothing,
-    so code that has only that for each `with` has none."""
-    bytecode: Any = dis.Bytecode(code)
-    names = {instruction.offset: instruction.opname for instruction in bytecode}
-    handlers = sum(name == "PUSH_EXC_INFO" for name in names.values())
-    if handlers <= sum(instruction.argval == "errstate" for instruction in bytecode):
-        return []
-    entries = bytecode.exception_entries
-    return [range(e.start, e.end) for e in entries if names[e.target] == "PUSH_EXC_INFO"]
-
 
 def is_in_try() -> bool:
-    """Whether the traced code might catch what the present operation raises. It couldn't catch an
-    error that had moved to run time."""
-    frame: FrameType | None = sys._getframe()
-    # The frames beyond that method of ge.jit are those of its caller.
-    while frame is not None and frame.f_code.co_name != "_traced_graph":
-        if not is_library(frame.f_globals.get("__name__")) and any(
-            frame.f_lasti in offsets for offsets in _tried_ranges(frame.f_code)
-        ):
-            return True
-        frame = frame.f_back
-    return False
+    """Whether the traced code might catch what the present operation raises."""
+    tracer = RUNNING.get()
+    return tracer is not None and tracer.is_in_try()
 
 
 def opened(graph: Recorder, item: Any) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
 
 from ge_core.core._collector import untrack
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, Refusal
 from ge_core.graph.constants import shared_array
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
@@ -27,7 +28,6 @@ class Opening(Protocol):
     symbols: Symbols
 
     def shown(self, item: Any) -> Any: ...
-    def note(self, result: Any) -> None: ...
     def is_of_sizes(self, item: Any) -> bool: ...
     def check_numbers(self, function: Any, given: list[Any], result: Any) -> None: ...
 
@@ -43,10 +43,24 @@ class Recorder:
         self._group = 0
         self._source: Source | None = None  # while a rule runs: the user's line that called it
         self._is_jit = False  # whether ge.jit made this graph
-        self._is_tracing = False  # whether a user's function is running on stand-ins
+        self._is_tracing = False  # whether a user's function is being traced
         self._is_finished = False  # whether ge.jit's trace has ended
         self._open_sizes: Opening | None = None  # if ge.jit has left some open
         self._first_refusal: GraphError | None = None
+        # The rest is for Python's own branches and loops. Unlike in ge.cond and ge.scan, their
+        # bodies may write to arrays from outside: each has the buffers that it has borrowed.
+        self._loans: dict[Dag, dict[Any, Any]] = {}
+        self._followers: WeakSet[Any] = WeakSet()  # the buffers that have an origin
+        self._windows: dict[Edge, tuple[Any, Node]] = {}  # read in such bodies, with their buffers
+        self._clock = 1  # moves on with each such body, to tell what was made before it
+
+    def _current_followers(self) -> dict[Any, Edge]:
+        """Their contents at the end of a body, while those of their origins are still there."""
+        found = {}
+        for buffer in [*self._followers] if self._followers else ():
+            with suppress(GraphError):  # which comes again if it is used
+                found[buffer] = buffer.contents()
+        return found
 
     def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Calls a NumPy function or an operator on Values. Graph supplies the rules for that."""
@@ -98,7 +112,7 @@ class Recorder:
         """Has `add_nodes(*args)` add to `dag`, in its latest group. A view's or write's nodes are
         added when the array is read, maybe in a nested body, but belong where it was made."""
         if dag not in self._scopes:
-            raise GraphError(EXPIRED)
+            raise Refusal(EXPIRED)
         outer = self._dag, self._group
         self._dag, self._group = dag, dag.nodes[-1].group if dag.nodes else self._group
         try:
@@ -107,5 +121,5 @@ class Recorder:
             self._dag, self._group = outer
 
 
-# The graph whose function is running on stand-ins.
+# The graph whose function is being traced.
 CURRENT: ContextVar[Any] = ContextVar("graph", default=None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -10,80 +10,49 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ge_core.compiler.options import Options
-from ge_core.core._jit import Part, part_of
+from ge_core.core._parts import Part, part_of
 from ge_core.core._stream import StateHolder
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.conversion import from_container
-from ge_core.graph.equality import same_graph
-from ge_core.graph.ir import Dag
 from ge_core.graph.types import TensorInfo
 from ge_core.runtime.arguments import as_input
 from ge_core.runtime.profile import Profile
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
 from ge_core.tracing.control import checked_step, scan
-from ge_core.tracing.jit import JitFunction
+from ge_core.tracing.jit import JitFunction, Settings
 from ge_core.tracing.nesting import mapped
-from ge_core.tracing.trace import Result
+from ge_core.tracing.python.state import interpreted
+from ge_core.tracing.recorder import CURRENT
+from ge_core.tracing.trace import run_traced
 from ge_core.version import Stamp
 
 
+@interpreted
 def _scan(step: Any, state: Any, xs: Any, length: int | None) -> Any:
     return scan(step, state, xs, length)
 
 
 def _step(step: Any, state: Any, x: Any) -> Any:
-    new, y = checked_step(step, state, x)
+    new, y = checked_step(lambda *args: run_traced(CURRENT.get(), step, args, {}), state, x)
     leaves = aligned(state, new, "the state before and after a step")
     joined([*map(Type.of, leaves_of(state))], leaves, "a Stream's state")
     return rebuilt(state, iter(leaves)), y
 
 
-def _blank(leaf: Any) -> Any:
-    """An array of the same dtype and shape that takes no memory."""
-    return None if leaf is None else np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
-
-
-class _CheckableJit(JitFunction):
-    """Keeps its first trace, to tell whether the function would still trace to the same."""
-
-    _first: tuple[Any, Dag, Result] | None = None
-
-    def _traced_graph(
-        self, args: Sequence[Any], kwargs: dict[str, Any], call: Any = None
-    ) -> tuple[Dag, Result]:
-        traced = super()._traced_graph(args, kwargs, call)
-        if self._first is None and call is None:
-            self._first = (self._example(*args), *traced)
-        return traced
-
-    def _example(self, *args: Any) -> Any:
-        """Arguments that trace alike, and that don't keep the caller's arrays alive."""
-        return _snapshot(args)
-
-    def is_current(self) -> bool:
-        if self._first is None:
-            return True
-        args, dag, results = self._first
-        try:
-            again, results_again = self._traced_graph(args, {})
-        except Exception:
-            return False  # the new Stream's own call will raise it, if it matters there
-        return results == results_again and same_graph(dag, again)
-
-
-class _CheckableScan(_CheckableJit):
-    def _example(self, *args: Any) -> Any:
-        state, xs, length = args
-        return _snapshot(state), mapped(_blank, xs), length
-
-
 class _Program:
     """The Executors of one step function, which its Streams share."""
 
-    def __init__(self, step: Callable[..., Any], options: Options) -> None:
-        self.function, self.options = step, options
-        self.step = _CheckableJit(partial(_step, step), options, frozenset())
-        self.scan = _CheckableScan(partial(_scan, step), options, frozenset(), self.step._cache)
+    def __init__(self, step: Callable[..., Any], options: Options, fallback: bool) -> None:
+        self.function, self.options, self.fallback = step, options, fallback
+        settings = Settings(options, fallback=fallback)
+        self.step = JitFunction(partial(_step, step), settings)
+        self.scan = JitFunction(partial(_scan, step), settings, self.step._cache)
+
+    def is_current(self) -> bool:
+        """Whether all that its traces have captured is still as it was."""
+        traces = [plan.trace for plan in self.step._cache.plans() if plan.trace is not None]
+        captured = [trace.captured for trace in traces if trace.captured is not None]
+        return not any(reads.guards.is_partial or reads.failures((), {}) for reads in captured)
 
 
 _PROGRAMS: WeakValueDictionary[Any, _Program] = WeakValueDictionary()
@@ -116,16 +85,16 @@ class Stream(StateHolder):
         scheduler: str = "auto",
         optimize: bool = True,
         codegen: str = "auto",
+        fallback: bool = True,
     ) -> None:
         if not callable(step):
             raise TypeError(f"a step is a function, not {type(step).__name__}")
         options = Options(threads, scheduler, optimize, codegen)
         # A bound method is a new object each time. The program keeps both parts alive.
-        key = id(getattr(step, "__func__", step)), id(getattr(step, "__self__", None)), options
-        program = _PROGRAMS.get(key)
-        # What the step closes over may have changed since it was traced.
-        if program is None or not (program.step.is_current() and program.scan.is_current()):
-            program = _PROGRAMS[key] = _Program(step, options)
+        parts = getattr(step, "__func__", step), getattr(step, "__self__", None)
+        program = _PROGRAMS.get(key := (*map(id, parts), options, bool(fallback)))
+        if program is None or not program.is_current():
+            program = _PROGRAMS[key] = _Program(step, options, bool(fallback))
         self._program, self._step = program, program.step
         self._init = _snapshot(init)
         self.reset()
@@ -170,10 +139,11 @@ class Stream(StateHolder):
 
     def __reduce__(self) -> tuple[Any, ...]:
         program = self._program
-        return _unpickled, (Stamp(), program.function, self._init, program.options, self._state)
+        options = (*program.options, program.fallback)
+        return _unpickled, (Stamp(), program.function, self._init, options, self._state)
 
 
-def _unpickled(stamp: None, step: Any, init: Any, options: Options, state: Any) -> Stream:
+def _unpickled(stamp: None, step: Any, init: Any, options: tuple[Any, ...], state: Any) -> Stream:
     stream = Stream(step, init, *options)
     stream._replace(state)
     return stream

@@ -1,35 +1,28 @@
-"""Runs a function on Values, and turns its arguments and results into inputs and outputs."""
+"""Runs a function on Values, for code that adds to a graph which is already being built."""
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
-from ge_core.core._jit import Part, part_of
-from ge_core.errors import GraphError
-from ge_core.graph.edge import Edge
-from ge_core.graph.source import Source, located
-from ge_core.graph.types import Array, Sizes, tensor_dtype
-from ge_core.tracing.functions.operands import run_time
+from ge_core import tuning
+from ge_core.core._parts import Part, part_of
+from ge_core.errors import GraphError, Refusal
+from ge_core.graph.source import Source, current_source, located
+from ge_core.tracing.carried import Type, aligned, rebuilt
 from ge_core.tracing.graph import Graph
-from ge_core.tracing.nesting import leaves, mapped, sequence_like, undisguised
-from ge_core.tracing.open_sizes import plain_size
+from ge_core.tracing.nesting import leaves, sequence_like
+from ge_core.tracing.python import heap, shadows, writes
+from ge_core.tracing.python.lessons import Lessons
+from ge_core.tracing.python.machine import Machine
+from ge_core.tracing.python.outside import Unread
+from ge_core.tracing.python.slots import select
+from ge_core.tracing.python.state import Choice, Tracer
 from ge_core.tracing.recorder import CURRENT
-from ge_core.tracing.stand_ins import StandIns
-from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
-
-Result = tuple[Part, Any]  # as _jit.assemble takes it
-
-HIDDEN = "size"  # the name of each output that `outputs` and out= leave out
-_VALUE_PARTS = {
-    ArrayValue: Part.ARRAY,
-    ScalarValue: Part.SCALAR,
-    NumberValue: Part.NUMBER,
-    Value: Part.ARRAY,
-}
+from ge_core.tracing.value import Value, array_of
 
 
 def graph_for(operands: Any) -> Graph | None:
@@ -38,140 +31,102 @@ def graph_for(operands: Any) -> Graph | None:
     return next(traced, None) or CURRENT.get()  # type: ignore[no-any-return]
 
 
-def _definition_of(function: Any) -> Source | None:
+def definition_of(function: Any) -> Source | None:
     code = getattr(getattr(function, "__func__", function), "__code__", None)
     return None if code is None else Source(code.co_filename, code.co_firstlineno)
 
 
 @contextmanager
-def _tracing(graph: Graph) -> Iterator[StandIns]:
-    """Surrounds a call of traced code. Raises a refusal that the code swallowed or replaced."""
-    is_outermost = graph._stand_ins is None
-    stand_ins = graph._stand_ins = graph._stand_ins or StandIns(graph)
-    graph._is_tracing = True
-    token = CURRENT.set(graph)
+def tracing(graph: Graph, tracer: Tracer) -> Iterator[None]:
+    graph._tracer, graph._is_tracing, token = tracer, True, CURRENT.set(graph)
     try:
-        yield stand_ins
-        if is_outermost:
-            stand_ins.write_back()
-        if graph._first_refusal is not None:
-            graph._first_refusal.add_note("the traced code caught this, which would hide it")
-            raise graph._first_refusal
-    except Exception as error:
-        # NumPy turns some refusals into errors of its own.
-        if graph._first_refusal is not None and not isinstance(error, GraphError):
-            raise graph._first_refusal from None
-        if isinstance(error, TypeError | AttributeError) and _mentions_a_value(error):
-            advice = "make arrays with like= or np.stack, or run this code with ge.call"
-            refusal = GraphError(f"a Value can't be used here ({error}); {advice}")
-            raise located(refusal, Source.of_exception(error)) from error
-        raise
+        yield
     finally:
         CURRENT.reset(token)
-        if is_outermost:
-            stand_ins.forget()
-            graph._stand_ins = graph._first_refusal = None
-            graph._is_tracing = False
+        graph._tracer = graph._first_refusal = None
+        graph._is_tracing = False
+        graph._windows.clear()
+        tracer.forget()
 
 
-def _mentions_a_value(error: Exception) -> bool:
-    return any(kind.__name__ in str(error) for kind in (ArrayValue, ScalarValue, NumberValue))
+def _given(t: Tracer, item: Any) -> Any:
+    """An operand from code that isn't traced."""
+    part = part_of(item)
+    if t.heap.birth(item) or id(item) in t.outside.shadows:
+        return item
+    if part == Part.MAPPING:
+        return t.heap.made({key: _given(t, x) for key, x in item.items()})
+    if part == Part.SEQUENCE:
+        items = sequence_like(item, [_given(t, x) for x in item])
+        return t.heap.made(items) if type(items) is list else items
+    return t.outside.adopt_constant(item, False) if part == Part.ARRAY else item
 
 
-def _layout(item: Any) -> Any:
-    """The containers' keys and their leaves' ids, to compare before and after a call."""
+def _selected(t: Tracer, selector: Any, *options: Any) -> Any:
+    kind = functools.reduce(lambda a, b: a.joined(b, "a result"), map(Type.of, options))
+    if kind.dtype.hasobject or any(Type.of(option).shape != kind.shape for option in options):
+        raise Refusal("a result of a branch or loop body must have one shape on all its paths")
+    arrays = [array_of(t.graph, kind.edge_of(t.graph, option)) for option in options]
+    return kind.value_of(t.graph, select(selector, arrays)._edge_in(t.graph))
+
+
+def _plain(t: Tracer, item: Any) -> Any:
+    """A result for code that isn't traced. Types that differ by path are joined, as in ge.cond."""
+    if type(item) is Unread:
+        return _plain(t, item.read())
+    if type(item) is Choice:
+        model, *_ = options = [_plain(t, option) for option in item.options]
+        rows = [aligned(model, option, "the results on all paths") for option in options]
+        return rebuilt(model, (_selected(t, item.selector, *x) for x in zip(*rows, strict=True)))
+    if type(item) in (list, dict):
+        item = heap.contents(shadows.opened(t, item))
     if part_of(item) == Part.MAPPING:
-        return [(key, _layout(part)) for key, part in item.items()]
-    return [*map(_layout, item)] if part_of(item) == Part.SEQUENCE else id(item)
+        return {key: _plain(t, x) for key, x in item.items()}
+    return (
+        sequence_like(item, [_plain(t, x) for x in item])
+        if part_of(item) == Part.SEQUENCE
+        else item
+    )
+
+
+def _run(t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    graph, writes_before = t.graph, t.outside.write_counts[True]
+    result = _plain(t, t.run(function, _given(t, tuple(args)), _given(t, dict(kwargs))))
+    is_in_body = graph._dag is not graph._scopes[0] and graph._dag not in graph._loans
+    if is_in_body and t.outside.write_counts[True] != writes_before:
+        raise WritesInBody("the body of ge.cond or ge.scan can't write here; use `if` or `for`")
+    return result
+
+
+class WritesInBody(Refusal):
+    """Only Python's own branches and loops can carry writes to objects from outside."""
+
+
+@contextmanager
+def _room_on_stack(graph: Graph) -> Iterator[None]:
+    """Bodies may nest deeper than Python's usual limit has room for, with the tracer's frames."""
+    more = tuning.FRAMES_PER_BODY * (len(graph._scopes) > tuning.NESTED_BRANCHES)
+    if more:
+        sys.setrecursionlimit(sys.getrecursionlimit() + more)
+    try:
+        yield
+    finally:
+        if more:
+            sys.setrecursionlimit(sys.getrecursionlimit() - more)
 
 
 def run_traced(
-    graph: Graph,
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    is_call: bool = False,
+    graph: Graph, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """Calls the function's copy. `is_call` says that the arguments come from outside the graph."""
-
-    def given(item: Any) -> Any:
-        if part_of(item) == Part.MAPPING:
-            return {key: given(part) for key, part in item.items()}
-        if part_of(item) == Part.SEQUENCE:
-            return sequence_like(item, map(given, item))
-        return stand_ins.of(item)
-
     try:
-        with _tracing(graph) as stand_ins:
-            if not is_call:
-                return stand_ins.of(function)(*args, **kwargs)
-            arguments = given((tuple(args), dict(kwargs)))
-            before, kept = _layout(arguments), [*leaves(arguments)]
-            result = stand_ins.of(function)(*arguments[0], **arguments[1])
-            if _layout(arguments) != before:
-                raise GraphError(
-                    "traced code can't change a list or dict that it was given; copy it"
-                )
-            del kept  # kept alive until now, so that no new object could reuse an id
-            return _outputs(graph, stand_ins, result)
+        if graph._tracer is not None:
+            with _room_on_stack(graph):
+                return _run(graph._tracer, function, args, kwargs)
+        t = Machine(graph, Lessons(), can_retrace=False, fallback=False)
+        t.outer_source = current_source()
+        with tracing(graph, t):
+            result = _run(t, t.outside.adopt_constant(function, False), args, kwargs)
+            writes.apply_side_effects(t)
+            return result
     except GraphError as error:
-        raise located(error, _definition_of(function)) from error.__cause__
-
-
-def traced_argument(
-    graph: Graph,
-    name: str,
-    item: Any,
-    as_array: Callable[[Any], Any],
-    shape_of: Callable[[str, Array], Sizes],
-) -> Any:
-    """The argument with an input for each array and number, in the order that _jit reads them."""
-    part = part_of(item := plain_size(item))
-    if part == Part.MAPPING:
-        return {
-            k: traced_argument(graph, f"{name}[{k!r}]", x, as_array, shape_of)
-            for k, x in item.items()
-        }
-    if part == Part.SEQUENCE:
-        parts = [
-            traced_argument(graph, f"{name}[{i}]", x, as_array, shape_of)
-            for i, x in enumerate(item)
-        ]
-        return sequence_like(item, parts)
-    if part == Part.STATIC:
-        return item
-    array = as_array(item) if part == Part.UNUSUAL else np.asarray(item)
-    value = graph._add_input(name, Edge(tensor_dtype(array.dtype), shape_of(name, array)))
-    if part in (Part.SCALAR, Part.NUMBER):
-        return (ScalarValue if part == Part.SCALAR else NumberValue)(graph, value._current())
-    value._buffer.in_c_order = array.ndim <= 1 or array.flags.c_contiguous
-    return value
-
-
-def _outputs(graph: Graph, stand_ins: StandIns, item: Any) -> Result:
-    item = run_time(item)
-    part = _VALUE_PARTS.get(type(item)) if isinstance(item, Value) else part_of(item)
-    if part in (Part.SEQUENCE, Part.MAPPING):
-        keys = mapped(plain_size, tuple(item)) if part == Part.MAPPING else None
-        items = item.values() if keys else item
-        parts = tuple(_outputs(graph, stand_ins, x) for x in items)
-        return part, (type(item), keys, parts)
-    if isinstance(item, Value) or part == Part.ARRAY:
-        position = len(graph._dag.outputs)
-        if graph._open_sizes and graph._open_sizes.is_of_sizes(item):
-            # With fixed sizes this is a constant, and no output. So it must not show as one now.
-            graph._dag.outputs.append((HIDDEN, item._edge_in(graph)))
-            return Part.HIDDEN, (part, position)
-        graph.output(item, f"output{len(graph._output_names)}")
-        return Part(part or 0), position
-    if type(item) is str and "<Value " in item:
-        raise GraphError("a Value has no data while tracing; return it, and format the result")
-    real = stand_ins.real(undisguised(item))
-    if part_of(real) == Part.UNUSUAL or (
-        real is item and callable(item) and "<locals>" in getattr(item, "__qualname__", "")
-    ):
-        raise GraphError(
-            f"traced code can't return a {type(real).__name__}; "
-            "return arrays and numbers, in tuples, lists and dicts"
-        )
-    return Part.STATIC, real
+        raise located(error, definition_of(function)) from error.__cause__

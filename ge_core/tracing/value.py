@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ge_core.errors import ForeignValueError, GraphError
+from ge_core.errors import ForeignValueError, GraphError, NeedsData, Refusal
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import OBJECT_ADVICE, Traced
 from ge_core.graph.memory import UNBOUND, Binding, BufAttr, MemAttr, OptAttr, QueAttr
@@ -23,7 +23,7 @@ from ge_core.graph.sizes import Size
 from ge_core.graph.source import is_library
 from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
 from ge_core.graph.view import View
-from ge_core.tracing.buffer import Buffer
+from ge_core.tracing.buffer import CLOSED_OVER, Buffer
 from ge_core.tracing.recorder import CURRENT, EXPIRED, Recorder
 
 STATIC_ADVICE = (
@@ -98,7 +98,7 @@ class Value(Traced):
         """The edge by which a new node of `graph` reads this Value. `reader` names that node."""
         if self._graph is graph:
             if (edge := self._current()) in graph._expired:
-                raise GraphError(EXPIRED)
+                raise Refusal(EXPIRED)
             return edge
         if (data := self._data()) is not None:
             return graph._constant(data)
@@ -143,7 +143,11 @@ class Value(Traced):
         return self._binding.opt
 
     def _refuse(self, use: object) -> NoReturn:
-        raise self._graph._refusal(GraphError(f"{self!r} {_ADVICE.get(use, _NUMBER_ADVICE)}"))
+        advice = _ADVICE.get(use, _NUMBER_ADVICE)
+        raise self._graph._refusal(NeedsData(f"{self._text()} {advice}", self))
+
+    def _text(self) -> str:
+        return f"<Value {describe(self._edge.dtype, self._edge.shape)}>"
 
     def __repr__(self) -> str:
         if (data := self._data()) is not None:
@@ -151,7 +155,7 @@ class Value(Traced):
         if self._graph._open_sizes is not None and self._graph._is_tracing:
             # With plain ints for sizes it may have data, and then another text.
             raise self._graph._refusal(GraphError("a Value has no text while sizes are open"))
-        return f"<Value {describe(self._edge.dtype, self._edge.shape)}>"
+        return self._text()
 
     def __getattr__(self, name: str) -> Any:
         if type(self) is Value and not name.startswith("_") and hasattr(np.ndarray, name):
@@ -179,7 +183,7 @@ class Value(Traced):
 
     def __format__(self, spec: str) -> str:
         data = self._data()
-        if data is None and spec:
+        if data is None and (spec or self._graph._is_tracing):
             self._refuse(format)
         return repr(self) if data is None else format(data, spec)
 
@@ -217,6 +221,20 @@ class Value(Traced):
     __round__, __trunc__ = _forward(round), _forward(math.trunc)
     __floor__, __ceil__ = _forward(math.floor), _forward(math.ceil)
     __hash__ = object.__hash__
+
+
+class ObjectValue(Value):
+    """An object of a known class that a Python kernel makes, such as a traced number's text."""
+
+    __slots__ = ("_kind",)
+
+    def __init__(self, graph: Recorder, edge: Edge, kind: type) -> None:
+        super().__init__(graph, edge)
+        self._kind = kind
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._kind
 
 
 def _hash_unless_traced(self: Value) -> int:
@@ -348,18 +366,21 @@ class ArrayValue(TensorValue):
 
     def _owner(self) -> str:
         """If the array can't be written: what it is, in words for the error. Otherwise empty."""
-        if not self._buffer.owner and not self._buffer.is_local():
+        if not self._buffer.owner and not self._buffer.can_be_written_here():
             return "an array from outside this branch or loop body"
         return self._buffer.owner or ("a read-only view" if self._is_locked else "")
 
     def _check_writable(self) -> None:
+        if self._buffer.before_write is not None:
+            self._buffer.before_write()
         if what := self._owner():
-            raise GraphError(f"traced code can't write to {what}; write to a .copy() and return it")
+            is_outside = what == CLOSED_OVER or what.startswith("its argument")
+            advice = "use ge.compile, or " * is_outside + "write to a .copy() and return it"
+            raise Refusal(f"traced code can't write to {what}; {advice}")
 
     def _prepare_write(self) -> None:
         self._check_writable()
-        if self._buffer.is_known:
-            self._buffer.make_traced()
+        self._buffer.borrow()
 
     def _write(self, value: Edge) -> None:
         self._prepare_write()

@@ -324,7 +324,7 @@ def test_the_cache_counts_what_it_holds_and_keeps_to_its_limit(function, make, m
 def test_weights_count_once_even_if_they_alone_pass_the_limit(planning, monkeypatch):
     monkeypatch.setattr(tuning, "PLAN_CACHE_BYTES", MIB)
     product = closure(1)
-    exe = ge.jit(lambda x: product(x) * len(range(len(x))))  # which pins the size
+    exe = ge.jit(lambda x: product(x) * len(str(len(x))))  # which pins the size
     for rows in [*range(4, 10)] * 2:
         exe(sample((rows, 512)))
     assert planning.count == 6 and exe._cache.nbytes < 3 * MIB

@@ -204,7 +204,7 @@ def test_errors_are_raised_at_run_time_even_for_unused_results():
 @pytest.mark.parametrize("choices", [(1.0,), (1.0, None), (None, 1.0), (None, None)])
 def test_where_without_two_tensors_is_not_taken_for_nonzero(choices):
     with pytest.raises(ge.GraphError, match=r"both or neither|dtype object"):
-        ge.jit(lambda mask: np.where(mask, *choices))(MASK)
+        ge.jit(lambda mask: np.where(mask, *choices), fallback=False)(MASK)
 
 
 def test_interp_and_searchsorted_at_the_corners():

@@ -20,6 +20,7 @@ import ge_core as ge
 from ge_core import tuning
 from tests.support import assert_same, compile_function, peak_bytes, sample
 from tests.tracing.compare import assert_identical, check
+from tests.tracing.python.twins import assert_alike
 
 X = sample(3, float)
 TABLE = sample((4, 3), float)
@@ -187,7 +188,8 @@ def test_closed_over_values_are_captured_and_side_effects_happen_once():
     exe, before = ge.jit(function), counter
     exe(X)
     weights[:] = 5
-    assert_same(exe(X), X)
+    with pytest.warns(RuntimeWarning, match=r"has changed since ge\.jit captured it"):
+        assert_same(exe(X), X)
     assert (calls, counter - before, type(cache["ones"])) == (1, 1, np.ndarray)
     assert weights.flags.writeable and np.array is array
 
@@ -240,34 +242,19 @@ def write_through_unknown_layout(x):
 @pytest.mark.parametrize(
     ("function", "advice"),
     [
-        (lambda x: x if x[0] > 0 else -x, "np.where"),
-        (lambda x: max(x[0], 0), "np.maximum"),
-        (lambda x: float(x[0]), r"\.item\(\)"),
-        (lambda x: range(x.argmax()), "static_argnames"),
-        (lambda x: TABLE.sum(x.argmax()), "static_argnames"),
-        (lambda x: np.zeros(x.argmax()), "static_argnames"),
-        (lambda x: x[: x.argmax()], "static_argnames"),
-        (lambda x: [0] * x.argmax().item(), "static_argnames"),
-        (lambda x: {0: 1}.get(x.argmax()), "static_argnames"),
-        (lambda x: f"{x[0]:.2f}", "format the result"),
-        (lambda x: str(x), "format the result"),
+        (lambda x: iter(x), "make a list of it"),
         (lambda x: x + np.random.normal(), "pass them in"),
         (lambda x: x + RNG.normal(), "pass them in"),
         (lambda x: x + random.random(), "pass them in"),
         (lambda x: x + np.random.default_rng().random(), "pass them in"),
         (lambda x: x + stats.norm.rvs(), "pass them in"),
-        (lambda x: np.fft.fft(x), "np.fft.fft isn't supported.*ge.call"),
         (lambda x: x.view("i8"), r"\.view isn't supported"),
         (lambda x: np.sort(x, order="a"), "'order'"),
-        (lambda x: stats.norm.cdf(x), "like= or np.stack"),
-        (lambda x: memoryview(x), "like= or np.stack"),
-        (lambda x: Layer(x), "can't return a Layer"),
         (lambda x: LAYERS.append(x), "pass the state in"),
-        (lambda x: ge.call(lambda: x), "closes over the Value 'x'"),
-        (add_in_place, r"its argument x; write to a \.copy"),
+        (lambda x: ge.call(lambda: x), "closes over a Value"),
+        (add_in_place, r"its argument x; use ge\.compile"),
         (write_table, "closed-over array"),
         (write_table_plainly, "closed-over array"),
-        (swallow, "no data"),
         (keep_state, "pass the state in"),
         (write_through_unknown_layout, "may or may not share memory"),
     ],
@@ -275,9 +262,32 @@ def write_through_unknown_layout(x):
 def test_a_refusal_points_at_the_line_and_advises(function, advice):
     before = TABLE.copy()
     with pytest.raises(ge.GraphError, match=rf"(?s){advice}.*\n  at .*test_jit\.py:\d+: \S"):
-        ge.jit(function)(X)
+        ge.jit(function, fallback=False)(X)
     assert_same(TABLE, before)
     assert len(LAYERS) == SETTINGS.gain == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x if x[0] > 0 else -x,
+        lambda x: max(x[0], 0),
+        lambda x: float(x[0]),
+        lambda x: [*range(x.argmax())],
+        lambda x: np.outer(x, x).sum(x.argmax() % 2),
+        lambda x: np.zeros(x.argmax()),
+        lambda x: x[: x.argmax()],
+        lambda x: [0] * x.argmax().item(),
+        lambda x: {0: 1}.get(x.argmax()),
+        lambda x: f"{x[0]:.2f}",
+        lambda x: str(x),
+        swallow,
+    ],
+)
+def test_python_may_use_an_inputs_data(function):
+    exe = ge.jit(function, fallback=False)
+    for x in X, -X, X[::-1]:
+        assert_alike(exe(x), function(x))
 
 
 def test_the_line_is_that_of_the_mistake():
@@ -464,7 +474,7 @@ FROZEN.random_state = 1
 )
 def test_more_refusals(function):
     with pytest.raises(ge.GraphError):
-        ge.jit(function)(X)
+        ge.jit(function, fallback=False)(X)
 
 
 def test_a_parameter_named_out_is_positional_only():

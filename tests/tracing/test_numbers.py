@@ -39,7 +39,7 @@ def assert_like_python(exe, function, *args):
 @pytest.mark.parametrize("name", BINARY.split())
 def test_binary_operators(name):
     function = getattr(operator, name)
-    exe = ge.jit(lambda a, b: function(a, b))
+    exe = ge.jit(lambda a, b: function(a, b), fallback=False)
     for a, b in itertools.product(NUMBERS, repeat=2):
         if not (name in ("pow", "lshift") and type(a) is int and b == 2**62):
             assert_like_python(exe, function, a, b)

@@ -32,9 +32,9 @@ TABLE = sample((400, 3), float)
 @pytest.fixture
 def traces(monkeypatch):
     """The Executor of each trace so far."""
-    made, trace = [], JitFunction._traced_graph
+    made, trace = [], JitFunction._traced
     monkeypatch.setattr(
-        JitFunction, "_traced_graph", lambda self, *args: made.append(self) or trace(self, *args)
+        JitFunction, "_traced", lambda self, *args: made.append(self) or trace(self, *args)
     )
     return made
 
@@ -284,7 +284,7 @@ def test_a_size_that_is_kept_is_a_plain_int():
 
 @cases(
     lambda x: x[: int(len(x) / 2)],
-    lambda x: x * len(range(len(x))),
+    lambda x: x * len(str(len(x))),
     lambda x: x * next(i for i in range(99) if i >= len(x)),
 )
 def test_the_line_that_pins_a_size_is_named(f):
@@ -366,7 +366,7 @@ def test_tracing_a_view_reserves_nothing_for_each_element():
     x = np.zeros(1 << 26, np.uint8)
     tracemalloc.start()
     try:
-        ge.jit(tail)._traced_graph((x,), {})
+        ge.jit(tail)._traced((x,), {})
         assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:
         tracemalloc.stop()

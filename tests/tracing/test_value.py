@@ -85,7 +85,7 @@ def test_a_value_speaks_numpy(function):
         (bool, "no data"),
         (float, "no data"),
         (np.asarray, "no data"),
-        (np.fft.fft, "fft isn't supported"),
+        (np.unique, "unique isn't supported"),
         (lambda x: np.add.reduceat(x, [0]), "add.reduceat isn't supported"),
         (np.frompyfunc(abs, 1, 1), "dtype object"),
         (lambda x: np.exp(x, where=x > 0), "without out="),

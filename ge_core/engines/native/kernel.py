@@ -108,9 +108,6 @@ class NativeCall(Node):
         Node.__init__(self, kernel._op, inputs, attrs, name)
         self.kernel = kernel
 
-    def carried(self) -> tuple[object, ...]:
-        return (id(self.kernel),)
-
     def rewired(self, inputs: Sequence[Edge | None], after: Sequence[Edge], name: str) -> Self:
         node = super().rewired(inputs, after, name)
         node.kernel = self.kernel

@@ -6,10 +6,13 @@ NumPy alone decides what is singular.
 
 from libc.math cimport fabs, log, sqrt
 from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy
 from numpy cimport npy_intp
 
 from ge_core._chain cimport fail
 from ge_core.kernels.ufuncs._ufuncs cimport at, make_ufunc
+
+import re
 
 import numpy as np
 from numpy.linalg import _umath_linalg
@@ -38,7 +41,9 @@ cdef struct Routine:
 cdef enum:
     # Past about this order LAPACK's blocking wins back its 0.5 us of set-up.
     TINY = 8
-    ROUTINE_COUNT = 10
+    ROUTINE_COUNT = 40
+    MOST_OPERANDS = 7
+    MOST_SIZES = 4
 
 # A pivot this far below the largest entry has lost half its digits, and rounding could decide
 # whether it is zero.
@@ -181,8 +186,8 @@ cdef void run(
     char** args, const npy_intp* counts, const npy_intp* steps, void* data
 ) noexcept nogil:
     cdef const Routine* routine = <Routine*>data
-    cdef npy_intp sizes[3]
-    cdef char* items[3]
+    cdef npy_intp sizes[1 + MOST_SIZES]
+    cdef char* items[MOST_OPERANDS]
     cdef bint is_tiny = routine.tiny != NULL
     cdef int k
     sizes[0] = 1
@@ -209,7 +214,7 @@ cdef object wrap(bytes name, lapack, Tiny tiny, const char* failure):
             address, data = find_loop(lapack, [np.dtype(code) for code in types.replace("->", "")])
             routines[routines_used] = Routine(
                 tiny, <Loop><uintptr_t>address, <void*><uintptr_t>data,
-                lapack.nargs, 1 + ("n" in lapack.signature), failure,
+                lapack.nargs, len(set(re.findall(r"\w+", lapack.signature))), failure,
             )
             if types[0] == "D":
                 routines[routines_used].tiny = NULL
@@ -225,3 +230,58 @@ slogdet = wrap(b"slogdet", _umath_linalg.slogdet, determine_log, NULL)
 cholesky = wrap(
     b"cholesky", _umath_linalg.cholesky_lo, factorise, b"Matrix is not positive definite"
 )
+cdef const char* NO_EIGENVALUES = b"Eigenvalues did not converge"
+cdef const char* NO_SVD = b"SVD did not converge"
+cdef const char* NO_QR = b"Incorrect argument found while performing QR factorization"
+eig = wrap(b"eig", _umath_linalg.eig, NULL, NO_EIGENVALUES)
+eigvals = wrap(b"eigvals", _umath_linalg.eigvals, NULL, NO_EIGENVALUES)
+eigh = wrap(b"eigh", _umath_linalg.eigh_lo, NULL, NO_EIGENVALUES)
+eigvalsh = wrap(b"eigvalsh", _umath_linalg.eigvalsh_lo, NULL, NO_EIGENVALUES)
+eigh_upper = wrap(b"eigh_upper", _umath_linalg.eigh_up, NULL, NO_EIGENVALUES)
+eigvalsh_upper = wrap(b"eigvalsh_upper", _umath_linalg.eigvalsh_up, NULL, NO_EIGENVALUES)
+svdvals = wrap(b"svdvals", _umath_linalg.svd, NULL, NO_SVD)
+svd_reduced = wrap(b"svd_reduced", _umath_linalg.svd_s, NULL, NO_SVD)
+svd_full = wrap(b"svd_full", _umath_linalg.svd_f, NULL, NO_SVD)
+lstsq = wrap(b"lstsq", _umath_linalg.lstsq, NULL, b"SVD did not converge in Linear Least Squares")
+qr_reduced = wrap(b"qr_reduced", _umath_linalg.qr_reduced, NULL, NO_QR)
+qr_complete = wrap(b"qr_complete", _umath_linalg.qr_complete, NULL, NO_QR)
+
+
+cdef struct Reflecting:
+    Loop lapack
+    void* data
+    size_t itemsize
+
+cdef Reflecting[2] reflectings
+
+
+cdef void reflect(
+    char** args, const npy_intp* counts, const npy_intp* steps, void* data
+) noexcept nogil:
+    """LAPACK's loop works in its input. So this copies that to the first output, to work there."""
+    cdef const Reflecting* routine = <Reflecting*>data
+    cdef npy_intp[4] sizes = [1, counts[1], counts[2], counts[3]]
+    cdef npy_intp[5] inner = [0, 0, steps[5], steps[6], steps[7]]
+    cdef char* items[2]
+    cdef npy_intp i, row, column
+    for i in range(counts[0]):
+        items[0], items[1] = at(args, steps, 1, i), at(args, steps, 2, i)
+        for row in range(counts[1]):
+            for column in range(counts[2]):
+                memcpy(
+                    items[0] + row * steps[5] + column * steps[6],
+                    at(args, steps, 0, i) + row * steps[3] + column * steps[4], routine.itemsize,
+                )
+        routine.lapack(items, sizes, inner, routine.data)
+
+
+cdef object make_reflectors():
+    loops = {}
+    for i, code in enumerate("dD"):
+        address, data = find_loop(_umath_linalg.qr_r_raw, [np.dtype(code)] * 2)
+        reflectings[i] = Reflecting(<Loop><uintptr_t>address, <void*><uintptr_t>data, 8 << i)
+        loops[f"{code}->{code}{code}"] = <uintptr_t>&reflect, <uintptr_t>&reflectings[i]
+    return make_ufunc(b"reflectors", loops, b"(m,n)->(m,n),(p)")
+
+
+reflectors = make_reflectors()

@@ -2,6 +2,7 @@
 
 from ge_core.tracing.functions import (  # noqa: F401 (importing them registers their rules)
     creation,
+    decompositions,
     einsum,
     elementwise,
     indexing,

@@ -196,11 +196,17 @@ def _gather(selection: _Selection) -> Any:
     return emit(TAKE, [merged, selection.flat_index()], axis=place)
 
 
-def _origin(array: ArrayValue, key: tuple[Any, ...]) -> Origin:
+def follow(array: ArrayValue, key: tuple[Any, ...], result: Any, is_exact: bool = False) -> Any:
+    """Makes `result`, which is a gather of `array[key]`, act as a view. `is_exact` says that it
+    would be one in NumPy."""
+
     def write(edge: Edge) -> None:
         array[key] = array_of(array._graph, edge)
 
-    return Origin(array._buffer, lambda: array[key]._current(), write)
+    read = lambda: array[key]._current()  # noqa: E731
+    result._buffer.follow(Origin(array._buffer, read, write, array, key if is_exact else None))
+    result._buffer.owner, result._buffer.before_write = array._owner(), array._buffer.before_write
+    return result
 
 
 @traces(operator.getitem, gives=Gives.AS_IS, of_sizes=True)
@@ -216,8 +222,7 @@ def _getitem(a: Any, key: Any, /) -> Any:
         is_leading = not _is_basic(items[0]) and all(map(keeps_c_order, [array, *items]))
         result._buffer.in_c_order = not is_view and (result.ndim <= 1 or is_leading)
         if is_view:
-            result._buffer.follow(_origin(array, tuple(items)))
-            result._buffer.owner = array._owner()
+            follow(array, tuple(items), result, is_exact=True)
     return result
 
 

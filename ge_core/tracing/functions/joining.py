@@ -22,6 +22,7 @@ from ge_core.tracing.functions.operands import (
     example,
     graph_of,
     packed,
+    promotable,
     run_time,
     sizes,
     tensor,
@@ -76,6 +77,30 @@ def _column_stack(tup: Any) -> Any:
 @_arrays(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate([tensor(arr), tensor(values)], axis)
+
+
+def r_(key: Any) -> Any:
+    return np.r_[key]
+
+
+def c_(key: Any) -> Any:
+    return np.c_[key]
+
+
+def _joined_by_index(is_by_columns: bool, key: Any) -> Any:
+    items = key if type(key) is tuple else (key,)
+    if str in map(type, items):
+        raise GraphError("np.r_ and np.c_ take no string on Values; use np.concatenate")
+    parts = [np.r_[static(x)] if type(x) is slice else promotable(x) for x in items]
+    dtype = np.result_type(*map(example, parts))
+    parts = [np.atleast_1d(converted(x, dtype)) for x in parts]
+    return np.column_stack(parts) if is_by_columns else np.concatenate(parts)
+
+
+INDEX_TRICKS = {id(np.r_): r_, id(np.c_): c_}  # the functions that stand for indexing them
+r_.__module__ = c_.__module__ = "numpy"
+_arrays(r_)(partial(_joined_by_index, False))
+_arrays(c_)(partial(_joined_by_index, True))
 
 
 @_arrays(np.block, in_c_order=False)

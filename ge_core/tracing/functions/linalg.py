@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ge_core.errors import GraphError
 from ge_core.graph.types import FLOAT64
 from ge_core.kernels.ufuncs import _linalg
 from ge_core.ops.contraction import chain_order
@@ -20,14 +19,14 @@ from ge_core.tracing.functions.reductions import squared_magnitude
 from ge_core.tracing.nesting import static
 
 
-def _in_double(ufunc: np.ufunc, *operands: Any) -> Any:
+def in_double(ufunc: np.ufunc, *operands: Any, **sizes: int) -> Any:
     wide = np.result_type(FLOAT64, *(tensor(x).dtype for x in operands))
-    return emit(gufunc_operator(ufunc), [cast(x, wide) for x in operands])
+    return emit(gufunc_operator(ufunc), [cast(x, wide) for x in operands], **sizes)
 
 
 def _single(name: str, *operands: Any) -> Any:
     dtype = getattr(np.linalg, name)(*map(example, operands)).dtype
-    return cast(_in_double(getattr(_linalg, name), *operands), dtype)
+    return cast(in_double(getattr(_linalg, name), *operands), dtype)
 
 
 @traces(np.linalg.inv)
@@ -56,7 +55,7 @@ def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
 @traces(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
     model: Any = np.linalg.slogdet(example(a))
-    results = _in_double(_linalg.slogdet, a)
+    results = in_double(_linalg.slogdet, a)
     return model._make(cast(x, like.dtype) for x, like in zip(results, model, strict=True))
 
 
@@ -115,7 +114,10 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
     if ord in (None, "fro", "f") or len(axes) == 1:
         return _vector_norm(x, None if isinstance(ord, str) else ord, axes, keepdims)
     if ord not in (1, -1, np.inf, -np.inf):
-        raise GraphError(f"the matrix norm {ord!r} needs an SVD; run it with ge.call")
+        values = np.linalg.svd(np.moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        folds: dict[Any, Any] = {2: np.max, -2: np.min, "nuc": np.sum}
+        result = folds[ord](values, -1)
+        return np.expand_dims(result, axes) if keepdims else result
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
     sums = np.sum(abs(x), summed, keepdims=True)
     result = _vector_norm(sums, np.inf if ord > 0 else -np.inf, compared, True)

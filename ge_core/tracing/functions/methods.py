@@ -12,7 +12,7 @@ from ge_core.tracing.dispatch import Gives, check_target, traces
 from ge_core.tracing.functions.creation import astype
 from ge_core.tracing.functions.numbers import as_number
 from ge_core.tracing.functions.operands import assign, sizes, tensor
-from ge_core.tracing.value import NumberValue, ScalarValue, method
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, method
 
 # These mean what NumPy's function of the same name does.
 _AS_FUNCTIONS = (
@@ -59,6 +59,14 @@ def _sort(self: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) ->
     assign(self, np.sort(self, int(axis), kind, stable=stable))
 
 
+def _flat(self: Any) -> Any:
+    """A vector does what NumPy's iterator is used for. Only a view can take writes."""
+    flat: Any = np.ravel(self)
+    if type(self) is ArrayValue and flat._buffer is not self._buffer and not flat._buffer.owner:
+        flat._buffer.owner = "the .flat of an array that isn't contiguous"
+    return flat
+
+
 _METHODS: dict[str, Any] = {
     **{name: partial(_as_function, name) for name in _AS_FUNCTIONS},
     "T": np.transpose,
@@ -68,6 +76,7 @@ _METHODS: dict[str, Any] = {
     "conjugate": _conjugate,
     "copy": lambda self, order="C": self if type(self) is ScalarValue else np.copy(self, order),
     "fill": _fill,
+    "flat": _flat,
     "flatten": lambda self, order="C": np.copy(np.ravel(self, order)),
     "item": _item,
     "itemsize": lambda self: self.dtype.itemsize,

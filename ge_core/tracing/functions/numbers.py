@@ -84,6 +84,8 @@ def arithmetic(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
             raise TypeError("complex numbers have no order")
         return as_number(ufunc(*(x + 0 if x.__class__ is bool else x for x in operands)))
 
+    if kind is complex and ufunc in (np.floor_divide, np.remainder):
+        raise TypeError("complex numbers can't be floored")
     typed = [_as_kind(x, kind) for x in operands]
     if kind is int and name in _numbers.INTEGER:
         result = run_loop(_numbers.INTEGER[name], *typed)

@@ -191,10 +191,13 @@ def _std(
 
 
 @traces(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
+def _average(
+    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
     a = tensor(a)
     if weights is None:
-        return np.mean(a, axis, keepdims=keepdims)
+        mean = np.mean(a, axis, keepdims=keepdims)
+        return (mean, np.full_like(mean, a.size / mean.size)[()]) if returned else mean
     weights = tensor(weights)
     if weights.shape != a.shape:
         if type(axis) is not int or weights.shape != (a.shape[axis],):
@@ -203,7 +206,8 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
     dtype = np.result_type(a.dtype, weights.dtype, *[FLOAT64] * (a.dtype.kind in "biu"))
     scale = np.sum(weights, axis, dtype, keepdims=keepdims)
     1 / np.all(scale != 0).item()  # NumPy raises ZeroDivisionError
-    return np.sum(np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / scale
+    mean = np.sum(np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / scale
+    return (mean, np.broadcast_to(scale, mean.shape).copy()[()]) if returned else mean
 
 
 @traces(np.trapezoid)

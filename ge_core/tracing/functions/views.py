@@ -48,7 +48,9 @@ def traced_array(item: Any) -> ArrayValue:
     if (buffer := array._buffer).is_known:
         if buffer.owner == CLOSED_OVER:  # nothing writes it, so a constant can stand for it
             is_plain = array._data().flags.c_contiguous
-            return array_of(array._graph, array._current(), is_plain, CLOSED_OVER)
+            constant = array_of(array._graph, array._current(), is_plain, CLOSED_OVER)
+            constant._buffer.before_write = buffer.before_write
+            return constant
         if buffer.owner:
             raise GraphError(f"a view of {buffer.owner} needs fixed sizes")
         buffer.make_traced()
@@ -59,6 +61,7 @@ def unsure_view(array: ArrayValue, result: ArrayValue, owner: str = "") -> Array
     """Marks a result that NumPy might give as a view. Writing either makes the other unreadable."""
     result._buffer.may_share(array._buffer)
     result._buffer.owner = array._owner() or owner
+    result._buffer.before_write = array._buffer.before_write
     result._buffer.in_c_order = result.shape is not None and result.ndim <= 1
     return result
 
@@ -187,6 +190,14 @@ def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
     before, after = ([size for size in x if size != 1] for x in (array.shape, shape))
     is_sure = array._buffer.in_c_order or len(before) <= 1 or before == after
     return _like_source(a, _reshaped(array, window, shape, is_sure))
+
+
+def reshape_in_place(array: ArrayValue, shape: Any) -> None:
+    """array.shape = shape."""
+    view: Any = np.reshape(array, shape)
+    if view._buffer is not array._buffer:
+        raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()`")
+    array._window, array._edge, array._version = view._window, view._edge, None
 
 
 @traces(np.ravel, gives=Gives.AS_IS)

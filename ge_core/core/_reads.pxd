@@ -1,0 +1,56 @@
+# The guards of a trace: a list of steps, each of which fetches one object and checks it.
+#
+# - Step i fills slot ROOT_COUNT + i, from an earlier slot. The roots are the call's arguments and
+#   its keywords.
+# - A slot owns its object, and every fetch checks its holder's type. So no state of a user's
+#   objects, and no other thread, can make a step read freed memory.
+# - A Reads never changes, except for `spare`, which is taken inside its critical section.
+
+cimport cython
+from libc.stdint cimport uint64_t
+
+
+cpdef enum Fetch:
+    CONSTANT   # the key itself
+    AGAIN      # the holder itself, for one more check
+    ENTRY      # of a dict
+    ITEM       # of a tuple, list or deque
+    LENGTH
+    KEYS       # of a dict, as a tuple
+    CELL       # its contents
+    VARS       # an object's __dict__
+    LOOKUP     # in a class and its bases
+    ATTRIBUTE  # with no __getattr__ or __getattribute__ of the user's
+    COMPUTE    # the key is (function, slots of its arguments)
+
+cpdef enum Check:
+    NOTHING
+    IDENTITY
+    TYPE
+    EQUAL      # in type and bits, also inside tuples and arrays
+    CODE       # a function's; expected is (code, globals)
+    FROZEN     # this very array, still read-only down to its last base
+    INPUT      # of this type, and fit to be a tensor
+    WRITABLE
+    # These two keep nothing alive.
+    CHECKSUM
+    ADDRESS
+    # For these, expected is a tuple of slots.
+    SAME
+    OTHER      # none of them
+    APART      # an array that overlaps none of them
+
+
+@cython.final
+cdef class Reads:
+    cdef tuple steps
+    cdef tuple spare  # cleared slots, or None
+    cdef readonly tuple inputs  # the slots of the plan's inputs that follow the arguments'
+    cdef readonly tuple object_inputs  # which of those are passed as objects
+    cdef readonly object guards  # what it was made from
+    cdef readonly uint64_t number
+
+    # The slots, or None if a check fails.
+    cdef tuple run(self, tuple args, dict kwargs)
+    cdef void give_back(self, tuple slots) noexcept
+    cdef tuple new_slots(self, tuple args, dict kwargs)

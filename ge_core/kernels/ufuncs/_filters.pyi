@@ -1,0 +1,4 @@
+import numpy as np
+
+sections: np.ufunc
+direct: np.ufunc

@@ -1,0 +1,274 @@
+"""The objects that traced code reads from outside the trace, and what it sees in their place.
+
+- A number or a small array is its own value, behind a guard, until it is seen to vary. From then
+  on it is an input.
+- An instance, function or class is the real one, but its attributes are read through a *mirror*.
+- A list, dict, deque or set is a *shadow*: an empty container of the same class, with a mirror.
+
+A mirror reads one entry at a time, and holds the code's writes. ge.compile's code is *live*: its
+guards are checked at each call. ge.jit's are only looked at now and then, for a warning.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge_core.core._call import Dispatcher
+from ge_core.core._parts import Part, part_of
+from ge_core.core._reads import Check, Fetch
+from ge_core.graph.source import is_library
+from ge_core.tracing.nesting import Disguise
+from ge_core.tracing.python import heap, kinds
+from ge_core.tracing.python.heap import ABSENT, Overlay
+from ge_core.tracing.python.inputs import Inputs
+from ge_core.tracing.python.lessons import Lessons
+from ge_core.tracing.python.routes import Guards, Route, computed, constant
+from ge_core.tracing.recorder import Recorder
+from ge_core.tracing.value import Value
+
+
+class Mirror:
+    """The entries of one dict, sequence, cell, class or object with slots."""
+
+    def __init__(
+        self, outside: Outside, real: Any, route: Route, fetch: Fetch, is_live: bool
+    ) -> None:
+        self._outside = outside
+        self.real, self.route, self.fetch, self.is_live = real, route, fetch, is_live
+        self.found: dict[Any, Any] = {}  # what has been read, as the code saw it
+        # The writes: by key, or for a sequence, the items that were appended.
+        self.pending: Any = [] if fetch is Fetch.ITEM else Overlay()
+        self.has_writes = False  # on any path
+        self.shadow: Any = None
+        # Once the shadow holds all the entries, and so all the writes: the real one's keys.
+        self.keys: Any = None
+
+    def fetched(self, key: Any) -> Any:
+        real = self.real
+        if self.fetch is Fetch.ENTRY:
+            return dict.get(real, key, ABSENT)
+        if self.fetch is Fetch.ITEM:
+            base = heap.base_of(type(real))
+            return base.__getitem__(real, key) if -(n := base.__len__(real)) <= key < n else ABSENT
+        if self.fetch is Fetch.LOOKUP:
+            return next((vars(base)[key] for base in real.__mro__ if key in vars(base)), ABSENT)
+        if self.fetch is Fetch.CELL:
+            return heap.contents(real)["cell_contents"]
+        try:
+            return object.__getattribute__(real, key)
+        except AttributeError:
+            return ABSENT
+
+    def read(self, key: Any) -> Any:
+        """The entry as it was before the call, or ABSENT."""
+        if key not in self.found:
+            route = self.route.to(self.fetch, key)
+            self.found[key] = self._outside.adopt(self.fetched(key), route, self.is_live)
+        return self.found[key]
+
+    def length(self) -> Any:
+        """As it was before the call."""
+        if Fetch.LENGTH not in self.found:
+            count, route = (
+                heap.base_of(type(self.real)).__len__(self.real),
+                self.route.to(Fetch.LENGTH),
+            )
+            self.found[Fetch.LENGTH] = self._outside.adopt(count, route, self.is_live)
+        return self.found[Fetch.LENGTH]
+
+    def open(self) -> None:
+        """Fills the shadow. Its entries are read only when they are used."""
+        guards, base = self._outside.guards[self.is_live], heap.base_of(type(self.real))
+        if base is set:
+            self.keys = filling = heap.contents(self.real)
+            guards.require(computed(frozenset, self.route), Check.EQUAL, frozenset(filling))
+        elif self.fetch is Fetch.ITEM:
+            self.keys = range(base.__len__(self.real))
+            guards.require(self.route.to(Fetch.LENGTH), Check.EQUAL, len(self.keys))
+            filling = [Unread(self, i) for i in self.keys]
+        else:
+            self.keys = tuple(base.keys(self.real))
+            guards.require(self.route.to(Fetch.KEYS), Check.EQUAL, self.keys)
+            filling = {key: Unread(self, key) for key in self.keys}
+        heap.restore(self.shadow, filling)
+
+    def settle(self) -> None:
+        """For when its writes have been made."""
+        self.pending.clear()
+        self.found, self.has_writes = {}, False
+        if self.keys is not None:
+            self.open()
+
+
+class Unread:
+    """In a shadow, an entry that is as it was before the call."""
+
+    __slots__ = ("key", "mirror")
+
+    def __init__(self, mirror: Mirror, key: Any) -> None:
+        self.mirror, self.key = mirror, key
+
+    def read(self) -> Any:
+        return self.mirror.read(self.key)
+
+
+class Known(NamedTuple):
+    """Where an object that traced code holds has come from."""
+
+    real: Any
+    route: Route
+
+
+class Outside:
+    def __init__(self, graph: Recorder, lessons: Lessons) -> None:
+        self._lessons = lessons
+        self.guards = {False: Guards(), True: Guards()}  # by whether they are live
+        self.guards[True].names = self.guards[False].names
+        self.inputs = Inputs(graph, lessons, self.guards)
+        self.known: dict[int, Known] = {}  # by the id of the object, and of any shadow
+        self.mirrors: dict[tuple[int, Fetch, bool], Mirror] = {}
+        self.shadows: dict[int, Mirror] = {}  # by the shadow's id
+        self.write_counts = {False: 0, True: 0}  # likewise by whether they are live
+
+    def note(self, real: Any, route: Route, is_live: bool) -> Route:
+        """The route by which the object was first found."""
+        first = self.known.setdefault(id(real), Known(real, route)).route
+        if first != route and is_live:
+            self.guards[True].require(route, Check.SAME, (first,))
+        return first
+
+    def route_of(self, real: Any) -> Route:
+        return self.known[id(real)].route if id(real) in self.known else constant(real)
+
+    def mirror(self, real: Any, fetch: Fetch, is_live: bool, route: Route | None = None) -> Mirror:
+        key = id(real), fetch, is_live
+        if (mirror := self.mirrors.get(key)) is None:
+            route = self.route_of(real) if route is None else self.note(real, route, is_live)
+            mirror = self.mirrors[key] = Mirror(self, real, route, fetch, is_live)
+        elif route is not None and route != mirror.route:
+            self.note(real, route, is_live)
+        return mirror
+
+    def attributes(self, item: Any, is_live: bool) -> Mirror:
+        """Of the `__dict__` of an object from outside, or of a shadow's real object."""
+        real, route = self.known.get(id(item)) or Known(item, constant(item))
+        if type(real) is ModuleType:
+            return self.mirror(vars(real), Fetch.ENTRY, is_live, constant(vars(real)))
+        self.guards[is_live].require(route, Check.TYPE, type(real))
+        return self.mirror(heap.attributes_of(real), Fetch.ENTRY, is_live, route.to(Fetch.VARS))
+
+    def shadow(self, mirror: Mirror) -> Any:
+        if mirror.shadow is None:
+            real, setting = mirror.real, heap.setting_of(mirror.real)
+            if isinstance(real, deque) or setting is not None:
+                name = "maxlen" if isinstance(real, deque) else "default_factory"
+                route = mirror.route.to(Fetch.ATTRIBUTE, name)
+                self.guards[mirror.is_live].require(route, Check.EQUAL, setting)
+            mirror.shadow = heap.blank(type(real), setting)
+            self.shadows[id(mirror.shadow)] = mirror
+            self.known[id(mirror.shadow)] = Known(real, mirror.route)
+            if isinstance(real, set) or mirror.route in self._lessons.opened:
+                mirror.open()
+        return mirror.shadow
+
+    def real(self, item: Any, is_live: bool) -> Any:
+        """For code that may keep the object, or depend on which one it is."""
+        if (known := self.known.get(id(item))) is None:
+            return item
+        if is_live:
+            self.guards[True].require(known.route, Check.IDENTITY, known.real)
+        return known.real
+
+    def adopt_constant(self, real: Any, is_live: bool) -> Any:
+        """An object that no route leads to, such as one from a cache."""
+        if id(real) in self.shadows or kinds.is_atom(real):
+            return real
+        return self.adopt(real, self.route_of(real), is_live)
+
+    def adopt(self, real: Any, route: Route, is_live: bool, varies: bool = False) -> Any:
+        """What traced code sees of the object that lies at the route."""
+        kind, require = type(real), self.guards[is_live].require
+        if kind is ModuleType or real is None or real is ABSENT:
+            require(route, Check.IDENTITY, real)
+        elif issubclass(kind, (Value, Disguise)):
+            pass  # of a Graph that is being built, or of an outer trace
+        elif kind in (np.ndarray, np.memmap):
+            return self.inputs.array(real, route, is_live, varies)
+        elif kind in kinds.NUMBERS or part_of(real) == Part.SCALAR:
+            return self.inputs.number(real, route, is_live, varies)
+        elif kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+            return self._tuple(real, route, is_live, varies)
+        elif kind is FunctionType:
+            self.note(real, route, is_live)
+            require(route, Check.CODE, (real.__code__, real.__globals__))
+        elif issubclass(kind, type) or kinds.is_library_constant(real):
+            require(route, Check.IDENTITY, real)
+        elif kinds.is_atom(real):
+            require(route, Check.EQUAL, real)
+        elif kind in (MethodType, BuiltinFunctionType, functools.partial):
+            return self._bound(real, route, is_live)
+        elif (base := heap.base_of(kind)) and heap.has_plain_layout(kind):
+            require(route, Check.TYPE, kind)
+            fetch = Fetch.ENTRY if issubclass(base, dict) else Fetch.ITEM
+            return self.shadow(self.mirror(real, fetch, is_live, route))
+        else:
+            self._object(real, route, is_live)
+        return real
+
+    def _object(self, real: Any, route: Route, is_live: bool) -> None:
+        kind, require = type(real), self.guards[is_live].require
+        self.note(real, route, is_live)
+        is_ours = issubclass(kind, Dispatcher)
+        # Kernels get these as inputs, so any of the class will do.
+        is_input = not is_ours and (kinds.is_random_source(real) or kinds.is_iterator(real))
+        if kinds.is_instance(real) or kind is CellType or is_input:
+            require(route, Check.TYPE, kind)
+        elif is_live or (is_library(getattr(real, "__module__", None)) and not is_ours):
+            require(route, Check.IDENTITY, real)
+        else:  # a trace of ge.jit must keep nothing alive that may lead back to an instance
+            require(route, Check.ADDRESS, id(real))
+
+    def _tuple(self, real: Any, route: Route, is_live: bool, varies: bool) -> Any:
+        require = self.guards[is_live].require
+        varies = is_live and (varies or self._lessons.varies(route))
+        if not varies and kinds.is_atom(real):
+            require(route, Check.EQUAL, real)
+            return real
+        require(route, Check.TYPE, type(real))
+        require(route.to(Fetch.LENGTH), Check.EQUAL, len(real))
+        routes = (route.to(Fetch.ITEM, i) for i in range(len(real)))
+        items = [self.adopt(*pair, is_live, varies) for pair in zip(real, routes, strict=True)]
+        return tuple.__new__(type(real), items)
+
+    def _bound(self, real: Any, route: Route, is_live: bool) -> Any:
+        """A callable with arguments built in. Such objects are often made anew."""
+        require = self.guards[is_live].require
+
+        def part(name: str) -> Any:
+            found, is_fixed = getattr(real, name), route.fetch is Fetch.CONSTANT
+            onward = constant(found) if is_fixed else route.to(Fetch.ATTRIBUTE, name)
+            if name == "__self__" and is_fixed:
+                self.guards[is_live].names[onward] = "self"
+            return self.adopt(found, onward, is_live)
+
+        owner = kinds.owner_of(real)
+        if type(real) is BuiltinFunctionType and (owner is None or kinds.is_atom(owner)):
+            require(route, Check.EQUAL, real)
+            return real
+        require(route, Check.TYPE, type(real))
+        if type(real) is MethodType:
+            return MethodType(part("__func__"), part("__self__"))
+        if type(real) is BuiltinFunctionType:
+            return getattr(part("__self__"), part("__name__"))
+        keywords = route.to(Fetch.ATTRIBUTE, "keywords")
+        require(keywords.to(Fetch.KEYS), Check.EQUAL, tuple(real.keywords))
+        named = {
+            key: self.adopt(item, keywords.to(Fetch.ENTRY, key), is_live)
+            for key, item in real.keywords.items()
+        }
+        return functools.partial(part("func"), *part("args"), **named)
