@@ -213,7 +213,9 @@ def _of_value(t: Tracer, value: Any, name: str) -> Any:
 def _of_module(t: Tracer, module: ModuleType, name: str) -> Any:
     if name == "__dict__":
         return attributes_of(t, module)
-    if not is_library(module.__name__) and name in vars(module):
+    is_setting = t.is_live and type(vars(module).get(name)) in (str, *kinds.NUMBERS)
+    is_setting = is_setting and not kinds.is_within(module.__name__, kinds.NUMERIC_PACKAGES)
+    if is_setting or (not is_library(module.__name__) and name in vars(module)):
         mirror = t.outside.attributes(module, t.is_live)
         if (value := shadows.entry(t, mirror, name)) is not ABSENT:
             return value
@@ -302,8 +304,10 @@ def get_attribute(t: Tracer, item: Any, name: Any, /, *default: Any) -> Any:
         and not is_library(kind.__module__)
         and not kinds.is_foreign(kind)
     )
-    if kind is FunctionType and name in vars(item):
-        return _own(t, item, name)
+    if kind is FunctionType and not hasattr(kind, name):
+        if (own := _own(t, item, name)) is ABSENT:
+            raise _missing(item, name)
+        return own
     if not (
         kinds.is_instance(item) or (is_users and kinds.is_atom(item)) or issubclass(kind, tuple)
     ):

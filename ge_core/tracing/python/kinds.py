@@ -27,7 +27,7 @@ _VALUE_MODULES = frozenset(
     {"datetime", "decimal", "fractions", "pathlib", "re", "_struct", "typing", "operator", "uuid"}
 )
 _RANDOM_PACKAGES = ("numpy.random", "random", "_random", "secrets")
-_NUMERIC_PACKAGES = ("numpy", "scipy", "math")
+NUMERIC_PACKAGES = ("numpy", "scipy", "math")
 # Their functions' results depend on nothing but their arguments.
 _PURE_PACKAGES = (
     "builtins", "cmath", "operator", "_operator", "itertools", "functools", "_functools", "copy",
@@ -35,7 +35,7 @@ _PURE_PACKAGES = (
     "bisect", "_bisect", "heapq", "_heapq", "json", "typing", "abc", "_abc", "enum", "inspect",
     "statistics", "textwrap", "numbers", "dataclasses", "types", "unicodedata", "zlib", "copyreg",
     "contextlib", "colorsys", "keyword", "pprint", "reprlib", "importlib", "datetime", "pathlib",
-    "weakref", "_weakref", *_NUMERIC_PACKAGES,
+    "weakref", "_weakref", *NUMERIC_PACKAGES,
 )  # fmt: skip
 _IMPURE_NAMES = frozenset({
     "open", "input", "now", "today", "utcnow", "load", "loadtxt", "genfromtxt", "fromfile", "save",
@@ -145,7 +145,7 @@ def home_of(function: Any) -> str:
 
 
 def is_numeric(function: Any) -> bool:
-    return is_within(home_of(function), _NUMERIC_PACKAGES)
+    return is_within(home_of(function), NUMERIC_PACKAGES)
 
 
 def is_random(function: Any) -> bool:
@@ -168,7 +168,7 @@ def may_change_arguments(function: Any) -> bool:
 
 def is_own(function: Any) -> bool:
     """Whether it is a part of this package that takes Values, such as ge.scan or an Executor."""
-    owner = owner_of(function) or function
+    owner = function if (owner := owner_of(function)) is None else owner
     home = type(owner).__module__ if owner is not function else home_of(function)
     return is_within(home, ("ge_core",)) and not issubclass(type(owner), StateHolder)
 

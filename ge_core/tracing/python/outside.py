@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
+from collections.abc import MappingView
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ import numpy as np
 from ge_core.core._call import Dispatcher
 from ge_core.core._parts import Part, part_of
 from ge_core.core._reads import Check, Fetch
+from ge_core.errors import Refusal
 from ge_core.graph.source import is_library
 from ge_core.tracing.nesting import Disguise
 from ge_core.tracing.python import heap, kinds
@@ -223,6 +225,10 @@ class Outside:
     def _object(self, real: Any, route: Route, is_live: bool) -> None:
         kind, require = type(real), self.guards[is_live].require
         self.note(real, route, is_live)
+        if issubclass(kind, MappingView) and is_live:  # code gets its items as they are now
+            if not kinds.is_atom(items := tuple(real)):
+                raise Refusal("traced code can't follow this view of a dict; use the dict itself")
+            require(computed(tuple, route), Check.EQUAL, items)
         is_ours = issubclass(kind, Dispatcher)
         # Kernels get these as inputs, so any of the class will do.
         is_input = not is_ours and (kinds.is_random_source(real) or kinds.is_iterator(real))

@@ -28,6 +28,7 @@ BOX = "class Box:\n    def __init__(self, **named): vars(self).update(named)\n"
         ("w = np.ones(3)\nv = w[:]\nv.flags.writeable = False\ndef f(x): return x * v", "w += 1"),
         ("def h(x): return x\ndef f(x): return h(x)", "h = (lambda h: lambda x: h(x) + 1)(h)"),
         ("def f(x): return x * len(x)", "len = lambda x: 7"),
+        ("d = {'a': 1}\nview = d.values()\ndef f(x): return x * sum(view)", "d['a'] += 1"),
         ("def f(x): return x * globals().get('g', 1.0)", "g = globals().get('g', 1.0) + 1"),
         (BOX + "b = Box(g=1.0)\ndef f(x): return x * b.g", "b.g += 1"),
         (BOX + "b = Box(g=1.0)\ndef f(x): return x * b.g", "b = Box(g=b.g * 2)"),
@@ -105,6 +106,7 @@ WRITERS = {
     "    i = (i + 7) % 500\n    return w[i - 7]",
     "block": "w, i = np.zeros(12), 0\ndef f(x):\n    global i\n    w[i : i + 3] = x\n"
     "    i = (i + 3) % 12\n    return w[i : i + 3] * 1",
+    "function": "def h(): pass\ndef f(x):\n    h.n = getattr(h, 'n', 0) + 1\n    return h.n",
     "argument": "def f(x):\n    x *= 2\n    x[0] = 1",
     "rebinding": BOX
     + "b = Box(v=np.zeros(3)); old = []\ndef f(x):\n    old.append(b.v)\n    b.v = b.v + x",
@@ -329,3 +331,18 @@ def test_a_new_stream_sees_a_changed_closure_at_every_shape():
     old(X), old(X[None])
     gain[0] = 2.0
     np.testing.assert_array_equal(ge.Stream(step, 0.0)(X[None]), 2 * X[None])
+
+
+def test_a_setting_in_the_standard_library_is_live(monkeypatch):
+    exe = ge.compile(lambda x: x * sys.dont_write_bytecode)
+    for setting in False, True:
+        monkeypatch.setattr(sys, "dont_write_bytecode", setting)
+        assert exe(3.0) == 3 * setting
+
+
+@pytest.mark.filterwarnings("ignore:.*Python kernel")
+def test_a_method_of_another_librarys_array_sees_its_changes():
+    twins = Twins("import pandas as pd\ns = pd.Series([1.0, 2])\ndef f(x): return x * s.sum()")
+    for _ in range(3):
+        np.testing.assert_array_equal(twins.exe(X), twins.plain(X))
+        twins.do("s.iloc[0] += 1")
