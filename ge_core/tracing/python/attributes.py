@@ -304,7 +304,7 @@ def get_attribute(t: Tracer, item: Any, name: Any, /, *default: Any) -> Any:
         and not is_library(kind.__module__)
         and not kinds.is_foreign(kind)
     )
-    if kind is FunctionType and not hasattr(kind, name):
+    if kind is FunctionType and _raw(kind, name) is ABSENT:
         if (own := _own(t, item, name)) is ABSENT:
             raise _missing(item, name)
         return own

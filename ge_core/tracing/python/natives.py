@@ -129,7 +129,9 @@ def on_values(
     try:
         if t.lessons.failures and t.site in t.lessons.failures:
             checks.raise_if_it_would(t, function, args, kwargs, run)
-        return received(t, run())
+        if (result := run()) is not NotImplemented:
+            return received(t, result)
+        reason: GraphError | None = None
     except (Refusal, ForeignValueError, NestingError):
         raise
     except GraphError as error:
@@ -145,7 +147,7 @@ def on_values(
         is_for_sizes = graph._open_sizes is not None and not kernels.has_run(t, args, kwargs)
         if is_numpys or is_for_sizes:
             raise
-        reason: GraphError | None = error
+        reason = error
     except (TypeError, AttributeError):
         reason = None  # it may be the Value that it can't take; real data will tell
     return fall_back(t, function, args, kwargs, reason if is_numeric else None)

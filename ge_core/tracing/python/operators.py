@@ -6,6 +6,7 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Callable
+from numbers import Integral, Number
 from types import FunctionType
 from typing import Any
 
@@ -35,8 +36,11 @@ _ARITHMETIC = (
     "add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and",
     "or", "xor",
 )  # fmt: skip
+_BITWISE = ("and", "or", "xor")
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _OPERANDS = PLAIN | VALUES
+_NUMERIC = _OPERANDS - (kinds.ATOMS - kinds.NUMBERS)
+_TRACED_NUMBERS = (NumberValue, ScalarValue, SizeValue)
 
 
 def _on_data(t: Tracer, function: Any, *operands: Any) -> Any:
@@ -238,12 +242,28 @@ def _of_containers(t: Tracer, function: Any, name: str, a: Any, b: Any) -> Any:
     return result
 
 
+def _beside_number(t: Tracer, function: Any, name: str, a: Any, b: Any) -> Any:
+    """For a run-time number, and an object that is neither a plain number nor an array."""
+    number, other = (a, b) if type(a) in _TRACED_NUMBERS else (b, a)
+    is_sequence = isinstance(other, list | tuple | deque | range)
+    if type(number) is ScalarValue and is_sequence:
+        return natives.numeric(t, function, (a, b))
+    if name in ("eq", "ne") and not isinstance(other, Number):
+        return function(number.__class__(0), other)  # as for any other value of the number
+    if isinstance(other, int | float) and type(number) is not ScalarValue and name not in _BITWISE:
+        plain = int(other) if isinstance(other, int) else float(other)  # such as an IntEnum's
+        return _on_data(t, function, *(plain if x is other else x for x in (a, b)))
+    if type(number) is SizeValue or (name == "mul" and issubclass(number.__class__, Integral)):
+        return Call(function, (stops.pinned(t, a, 0), stops.pinned(t, b, 1)))
+    return natives.fall_back(t, function, (a, b), {})
+
+
 def _binary(function: Any, name: str, t: Tracer, a: Any, b: Any) -> Any:
     """`name` is that of the first operand's method, without its underscores."""
     plain = name.removeprefix("i")
     if plain != name and (type(a) in PLAIN or type(a) in (NumberValue, ScalarValue)):
         function, name = getattr(operator, f"__{plain}__"), plain  # it can't change
-    if type(a) in _OPERANDS and type(b) in _OPERANDS and type(a) is not str and type(b) is not str:
+    if type(a) in _NUMERIC and type(b) in _NUMERIC:
         return _on_data(t, function, a, b)
     own = [_method(t, a, x) for x in dict.fromkeys([name, plain])]
     other = _method(t, b, _MIRRORED.get(name, f"r{plain}")) if _defers(a, b) else None
@@ -258,26 +278,29 @@ def _binary(function: Any, name: str, t: Tracer, a: Any, b: Any) -> Any:
     is_array = any(
         isinstance(x, np.ndarray | np.generic) or kinds.is_foreign(type(x))
         for x in (a, b)
-        if type(x) is not NumberValue
+        if type(x) not in (NumberValue, SizeValue)
     )
+    has_object = ObjectValue in (type(a), type(b))
     is_repeat = plain == "mul" and any(isinstance(x, int) for x in (a, b))
     has_container = any(heap.base_of(type(x)) or issubclass(type(x), tuple) for x in (a, b))
+    others = [x for x in (a, b) if type(x) not in _TRACED_NUMBERS]
+    is_beside_number = len(others) == 1 and not (
+        isinstance(others[0], np.ndarray | np.generic | Value) or kinds.is_foreign(type(others[0]))
+    )
+    if is_beside_number and (name in _MIRRORED or not has_container):
+        return _beside_number(t, function, plain, a, b)
     if (
         has_container
-        and ObjectValue not in (type(a), type(b))
+        and not has_object
         and (not is_array or is_repeat or (name == "iadd" and heap.base_of(type(a))))
     ):
         return _of_containers(t, function, name, a, b)
-    if name in ("eq", "ne") and not is_array and ObjectValue not in (type(a), type(b)):
+    if name in ("eq", "ne") and not is_array and not has_object:
         by_identity = [x for x in (a, b) if kinds.equals_only_itself(x)]
         if len(by_identity) == 2 or any(
             kinds.is_instance(x) or type(x) is FunctionType for x in by_identity
         ):
             return _are_one(t, a, b) == (name == "eq")
-        if str in (type(a), type(b)) and not {NumberValue, SizeValue}.isdisjoint(map(type, (a, b))):
-            return name == "ne"
-    if plain == "mul" and str in (type(a), type(b)):
-        return function(stops.pinned(t, a, 0), stops.pinned(t, b, 1))
     return natives.numeric(t, function, (a, b))
 
 

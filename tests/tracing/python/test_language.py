@@ -167,3 +167,21 @@ def test_it_agrees(body):
         for _ in range(8)
     ]
     assert not all(isinstance(result, Exception) for result in results)
+
+
+OTHER_OPERANDS = [
+    "None", "'ab'", "b'a'", "[1]", "(1,)", "{1}", "range(2)", "int", "len", "Colour.RED",
+    "Level.HIGH", "Fraction(1, 2)",
+]  # fmt: skip
+
+
+@pytest.mark.filterwarnings("ignore:.*Python kernel")
+@pytest.mark.parametrize("number", ["len(x)", "int(x.sum())", "float(x.sum())", "x.argmax() + 2"])
+@pytest.mark.parametrize("symbol", ["==", "!=", "<", "+", "*"])
+def test_a_number_beside_another_kind_of_object(number, symbol):
+    head = "from fractions import Fraction\nColour = enum.Enum('Colour', 'RED')\n"
+    head += "Level = enum.IntEnum('Level', {'HIGH': 4})\n"
+    for other in OTHER_OPERANDS:
+        twins = Twins(f"{head}def f(x): return ({number}) {symbol} {other}")
+        for length in 3, 4, 5:
+            twins(np.ones(length))
