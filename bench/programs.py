@@ -96,5 +96,6 @@ COMPILERS = {"ge_core": with_ge_core, "numba": with_numba, "JAX": with_jax}
 def heated(function, *arguments, seconds=0.5):
     """The function, after it has run for long enough to have its machine code."""
     timer = timeit.Timer(lambda: function(*arguments))
-    timer.timeit(math.ceil(seconds / min(timer.repeat(5, 1))))
+    for _ in range(4):  # since it gets quicker as it warms up
+        timer.timeit(math.ceil(seconds / 4 / min(timer.repeat(50, 1))))
     return function

@@ -329,6 +329,18 @@ REUSED_STATE_BYTES = 16 << 10
 # Too low, and work on small tables is done at each call; too high, and the guard is slow.
 GUARDED_ARRAY_BYTES = 2 << 10
 
+# The largest array whose memory ge.compile's next call uses again, once a write has replaced it.
+# Too low, and calls allocate much; too high, and functions hold twice their state.
+REUSED_ARRAY_BYTES = 2 << 10
+
+# The largest array from outside that a call writes by way of a copy. Too low, and small state
+# isn't kept in registers; too high, and a call that writes one element is slow.
+COPIED_STATE_BYTES = 1 << 10
+
+# An entry of an undo log takes as long as copying so many bytes. Too low, and loops that write much
+# of an array are slow; too high, and so are those that write little of it.
+UNDO_ENTRY_BYTES = 512
+
 # The largest captured array of which ge.jit checks every byte. Too low, and changes to weights are
 # missed; too high, and tracing is slow.
 CHECKSUM_BYTES = 32 << 20

@@ -23,7 +23,7 @@ def _are_alike(a: Edge, b: Edge) -> bool:
     return is_same and all(map(is_surely, a.sizes, b.sizes)) and example(a.nbytes) > 0
 
 
-def _updates(node: Node) -> Mapping[int, int]:
+def updates_of(node: Node) -> Mapping[int, int]:
     """For each output that is an input with some changes, that input's position."""
     if isinstance(node, Control):
         return node.updates
@@ -43,7 +43,7 @@ def _ancestors(body: Dag) -> list[int | None]:
             pair_operands(node)
         is_reshape = node.op.views is not None and node.has_fixed_operands
         is_reshape = is_reshape and is_surely(node.input(0).nbytes, node.outputs[0].nbytes)
-        for output, position in ({0: 0} if is_reshape else _updates(node)).items():
+        for output, position in ({0: 0} if is_reshape else updates_of(node)).items():
             if node.inputs[position] in found:
                 found[node.outputs[output]] = found[node.inputs[position]]
     return [found.get(edge) for _, edge in body.outputs]
@@ -156,9 +156,9 @@ class _Overwriting:
 
 def allow_overwrites(dag: Dag, writable: Set[Edge]) -> None:
     """Sets each node's `overwrites`. Of the graph's inputs, only the `writable` may be."""
-    writers = [n for n in dag.nodes if (n.op is PUT or n.op is UPDATE or n.bodies) and _updates(n)]
+    writers = [n for n in dag.nodes if (n.op is PUT or n.op is UPDATE or n.bodies) and updates_of(n)]
     if writers and not dag.kept and not dag.bound:
         overwriting = _Overwriting(dag, writable)
         for writer in writers:
-            for position in _updates(writer).values():
+            for position in updates_of(writer).values():
                 overwriting.try_to_overwrite(writer, position)

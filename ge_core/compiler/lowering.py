@@ -15,7 +15,7 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import NO_ATTRS
 from ge_core.graph.symbols import Symbols
-from ge_core.graph.types import BOOL, Strides
+from ge_core.graph.types import BOOL, DType, Strides
 from ge_core.graph.view import View
 from ge_core.ops.fused import FusedGroup
 from ge_core.ops.layout import IDENTITY
@@ -103,11 +103,15 @@ def _copy_out(dag: Dag, lowered: Lowered, output: int, edge: Edge, target: View)
     return node
 
 
+def empty_edge(dtype: DType) -> Edge:
+    edge = Edge(dtype, (0,))
+    edge.view = View.allocate(dtype, (0,))
+    return edge
+
+
 def _completion(node: Node) -> Edge:
     """An edge by which to wait for a lowered node. One that only checks its data has none yet."""
-    if not node.outputs:
-        node.outputs = [Edge(BOOL, (0,))]
-        node.outputs[0].view = View.allocate(BOOL, (0,))
+    node.outputs = node.outputs or [empty_edge(BOOL)]
     return node.outputs[0]
 
 

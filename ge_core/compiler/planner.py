@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from ge_core import forks
 from ge_core._sched import Blueprint, Schedule
-from ge_core.compiler import codegen, footprint
+from ge_core.compiler import codegen, footprint, undo
 from ge_core.compiler.bindings import check_ends, check_fixed_shapes, order_turns, turns
 from ge_core.compiler.boxing import box_carried_values, box_results
 from ge_core.compiler.collector import collector_paused
 from ge_core.compiler.gil import place_releases
 from ge_core.compiler.in_place import allow_overwrites, pair_operands
-from ge_core.compiler.lowering import NO_HOMES, lower, verify_tasks
+from ge_core.compiler.lowering import NO_HOMES, empty_edge, lower, verify_tasks
 from ge_core.compiler.memory import plan_memory
 from ge_core.compiler.opening import Replanning
 from ge_core.compiler.optimise import FUSING, SIMPLIFYING, drop_dead_nodes, optimise, prepare
@@ -31,6 +31,7 @@ from ge_core.compiler.tables import tabulate
 from ge_core.core._cache import PlanCache
 from ge_core.core._plan import Plan
 from ge_core.core._polling import Polling
+from ge_core.core._undo import UndoLog
 from ge_core.engines import tiers
 from ge_core.engines.base import Mode, RunContext
 from ge_core.engines.costs import total_cost
@@ -105,14 +106,19 @@ class Planner:
         shapes: Sequence[Sizes | None],
         strides: Sequence[Sizes | None] = (),
         symbols: Symbols | None = None,
+        writes: Mapping[int, UndoLog] = undo.NO_LOGS,
     ) -> Plan:
         """The shape of an object is None, and so are the strides of a tensor in C order.
-        Any open sizes in them are those of `symbols`."""
+        Any open sizes in them are those of `symbols`.
+
+        `writes` has, by position, the outputs that the caller will copy to an input, and that
+        input's log. The plan may write that input itself, and the output is then empty.
+        """
         pairs = zip(self.dag.inputs.values(), shapes, strict=True)
         given = [Edge(edge.dtype, shape) for edge, shape in pairs]
         # An array that the plan takes as an object has no layout that matters.
         strides = tuple(own if e.is_fixed else None for e, own in zip(given, strides, strict=False))
-        plan = self._with(symbols)._plan_for(self.dag, given, strides, is_outermost=True)
+        plan = self._with(symbols)._plan_for(self.dag, given, strides, True, writes)
         self._replanning.note(symbols)
         return plan
 
@@ -126,10 +132,16 @@ class Planner:
 
     @collector_paused()
     def _plan_for(
-        self, dag: Dag, given: Sequence[Edge], strides: Strides = (), is_outermost: bool = False
+        self,
+        dag: Dag,
+        given: Sequence[Edge],
+        strides: Strides = (),
+        is_outermost: bool = False,
+        writes: Mapping[int, UndoLog] = undo.NO_LOGS,
     ) -> Plan:
         dag = specialise(dag, given, Folder(self._evaluate, self._symbols))
-        plan = self._plan(dag, strides, is_outermost, is_called=True)
+        logs = {log.position: log for log in writes.values()}
+        plan = self._plan(dag, strides, is_outermost, is_called=True, logs=logs, writes=writes)
         if self._codegen == "always":
             codegen.make_all_code(plan)
         return plan
@@ -161,11 +173,14 @@ class Planner:
         is_outermost: bool = False,
         is_called: bool = False,
         homes: Mapping[int, Edge] = NO_HOMES,
+        logs: undo.Logs = undo.NO_LOGS,
+        writes: Mapping[int, UndoLog] = undo.NO_LOGS,
     ) -> Plan:
         """Takes a specialised graph through the remaining stages, changing it as it goes.
 
         Only the outermost graph, and no body or segment in it, has stages and latches. A plan that
         `is_called`, unlike a body, has the program for the open sizes. `homes` is for `lower`.
+        `logs` are for the inputs that may lie in a caller's array.
         """
         pipelined = self._pipelined if is_outermost else None
         scheduler, threads = self.options.scheduler, self.context.threads
@@ -185,14 +200,11 @@ class Planner:
         if dag.bound:
             order_turns(dag)
             verify(dag, Level.OPTIMISED, "order_turns")
-        nested = [
-            plan
-            for node in dag.nodes
-            if isinstance(node, Control)
-            for plan in self._plan_bodies(node)
-        ]
+        nested = self._plan_bodies(dag, logs)
         if self.options.optimize:
-            allow_overwrites(dag, {*homes.values()})
+            logged = (edge for i, edge in enumerate(dag.inputs.values()) if i in logs)
+            allow_overwrites(dag, {*homes.values(), *logged})
+            homes = homes or undo.written_in_place(dag, writes)
             verify(dag, Level.OPTIMISED, "allow_overwrites")
         # A pipeline's threads go to its stages.
         if pipelined or scheduler not in ("auto", "parallel"):
@@ -200,9 +212,13 @@ class Planner:
         mode = Mode.FFTS if threads > 1 else Mode.NORMAL
         optimize, symbols = self.options.optimize, self._symbols
         lowered = lower(dag, self.context, mode, optimize, self._plan_tile, strides, symbols, homes)
+        if logs:
+            lowered = undo.save_before_writes(dag, lowered, logs)
         if threads > 1 and symbols is not None:
             guard_work(total_cost([task.cost for task in lowered.tasks]))
         verify_tasks(dag, lowered)
+        for output in homes if writes else ():
+            dag.outputs[output] = dag.outputs[output][0], empty_edge(dag.outputs[output][1].dtype)
         stages, ring_blocks = pipelined or (None, 0)
         scheduled = schedule(dag.nodes, lowered, scheduler, threads, stages)
         return self._assemble(dag, scheduled, threads, nested, ring_blocks, is_outermost, is_called)
@@ -258,14 +274,20 @@ class Planner:
             heat=codegen.heat_of(tables, report.cost, is_tile) if can_heat else None,
         )
 
-    def _plan_bodies(self, node: Control) -> list[Plan]:
-        """Fills `node.plans`, and gives those that aren't errors."""
-        for body in node.bodies:
-            if body.failure is None:
-                box_results(node, body)
-        if self.options.optimize:
-            pair_operands(node)
-        node.plans = [
-            body.failure or self._plan(body, homes=node.homes_in(body)) for body in node.bodies
-        ]
-        return [plan for plan in node.plans if isinstance(plan, Plan)]
+    def _plan_bodies(self, dag: Dag, logs: undo.Logs) -> list[Plan]:
+        """Fills the `plans` of each branch and loop, and gives those that aren't errors."""
+        nodes = [node for node in dag.nodes if isinstance(node, Control)]
+        for node in nodes:
+            for body in node.bodies:
+                if body.failure is None:
+                    box_results(node, body)
+            if self.options.optimize:
+                pair_operands(node)
+        logged = undo.logged_edges(dag, logs)
+        for node in nodes:
+            inner = undo.logs_of_bodies(node, logged)
+            node.plans = [
+                body.failure or self._plan(body, homes=node.homes_in(body), logs=inner)
+                for body in node.bodies
+            ]
+        return [plan for node in nodes for plan in node.plans if isinstance(plan, Plan)]

@@ -19,6 +19,7 @@ cdef extern from "platform.h":
 
 cdef enum:
     OBJECT = -1  # in place of the rank of an object, or of a tensor of run-time shape
+    MOST_SPARES_TRIED = 16  # for one output, starting with the spare at its own position
 
 
 cdef inline cnp.ndarray array_at(tuple items, Py_ssize_t index):
@@ -71,8 +72,8 @@ cdef inline bint take_spare_array(
     cdef PyObject* array
     cdef int flags = cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_OWNDATA
     cdef Py_ssize_t i
-    for i in range(len(spares)):
-        array = PyList_GET_ITEM(spares, i)
+    for i in range(output, output + min(len(spares), MOST_SPARES_TRIED)):
+        array = PyList_GET_ITEM(spares, i if i < len(spares) else i % len(spares))
         if (
             ge_is_only_reference(array)
             and <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>array) == dtype

@@ -6,6 +6,7 @@ from ge_core.core._call import Dispatcher
 from ge_core.core._parts import Part, Result
 from ge_core.core._plan import Plan
 from ge_core.core._reads import Reads
+from ge_core.core._undo import UndoLog
 
 class NeedsWholeCall(Exception): ...
 
@@ -14,6 +15,7 @@ def is_left_to_guards(item: object, part: Part) -> bool: ...
 @final
 class Trace:
     writes: tuple[Result, ...]
+    logs: tuple[UndoLog, ...]
     captured: Reads | None
     has_hidden: bool
     has_kept: bool

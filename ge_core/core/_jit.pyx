@@ -26,12 +26,15 @@ from ge_core.core._parts cimport (
     Part,
     Result,
     container_of,
+    drop_unless_spare,
     is_tensor_type,
     part_of,
 )
 from ge_core.core._plan cimport Plan
 from ge_core.core._reads cimport Reads
 from ge_core.core._signature cimport Signature, add_array, add_word
+from ge_core.core._tuples cimport make_spare, put_item, spare_or_new
+from ge_core.core._undo cimport UndoLog
 
 import functools
 import types
@@ -65,33 +68,33 @@ class NeedsWholeCall(Exception):
 cdef class Arguments(Signature):
     """A call's arguments as they are read: its signature, and the inputs for the plan."""
 
-    # While the inputs are just the first arguments, `inputs` is None.
-    cdef tuple args
-    cdef list inputs
+    # The inputs are the first arguments, or once they differ from those, the start of `inputs`.
+    cdef tuple args, inputs
     cdef Py_ssize_t input_count
-    cdef bint is_traced
+    cdef bint has_own_inputs, is_traced
     # The guards that have passed, and what they read; or None.
     cdef Reads reads
     cdef tuple slots
 
     cdef inline int add_input(self, item) except -1:
-        cdef Py_ssize_t position = self.input_count
+        cdef Py_ssize_t i, position = self.input_count
         self.input_count += 1
-        if self.inputs is None:
-            if position < len(self.args) and self.args[position] is item:
-                return 0
-            self.inputs = list(self.args[:position])
-        self.inputs.append(item)
+        if not self.has_own_inputs and position < len(self.args) and self.args[position] is item:
+            return 0
+        if position >= len(self.inputs):
+            self.inputs = self.inputs + spare_or_new(None, position + 1)
+        for i in range(0 if self.has_own_inputs else position):
+            put_item(self.inputs, i, self.args[i])
+        put_item(self.inputs, position, item)
+        self.has_own_inputs = True
         return 0
 
     cdef inline tuple take_inputs(self):
         cdef tuple inputs = self.args
-        if self.inputs is not None:
-            inputs = tuple(self.inputs)
-        elif self.input_count < len(inputs):
-            inputs = inputs[:self.input_count]
-        self.args = self.inputs = None
-        return inputs
+        if self.has_own_inputs:
+            inputs, self.inputs = self.inputs, ()
+        self.args = None
+        return inputs if self.input_count == len(inputs) else inputs[:self.input_count]
 
     cdef inline int add_scalar(self, item, Part part) except -1:
         add_word(self, part | <uintptr_t>Py_TYPE(item) << 8)
@@ -119,6 +122,8 @@ cdef class Trace:
 
     cdef Result results
     cdef public tuple writes  # of Results
+    cdef public tuple logs    # an UndoLog for each input that the plan may write
+    cdef list spares  # for each output, an array that it has replaced or None; None with no writes
     cdef readonly tuple inputs, outputs
     cdef readonly object symbols
     cdef public Reads captured  # what ge.jit looks at now and then, or None
@@ -132,7 +137,7 @@ cdef class Trace:
 
     def __cinit__(self, Result results, tuple inputs not None, tuple outputs not None, symbols):
         self.results, self.inputs, self.outputs, self.symbols = results, inputs, outputs, symbols
-        self.writes = ()
+        self.writes = self.logs = ()
 
 
 cdef object frozen_copy(cnp.ndarray array):
@@ -181,10 +186,11 @@ cdef class JitDispatcher(Dispatcher):
         if plan is None:
             return self.call_with_guards(signature, args, kwargs, out, spares)
         cdef tuple inputs = self.finish(signature, plan)
-        self.count_call(plan.trace, args, kwargs)
+        self.count_call(<Trace>plan.trace, args, kwargs)
         cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
         results = JitDispatcher.results(self, plan, outputs, out)
         keep_outputs(self, outputs)
+        self.keep_inputs(inputs)
         return results
 
     cdef object call_with_guards(
@@ -195,7 +201,7 @@ cdef class JitDispatcher(Dispatcher):
         cdef Plan plan
         cdef Trace trace
         cdef Reads reads
-        cdef tuple slots, outputs
+        cdef tuple slots, inputs, outputs
         cdef Py_ssize_t retries = 0
         journal = None
         try:
@@ -204,18 +210,20 @@ cdef class JitDispatcher(Dispatcher):
                     self.lock.take(REENTRY)
                     lock = self.lock
                 plan = self.plan_of(signature, args, kwargs)
-                trace, reads, slots = plan.trace, signature.reads, signature.slots
+                trace, reads, slots = <Trace>plan.trace, signature.reads, signature.slots
                 inputs = self.finish(signature, plan)
                 if lock is not None or not trace.writes:
-                    if journal is None and trace.may_retry and trace.has_effects:
-                        journal = self._open_journal()
-                    try:
+                    if trace.spares is not None:
+                        spares = trace.spares
+                    if not (trace.may_retry or trace.logs):
                         outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
                         break
-                    except Exception as error:
-                        if not (trace.may_retry and self._learn(plan, error, journal, retries)):
-                            raise
-                        retries += 1
+                    if journal is None and trace.may_retry and trace.has_effects:
+                        journal = self._open_journal()
+                    outputs = self.attempt(plan, inputs, out, spares, journal, retries)
+                    if outputs is not None:
+                        break
+                    retries += 1
                 signature = self.read(args, kwargs)
             self.count_call(trace, args, kwargs)
             kept = {} if trace.has_kept else None
@@ -223,16 +231,44 @@ cdef class JitDispatcher(Dispatcher):
             if trace.results is not None:
                 results = trace.results.assemble(outputs, out is not None, slots, kept)
             for write in trace.writes:
-                (<Result>write).assemble(outputs, False, slots, kept)
+                (<Result>write).write(outputs, slots, kept, trace.spares)
+            keep_outputs(self, outputs)
+            self.keep_inputs(inputs)
+            if reads is not None:
+                reads.give_back(slots)
+            if trace.spares is not None:
+                drop_unless_spare(trace.spares)
         finally:
             if lock is not None:
                 lock.release()
             if journal is not None:
                 journal.close()
-        keep_outputs(self, outputs)
-        if reads is not None:
-            reads.give_back(slots)
         return results
+
+    cdef tuple attempt(self, Plan plan, tuple inputs, out, list spares, journal, retries):
+        """The outputs, or None if the run has failed and another trace would get further."""
+        cdef Trace trace = <Trace>plan.trace
+        cdef tuple outputs = None
+        cdef UndoLog log
+        for log in trace.logs:
+            log.open(inputs[log.position])
+        try:
+            try:
+                outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
+            finally:
+                for log in trace.logs:
+                    log.close(outputs is None)
+        except Exception as error:
+            if not (trace.may_retry and self._learn(plan, error, journal, retries)):
+                raise
+        return outputs
+
+    cdef inline void keep_inputs(self, tuple inputs) noexcept:
+        """For the next call's signature to fill, unless they are the arguments themselves."""
+        if make_spare(inputs):
+            with cython.critical_section(self):
+                if self.spare is not None:
+                    (<Arguments>self.spare).inputs = inputs
 
     cdef inline int count_call(self, Trace trace, tuple args, dict kwargs) except -1:
         if trace.captured is not None:
@@ -251,7 +287,7 @@ cdef class JitDispatcher(Dispatcher):
         return Dispatcher.invoke(self, plan, inputs, out, spares)
 
     cdef object results(self, Plan plan, tuple outputs, out):
-        cdef Trace trace = plan.trace
+        cdef Trace trace = <Trace>plan.trace
         if trace.has_slots:
             raise GraphError("only a plain call can return an object that the function didn't make")
         if trace.results is None:
@@ -343,7 +379,8 @@ cdef class JitDispatcher(Dispatcher):
                 continue
             plan = self._cache.find(signature)
             if plan is not None:
-                if i > 1:  # two that alternate aren't worth a new tuple each time
+                # Two that alternate aren't worth a new tuple each time.
+                if i > 1 or (i == 1 and plan.trace is self.latest_trace):
                     reordered = (variants[i], *variants[:i], *variants[i + 1 :])
                     with cython.critical_section(self):
                         if self._variants is variants:
@@ -351,8 +388,6 @@ cdef class JitDispatcher(Dispatcher):
                 return plan
             signature.count, signature.size_count = count, size_count
             signature.input_count, signature.reads, signature.slots = input_count, None, None
-            if signature.inputs is not None:
-                del signature.inputs[input_count:]
         return None
 
     cdef bint add_reads(self, Arguments signature, Reads reads, tuple args, dict kwargs) except -1:
@@ -389,7 +424,8 @@ cdef class JitDispatcher(Dispatcher):
         cdef Arguments signature = <Arguments>take_spare(self)
         if signature is None:
             signature = Arguments()
-        signature.args, signature.input_count = args, 0
+            signature.inputs = ()
+        signature.args, signature.input_count, signature.has_own_inputs = args, 0, False
         add_word(signature, self.number)
         cdef bint has_statics = PySet_GET_SIZE(self._static_keys) > 0
         cdef Py_ssize_t i
@@ -480,6 +516,7 @@ def _traced_plan(JitDispatcher function not None, make, sizes, leaders):
         if result is not None:
             (<Result?>result).find_scalars(plan.output_dtypes, scalar_types)
     plan.scalar_types = tuple(scalar_types)
+    trace.spares = [None] * plan.output_count if trace.writes else None
     lock = TurnLock() if trace.writes else None
     with cython.critical_section(function):
         function.lock = lock if function.lock is None else function.lock

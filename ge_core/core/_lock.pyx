@@ -51,7 +51,7 @@ cdef class TurnLock:
             if self.greenlet == greenlet or not greenlets.let_others_run():
                 raise StateError(reentry)
         if self.forks_seen != forks:
-            # A thread of the parent may have it. State only changes whole, so it is still good.
+            # A thread of the parent may have it, and will never let go.
             self.forks_seen = forks
             PyThread_acquire_lock_timed(self.lock, 0, False)
             PyThread_release_lock(self.lock)

@@ -30,6 +30,7 @@ cdef inline bint is_tensor_type(int number) noexcept:
 
 cpdef Part part_of(item) except *
 cdef object container_of(kind, keys, items)
+cdef int drop_unless_spare(list spares) except -1
 
 
 @cython.final
@@ -43,5 +44,7 @@ cdef class Result:
     cdef int find_scalars(self, tuple dtypes, list scalar_types) except -1
     # `as_given` is for out=. `kept` starts empty, and may be None if no part is KEPT.
     cdef object assemble(self, tuple outputs, bint as_given, tuple slots, dict kept)
+    # For a step of a trace's writes. An array that an output replaces goes to its place in `spares`.
+    cdef int write(self, tuple outputs, tuple slots, dict kept, list spares) except -1
     cdef object container(self, tuple outputs, bint as_given, tuple slots, dict kept)
     cdef object item(self, Py_ssize_t index, tuple outputs, tuple slots, dict kept)

@@ -3,19 +3,22 @@
 cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_SetItem
-from cpython.ref cimport Py_INCREF
+from cpython.list cimport PyList_GET_ITEM
+from cpython.ref cimport Py_INCREF, PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from ge_core.core._call cimport Dispatcher
 from ge_core.core._extents cimport ge_scalar_data
-from ge_core.core._tuples cimport put_item, spare_or_new
+from ge_core.core._tuples cimport ge_is_only_reference, put_item, spare_or_new
 
 import enum
 import functools
 import types
 
 import numpy as np
+
+from ge_core import tuning
 
 cnp.import_array()
 
@@ -24,11 +27,17 @@ cdef extern from "numpy/arrayobject.h":
     object PyArray_Return(cnp.ndarray stolen)
 
 
+cdef extern from "platform.h":
+    object ge_dict_entry(entries, key, absent)
+    bint ge_has_weak_references(PyObject* item)
+
+
 # ABSENT is no item, entry or write. DELETED is a write that deletes.
 Gap = enum.Enum("Gap", ["ABSENT", "DELETED"], module=__name__)
 
 cdef object ABSENT = Gap.ABSENT
 cdef object DELETED = Gap.DELETED
+cdef Py_ssize_t REUSED_ARRAY_BYTES = tuning.REUSED_ARRAY_BYTES
 cdef object INT64_TYPE = np.int64
 cdef tuple IMMUTABLE = (
     str, bytes, type, range, frozenset, enum.Enum, np.dtype, np.ufunc, types.EllipsisType,
@@ -66,11 +75,39 @@ cdef object container_of(kind, keys, items):
 
 
 cdef int copy_into(cnp.ndarray target, cnp.ndarray source) except -1:
+    if cnp.PyArray_SIZE(source) == 0:  # as it is if the plan has written the target itself
+        return 0
     # A Python kernel may have changed the target since it was checked.
     if cnp.PyArray_ISCARRAY(target) and cnp.PyArray_NBYTES(target) == cnp.PyArray_NBYTES(source):
         memcpy(cnp.PyArray_DATA(target), cnp.PyArray_DATA(source), cnp.PyArray_NBYTES(source))
         return 0
     return cnp.PyArray_CopyInto(target, source)
+
+
+cdef int drop_unless_spare(list spares) except -1:
+    """Leaves only the small arrays that nobody can see any more, and None for all else."""
+    cdef PyObject* item
+    cdef Py_ssize_t i
+    for i in range(len(spares)):
+        item = PyList_GET_ITEM(spares, i)
+        if item != <PyObject*>None and not (
+            ge_is_only_reference(item)
+            and cnp.PyArray_CheckExact(<object>item)
+            and cnp.PyArray_CHKFLAGS(<cnp.ndarray>item, cnp.NPY_ARRAY_OWNDATA)
+            and is_tensor_type(cnp.PyArray_TYPE(<cnp.ndarray>item))
+            and bytes_of(<cnp.ndarray>item) <= REUSED_ARRAY_BYTES
+            and not ge_has_weak_references(item)
+        ):
+            spares[i] = None
+    return 0
+
+
+cdef inline Py_ssize_t bytes_of(cnp.ndarray array) noexcept:
+    """NumPy's own macro calls a function."""
+    cdef Py_ssize_t axis, nbytes = cnp.PyArray_ITEMSIZE(array)
+    for axis in range(cnp.PyArray_NDIM(array)):
+        nbytes *= cnp.PyArray_DIM(array, axis)
+    return nbytes
 
 
 @cython.final
@@ -150,6 +187,22 @@ cdef class Result:
             return self.value(*items) if len(present) == len(items) else ABSENT
         return container_of(self.value, keys, present)
 
+    cdef int write(self, tuple outputs, tuple slots, dict kept, list spares) except -1:
+        if self.part != STORE and self.part != COPY:
+            self.assemble(outputs, False, slots, kept)
+            return 0
+        cdef Result source = <Result>self.items[0]
+        target, value = slots[self.position], source.assemble(outputs, False, slots, kept)
+        if self.part == COPY:
+            return copy_into(target, value)
+        if source.part == ARRAY:
+            spares[source.position] = ge_dict_entry(target, self.keys, None)
+        if value is DELETED:
+            target.pop(self.keys, None)
+        elif value is not ABSENT:
+            PyDict_SetItem(target, self.keys, value)
+        return 0
+
     cdef object assemble(self, tuple outputs, bint as_given, tuple slots, dict kept):
         cdef Py_ssize_t i
         if self.part == ARRAY:
@@ -160,15 +213,6 @@ cdef class Result:
             return self.container(outputs, as_given and self.part != CALL, slots, kept)
         if self.part == SLOT:
             return slots[self.position]
-        if self.part == STORE:
-            value = self.item(0, outputs, slots, kept)
-            if value is DELETED:
-                slots[self.position].pop(self.keys, None)
-            elif value is not ABSENT:
-                PyDict_SetItem(slots[self.position], self.keys, value)
-            return None
-        if self.part == COPY:
-            return copy_into(slots[self.position], self.item(0, outputs, slots, kept))
         if self.part == KEPT:
             if self.position not in kept:
                 kept[self.position] = self.item(0, outputs, slots, kept)

@@ -1,12 +1,14 @@
 # The guards of a trace: a list of steps, each of which fetches one object and checks it.
 #
-# - Step i fills slot ROOT_COUNT + i, from an earlier slot. The roots are the call's arguments and
-#   its keywords.
+# - Row i fetches from an earlier slot, and fills slot ROOT_COUNT + i if anything looks there. The
+#   roots are the call's arguments and its keywords. The slots of constants are always filled.
 # - A slot owns its object, and every fetch checks its holder's type. So no state of a user's
 #   objects, and no other thread, can make a step read freed memory.
-# - A Reads never changes, except for `spare`, which is taken inside its critical section.
+# - A Reads never changes, except for `spare`, which is taken inside its critical section, and for
+#   what steps remember of dicts, which have versions only where there is a GIL.
 
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
 
@@ -31,7 +33,7 @@ cpdef enum Check:
     CODE       # a function's; expected is (code, globals)
     FROZEN     # this very array, still read-only down to its last base
     INPUT      # of this type, and fit to be a tensor
-    WRITABLE
+    WRITABLE   # expected says whether kernels could write it where it lies
     # These two keep nothing alive.
     CHECKSUM
     ADDRESS
@@ -41,9 +43,22 @@ cpdef enum Check:
     APART      # an array that overlaps none of them
 
 
+# A row that has work to do. It borrows its objects from the row.
+cdef struct Step:
+    Fetch fetch
+    Check check
+    bint is_kept
+    Py_ssize_t holder, slot
+    PyObject* key
+    PyObject* expected
+    uint64_t version  # of a dict in which it has found `expected` itself, or 0
+
+
 @cython.final
 cdef class Reads:
-    cdef tuple steps
+    cdef tuple rows
+    cdef Step* steps  # [step_count] owned
+    cdef Py_ssize_t step_count
     cdef tuple spare  # cleared slots, or None
     cdef readonly tuple inputs  # the slots of the plan's inputs that follow the arguments'
     cdef readonly tuple object_inputs  # which of those are passed as objects

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from enum import IntEnum
 from typing import Any, final
 
@@ -43,7 +43,8 @@ def overlap(a: NDArray[Any], b: NDArray[Any]) -> bool: ...
 class Reads:
     def __new__(
         cls,
-        steps: Iterable[tuple[Fetch, int, Any, Check, Any]],
+        rows: Iterable[Iterable[Any]],
+        used: Container[int],
         inputs: tuple[int, ...],
         object_inputs: tuple[int, ...],
         guards: Any,

@@ -3,19 +3,21 @@
 cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from ge_core.core._extents cimport ge_scalar_data
 from ge_core.core._layout cimport Span, span_of
 from ge_core.core._parts cimport SCALAR, is_tensor_type, part_of
-from ge_core.core._tuples cimport make_spare, put_item, spare_or_new
+from ge_core.core._tuples cimport ge_is_only_reference, put_item, spare_or_new
 
 import itertools
+import sys
 from collections import deque
-from types import CellType
 
 from ge_core import tuning
 from ge_core.core._parts import Gap
@@ -24,13 +26,18 @@ cnp.import_array()
 
 
 cdef extern from "platform.h":
+    uint64_t ge_dict_version(entries)
     object ge_dict_entry(entries, key, absent)
-    object ge_class_member(kind, name, absent)
-    object PyObject_GenericGetDict(item, void* context)
+    object ge_cell_contents(PyObject* cell, absent)
+    object ge_class_member(PyObject* kind, PyObject* name, absent)
+    object PyObject_GenericGetDict(PyObject* item, void* context)
     object PyObject_GenericGetAttr(item, name)
-    bint PyFunction_Check(item)
-    PyObject* PyFunction_GetCode(function)
-    PyObject* PyFunction_GetGlobals(function)
+    bint PyCell_Check(PyObject* item)
+    bint PyFunction_Check(PyObject* item)
+    PyObject* PyFunction_GET_CODE(function)
+    PyObject* PyFunction_GET_GLOBALS(function)
+    PyObject* PyFunction_GetDefaults(PyObject* function)
+    bint ge_has_attributes(PyObject* item)
 
 
 cdef enum:
@@ -41,19 +48,25 @@ cdef object ABSENT = Gap.ABSENT
 cdef size_t CHECKSUM_BYTES = tuning.CHECKSUM_BYTES
 cdef uint64_t MIXER = 0x9E3779B97F4A7C15
 cdef object DEQUE = deque
+cdef object DEFAULTS = sys.intern("__defaults__")
 cdef object numbers = itertools.count(1)
 
 
 cdef bint have_same_bytes(cnp.ndarray a, cnp.ndarray b) except -1:
-    cdef int rank = cnp.PyArray_NDIM(a)
+    cdef int axis, rank = cnp.PyArray_NDIM(a)
+    cdef size_t nbytes = cnp.PyArray_ITEMSIZE(a)
     if cnp.PyArray_DESCR(a) != cnp.PyArray_DESCR(b) and a.dtype != b.dtype:
         return False
-    if rank != cnp.PyArray_NDIM(b) or not cnp.PyArray_CompareLists(a.shape, b.shape, rank):
+    if rank != cnp.PyArray_NDIM(b):
         return False
+    for axis in range(rank):
+        if cnp.PyArray_DIM(a, axis) != cnp.PyArray_DIM(b, axis):
+            return False
+        nbytes *= cnp.PyArray_DIM(a, axis)
     if (cnp.PyArray_IS_C_CONTIGUOUS(a) and cnp.PyArray_IS_C_CONTIGUOUS(b)) or (
         cnp.PyArray_IS_F_CONTIGUOUS(a) and cnp.PyArray_IS_F_CONTIGUOUS(b)
     ):
-        return memcmp(cnp.PyArray_DATA(a), cnp.PyArray_DATA(b), cnp.PyArray_NBYTES(a)) == 0
+        return memcmp(cnp.PyArray_DATA(a), cnp.PyArray_DATA(b), nbytes) == 0
     return a.tobytes() == b.tobytes()
 
 
@@ -125,10 +138,9 @@ cdef bint can_be_input(item) except -1:
 
 
 cdef object item_of(holder, Py_ssize_t index):
+    if type(holder) is tuple and 0 <= index < len(<tuple>holder):
+        return (<tuple>holder)[index]
     try:
-        if type(holder) is tuple:
-            with cython.boundscheck(True), cython.wraparound(True):
-                return (<tuple>holder)[index]
         if type(holder) is list:
             with cython.boundscheck(True), cython.wraparound(True):
                 return (<list>holder)[index]
@@ -149,131 +161,165 @@ cdef object length_of(holder):
     return ABSENT
 
 
-@cython.final
-@cython.internal
-cdef class Step:
-    cdef Fetch fetch
-    cdef Check check
-    cdef Py_ssize_t holder
-    cdef object key, expected
+cdef inline object entry_of(Step* step, holder):
+    cdef uint64_t version = ge_dict_version(holder)
+    if version != 0 and version == step.version:
+        return <object>step.expected
+    found = ge_dict_entry(holder, <object>step.key, ABSENT)
+    # Other keys may have an `==` that changes its mind.
+    if version != 0 and <PyObject*>found == step.expected and type(<object>step.key) is str:
+        step.version = version
+    return found
 
-    def __cinit__(self, Fetch fetch, Py_ssize_t holder, key, Check check, expected):
-        self.fetch, self.holder, self.key = fetch, holder, key
-        self.check, self.expected = check, expected
 
-    cdef inline object fetched(self, tuple slots):
-        """ABSENT if it isn't there."""
-        holder = slots[self.holder]
-        if self.fetch == ENTRY:
-            return ge_dict_entry(holder, self.key, ABSENT) if isinstance(holder, dict) else ABSENT
-        if self.fetch == LOOKUP:
-            return ge_class_member(holder, self.key, ABSENT) if isinstance(holder, type) else ABSENT
-        if self.fetch == CONSTANT:
-            return self.key
-        if self.fetch == AGAIN:
-            return holder
-        if self.fetch == ITEM:
-            return item_of(holder, self.key)
-        if self.fetch == LENGTH:
-            return length_of(holder)
-        return self.fetched_slowly(holder, slots)
+cdef inline object fetched(Step* step, tuple slots):
+    """ABSENT if it isn't there."""
+    cdef PyObject* holder = PyTuple_GET_ITEM(slots, step.holder)
+    if step.fetch == ENTRY:
+        return entry_of(step, <object>holder) if isinstance(<object>holder, dict) else ABSENT
+    if step.fetch == CONSTANT:
+        return <object>step.key
+    if step.fetch == AGAIN:
+        return <object>holder
+    if step.fetch == CELL and PyCell_Check(holder):
+        return ge_cell_contents(holder, ABSENT)
+    if step.fetch == LOOKUP and isinstance(<object>holder, type):
+        return ge_class_member(holder, step.key, ABSENT)
+    if step.fetch == ITEM:
+        return item_of(<object>holder, <object>step.key)
+    if step.fetch == VARS and ge_has_attributes(holder):
+        return PyObject_GenericGetDict(holder, NULL)
+    if step.key == <PyObject*>DEFAULTS and step.fetch == ATTRIBUTE and PyFunction_Check(holder):
+        holder = PyFunction_GetDefaults(holder)
+        return None if holder == NULL else <object>holder
+    return fetched_slowly(step.fetch, <object>holder, <object>step.key, slots)
 
-    cdef object fetched_slowly(self, holder, tuple slots):
-        if self.fetch == COMPUTE:
-            arguments = []
-            for slot in self.key[1]:
-                arguments.append(slots[slot])
-            return self.key[0](*arguments)
-        if self.fetch == KEYS:
-            return tuple(holder.keys()) if isinstance(holder, dict) else ABSENT
-        try:
-            if self.fetch == VARS:
-                return PyObject_GenericGetDict(holder, NULL)
-            if self.fetch == CELL:
-                return holder.cell_contents if type(holder) is CellType else ABSENT
-            return PyObject_GenericGetAttr(holder, self.key)
-        except (AttributeError, ValueError):  # the second is an empty cell's
-            return ABSENT
 
-    cdef inline bint holds(self, item, tuple slots) except -1:
-        cdef Py_ssize_t slot
-        if self.check == NOTHING:
-            return True
-        if self.check == IDENTITY:
-            return item is self.expected
-        if self.check == TYPE:
-            return type(item) is self.expected
-        if self.check == EQUAL:
-            return item is self.expected or are_alike(item, self.expected)
-        if self.check == INPUT:
-            return type(item) is self.expected and can_be_input(item)
-        if self.check == CODE:
-            return (
-                PyFunction_Check(item)
-                and PyFunction_GetCode(item) == <PyObject*>(<tuple>self.expected)[0]
-                and PyFunction_GetGlobals(item) == <PyObject*>(<tuple>self.expected)[1]
-            )
-        if self.check == FROZEN:
-            return item is self.expected and is_frozen(item)
-        if self.check == CHECKSUM:
-            return cnp.PyArray_Check(item) and checksum(item) == <uint64_t>self.expected
-        if self.check == ADDRESS:
-            return <size_t><void*>item == <size_t>self.expected
-        if self.check == WRITABLE:
-            return cnp.PyArray_CheckExact(item) and cnp.PyArray_ISWRITEABLE(item)
-        for slot in <tuple>self.expected:
-            other = slots[slot]
-            if self.check != APART:
-                if (item is other) != (self.check == SAME):
-                    return False
-            elif cnp.PyArray_Check(item) and cnp.PyArray_Check(other) and overlap(item, other):
-                return False
+cdef object fetched_slowly(Fetch fetch, holder, key, tuple slots):
+    if fetch == LENGTH:
+        return length_of(holder)
+    if fetch == COMPUTE:
+        arguments = []
+        for slot in key[1]:
+            arguments.append(slots[slot])
+        return key[0](*arguments)
+    if fetch == KEYS and isinstance(holder, dict):
+        return tuple(holder.keys())
+    try:
+        return PyObject_GenericGetAttr(holder, key) if fetch == ATTRIBUTE else ABSENT
+    except AttributeError:
+        return ABSENT
+
+
+cdef inline bint holds(const Step* step, item, tuple slots) except -1:
+    if step.check == IDENTITY:
+        return <PyObject*>item == step.expected
+    if step.check == EQUAL:
+        return <PyObject*>item == step.expected or are_alike(item, <object>step.expected)
+    if step.check == NOTHING:
         return True
+    if step.check == TYPE:
+        return <PyObject*>Py_TYPE(item) == step.expected
+    if step.check == INPUT:
+        return <PyObject*>Py_TYPE(item) == step.expected and can_be_input(item)
+    if step.check == CODE:
+        return (
+            PyFunction_Check(<PyObject*>item)
+            and PyFunction_GET_CODE(item) == PyTuple_GET_ITEM(<object>step.expected, 0)
+            and PyFunction_GET_GLOBALS(item) == PyTuple_GET_ITEM(<object>step.expected, 1)
+        )
+    return holds_rarer(step.check, item, <object>step.expected, slots)
+
+
+cdef bint holds_rarer(Check check, item, expected, tuple slots) except -1:
+    cdef Py_ssize_t slot
+    if check == FROZEN:
+        return item is expected and is_frozen(item)
+    if check == CHECKSUM:
+        return cnp.PyArray_Check(item) and checksum(item) == <uint64_t>expected
+    if check == ADDRESS:
+        return <size_t><void*>item == <size_t>expected
+    if check == WRITABLE:
+        if not (cnp.PyArray_CheckExact(item) and cnp.PyArray_ISWRITEABLE(item)):
+            return False
+        return cnp.PyArray_ISCARRAY(item) == <bint>expected
+    for slot in <tuple>expected:
+        other = slots[slot]
+        if check != APART:
+            if (item is other) != (check == SAME):
+                return False
+        elif cnp.PyArray_Check(item) and cnp.PyArray_Check(other) and overlap(item, other):
+            return False
+    return True
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class Reads:
-    """Each step is (fetch, slot of its holder, key, check, expected)."""
+    """Each row is (fetch, slot of its holder, key, check, expected). `used` are the slots that a
+    later row, or the caller, looks at."""
 
-    def __cinit__(self, steps, tuple inputs not None, tuple object_inputs not None, guards):
-        made = []
-        for step in steps:
-            made.append(Step(*step))
-        self.steps, self.inputs, self.object_inputs = tuple(made), inputs, object_inputs
+    def __cinit__(self, rows, used, tuple inputs not None, tuple object_inputs not None, guards):
+        cdef Py_ssize_t slot
+        cdef Step* step
+        self.rows, self.inputs, self.object_inputs = tuple(map(tuple, rows)), inputs, object_inputs
         self.guards, self.number = guards, next(numbers)
+        self.steps = <Step*>PyMem_Calloc(len(self.rows) + 1, sizeof(Step))
+        if self.steps == NULL:
+            raise MemoryError()
+        for slot, (fetch, holder, key, check, expected) in enumerate(self.rows, ROOTS):
+            step = &self.steps[self.step_count]
+            step.fetch, step.holder, step.key = fetch, holder, <PyObject*>key
+            step.check, step.expected = check, <PyObject*>expected
+            step.slot, step.is_kept = slot, slot in used and step.fetch != CONSTANT
+            self.step_count += step.is_kept or step.check != NOTHING
+
+    def __dealloc__(self):
+        PyMem_Free(self.steps)
 
     cdef tuple new_slots(self, tuple args, dict kwargs):
         cdef tuple slots
         with cython.critical_section(self):
             slots, self.spare = self.spare, None
-        slots = spare_or_new(slots, ROOTS + len(self.steps))
+        if slots is None:
+            slots = spare_or_new(None, ROOTS + len(self.rows))
+            for slot, row in enumerate(self.rows, ROOTS):
+                put_item(slots, slot, row[2] if row[0] == CONSTANT else None)
         put_item(slots, 0, args)
         put_item(slots, 1, kwargs)
         return slots
 
     cdef tuple run(self, tuple args, dict kwargs):
         cdef tuple slots = self.new_slots(args, kwargs)
-        cdef Py_ssize_t i
-        for i in range(len(self.steps)):
-            item = (<Step>self.steps[i]).fetched(slots)
-            put_item(slots, ROOTS + i, item)
-            if not (<Step>self.steps[i]).holds(item, slots):
+        cdef Step* step
+        for step in self.steps[:self.step_count]:
+            item = fetched(step, slots)
+            if step.is_kept:
+                put_item(slots, step.slot, item)
+            if not holds(step, item, slots):
                 self.give_back(slots)
                 return None
         return slots
 
     cdef void give_back(self, tuple slots) noexcept:
-        if make_spare(slots):
-            with cython.critical_section(self):
-                self.spare = slots
+        cdef Step* step
+        if not ge_is_only_reference(<PyObject*>slots):
+            return
+        put_item(slots, 0, None)
+        put_item(slots, 1, None)
+        for step in self.steps[:self.step_count]:
+            if step.is_kept:
+                put_item(slots, step.slot, None)
+        with cython.critical_section(self):
+            self.spare = slots
 
     def failures(self, tuple args not None, dict kwargs not None):
-        """The number of each step whose check fails, with what it found."""
+        """The number of each row whose check fails, with what it found."""
         cdef tuple slots = self.new_slots(args, kwargs)
-        cdef Step step
+        cdef Step* step
         found = []
-        for i, step in enumerate(self.steps):
-            put_item(slots, ROOTS + i, item := step.fetched(slots))
-            if not step.holds(item, slots):
-                found.append((i, item))
+        for step in self.steps[:self.step_count]:
+            put_item(slots, step.slot, item := fetched(step, slots))
+            if not holds(step, item, slots):
+                found.append((step.slot - ROOTS, item))
         return found

@@ -169,7 +169,32 @@ static inline int ge_is_only_reference(PyObject* item) {
 #endif
 }
 
-/* These two give a new reference, to `absent` if there is no such entry or member. */
+/* A number that no other dict has, nor this one after a change. It is 0 where Python keeps none,
+ * and for an instance's dict, whose values can change behind its back. */
+static inline uint64_t ge_dict_version(PyObject* dict) {
+#if PY_VERSION_HEX >= 0x030E0000 || defined(Py_GIL_DISABLED)
+  return 0;
+#else
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  return ((PyDictObject*)dict)->ma_values ? 0 : ((PyDictObject*)dict)->ma_version_tag;
+#pragma GCC diagnostic pop
+#endif
+}
+
+static inline int ge_has_attributes(PyObject* item) { return Py_TYPE(item)->tp_dictoffset != 0; }
+
+/* For an object of a built-in type that can have them. */
+static inline int ge_has_weak_references(PyObject* item) {
+  return *(PyObject**)((char*)item + Py_TYPE(item)->tp_weaklistoffset) != NULL;
+}
+
+/* These three give a new reference, to `absent` if there is nothing there. */
+static inline PyObject* ge_cell_contents(PyObject* cell, PyObject* absent) {
+  PyObject* found = PyCell_Get(cell);
+  return found ? found : Py_NewRef(absent);
+}
+
 static inline PyObject* ge_dict_entry(PyObject* dict, PyObject* key, PyObject* absent) {
   PyObject* found;
 #if PY_VERSION_HEX >= 0x030D0000

@@ -18,6 +18,7 @@ from ge_core.compiler.planner import Planner
 from ge_core.core._jit import JitDispatcher, Trace
 from ge_core.core._plan import Plan
 from ge_core.core._reads import Check, Reads
+from ge_core.core._undo import UndoLog
 from ge_core.engines.base import RunContext
 from ge_core.errors import GraphError, KernelIndexError
 from ge_core.graph.source import FAILED_SITE, Source, current_depth
@@ -169,9 +170,12 @@ class Retracing(JitDispatcher):
             dag, options, fold, self._cache, context, True, 0, self._replanning, symbols
         )
         shapes = [None if edge.dtype.hasobject else edge.sizes for edge in dag.inputs.values()]
-        plan = planner.plan(shapes, strides, symbols)
+        logs = {output: UndoLog(position) for output, position in traced.large_writes.items()}
+        plan = planner.plan(shapes, strides, symbols, logs)
         blocks = planner.blocks_of(plan) | footprint.of_trace(dag, statics or ())
-        return plan, traced.make_trace(symbols), blocks
+        trace = traced.make_trace(symbols)
+        trace.logs = tuple(logs.values())
+        return plan, trace, blocks
 
     def _learn(self, plan: Plan, error: Exception, journal: Journal | None, retries: int) -> bool:
         """From a failed run. Whether another trace would get further."""

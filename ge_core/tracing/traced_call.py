@@ -103,6 +103,7 @@ class TracedCall(NamedTuple):
     guards: Guards | None  # None if its arguments alone decide what a call does
     keeps_order: bool  # whether its nodes must run one by one, since any may stop the rest
     fallbacks: list[str]
+    large_writes: dict[int, int]  # as Writes.large_arrays, with the inputs' positions
 
 
 class _Arguments:
@@ -187,7 +188,9 @@ def _finished(t: Tracer, signature: Signature, result: Any, argument_count: int)
     dag, templates, is_unfinished = t.graph._dag, Templates(t, Use.RESULT), result is Dead
     template = templates.of(None if is_unfinished else result)
     has_slots = templates.has_slots
-    steps, writes_arguments = ([], False) if is_unfinished else writes.live_writes(t, templates)
+    steps, writes_arguments, large = (
+        writes.Writes() if is_unfinished else writes.live_writes(t, templates)
+    )
     if not is_unfinished:
         writes.apply_side_effects(t)
     names = (f"output{i}" for i in range(len(templates.edges)))
@@ -222,8 +225,11 @@ def _finished(t: Tracer, signature: Signature, result: Any, argument_count: int)
         )
         return trace
 
-    keeps_order = may_retry or t.has_stops or t.has_effects
-    return TracedCall(dag, make_trace, live if has_guards else None, keeps_order, t.fallbacks)
+    # A user's kernel may look at an array, and must not see a write that comes after it.
+    keeps_order = may_retry or t.has_stops or t.has_effects or bool(large and t.user_calls)
+    positions = {output: [*dag.inputs.values()].index(edge) for output, edge in large.items()}
+    guards = live if has_guards else None
+    return TracedCall(dag, make_trace, guards, keeps_order, t.fallbacks, positions)
 
 
 def _trace_once(

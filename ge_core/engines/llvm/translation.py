@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from ge_core import tuning
 from ge_core._sched import Schedule
+from ge_core.core import _undo
 from ge_core.engines import control, tiers
 from ge_core.engines.llvm import bodies, products, streams, unrolled
 from ge_core.engines.llvm.listing import Listing, Task
 from ge_core.engines.llvm.places import Memory, Tensor
 from ge_core.engines.llvm.scope import NO_TASK, Scope, Translation
-from ge_core.engines.llvm.source import CONTEXT
+from ge_core.engines.llvm.source import CONTEXT, address
 from ge_core.engines.steps import COPY_KERNELS
+from ge_core.graph.types import INT64
 from ge_core.graph.view import SizeStorage
 from ge_core.kernels import _movement
 from ge_core.kernels._regions import OFFSETS
@@ -56,6 +58,11 @@ def _can_loop(task: Task) -> bool:
     return not body.loop.sequence_count or (is_known and bool(is_entered))
 
 
+def _write_save(scope: Scope, task: Task) -> None:
+    credit = Memory(scope.source, address(task.params)).load(0, INT64)
+    scope.unless([scope.source.compare("ne", credit, 0)], task, lambda: None)
+
+
 _OF_LOOPS = [
     _Writer(unrolled.can_map, unrolled.write_map),
     _Writer(streams.can_stream, None),
@@ -70,6 +77,7 @@ def _writers(isa: str) -> dict[int, _Writer]:
         **{copy.address: _Writer(unrolled.can_copy, unrolled.write_copy) for copy in COPY_KERNELS},
         _movement.KERNELS["gather"]: _Writer(unrolled.can_gather, unrolled.write_gather),
         _movement.KERNELS["scatter"]: _Writer(unrolled.can_scatter, unrolled.write_scatter),
+        **dict.fromkeys(_undo.KERNELS.values(), _Writer(lambda task: True, _write_save)),
         control.KERNELS["switch"]: _Writer(_can_branch, bodies.write_switch),
         control.KERNELS["loop"]: _Writer(_can_loop, bodies.write_loop),
     }

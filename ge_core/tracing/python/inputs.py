@@ -31,6 +31,11 @@ class Input(NamedTuple):
     edge: Edge | None
     is_argument: bool = False  # rather than something that guards read
 
+    @property
+    def lies_plainly(self) -> bool:
+        """Whether a plan gets this very array, in C order, and not a converted copy."""
+        return bool(self.real.flags.carray and self.real.dtype.isnative)
+
 
 class Overlapping(Restart):
     """Code writes an array that shares memory with others."""
@@ -206,7 +211,7 @@ class Inputs:
                 group += [x for x in rest if overlap(x.real, member.real)]
             if len(group) > 1:
                 raise Overlapping(group)
-            self._guards[True].require(entry.route, Check.WRITABLE)
+            self._guards[True].require(entry.route, Check.WRITABLE, entry.lies_plainly)
         routes = [entry.route for entry in written]
         self._guards[True].require_distinct(routes, (x.route for x in arrays), Check.APART)
         return written

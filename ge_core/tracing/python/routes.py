@@ -68,6 +68,7 @@ class Guards:
     def __init__(self) -> None:
         self.steps: list[list[Any]] = []
         self.routes: list[Route] = []  # of each step
+        self._used = set[int]()  # the slots that a later step, or the call, looks at
         self.inputs: list[int] = []
         self.object_inputs: list[int] = []
         self.names: dict[Route, str] = {}  # where the route alone wouldn't tell a user
@@ -81,6 +82,11 @@ class Guards:
         return ROOT_COUNT + len(self.steps) - 1
 
     def slot(self, route: Route) -> int:
+        """Where each call has the object."""
+        self._used.add(slot := self._step_for(route))
+        return slot
+
+    def _step_for(self, route: Route) -> int:
         if (slot := self._slots.get(route)) is None:
             holder, fetch, key = route
             if fetch is Fetch.CONSTANT:
@@ -99,16 +105,16 @@ class Guards:
         if key in self._checked or is_sure or (is_among_slots and not expected):
             return
         self._checked.add(key)
-        slot = self.slot(route)
-        if is_among_slots:
-            self._add(route, Fetch.AGAIN, slot, None, check, tuple(map(self.slot, expected)))
-        elif slot < ROOT_COUNT or self.steps[slot - ROOT_COUNT][3] is not Check.NOTHING:
-            self._add(route, Fetch.AGAIN, slot, None, check, expected)
+        slot = self._step_for(route)
+        expected = tuple(map(self.slot, expected)) if is_among_slots else expected
+        is_taken = slot < ROOT_COUNT or self.steps[slot - ROOT_COUNT][3] is not Check.NOTHING
+        if is_among_slots or is_taken:
+            self._add(route, Fetch.AGAIN, self.slot(route), None, check, expected)
         else:
             self.steps[slot - ROOT_COUNT][3:] = check, expected
 
     def forget(self, route: Route) -> None:
-        self.steps[self.slot(route) - ROOT_COUNT][3:] = Check.NOTHING, None
+        self.steps[self._step_for(route) - ROOT_COUNT][3:] = Check.NOTHING, None
 
     def require_distinct(
         self, routes: Sequence[Route], others: Iterable[Route], check: Check
@@ -132,10 +138,10 @@ class Guards:
             return has_same_key and (are_alike(a[4], b[4]) if is_by_value else a[4] is b[4])
 
         is_alike = len(self.steps) == len(other.steps) and self.inputs == other.inputs
-        return is_alike and all(map(are_same, self.steps, other.steps))
+        return is_alike and self._used == other._used and all(map(are_same, self.steps, other.steps))
 
     def compiled(self) -> Reads:
-        return Reads(self.steps, (*self.inputs,), (*self.object_inputs,), self)  # type: ignore[arg-type]
+        return Reads(self.steps, self._used, (*self.inputs,), (*self.object_inputs,), self)
 
     def name_of(self, route: Route) -> str:
         """As a user would write it, such as `self.layers[0].weights`."""

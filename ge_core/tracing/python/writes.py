@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import CellType
-from typing import Any
+from typing import Any, NamedTuple
 
+from ge_core import tuning
 from ge_core.core._parts import Gap, Part, Result
 from ge_core.core._reads import Check, Fetch
+from ge_core.graph.edge import Edge
+from ge_core.graph.sizes import highest
 from ge_core.tracing.python import heap, shadows
 from ge_core.tracing.python.heap import ABSENT, DELETED
 from ge_core.tracing.python.outside import Mirror, Unread
@@ -129,8 +132,14 @@ def _written(t: Tracer, is_live: bool) -> list[Mirror]:
     return [m for m in t.outside.mirrors.values() if m.has_writes and m.is_live == is_live]
 
 
-def live_writes(t: Tracer, templates: Templates) -> tuple[list[Template], bool]:
-    """The steps, and whether they write an array that is an argument."""
+class Writes(NamedTuple):
+    steps: Sequence[Template] = ()
+    has_arguments: bool = False  # whether an array that is an argument is written
+    # By an output's position: the input that a step copies it to, if that is large and in C order.
+    large_arrays: Mapping[int, Edge] = {}
+
+
+def live_writes(t: Tracer, templates: Templates) -> Writes:
     outside, guards, templates.use = t.outside, t.outside.guards[True], Use.STATE
     written = _written(t, True)
     steps = [step for mirror in written for step in _Writer(templates, mirror).steps()]
@@ -138,14 +147,17 @@ def live_writes(t: Tracer, templates: Templates) -> tuple[list[Template], bool]:
         alike = [m for m in outside.mirrors.values() if m.is_live and m.fetch is fetch]
         routes = [mirror.route for mirror in alike if mirror.has_writes]
         guards.require_distinct(routes, [mirror.route for mirror in alike], Check.OTHER)
-    arrays = outside.inputs.written()
+    arrays, large = outside.inputs.written(), {}
     for entry in arrays:
         position = templates.position(entry.value._buffer.read_all())
         steps.append([Part.COPY, (guards.slot(entry.route), position)])
+        assert entry.edge is not None
+        if entry.lies_plainly and highest(entry.edge.nbytes) > tuning.COPIED_STATE_BYTES:
+            large[position] = entry.edge
     routes = [
         x for e in arrays for x in (e.route.key[1] if e.route.fetch is Fetch.COMPUTE else [e.route])
     ]
-    return steps, any(route.is_argument for route in routes)
+    return Writes(steps, any(route.is_argument for route in routes), large)
 
 
 def apply_side_effects(t: Tracer) -> None:

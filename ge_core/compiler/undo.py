@@ -1,0 +1,87 @@
+"""Lets a plan write a caller's array where it lies. Each write first saves what was there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ge_core import tuning
+from ge_core.compiler.in_place import updates_of
+from ge_core.compiler.lowering import Lowered
+from ge_core.core._undo import KERNELS, UndoLog
+from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.costs import cost_of
+from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag
+from ge_core.graph.sizes import is_surely
+from ge_core.graph.view import Storage, View, iteration_space
+from ge_core.kernels import _movement
+from ge_core.ops.control import Control
+
+Logs = Mapping[int, UndoLog]  # by the position of an input
+NO_LOGS: Logs = {}
+_SAVE_VIEWS, _SAVE_ROWS = (
+    Kernel("save", KERNELS[name], can_fail=True) for name in ("save_views", "save_rows")
+)
+
+
+def logged_edges(dag: Dag, logs: Logs) -> dict[Edge | None, UndoLog]:
+    """All that may come to lie in a caller's array. Bodies are planned before that is known."""
+    inputs = [*dag.inputs.values()] if logs else []
+    found: dict[Edge | None, UndoLog] = {inputs[position]: log for position, log in logs.items()}
+    for node in dag.nodes if logs else ():
+        views = dict.fromkeys(range(len(node.outputs)), 0)
+        for output, position in (updates_of(node) if node.op.views is None else views).items():
+            if node.inputs[position] in found:
+                found[node.outputs[output]] = found[node.inputs[position]]
+    return found
+
+
+def logs_of_bodies(node: Control, logged: Mapping[Edge | None, UndoLog]) -> Logs:
+    """A body's inputs are its node's, less the first."""
+    return {i - 1: logged[node.inputs[i]] for i in node.updates.values() if node.inputs[i] in logged}
+
+
+def written_in_place(dag: Dag, logs: Mapping[int, UndoLog]) -> dict[int, Edge]:
+    """Of the outputs at these positions, those that overwrite their log's input; and that input."""
+    inputs = [*dag.inputs.values()] if logs else []
+    homes: dict[Edge | None, Edge] = {inputs[x.position]: inputs[x.position] for x in logs.values()}
+    for node in dag.nodes if logs else ():
+        pairs = {i: position for i, position in updates_of(node).items() if position in node.overwrites}
+        if node.op.views is not None and node.has_fixed_operands:
+            pairs = {0: 0} if is_surely(node.input(0).nbytes, node.outputs[0].nbytes) else {}
+        for output, position in pairs.items():
+            if node.inputs[position] in homes:
+                homes[node.outputs[output]] = homes[node.inputs[position]]
+    ends = ((output, dag.outputs[output][1], inputs[log.position]) for output, log in logs.items())
+    return {output: home for output, edge, home in ends if homes.get(edge) is home}
+
+
+def _saving(task: TaskDef, logs: Mapping[Storage, UndoLog]) -> list[TaskDef]:
+    views = [x for x in task.outputs if type(x) is View and x.storage in logs]
+    if views and task.kernel.address == _movement.KERNELS["scatter"]:
+        address = logs[views[0].storage].address
+        return [TaskDef(_SAVE_ROWS, [task.inputs[0], *views], (), address, (), task.cost)]
+    return [
+        TaskDef(
+            _SAVE_VIEWS,
+            iteration_space([view], view),
+            params=logs[view.storage].address,
+            cost=cost_of(tuning.ELEMENT_NS, view.size),
+        )
+        for view in views
+    ]
+
+
+def save_before_writes(dag: Dag, lowered: Lowered, logs: Logs) -> Lowered:
+    inputs = [*dag.inputs.values()]
+    by_storage = {inputs[position].view.storage: log for position, log in logs.items()}
+    tasks, nodes, step_start = list[TaskDef](), [], 0
+    for task, node in zip(*lowered, strict=True):
+        step_start = step_start if task.concurrent else len(tasks)
+        # The bodies of a branch or a loop save for themselves.
+        saves = [] if node.bodies else _saving(task, by_storage)
+        tasks[step_start:step_start] = saves
+        step_start += len(saves)
+        tasks.append(task)
+        nodes += [node] * (len(saves) + 1)
+    return Lowered(tasks, nodes)

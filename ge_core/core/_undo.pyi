@@ -1,0 +1,13 @@
+from typing import final
+
+KERNELS: dict[str, int]
+
+@final
+class UndoLog:
+    def __new__(cls, position: int) -> UndoLog: ...
+    @property
+    def position(self) -> int: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def saved_bytes(self) -> int: ...
