@@ -8,6 +8,7 @@ import ge_core.tracing.functions.built_in  # noqa: F401
 from ge_core.onnx.importer import EXPANSIONS
 from ge_core.ops.built_in import BUILT_IN
 from ge_core.tracing.dispatch import RULES, UFUNC_RULES, name_of
+from ge_core.tracing.functions.indexing import COMBINING
 
 PAGE = Path(__file__).with_name("operations.md")
 HOMES = {
@@ -24,7 +25,8 @@ def function_table() -> str:
         if prefix := next((prefix for prefix in HOMES if name.startswith(prefix)), None):
             groups[HOMES[prefix]].add(name.rpartition(".")[2])
     groups["`np`"] |= {"matvec", "vecmat"}  # NumPy 2.1 lacks them, and must give the same page
-    groups["Methods of any ufunc"] = UFUNC_RULES.keys() - {"__call__"}
+    groups["Methods of any ufunc"] = UFUNC_RULES.keys() - {"__call__", "at"}
+    groups["Ufuncs with `at`"] = {ufunc.__name__ for ufunc in COMBINING}
     rows = [f"| {title} | {', '.join(sorted(names))} |" for title, names in groups.items()]
     return "\n".join(["| From | Names |", "|---|---|", *rows])
 

@@ -273,6 +273,10 @@ COMPILING_NS = 4_000_000
 COMPILING_LINE_NS = 50_000
 COMPILING_TASK_NS = 300_000
 
+# The longest source that LLVM's optimiser gets. Too low, and large index loops run at half their
+# speed; too high, and they wait for seconds to get any code.
+MOST_OPTIMISED_LINES = 6_000
+
 # The time that a run is taken to waste besides its tasks, and the most that code might save on one
 # task. Too low or too high, and code is made late or early.
 RUN_NS = 20
@@ -333,13 +337,16 @@ GUARDED_ARRAY_BYTES = 2 << 10
 # Too low, and calls allocate much; too high, and functions hold twice their state.
 REUSED_ARRAY_BYTES = 2 << 10
 
-# The largest array from outside that a call writes by way of a copy. Too low, and small state
-# isn't kept in registers; too high, and a call that writes one element is slow.
+# The largest array from outside that a call writes by way of a copy. Too low, and undo logs
+# cost more than they save; too high, and a call that writes one element is slow.
+# It must cover MOST_HELD elements of any dtype, since no undo log sees into registers.
 COPIED_STATE_BYTES = 1 << 10
+# Likewise for one that isn't in C order, which then takes a trace for each layout.
+COPIED_VIEW_BYTES = 16 << 10
 
 # An entry of an undo log takes as long as copying so many bytes. Too low, and loops that write much
 # of an array are slow; too high, and so are those that write little of it.
-UNDO_ENTRY_BYTES = 512
+UNDO_ENTRY_BYTES = 2 << 10
 
 # The largest captured array of which ge.jit checks every byte. Too low, and changes to weights are
 # missed; too high, and tracing is slow.

@@ -55,7 +55,7 @@ def _price(regions: Sequence[Region]) -> int:
     """It translates them, which takes a small part of that."""
     for region in regions:
         choose_and_size(region)
-    lines = sum(region.text.count("\n") for region in regions)
+    lines = sum(region.text.count("\n") * (1 + region.needs_passes) for region in regions)
     return tuning.COMPILING_NS + tuning.COMPILING_LINE_NS * lines
 
 

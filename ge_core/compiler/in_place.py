@@ -156,7 +156,9 @@ class _Overwriting:
 
 def allow_overwrites(dag: Dag, writable: Set[Edge]) -> None:
     """Sets each node's `overwrites`. Of the graph's inputs, only the `writable` may be."""
-    writers = [n for n in dag.nodes if (n.op is PUT or n.op is UPDATE or n.bodies) and updates_of(n)]
+    writers = [
+        n for n in dag.nodes if (n.op is PUT or n.op is UPDATE or n.bodies) and updates_of(n)
+    ]
     if writers and not dag.kept and not dag.bound:
         overwriting = _Overwriting(dag, writable)
         for writer in writers:

@@ -13,15 +13,18 @@ from ge_core.compiler.patterns import replace_patterns
 from ge_core.compiler.weights import fold_into_weights
 from ge_core.engines.tiers import has_simd_dtype
 from ge_core.engines.vector.elementwise import ACTIVATIONS
-from ge_core.graph.edge import Edge
+from ge_core.graph.edge import Edge, constant_of_sizes
 from ge_core.graph.ir import Dag, Node
-from ge_core.graph.operator import Kind
+from ge_core.graph.operator import NO_ATTRS, Kind
 from ge_core.graph.sizes import have_one_shape, key_of
+from ge_core.graph.types import INT64
 from ge_core.graph.verifier import Level, verify
 from ge_core.kernels.simd import _simd
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.control import must_run
 from ge_core.ops.conv import CONV
 from ge_core.ops.elementwise import ufunc_operator
+from ge_core.ops.indexing import TAKE
 from ge_core.ops.product import GEMM, MATMUL
 
 
@@ -102,11 +105,26 @@ def square_powers(dag: Dag, fixed: Set[Node]) -> None:
                 node.op, node.inputs = ufunc_operator(np.square), [base]
 
 
+def _index_check(take: Node) -> Node:
+    """All that matters of a gather whose result nothing reads."""
+    data, index = take.operands
+    if index.dtype != INT64 or index.is_constant:
+        return take
+    length = constant_of_sizes([data.sizes[take.attrs["axis"]]], ())
+    check = take.rewired([index, length], (), take.name)
+    check.op, check.attrs = ufunc_operator(_ufuncs.checked_index), NO_ATTRS
+    check.outputs = [Edge(INT64, index.shape)]
+    return check
+
+
 def drop_dead_nodes(dag: Dag, fixed: Set[Node] = frozenset()) -> None:
     needed: set[Edge | None] = {*dag.results(), *dag.bound}
     kept = []
     for node in reversed(dag.nodes):
-        if not needed.isdisjoint(node.outputs) or must_run(node):
+        is_read = not needed.isdisjoint(node.outputs)
+        if node.op is TAKE and not is_read and node.has_fixed_operands and not node.after:
+            node = _index_check(node)
+        if is_read or must_run(node):
             needed.update(node.inputs, node.after)
             kept.append(node)
     dag.nodes = kept[::-1]

@@ -12,7 +12,7 @@ from ge_core.engines.base import Kernel, TaskDef
 from ge_core.engines.costs import cost_of
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag
-from ge_core.graph.sizes import is_surely
+from ge_core.graph.sizes import highest, is_surely, lowest
 from ge_core.graph.view import Storage, View, iteration_space
 from ge_core.kernels import _movement
 from ge_core.ops.control import Control
@@ -24,21 +24,27 @@ _SAVE_VIEWS, _SAVE_ROWS = (
 )
 
 
+def _is_part(edge: Edge | None, whole: Edge) -> bool:
+    return edge is not None and edge.is_fixed and highest(edge.nbytes) < lowest(whole.nbytes)
+
+
 def logged_edges(dag: Dag, logs: Logs) -> dict[Edge | None, UndoLog]:
-    """All that may come to lie in a caller's array. Bodies are planned before that is known."""
+    """All that may come to be a caller's whole array. Bodies are planned before that is known."""
     inputs = [*dag.inputs.values()] if logs else []
-    found: dict[Edge | None, UndoLog] = {inputs[position]: log for position, log in logs.items()}
+    homes: dict[Edge | None, int] = {inputs[position]: position for position in logs}
     for node in dag.nodes if logs else ():
         views = dict.fromkeys(range(len(node.outputs)), 0)
         for output, position in (updates_of(node) if node.op.views is None else views).items():
-            if node.inputs[position] in found:
-                found[node.outputs[output]] = found[node.inputs[position]]
-    return found
+            if node.inputs[position] in homes:
+                homes[node.outputs[output]] = homes[node.inputs[position]]
+    return {edge: logs[home] for edge, home in homes.items() if not _is_part(edge, inputs[home])}
 
 
 def logs_of_bodies(node: Control, logged: Mapping[Edge | None, UndoLog]) -> Logs:
     """A body's inputs are its node's, less the first."""
-    return {i - 1: logged[node.inputs[i]] for i in node.updates.values() if node.inputs[i] in logged}
+    return {
+        i - 1: logged[node.inputs[i]] for i in node.updates.values() if node.inputs[i] in logged
+    }
 
 
 def written_in_place(dag: Dag, logs: Mapping[int, UndoLog]) -> dict[int, Edge]:
@@ -46,7 +52,9 @@ def written_in_place(dag: Dag, logs: Mapping[int, UndoLog]) -> dict[int, Edge]:
     inputs = [*dag.inputs.values()] if logs else []
     homes: dict[Edge | None, Edge] = {inputs[x.position]: inputs[x.position] for x in logs.values()}
     for node in dag.nodes if logs else ():
-        pairs = {i: position for i, position in updates_of(node).items() if position in node.overwrites}
+        pairs = {
+            i: position for i, position in updates_of(node).items() if position in node.overwrites
+        }
         if node.op.views is not None and node.has_fixed_operands:
             pairs = {0: 0} if is_surely(node.input(0).nbytes, node.outputs[0].nbytes) else {}
         for output, position in pairs.items():

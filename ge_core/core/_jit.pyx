@@ -213,8 +213,7 @@ cdef class JitDispatcher(Dispatcher):
                 trace, reads, slots = <Trace>plan.trace, signature.reads, signature.slots
                 inputs = self.finish(signature, plan)
                 if lock is not None or not trace.writes:
-                    if trace.spares is not None:
-                        spares = trace.spares
+                    spares = trace.spares if spares is None else spares
                     if not (trace.may_retry or trace.logs):
                         outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
                         break

@@ -67,6 +67,7 @@ class Buffer:
     _origin_version = 0  # the parent's version when this buffer last agreed with it
     _writes_seen = 0  # falls behind `_shared_writes` when a possible alias is written
     before_write: Callable[[], None] | None = None  # for a constant that must then be an input
+    before_reordering: Callable[[], None] | None = None  # for an input that may avoid that copy
     _lent: tuple[weakref.ref[Array], ...] = ()
 
     def __init__(

@@ -152,6 +152,8 @@ class _Arguments:
             owner = owner if self._signature.is_live else f"its argument {name}"
             value = array_of(t.graph, edge, array.flags.c_contiguous, owner)
         t.outside.inputs.register(value, array if part == Part.UNUSUAL else item, route, edge, True)
+        if self._signature.is_live and part == Part.ARRAY:
+            t.outside.inputs.allow_span(route)
         return lambda: value
 
     def _container(self, model: Any, parts: dict[Any, Callable[[], Any]]) -> Any:

@@ -25,6 +25,7 @@ from ge_core.engines.llvm.source import Amount, Lanes, Source, literal
 from ge_core.engines.steps import COPY_KERNELS
 from ge_core.graph.sizes import any_open, is_surely
 from ge_core.graph.types import BOOL, INT64
+from ge_core.ops.control import NO_LIMIT
 
 
 def _count(tensor: Tensor) -> int | None:
@@ -90,7 +91,9 @@ def write_switch(scope: Scope, task: Task) -> None:
     selector, *ends, arena = map(scope.tensor, task.operands)
     index, held = _single(selector), [*scope.registers_of(task.outputs), *translation.fuel]
     writers: list[Callable[[], None]] = [
-        partial(
+        partial(scope.fail, task)
+        if body.always_fails
+        else partial(
             write_body, translation, body, [*scope.path, task.number, i], pointer_to(arena), ends
         )
         for i, body in enumerate(task.bodies)
@@ -203,9 +206,8 @@ def write_trips(
     at_head = [{**registers.elements} for registers in held]
     has_more = source.get(f"icmp slt i64 {trip.name}, {trips}")
     if form.has_condition:
-        has_more = source.get(
-            f"and i1 {has_more}, {source.compare('ne', _single(going.whole()), 0)}"
-        )
+        goes_on = source.compare("ne", _single(going.whole()), 0).name
+        has_more = goes_on if trips == NO_LIMIT else source.get(f"and i1 {has_more}, {goes_on}")
     inside, after = source.new_blocks(2)
     source.branch(has_more, inside, after)
 
@@ -252,8 +254,9 @@ def write_loop(scope: Scope, task: Task) -> None:
     limit, condition, *operands = map(scope.tensor, task.operands)
     if body.loop.sequence_count:
         trips = source.size(operands[body.loop.state_count].shape[0])
+    elif (flag := _single(condition)).number and _single(limit).number is not None:
+        trips = int(_single(limit).number)
     else:
-        is_entered = source.compare("ne", _single(condition), 0)
-        trips = source.select(is_entered, _single(limit), literal(0, INT64)).name
+        trips = source.select(source.compare("ne", flag, 0), _single(limit), literal(0, INT64)).name
     path = [*scope.path, task.number, 0]
     write_trips(scope.translation, body, path, operands, 0, trips, is_outermost=False)

@@ -23,5 +23,6 @@ class LlvmEngine(BuiltInEngine):
 
     def generate_task(self, node: Node, context: RunContext, mode: Mode) -> Sequence[TaskDef]:
         assert isinstance(node, Region)
-        code, node.text = forks.imported("ge_core.engines.llvm.machine").MachineCode(node.text), ""
+        machine = forks.imported("ge_core.engines.llvm.machine")
+        code, node.text = machine.MachineCode(node.text, node.needs_passes), ""
         return [TaskDef(Kernel("machine code", code.address, can_fail=True, owner=code))]

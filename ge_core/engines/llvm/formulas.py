@@ -27,12 +27,20 @@ from ge_core.ops.elementwise import CAST, RELU
 _CLIP: Any = np._core.umath.clip  # type: ignore[attr-defined]
 
 
-class Step(NamedTuple):
+class Step:
     """What a formula gets besides its operands."""
 
-    source: Source
-    task: Task
-    doubts: list[Lanes]
+    def __init__(self, source: Source, task: Task) -> None:
+        self.source, self.task = source, task
+        self.doubts: list[Lanes] = []
+        self.failure = ""  # the block in which the kernel fails, if any path leads there
+
+    def fail_if(self, flag: Lanes) -> None:
+        """For a case that the kernel surely refuses. Unlike a doubt, its path never comes back."""
+        self.failure = self.failure or self.source.new_blocks(1)[0]
+        (passed,) = self.source.new_blocks(1)
+        self.source.branch(flag, self.failure, passed, is_rare=True)
+        self.source.start(passed)
 
 
 class Formula(NamedTuple):
@@ -173,8 +181,9 @@ def _doubt_outside(step: Step, x: Lanes, low: Any, end: Any) -> None:
 def _checked(name: str, step: Step, a: Lanes, b: Lanes) -> Lanes:
     source, pair = step.source, "{i64, i1}"
     both = source.intrinsic(f"{name}.with.overflow", a, b, result=pair)
-    step.doubts.append(Lanes(source.get(f"extractvalue {pair} {both}, 1"), None))
-    return Lanes(source.get(f"extractvalue {pair} {both}, 0"), INT64)
+    result = Lanes(source.get(f"extractvalue {pair} {both}, 0"), INT64)
+    step.fail_if(Lanes(source.get(f"extractvalue {pair} {both}, 1"), None))
+    return result
 
 
 def _floored(is_quotient: bool, step: Step, a: Lanes, b: Lanes) -> Lanes:
@@ -267,10 +276,26 @@ def _in_range(step: Step, x: Lanes, low: Lanes, high: Lanes) -> Lanes:
 
 
 def checked_index(step: Step, index: Lanes, size: Lanes) -> Lanes:
-    source = step.source
-    index = source.select(source.compare("lt", index, 0), source.apply("add", index, size), index)
-    step.doubts.append(Lanes(source.get(f"icmp uge {index.typed}, {size}"), None))
-    return index
+    """One comparison finds both a bad index and one that counts from the end."""
+    source, result = step.source, Registers(step.source, index.dtype, 1)
+    if size.number is not None and source.ceiling(index) < size.number:
+        return index
+
+    def is_outside(x: Lanes) -> Lanes:
+        return Lanes(source.get(f"icmp uge {x.typed}, {size}"), None)
+
+    def wrap() -> None:
+        result.store(0, wrapped := source.apply("add", index, size))
+        step.fail_if(is_outside(wrapped))
+
+    source.checks_indices, (outside, inside) = True, source.new_blocks(2)
+    source.branch(is_outside(index), outside, inside, is_rare=True)
+    result.store(0, index)
+    alternatives(source, [result], [(inside, lambda: None), (outside, wrap)])
+    checked = result.load(0, index.dtype)
+    if size.number is not None and size.number > 0:
+        source.ceilings[checked.name] = int(size.number) - 1
+    return checked
 
 
 _RELATIONS = {

@@ -101,6 +101,10 @@ class Listing:
             for operand in (x for group in groups for x in group if x is not None):
                 self.lives[operand.storage] = self.lives.get(operand.storage, (number,))[0], number
 
+    @property
+    def always_fails(self) -> bool:
+        return any(task.node.op.never_returns for task in self.tasks)
+
 
 def holdable(tasks: Iterable[Task]) -> dict[Storage, DType]:
     """The storages that these tasks could keep in registers: small, and used in plain ways."""

@@ -28,17 +28,28 @@ def _compilers() -> tuple[Any, Any, Any]:
     return llvm, machine(), llvm.create_lljit_compiler(machine())
 
 
+def _optimise(module: Any) -> None:
+    llvm, machine, _ = _compilers()
+    with llvm.create_pipeline_tuning_options(speed_level=3) as options:
+        options.loop_vectorization = options.slp_vectorization = False
+        builder = llvm.create_pass_builder(machine, options)
+        with builder, builder.getModulePassManager() as passes:
+            passes.run(module, builder)
+
+
 class MachineCode:
     """`address` is good for as long as this lives. llvmlite has a lock of its own, so a fork must
     wait for every use of it."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, needs_passes: bool) -> None:
         with forks.delayed:
             _unfreed.clear()
             llvm, machine, linker = _compilers()
-            # A context keeps every type and constant that it has seen. The source needs no passes.
+            # A context keeps every type and constant that it has seen.
             with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
                 module.verify()
+                if needs_passes:
+                    _optimise(module)
                 image = machine.emit_object(module)
             builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
             self._library = builder.export_symbol(KERNEL).link(linker, f"region{next(_numbers)}")

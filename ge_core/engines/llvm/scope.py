@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from ge_core import tuning
+from ge_core.engines.llvm.formulas import Step
 from ge_core.engines.llvm.listing import Listing, Operand, Task, holdable
 from ge_core.engines.llvm.places import Memory, Registers, Tensor, alternatives, copy, flat
 from ge_core.engines.llvm.source import CONTEXT, Amount, Lanes, Source, address, literal
@@ -16,6 +17,7 @@ from ge_core.graph.view import SizeStorage, Storage, aligned_size
 from ge_core.kernels._regions import FUNCTIONS, OFFSETS
 
 _CALL_WORK = 10  # what a call counts for, besides the elements of its operands
+_FAILED = 1  # GE_FAILED
 NO_TASK = -1
 
 
@@ -166,8 +168,23 @@ class Scope:
         if not all(operand.is_small for operand in operands):
             self.translation.pause_if_due()
 
-    def unless(self, doubts: Sequence[Lanes], task: Task, write: Callable[[], None]) -> None:
-        """`write` gives the task's usual results. Its kernel deals with any case in doubt."""
+    def fail(self, task: Task, onward: str = "") -> None:
+        """Ends the block with the task's kernel, which will fail, and starts another."""
+        source, held = self.source, self.registers_of(task.outputs)
+        before = [{**registers.elements} for registers in held]
+        self.fire(task)
+        source.do(f"ret i32 {_FAILED}")
+        source.start(onward or source.new_blocks(1)[0])
+        for registers, elements in zip(held, before, strict=True):
+            registers.elements = elements
+
+    def finish(self, step: Step, write: Callable[[], None]) -> None:
+        """`write` gives the task's usual results. Its kernel deals with any other case."""
+        task, doubts = step.task, step.doubts
+        if step.failure:
+            self.source.jump(onward := self.source.new_blocks(1)[0])
+            self.source.start(step.failure)
+            self.fail(task, onward)
         if not doubts:
             return write()
         flag, (doubtful, usual) = doubts[0], self.source.new_blocks(2)

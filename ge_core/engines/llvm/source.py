@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -10,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core.graph.sizes import Size
-from ge_core.graph.types import BOOL, DType
+from ge_core.graph.types import BOOL, INT64, DType
 
 KERNEL = "kernel"
 CONTEXT = "%context"
-_AS_WRITTEN = "round.tonearest", "fpexcept.ignore"
+_AS_WRITTEN = "round.dynamic", "fpexcept.ignore"  # so LLVM folds no 0/0 to a NaN of its own
 _FLOATS = {"f": "float", "d": "double"}
+_GROWING = {"add": operator.add, "mul": operator.mul}
 # A number of bytes or elements: known now, or the name of an i64.
 Amount = int | str
 
@@ -72,6 +75,8 @@ class Source:
         self._lines: list[str] = []
         self._sizes: dict[int, str] = {}
         self._scratch_bytes = 0
+        self.ceilings: dict[str, int] = {}  # of the i64 values that are known not to be negative
+        self.checks_indices = False
         self.block = "start"
         self.registers = ""  # the pointer to the values of the plan's open sizes
 
@@ -143,9 +148,24 @@ class Source:
 
     # Arithmetic.
 
+    def ceiling(self, x: Lanes) -> float:
+        """The most that an integer can be. It is infinite if that, or its sign, isn't known."""
+        if x.number is not None:
+            return int(x.number) if x.number >= 0 else math.inf
+        return self.ceilings.get(x.name, math.inf)
+
     def apply(self, instruction: str, a: Lanes, b: Lanes) -> Lanes:
         if a.dtype is None or a.dtype.kind != "f":
-            return Lanes(self.get(f"{instruction} {a.typed}, {b}"), a.dtype, a.width)
+            result = Lanes(self.get(f"{instruction} {a.typed}, {b}"), a.dtype, a.width)
+            if (
+                instruction in _GROWING
+                and a.dtype is not None
+                and a.dtype == INT64
+                and a.width == 1
+            ):
+                ceiling = _GROWING[instruction](self.ceiling(a), self.ceiling(b))
+                self.ceilings |= {result.name: int(ceiling)} if ceiling < 1 << 63 else {}
+            return result
         # LLVM rewrites plain instructions in ways that change the sign of a NaN.
         return self.intrinsic(f"experimental.constrained.{instruction}", a, b, notes=_AS_WRITTEN)
 

@@ -154,7 +154,7 @@ class _Row:
                     values[key] = self._at(x, first).load(0, x.dtype, width, x.dtype.itemsize)
             formula, operands = formula_of(task), (values[_key(x)] for x in task.inputs)
             assert formula is not None
-            values[_key(task.outputs[0])] = formula.write(Step(self._source, task, []), *operands)
+            values[_key(task.outputs[0])] = formula.write(Step(self._source, task), *operands)
         return [values[_key(operand)] for operand in self._stored]
 
     def _store(self, first: Amount, results: Sequence[Lanes]) -> None:

@@ -11,6 +11,7 @@ from ge_core._sched import Schedule
 from ge_core.core import _undo
 from ge_core.engines import control, tiers
 from ge_core.engines.llvm import bodies, products, streams, unrolled
+from ge_core.engines.llvm.formulas import Step
 from ge_core.engines.llvm.listing import Listing, Task
 from ge_core.engines.llvm.places import Memory, Tensor
 from ge_core.engines.llvm.scope import NO_TASK, Scope, Translation
@@ -45,7 +46,7 @@ def can_be_inlined(body: Listing | None) -> bool:
 
 
 def _can_branch(task: Task) -> bool:
-    return all(map(can_be_inlined, task.bodies))
+    return all(can_be_inlined(body) or (body and body.always_fails) for body in task.bodies)
 
 
 def _can_loop(task: Task) -> bool:
@@ -59,8 +60,9 @@ def _can_loop(task: Task) -> bool:
 
 
 def _write_save(scope: Scope, task: Task) -> None:
-    credit = Memory(scope.source, address(task.params)).load(0, INT64)
-    scope.unless([scope.source.compare("ne", credit, 0)], task, lambda: None)
+    step, credit = Step(scope.source, task), Memory(scope.source, address(task.params))
+    step.doubts.append(scope.source.compare("ne", credit.load(0, INT64), 0))
+    scope.finish(step, lambda: None)
 
 
 _OF_LOOPS = [
@@ -159,4 +161,8 @@ def translated(region: Region) -> str:
         _write_span(translation, region.listing, region.span)
     translation.source.do("ret i32 0")
     region.called, region.held, region.listing = translation.called, translation.held, None
-    return translation.source.text()
+    text = translation.source.text()
+    # Loops that work out their own indices repeat checks, which the passes merge or move out.
+    has_index_loops = region.span is None and translation.source.checks_indices
+    region.needs_passes = has_index_loops and text.count("\n") <= tuning.MOST_OPTIMISED_LINES
+    return text

@@ -12,7 +12,7 @@ from ge_core.engines.llvm.formulas import Step, checked_index, formula_of, inner
 from ge_core.engines.llvm.listing import Operand, Task
 from ge_core.engines.llvm.places import Memory, Tensor, copy, flat, lane_count
 from ge_core.engines.llvm.scope import Scope, pointer_to
-from ge_core.engines.llvm.source import Amount, Lanes, Source, address
+from ge_core.engines.llvm.source import Amount, Lanes, Source, address, literal
 from ge_core.graph.sizes import any_open, is_surely
 from ge_core.graph.types import INT64
 
@@ -69,13 +69,14 @@ def _write_extreme(scope: Scope, task: Task) -> None:
     relation, pairs = _EXTREMES[task.kernel.loop.function], itertools.pairwise(terms)
     doubts = [Lanes(source.get(f"fcmp uno {a.typed}, {b}"), None) for a, b in pairs]
     result = reduce(lambda a, b: source.select(source.compare(relation, a, b), a, b), terms)
-    doubts = [*doubts[:-1:2], doubts[-1], source.compare("eq", result, 0)]
-    scope.unless(doubts, task, partial(out.store, [0], result))
+    step = Step(source, task)
+    step.doubts += [*doubts[:-1:2], doubts[-1], source.compare("eq", result, 0)]
+    scope.finish(step, partial(out.store, [0], result))
 
 
 def write_map(scope: Scope, task: Task) -> None:
     *inputs, out = map(scope.tensor, task.operands)
-    formula, step = formula_of(task), Step(scope.source, task, [])
+    formula, step = formula_of(task), Step(scope.source, task)
     assert formula is not None
     folded = _is_reduction(task) and out.dtype.kind == "f" and task.kernel.loop.function
     if folded in _EXTREMES:
@@ -98,7 +99,7 @@ def write_map(scope: Scope, task: Task) -> None:
         for index, value in pending:
             out.store(index, value)
 
-    return scope.unless(step.doubts, task, store)
+    return scope.finish(step, store)
 
 
 def can_call_loop(task: Task) -> bool:
@@ -144,11 +145,12 @@ def _checked_rows(scope: Scope, step: Step, position: int, length: int) -> list[
     """The indices in this input, counted from the start of an axis of this length."""
     source, operand, rows = scope.source, step.task.inputs[position], []
     indices, size = scope.tensor(operand), Lanes(str(source.size(length)), INT64)
+    size = size if any_open([length]) else literal(length, INT64)
     for i in range(operand.size):
         index = flat(indices.place, indices.dtype, operand.size, indices.offset).load([i])
         index = index if index.dtype.itemsize == 8 else source.convert("sext", index, INT64)
         if step.task.params is not None and not step.task.params & 1:
-            step.doubts.append(source.compare("lt", index, 0))
+            step.fail_if(source.compare("lt", index, 0))
         rows.append(checked_index(step, index, size).name)
     return rows
 
@@ -181,13 +183,13 @@ def can_gather(task: Task) -> bool:
 
 def write_gather(scope: Scope, task: Task) -> None:
     source, (table, _, out), axis = scope.source, map(scope.tensor, task.operands), task.params >> 1
-    rows = _checked_rows(scope, step := Step(source, task, []), 1, table.shape[axis])
+    rows = _checked_rows(scope, step := Step(source, task), 1, table.shape[axis])
 
     def write() -> None:
         for piece, target in _pieces(source, table, axis, rows, out):
             copy(piece, target)
 
-    scope.unless(step.doubts, task, write)
+    scope.finish(step, write)
 
 
 def can_scatter(task: Task) -> bool:
@@ -197,10 +199,10 @@ def can_scatter(task: Task) -> bool:
 
 def write_scatter(scope: Scope, task: Task) -> None:
     source, (_, values, out) = scope.source, map(scope.tensor, task.operands)
-    rows = _checked_rows(scope, step := Step(source, task, []), 0, out.shape[0])
+    rows = _checked_rows(scope, step := Step(source, task), 0, out.shape[0])
 
     def write() -> None:
         for piece, origin in _pieces(source, out, 0, rows, values):
             copy(origin, piece)
 
-    scope.unless(step.doubts, task, write)
+    scope.finish(step, write)

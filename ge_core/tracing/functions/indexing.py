@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +14,22 @@ from numpy.lib.array_utils import normalize_axis_index
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.sizes import Size, holds_open_size, least
-from ge_core.graph.types import BOOL, INT64, Sizes, is_static, shapes_agree
+from ge_core.graph.types import BOOL, INT64, DType, Sizes, is_static, shapes_agree
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.indexing import INDEX, NONZERO, POSITIONS, TAKE
 from ge_core.ops.memory import PUT
 from ge_core.tracing import windows
 from ge_core.tracing.buffer import Origin
-from ge_core.tracing.dispatch import Gives, check_target, keeps_c_order, known, new_tensor, traces
+from ge_core.tracing.dispatch import (
+    UFUNC_RULES,
+    Gives,
+    Rule,
+    check_target,
+    keeps_c_order,
+    known,
+    new_tensor,
+    traces,
+)
 from ge_core.tracing.functions.operands import (
     as_size,
     assign,
@@ -38,6 +49,8 @@ from ge_core.tracing.functions.ranges import positions
 from ge_core.tracing.functions.views import array_value, stretched, traced_array, unsure_view
 from ge_core.tracing.nesting import is_traced, static
 from ge_core.tracing.value import ArrayValue, ScalarValue, Value, array_of
+
+COMBINING = np.add, np.subtract, np.multiply, np.maximum, np.minimum
 
 
 def _is_basic(item: Any) -> bool:
@@ -97,12 +110,30 @@ def _basic_view(array: Any, items: list[Any]) -> Any:
     return unsure_view(array, emit(INDEX, [array], key=tuple(items)))
 
 
+def _is_integer(item: Any) -> bool:
+    return type(item) in (int, Size) or not (_is_basic(item) or _is_mask(item) or item.ndim)
+
+
 def _is_element(array: Any, items: list[Any]) -> bool:
     """Whether the key selects one element, which NumPy gives as a scalar."""
-    is_integer = [
-        type(x) in (int, Size) or not (_is_basic(x) or _is_mask(x) or x.ndim) for x in items
-    ]
-    return all(is_integer) and array.shape is not None and len(items) == array.ndim
+    return all(map(_is_integer, items)) and array.shape is not None and len(items) == array.ndim
+
+
+def _in_one_step(array: Any, items: list[Any]) -> tuple[Any, list[Any]]:
+    """Makes `a[i][j]` into `a[i, j]`, which copies no row."""
+    is_whole = type(array) is ArrayValue and array._window is None
+    origin = array._buffer.origin if is_whole else None
+    if origin is None or origin.key is None or not _is_element(array, items):
+        return array, items
+    is_row = all(map(_is_integer, origin.key))
+    return _in_one_step(origin.array, [*origin.key, *items]) if is_row else (array, items)
+
+
+def _checked(index: Any, length: Any) -> Any:
+    """Counted from the start of its axis."""
+    if is_traced((index, length)):
+        return run_loop(_ufuncs.checked_index, index, tensor(length))
+    return np.asarray(_ufuncs.checked_index(static(index), length))
 
 
 class _Selection(NamedTuple):
@@ -125,13 +156,42 @@ class _Selection(NamedTuple):
         if len(lengths) == 1 and self.view.size != 0 and is_traced(self.indices):
             return self.indices[0]
         flat: Any = None
-        for index, length in zip(self.indices, lengths, strict=True):
-            if is_traced((index, length := run_time(length))):
-                index = run_loop(_ufuncs.checked_index, index, tensor(length))
-            else:
-                index = np.asarray(_ufuncs.checked_index(static(index), length))
+        for index, length in zip(self.indices, map(run_time, lengths), strict=True):
+            index = _checked(index, length)
             flat = index if flat is None else flat * length + index
         return flat
+
+    def by_elements(self, always: bool = False) -> _Selection | None:
+        """The same elements, picked from the whole buffer as a vector. None unless they are few
+        and, but for `always`, it would take a copy to merge `axes`."""
+        view = self.view
+        if (
+            not (always or len(self.axes) > 1)
+            or type(view) is not ArrayValue
+            or not is_traced(view)
+        ):
+            return None
+        shapes = view.shape, view._buffer.shape, *(index.shape for index in self.indices)
+        if not all(map(is_static, shapes)):
+            return None
+        offset, shape, strides = windows.place_of(view._traced_window())
+        if holds_open_size([offset, *strides, *(n for sizes in shapes for n in sizes)]):
+            return None
+        count = math.prod(np.broadcast_shapes(*shapes[2:]))
+        can_merge = all(strides[a] == strides[b] * shape[b] for a, b in pairwise(self.axes))
+        is_few = 4 * count < math.prod(shape[axis] for axis in self.axes)
+        if is_few and view._buffer.before_reordering is not None:
+            view._buffer.before_reordering()
+        if (can_merge and not always) or not (is_few and view._buffer.in_c_order):
+            return None
+        pairs = zip(self.indices, self.axes, strict=True)
+        first: Any = sum(_checked(index, shape[axis]) * strides[axis] for index, axis in pairs)
+        steps: Any = (np.arange(shape[axis]) * strides[axis] for axis in self.others())
+        rest = np.asarray(reduce(np.add.outer, steps, offset))
+        before, after = rest.shape[: self.place], rest.shape[self.place :]
+        index = first.reshape(first.shape + (1,) * len(after))
+        index = index + rest.reshape(before + (1,) * first.ndim + after)
+        return _Selection(view._through(view._buffer.whole()).reshape(-1), [0], [index], 0)
 
     def result_shape(self, index_shape: Sizes) -> Sizes:
         rest = [self.view.shape[axis] for axis in self.others()]
@@ -186,7 +246,7 @@ def _check_mask(mask: Any, array: Any, start: int) -> None:
 
 
 def _gather(selection: _Selection) -> Any:
-    view, axes, indices, place, _ = selection
+    view, axes, indices, place, _ = selection = selection.by_elements() or selection
     if len(axes) == 1 and place == axes[0] and not (is_static(view.shape) and view.size == 0):
         return emit(TAKE, [view, indices[0]], axis=place)
     others = selection.others()
@@ -211,7 +271,7 @@ def follow(array: ArrayValue, key: tuple[Any, ...], result: Any, is_exact: bool 
 
 @traces(operator.getitem, gives=Gives.AS_IS, of_sizes=True)
 def _getitem(a: Any, key: Any, /) -> Any:
-    array, items = array_value(a), _items(key)
+    array, items = _in_one_step(array_value(a), _items(key))
     is_basic = all(map(_is_basic, items))
     result = _basic_view(array, items) if is_basic else _gather(_select(array, items))
     if _is_element(array, items):
@@ -229,7 +289,7 @@ def _getitem(a: Any, key: Any, /) -> Any:
 @traces(operator.setitem, gives=Gives.AS_IS, of_sizes=True)
 def _setitem(array: Any, key: Any, value: Any, /) -> None:
     check_target(array)
-    items = _items(key)
+    array, items = _in_one_step(array, _items(key))
     if _is_element(array, items) and tensor(value).shape != ():
         raise ValueError("setting an array element with a sequence")
     if all(map(_is_basic, items)):
@@ -253,8 +313,10 @@ def _fill_masked(array: Any, items: list[Any], value: Any) -> bool:
     return True
 
 
-def _scatter(selection: _Selection, value: Any) -> None:
-    view, axes, _, place, _ = selection
+def _scatter(selection: _Selection, value: Any, **attrs: Any) -> None:
+    """`attrs` are for PUT."""
+    is_part = bool(attrs) and selection.view._window is not None  # combining needs whole rows
+    view, axes, _, place, _ = selection = selection.by_elements(is_part) or selection
     index, rest = selection.flat_index(), selection.others()
     value = check_broadcast(value, selection.result_shape(index.shape))
     if is_static(index.shape) and is_static(view.shape):
@@ -267,15 +329,40 @@ def _scatter(selection: _Selection, value: Any) -> None:
     if is_static(moved.shape) and 0 not in moved.shape:
         shape = math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]
         moved._prepare_write()
-        if window := moved._traced_window().reshaped(shape):
+        window = moved._traced_window().reshaped(shape)
+        if window and (not attrs or windows.is_c_order(window)):
             # A node that gives the whole buffer can write where that lies, and copy nothing.
             whole = moved._through(moved._buffer.whole())
-            return assign(whole, emit(PUT, [whole, index, value], place=windows.place_of(window)))
+            attrs["place"] = windows.place_of(window)
+            return assign(whole, emit(PUT, [whole, index, value], **attrs))
     rows = moved
     if len(axes) > 1:
         rows = moved.reshape(math.prod(sizes(moved)[: len(axes)]), *moved.shape[len(axes) :])
-    updated = emit(PUT, [rows, index, value])
+    updated = emit(PUT, [rows, index, value], **attrs)
     return assign(moved, updated if rows is moved else updated.reshape(moved.shape))
+
+
+def _is_exact_in(dtype: DType, values: Any) -> bool:
+    if np.can_cast(values.dtype, dtype):
+        return True
+    if is_traced(values) or not np.can_cast(values.dtype, dtype, "same_kind"):
+        return False
+    return np.array_equal(np.asarray(static(values)).astype(dtype), static(values))
+
+
+def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
+    check_target(a)
+    if not (ufunc in COMBINING and a.dtype.kind in "iuf" and _is_exact_in(a.dtype, tensor(b))):
+        advice = "run it at each call with ge.call"
+        raise GraphError(f"np.{ufunc.__name__}.at isn't supported on these Values; {advice}")
+    items, b = _items(indices), cast(tensor(b), a.dtype)
+    if all(map(_is_basic, items)):
+        _setitem(a, tuple(items), ufunc(_getitem(a, tuple(items)), b))
+    else:
+        _scatter(_select(a, items), b, combine=ufunc)
+
+
+UFUNC_RULES["at"] = Rule(_at, Gives.AS_IS)
 
 
 @traces(np.flatnonzero, gives=Gives.ARRAYS)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ge_core import tuning
 from ge_core.core._reads import Check, checksum, is_frozen, overlap
+from ge_core.core._spans import arrangement, spanning
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import OBJECT, Array, Sizes, is_tensor_dtype, read_only, tensor_dtype
@@ -38,7 +39,7 @@ class Input(NamedTuple):
 
 
 class Overlapping(Restart):
-    """Code writes an array that shares memory with others."""
+    """Code writes an array that shares memory with others, or uses little of a large view."""
 
     def __init__(self, group: Sequence[Input]) -> None:
         self._group = {x.route: x.real for x in group}
@@ -50,35 +51,11 @@ class Overlapping(Restart):
         members, others = {**self._group}, []
         for group in groups:
             routes = [route for route, _ in group]
-            if routes[0] in members or members.pop(computed(_span, *routes), None) is not None:
+            if routes[0] in members or members.pop(computed(spanning, *routes), None) is not None:
                 members.update(group)
             else:
                 others.append(group)
         return [*others, [*members.items()]]
-
-
-def _bounds(arrays: Sequence[Array]) -> tuple[int, int]:
-    lows, highs = zip(*map(np.lib.array_utils.byte_bounds, arrays), strict=True)
-    return min(lows), max(highs)
-
-
-def _arrangement(*arrays: Any) -> object:
-    if not all(type(array) is np.ndarray for array in arrays):
-        return None
-    low = _bounds(arrays)[0]
-    return tuple(
-        (x.ctypes.data - low, x.shape, x.strides, x.dtype, x.flags.writeable) for x in arrays
-    )
-
-
-def _span(*arrays: Any) -> Array | None:
-    """A vector over all the memory from the arrays' first element to their last."""
-    if not all(type(array) is np.ndarray for array in arrays):
-        return None
-    (low, high), first = _bounds(arrays), next((x for x in arrays if x.flags.writeable), arrays[0])
-    strided = np.lib.stride_tricks.as_strided
-    start = strided(first, (2,), (low - first.ctypes.data,))[1:]
-    return strided(start, ((high - low) // first.itemsize,), (first.itemsize,))
 
 
 class Inputs:
@@ -176,26 +153,47 @@ class Inputs:
             graph._scopes[0], array_of, graph, edge, real.flags.c_contiguous, owner
         )
         self.register(value, real, route, edge)
+        self.allow_span(route)
         return value
 
+    def allow_span(self, route: Route) -> None:
+        """Lets an index that would copy this array have the call traced again, with its span."""
+        entry = self.by_route[route]
+
+        def restart() -> None:
+            if self._needs_span(entry.real, route):
+                raise Overlapping([entry])
+
+        entry.value._buffer.before_reordering = restart
+
+    def _needs_span(self, array: Array, route: Route) -> bool:
+        """Whether it is large and not in C order, and so is better reached through the memory that
+        it spans. That takes a trace for each layout, so it isn't done once the layout changes."""
+        is_plain = array.dtype.isnative and not any(step % array.itemsize for step in array.strides)
+        is_large_view = not array.flags.c_contiguous and array.nbytes > tuning.COPIED_VIEW_BYTES
+        return (
+            is_plain and is_large_view and not self._lessons.changes[computed(arrangement, route)]
+        )
+
     def join(self, group: Sequence[tuple[Route, Array]]) -> None:
-        """Makes arrays that share memory views of one input."""
+        """Makes the arrays views of one input."""
         (routes, arrays), require = zip(*group, strict=True), self._guards[True].require
-        if all(array is arrays[0] for array in arrays):
+        is_one = all(array is arrays[0] for array in arrays)
+        if is_one and not self._needs_span(arrays[0], routes[0]):
             value = self.input_array(arrays[0], routes[0])
             for route in routes[1:]:
                 require(route, Check.SAME, (routes[0],))
                 self.by_route[route] = self.arrays[id(value)]
             return
-        span, itemsize = _span(*arrays), arrays[0].itemsize
+        span, itemsize = spanning(*arrays), arrays[0].itemsize
         assert span is not None
         steps = (n for x in arrays for n in (x.ctypes.data - span.ctypes.data, *x.strides))
         if len({array.dtype for array in arrays}) > 1 or any(step % itemsize for step in steps):
             raise GraphError(
                 "arrays of different dtypes share memory, and one is written; copy one"
             )
-        require(computed(_arrangement, *routes), Check.EQUAL, _arrangement(*arrays))
-        whole = self.input_array(span, computed(_span, *routes))
+        require(computed(arrangement, *routes), Check.EQUAL, arrangement(*arrays))
+        whole = self.input_array(span, computed(spanning, *routes))
         for route, array in group:
             view = whole._through(windows.of_array(array, span), not array.flags.writeable)
             self.register(view, array, route, None)
@@ -209,7 +207,7 @@ class Inputs:
             for member in group:
                 rest = (x for x in arrays if not any(x is other for other in group))
                 group += [x for x in rest if overlap(x.real, member.real)]
-            if len(group) > 1:
+            if len(group) > 1 or self._needs_span(entry.real, entry.route):
                 raise Overlapping(group)
             self._guards[True].require(entry.route, Check.WRITABLE, entry.lies_plainly)
         routes = [entry.route for entry in written]

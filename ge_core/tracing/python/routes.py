@@ -138,7 +138,9 @@ class Guards:
             return has_same_key and (are_alike(a[4], b[4]) if is_by_value else a[4] is b[4])
 
         is_alike = len(self.steps) == len(other.steps) and self.inputs == other.inputs
-        return is_alike and self._used == other._used and all(map(are_same, self.steps, other.steps))
+        return (
+            is_alike and self._used == other._used and all(map(are_same, self.steps, other.steps))
+        )
 
     def compiled(self) -> Reads:
         return Reads(self.steps, self._used, (*self.inputs,), (*self.object_inputs,), self)

@@ -63,9 +63,9 @@ def made(monkeypatch):
     """The source of each piece of code that is made, and a weak reference to that code."""
     found, initialise = [], machine.MachineCode.__init__
 
-    def noting(self, source):
+    def noting(self, source, needs_passes):
         found.append((source, weakref.ref(self)))
-        initialise(self, source)
+        initialise(self, source, needs_passes)
 
     monkeypatch.setattr(machine.MachineCode, "__init__", noting)
     return found

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def arrangement(*arrays: object) -> object: ...
+def spanning(*arrays: object) -> NDArray[Any] | None: ...
