@@ -4,7 +4,8 @@ import re
 import textwrap
 from pathlib import Path
 
-import ge_core.tracing.functions.built_in  # noqa: F401
+import ge_core.tracing.functions.built_in
+import ge_core.tracing.functions.fft  # noqa: F401 (tracing loads it only when it meets np.fft)
 from ge_core.onnx.importer import EXPANSIONS
 from ge_core.ops.built_in import BUILT_IN
 from ge_core.tracing.dispatch import RULES, UFUNC_RULES, name_of
@@ -13,6 +14,7 @@ from ge_core.tracing.functions.indexing import COMBINING
 PAGE = Path(__file__).with_name("operations.md")
 HOMES = {
     "np.linalg.": "`np.linalg`",
+    "np.fft.": "`np.fft`",
     "np.": "`np`",
     "math.": "`math`",
     ".": "Methods and attributes",

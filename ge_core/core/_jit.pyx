@@ -7,11 +7,13 @@ cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE
+from cpython.ref cimport PyObject
 from cpython.set cimport PySet_GET_SIZE
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 from ge_core.core._call cimport Dispatcher, keep_outputs, keep_spare, take_spare
+from ge_core.core._extents cimport ge_allocate, ge_scalar_data
 from ge_core.core._layout cimport copy_alike, is_read_in_place, strides_of
 from ge_core.core._lock cimport TurnLock
 from ge_core.core._parts cimport (
@@ -46,15 +48,11 @@ from ge_core.errors import ArgumentsError, GraphError
 cnp.import_array()
 
 
-cdef extern from "numpy/arrayobject.h":
-    object PyArray_Scalar(void* data, cnp.dtype descr, void* base)
-
-
 cdef enum:
     MAX_NESTING = 64
 
 cdef dict NO_KEYWORDS = {}
-cdef cnp.dtype INT64 = np.dtype(np.int64)
+cdef object INT64 = np.int64
 cdef tuple BOOLS = (np.False_, np.True_)
 cdef str REENTRY = "a compiled function that writes can't be called from one of its own kernels"
 
@@ -400,6 +398,8 @@ cdef class JitDispatcher(Dispatcher):
             item = slots[slot]
             if cnp.PyArray_CheckExact(item):
                 signature.add_tensor(<cnp.ndarray>item)
+            elif type(item) is float and not reads.object_inputs:
+                signature.add_scalar(item, NUMBER)
             elif type(item) is bool:
                 signature.add_input(BOOLS[item is True])
             elif reads.object_inputs and slot in reads.object_inputs:
@@ -493,7 +493,8 @@ cdef class JitDispatcher(Dispatcher):
             if overflow:
                 raise self._refusal(argument, "has an int that int64 can't hold")
             add_word(signature, NUMBER)
-            signature.add_input(PyArray_Scalar(&integer, INT64, NULL))
+            signature.add_input(scalar := ge_allocate(<PyObject*>INT64))
+            memcpy(ge_scalar_data(scalar), &integer, sizeof(integer))
         else:
             signature.add_scalar(item, part)
         return 0

@@ -21,6 +21,7 @@ cpdef enum Part:
     CALL
     KEPT
     STORE
+    SET
     COPY
 
 

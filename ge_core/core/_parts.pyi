@@ -15,7 +15,8 @@ class Part(IntEnum):
     CALL = 10
     KEPT = 11
     STORE = 12
-    COPY = 13
+    SET = 13
+    COPY = 14
 
 class Gap(Enum):
     ABSENT = 1

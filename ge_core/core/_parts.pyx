@@ -29,6 +29,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef extern from "platform.h":
     object ge_dict_entry(entries, key, absent)
+    int PyObject_GenericSetAttr(item, name, value) except -1
     bint ge_has_weak_references(PyObject* item)
 
 
@@ -67,8 +68,12 @@ cpdef Part part_of(item) except *:
 
 
 cdef object container_of(kind, keys, items):
+    cdef Py_ssize_t i
     if kind is dict:
-        return dict(zip(keys, items))
+        entries = {}
+        for i, key in enumerate(keys):
+            entries[key] = items[i]
+        return entries
     if kind is tuple:
         return tuple(items)
     return list(items) if kind is list else tuple.__new__(kind, items)
@@ -123,6 +128,7 @@ cdef class Result:
     CALL                   (function, results for its arguments). ABSENT in any skips the call.
     KEPT                   (number, results): the first's object, made once. The others fill it.
     STORE                  (slot of a dict, key, result)
+    SET                    (slot of an object, the name of one of its `__slots__`, result)
     COPY                   (slot of an array, an output's position)
     """
 
@@ -139,7 +145,7 @@ cdef class Result:
             self.position, items = content
         elif part == CALL:
             self.value, items = content
-        elif part == STORE:
+        elif part == STORE or part == SET:
             self.position, self.keys, *items = content
         elif part == COPY:
             self.position, items = content[0], [(ARRAY, content[1])]
@@ -152,7 +158,7 @@ cdef class Result:
                 self.may_have_gaps |= item.part == CHOICE or item.value is ABSENT
 
     def build(self, tuple outputs not None):
-        """For a result with no SLOT, STORE or COPY."""
+        """For a result with no SLOT and no write."""
         return self.assemble(outputs, False, (), {})
 
     cdef int find_scalars(self, tuple dtypes, list scalar_types) except -1:
@@ -188,13 +194,15 @@ cdef class Result:
         return container_of(self.value, keys, present)
 
     cdef int write(self, tuple outputs, tuple slots, dict kept, list spares) except -1:
-        if self.part != STORE and self.part != COPY:
+        if self.part != STORE and self.part != SET and self.part != COPY:
             self.assemble(outputs, False, slots, kept)
             return 0
         cdef Result source = <Result>self.items[0]
         target, value = slots[self.position], source.assemble(outputs, False, slots, kept)
         if self.part == COPY:
             return copy_into(target, value)
+        if self.part == SET:
+            return 0 if value is ABSENT else PyObject_GenericSetAttr(target, self.keys, value)
         if source.part == ARRAY:
             spares[source.position] = ge_dict_entry(target, self.keys, None)
         if value is DELETED:
@@ -228,6 +236,8 @@ cdef class Result:
         if (as_given and not self.is_hidden) or type(output) is float:
             return output
         if cnp.PyArray_CheckExact(output):
+            if self.part == NUMBER and cnp.PyArray_TYPE(output) == cnp.NPY_BOOL:
+                return cnp.PyArray_BYTES(output)[0] != 0
             Py_INCREF(output)
             output = PyArray_Return(output)
         if self.part == SCALAR:

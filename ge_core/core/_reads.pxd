@@ -47,11 +47,11 @@ cpdef enum Check:
 cdef struct Step:
     Fetch fetch
     Check check
-    bint is_kept
+    bint is_kept, may_skip
     Py_ssize_t holder, slot
     PyObject* key
     PyObject* expected
-    uint64_t version  # of a dict in which it has found `expected` itself, or 0
+    uint64_t version  # if it may skip: of a dict in which it has found `expected` itself, or 0
 
 
 @cython.final

@@ -140,10 +140,14 @@ cdef bint can_be_input(item) except -1:
 cdef object item_of(holder, Py_ssize_t index):
     if type(holder) is tuple and 0 <= index < len(<tuple>holder):
         return (<tuple>holder)[index]
+    if type(holder) is list and -len(<list>holder) <= index < len(<list>holder):
+        with cython.boundscheck(True), cython.wraparound(True):
+            return (<list>holder)[index]
+    return item_of_any(holder, index)
+
+
+cdef object item_of_any(holder, Py_ssize_t index):
     try:
-        if type(holder) is list:
-            with cython.boundscheck(True), cython.wraparound(True):
-                return (<list>holder)[index]
         for base in tuple, list, DEQUE:
             if isinstance(holder, base):
                 return base.__getitem__(holder, index)
@@ -161,13 +165,18 @@ cdef object length_of(holder):
     return ABSENT
 
 
+cdef inline bint has_passed_before(const Step* step, tuple slots) noexcept:
+    cdef PyObject* holder = PyTuple_GET_ITEM(slots, step.holder)
+    if step.version == 0 or not isinstance(<object>holder, dict):
+        return False
+    return ge_dict_version(<object>holder) == step.version
+
+
 cdef inline object entry_of(Step* step, holder):
     cdef uint64_t version = ge_dict_version(holder)
-    if version != 0 and version == step.version:
-        return <object>step.expected
     found = ge_dict_entry(holder, <object>step.key, ABSENT)
     # Other keys may have an `==` that changes its mind.
-    if version != 0 and <PyObject*>found == step.expected and type(<object>step.key) is str:
+    if <PyObject*>found == step.expected and type(<object>step.key) is str and step.may_skip:
         step.version = version
     return found
 
@@ -272,6 +281,7 @@ cdef class Reads:
             step.fetch, step.holder, step.key = fetch, holder, <PyObject*>key
             step.check, step.expected = check, <PyObject*>expected
             step.slot, step.is_kept = slot, slot in used and step.fetch != CONSTANT
+            step.may_skip = not step.is_kept and step.check in (IDENTITY, EQUAL)
             self.step_count += step.is_kept or step.check != NOTHING
 
     def __dealloc__(self):
@@ -293,6 +303,8 @@ cdef class Reads:
         cdef tuple slots = self.new_slots(args, kwargs)
         cdef Step* step
         for step in self.steps[:self.step_count]:
+            if has_passed_before(step, slots):
+                continue
             item = fetched(step, slots)
             if step.is_kept:
                 put_item(slots, step.slot, item)

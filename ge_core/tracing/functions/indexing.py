@@ -200,6 +200,8 @@ class _Selection(NamedTuple):
 
 def _select(array: Any, items: list[Any]) -> _Selection:
     """Splits an advanced index into a basic view and integer indices. Masks become indices."""
+    if len(items) == 1 and _is_mask(items[0]) and not items[0].ndim:  # a mask of a new axis
+        array, items = _basic_view(array, [None]), [np.reshape(items[0], 1)]
     spare = array.ndim - sum(map(_axes_taken, items))
     if spare < 0:
         raise IndexError(f"too many indices for an array of {array.ndim} axes")
@@ -217,7 +219,7 @@ def _select(array: Any, items: list[Any]) -> _Selection:
             parts = [item]
             if _is_mask(item):
                 if not item.ndim:
-                    raise GraphError("a lone bool isn't supported as an index; use np.where")
+                    raise GraphError("a bool must be the whole index; use np.where")
                 parts = [*np.nonzero(item)]
                 masks.append((rank, item))
             axes += range(rank, rank + len(parts))
@@ -278,7 +280,7 @@ def _getitem(a: Any, key: Any, /) -> Any:
         return new_tensor(array._graph, result, True, True)
     if not is_basic:
         # A run-time integer is a basic index to NumPy, and so gives a view.
-        is_view = all(_is_basic(item) or type(item) is ScalarValue for item in items)
+        is_view = all(_is_basic(x) or (type(x) is ScalarValue and _is_integer(x)) for x in items)
         is_leading = not _is_basic(items[0]) and all(map(keeps_c_order, [array, *items]))
         result._buffer.in_c_order = not is_view and (result.ndim <= 1 or is_leading)
         if is_view:

@@ -54,18 +54,18 @@ def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
 
 @_arrays(np.hstack)
 def _hstack(tup: Any, *, dtype: Any = None) -> Any:
-    parts = [*map(np.atleast_1d, tup)]
+    parts = [np.atleast_1d(tensor(x)) for x in tup]
     return np.concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
 @_arrays(np.vstack)
 def _vstack(tup: Any, *, dtype: Any = None) -> Any:
-    return np.concatenate([*map(np.atleast_2d, tup)], dtype=dtype)
+    return np.concatenate([np.atleast_2d(tensor(x)) for x in tup], dtype=dtype)
 
 
 @_arrays(np.dstack)
 def _dstack(tup: Any) -> Any:
-    return np.concatenate([*map(np.atleast_3d, tup)], 2)
+    return np.concatenate([np.atleast_3d(tensor(x)) for x in tup], 2)
 
 
 @_arrays(np.column_stack)

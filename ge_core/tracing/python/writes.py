@@ -61,6 +61,8 @@ class _Writer:
         fetch = self._mirror.fetch
         if fetch is Fetch.ENTRY and self._mirror.is_live and self._base is not OrderedDict:
             return [Part.STORE, (self._real[1], key, self._of(value))]
+        if fetch is Fetch.ATTRIBUTE and self._mirror.is_live and not _may_be(value, DELETED):
+            return [Part.SET, (self._real[1], key, self._of(value))]
         if fetch is Fetch.CELL and not _may_be(value, DELETED):
             return called(_set_cell, self._real, self._of(value))
         return called(_put, self._real, fixed(fetch), fixed(key), self._of(value))
