@@ -28,7 +28,7 @@ def test_a_package(compare, title):
     for _ in range(20):
         copies = copy.deepcopy(given := draw(rng))
         assert_alike((ours(*copies), state), (plain(*given), expected_state), 1e-7)
-    heated(ours, *given, seconds=1.5)
+    heated(ours, *given, seconds=3)
     target = next((x for start, x in TARGETS.items() if title.startswith(start)), 3)
     compare(title, "ours(*given)", {"a plain call": ("plain(*given)", target)}, locals(), 200)
 
@@ -52,7 +52,7 @@ def test_index_loops(compare, record, title):
     ours, peer, (start, *others) = ge.compile(kernel), numba.njit(kernel), arguments_of(kernel)
     got, expected = start.copy(), start.copy()
     assert ours(got, *others) == peer(expected, *others) and np.array_equal(got, expected)
-    heated(lambda: ours(start.copy(), *others), seconds=1.5)
+    heated(lambda: ours(start.copy(), *others), seconds=3)
     peers = {"numba": ("peer(start.copy(), *others)", 0.5)}
     compare(f"{title}, 200x200; warm", "ours(start.copy(), *others)", peers, locals(), 5)
 
@@ -88,6 +88,8 @@ READERS = {
 @pytest.mark.parametrize("title", READERS)
 def test_the_price_of_live_reads(compare, title):
     function, given, most = READERS[title]()
-    ours, peer = (heated(decorator(function), *given) for decorator in (ge.compile, ge.jit))
+    ours, peer = (
+        heated(decorator(function), *given, seconds=2) for decorator in (ge.compile, ge.jit)
+    )
     assert_alike(ours(*given), peer(*given), 1e-5)
     compare(title, "ours(*given)", {"ge.jit": ("peer(*given)", 1 / most)}, locals(), 1000)

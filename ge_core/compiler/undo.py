@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ge_core import tuning
 from ge_core.compiler.in_place import updates_of
 from ge_core.compiler.lowering import Lowered
 from ge_core.core._undo import KERNELS, UndoLog
 from ge_core.engines.base import Kernel, TaskDef
-from ge_core.engines.costs import cost_of
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag
 from ge_core.graph.sizes import highest, is_surely, lowest
@@ -65,19 +63,15 @@ def written_in_place(dag: Dag, logs: Mapping[int, UndoLog]) -> dict[int, Edge]:
 
 
 def _saving(task: TaskDef, logs: Mapping[Storage, UndoLog]) -> list[TaskDef]:
+    """None, or one. All the outputs of a task that writes in place lie in one array."""
     views = [x for x in task.outputs if type(x) is View and x.storage in logs]
-    if views and task.kernel.address == _movement.KERNELS["scatter"]:
-        address = logs[views[0].storage].address
+    if not views:
+        return []
+    address = logs[views[0].storage].address
+    if task.kernel.address == _movement.KERNELS["scatter"]:
         return [TaskDef(_SAVE_ROWS, [task.inputs[0], *views], (), address, (), task.cost)]
-    return [
-        TaskDef(
-            _SAVE_VIEWS,
-            iteration_space([view], view),
-            params=logs[view.storage].address,
-            cost=cost_of(tuning.ELEMENT_NS, view.size),
-        )
-        for view in views
-    ]
+    merged = [iteration_space([view], view)[0] for view in views]
+    return [TaskDef(_SAVE_VIEWS, merged, (), address, (), task.cost)]
 
 
 def save_before_writes(dag: Dag, lowered: Lowered, logs: Logs) -> Lowered:

@@ -276,26 +276,15 @@ def _in_range(step: Step, x: Lanes, low: Lanes, high: Lanes) -> Lanes:
 
 
 def checked_index(step: Step, index: Lanes, size: Lanes) -> Lanes:
-    """One comparison finds both a bad index and one that counts from the end."""
-    source, result = step.source, Registers(step.source, index.dtype, 1)
+    source = step.source
     if size.number is not None and source.ceiling(index) < size.number:
         return index
-
-    def is_outside(x: Lanes) -> Lanes:
-        return Lanes(source.get(f"icmp uge {x.typed}, {size}"), None)
-
-    def wrap() -> None:
-        result.store(0, wrapped := source.apply("add", index, size))
-        step.fail_if(is_outside(wrapped))
-
-    source.checks_indices, (outside, inside) = True, source.new_blocks(2)
-    source.branch(is_outside(index), outside, inside, is_rare=True)
-    result.store(0, index)
-    alternatives(source, [result], [(inside, lambda: None), (outside, wrap)])
-    checked = result.load(0, index.dtype)
+    index = source.select(source.compare("lt", index, 0), source.apply("add", index, size), index)
+    step.fail_if(Lanes(source.get(f"icmp uge {index.typed}, {size}"), None))
+    source.checks_indices = True
     if size.number is not None and size.number > 0:
-        source.ceilings[checked.name] = int(size.number) - 1
-    return checked
+        source.ceilings[index.name] = int(size.number) - 1
+    return index
 
 
 _RELATIONS = {

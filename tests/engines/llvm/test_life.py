@@ -135,7 +135,7 @@ def test_threads_share_a_plan_while_it_turns_hot(made):
 
 
 def test_an_interrupted_compilation_is_tried_again(monkeypatch):
-    def interrupt(self, source):
+    def interrupt(self, source, needs_passes):
         raise KeyboardInterrupt
 
     function = ge.jit(averaged)

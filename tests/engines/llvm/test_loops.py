@@ -184,3 +184,26 @@ def test_tiles_have_code(isa, threads):
         a, b = sample(shape, seed=1), sample(shape, seed=2)
         assert_same_bits(compiled(a, b), plain(a, b))
         assert has_code(compiled, a, b)
+
+
+def smoothed(grid, lowest, shift):
+    grid = grid.copy()
+    for i in range(1, len(grid)):
+        for j in range(grid.shape[1]):
+            assert grid[i][j] > lowest, f"too low at {i}"
+            grid[i][j] = grid[i - 1, j - 1] / grid[i, j - shift] * 0.0 + grid[i - 1][j]
+    return grid
+
+
+def test_index_loops_with_checks_are_one_region_and_fail_alike():
+    grid = sample((30, 40), float)
+    good, too_low, too_far = (grid, -99.0, 40), (grid, grid[1:].min(), 1), (grid, -99.0, 41)
+    assert isinstance(check_code(smoothed, good, too_far), IndexError)
+    exe = ge.jit(smoothed, codegen="always")
+    with pytest.raises(AssertionError, match="too low at"):
+        exe(*too_low)
+    assert_same_bits(exe(*good), smoothed(*good))
+    rows = [line.split() for line in str(exe.explain(*good)).splitlines()]
+    switches = [row[1] for row in rows if "switch" in row]
+    assert switches[-1] == "llvm"
+    assert not any("float64[40]" in row for row in rows), "no row is copied"

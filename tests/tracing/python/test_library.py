@@ -24,6 +24,8 @@ NATIVE = [
     "la.outer(v, v), la.trace(m), la.vector_norm(m), la.matrix_norm(m), la.matmul(m, v), "
     "la.tensorinv(s, 1)",
     "np.gradient(v), np.cov(m), np.corrcoef(m), np.unwrap(v * 9), np.polyder(v), np.vander(v)",
+    "np.hstack((v, (v[0],))), np.vstack([v[:2], [v[1], 2]]), np.dstack([[v[0]], v[:1]])",
+    "v[0][v[1] > 0], v[v[1] > 0], m[True], m[v[0] > 9].sum()",
     "np.array_equal(v, v), np.isposinf(v), np.polyadd(v, v[1:])",
     "linalg.solve(m, v), linalg.solve(s, m, assume_a='pos'), linalg.inv(m), linalg.det(m)",
     "linalg.cholesky(s), linalg.cho_solve(linalg.cho_factor(s, True), v), "

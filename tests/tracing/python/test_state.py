@@ -346,3 +346,13 @@ def test_a_method_of_another_librarys_array_sees_its_changes():
     for _ in range(3):
         np.testing.assert_array_equal(twins.exe(X), twins.plain(X))
         twins.do("s.iloc[0] += 1")
+
+
+def test_each_way_to_change_a_dict_is_seen():
+    twins = Twins("table = {'gain': 'up'}\ndef f(x): return x if table.get('gain') == 'up' else -x")
+    changes = "table.update(gain='down')", "table.pop('gain')", "table.clear()", "table = {}"
+    for change in changes:
+        twins.do("table['gain'] = 'up'")
+        assert [twins(1.0), twins(1.0)] == [1, 1]
+        twins.do(change)
+        assert twins(1.0) == -1
