@@ -45,7 +45,7 @@ cdef class Result:
     cdef int find_scalars(self, tuple dtypes, list scalar_types) except -1
     # `as_given` is for out=. `kept` starts empty, and may be None if no part is KEPT.
     cdef object assemble(self, tuple outputs, bint as_given, tuple slots, dict kept)
-    # For a step of a trace's writes. An array that an output replaces goes to its place in `spares`.
+    # For a step of a trace's writes. An array that an output replaces goes into `spares`.
     cdef int write(self, tuple outputs, tuple slots, dict kept, list spares) except -1
     cdef object container(self, tuple outputs, bint as_given, tuple slots, dict kept)
     cdef object item(self, Py_ssize_t index, tuple outputs, tuple slots, dict kept)

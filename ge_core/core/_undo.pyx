@@ -46,7 +46,9 @@ cdef bint save(Entries* entries, char* start, int64_t nbytes) noexcept nogil:
     return True
 
 
-cdef bint save_block(Entries* entries, char* start, const TensorDesc* desc, int axis) noexcept nogil:
+cdef bint save_block(
+    Entries* entries, char* start, const TensorDesc* desc, int axis
+) noexcept nogil:
     """A tensor's axes from `axis` on."""
     cdef int64_t i, count = desc.shape[axis], step = desc.strides[axis]
     if axis + 1 == desc.rank and step == desc.itemsize:
