@@ -30,8 +30,8 @@ _SHAPE_ELEMENTS = 64
 # The operators whose results have their first input's shape. A plan knows those sizes beforehand,
 # and learns any other result's only in mid-run.
 _KEEPING_SHAPE = frozenset({
-    "Binarizer", "DequantizeLinear", "Dropout", "EyeLike", "Imputer", "LRN", "LabelEncoder",
-    "QuantizeLinear", "RandomNormalLike", "RandomUniformLike", "ReverseSequence", "TensorScatter",
+    "DequantizeLinear", "Dropout", "EyeLike", "LRN", "QuantizeLinear", "RandomNormalLike",
+    "RandomUniformLike", "ReverseSequence", "TensorScatter",
 })  # fmt: skip
 
 
@@ -153,10 +153,9 @@ def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge 
 
 def _numbered_labels(node: NodeProto) -> list[str]:
     """Numbers a classifier's string labels, which onnx.reference mishandles, and returns them."""
-    for attribute in node.attribute if node.op_type.endswith("Classifier") else ():
+    for attribute in node.attribute if node.op_type == "LinearClassifier" else ():
         if attribute.name == "classlabels_strings" and (labels := _as_text([*attribute.strings])):
-            name = "classlabels_int64s" if node.op_type.startswith("Tree") else "classlabels_ints"
-            attribute.CopyFrom(helper.make_attribute(name, [*range(len(labels))]))
+            attribute.CopyFrom(helper.make_attribute("classlabels_ints", [*range(len(labels))]))
             return list(labels)
     return []
 

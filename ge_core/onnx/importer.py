@@ -45,6 +45,7 @@ from ge_core.ops.labels import DECODE, ZIP_MAP
 # Operators that become several nodes, or nested graphs.
 EXPANSIONS = control.EXPANSIONS | recurrent.EXPANSIONS | ml.EXPANSIONS
 _ML_OPERATORS = {"ArrayFeatureExtractor", *ml.EXPANSIONS}
+_TAKING_OBJECTS = {*control.EXPANSIONS, *ml.encoders.EXPANSIONS}
 _CONSTANT_DTYPES: dict[str, Any] = {"value": None, "sparse_value": None} | {
     f"value_{kind}{plural}": dtype
     for kind, dtype in [("float", np.float32), ("int", np.int64), ("string", object)]
@@ -184,7 +185,7 @@ class Importer:
             raise Unsupported
         if kind == "Identity" and len(inputs) == 1 and inputs[0] and inputs[0].dtype.hasobject:
             return inputs
-        if kind not in control.EXPANSIONS and any(x and x.dtype.hasobject for x in inputs):
+        if kind not in _TAKING_OBJECTS and any(x and x.dtype.hasobject for x in inputs):
             raise Unsupported
         attrs = read_attributes(node)
         op = registry.OPERATORS.get(f"{domain}.{kind}") or registry.OPERATORS.get(kind)

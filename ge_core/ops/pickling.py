@@ -27,7 +27,7 @@ def _variable(module: str, name: str) -> Operator:
 
 
 def _of_own_ufunc(make: Callable[..., Operator], name: str, position: int) -> Operator:
-    for home in ("_filters", "_linalg", "_numbers"):  # each makes its ufuncs when it is imported
+    for home in ("_coupling", "_filters", "_linalg", "_numbers"):  # importing makes the ufuncs
         forks.imported(f"ge_core.kernels.ufuncs.{home}")
     return make(_ufuncs.MADE[name][position])
 

@@ -8,6 +8,7 @@ from numpy import inf, nan
 
 import ge_core as ge
 from tests.onnx.models import one_node, onnxruntimes, ours, parsed
+from tests.onnx.test_ml_operators import ensemble
 
 pytestmark = pytest.mark.filterwarnings("ignore:these operators run slowly")
 f = np.float32
@@ -17,6 +18,8 @@ CROP = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"
 COUNTING = {"count_include_pad": 1, "strides": [2]}
 ONLY_PADDING = {"kernel_shape": [2], "dilations": [4], "pads": [1, 1]}
 ONE = np.ones((1, 1, 1), f)
+SOFTMAX, LOGISTIC = [0.5621765, 0.4378235], [0.5, 0.4378235]  # of 0 and -0.25
+UNSHARED = {"nodes_falseleafs": [0, 1, 1, 1]}
 LOOP = parsed("""g (float x) => (float y) {
     n = Constant<value_int = 10>()
     y = Loop(n, "", x) <body = b (int64 i, bool c, float v) => (bool more, float w) {
@@ -168,6 +171,10 @@ ROWS = {
     ],
     "Numbers in an object array for a string input": [
         (identity("string[1]", np.array([7], object)), ERROR, [7])
+    ],
+    "`TreeEnsemble` with `post_transform` 1 or 2": [
+        (ensemble(ROW[0] * 0, **UNSHARED, post_transform=1), SOFTMAX, LOGISTIC),
+        (ensemble(ROW[0] * 0, **UNSHARED, post_transform=2), LOGISTIC, SOFTMAX),
     ],
     "A seeded random operator": [(one_node("RandomUniformLike", ROW, seed=1.0), [], OTHER)],
 }

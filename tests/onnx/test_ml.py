@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 from onnx import helper
 from skl2onnx import to_onnx
-from sklearn import datasets, ensemble, linear_model, neural_network, preprocessing, svm, tree
+from sklearn import (
+    datasets,
+    ensemble,
+    impute,
+    linear_model,
+    neural_network,
+    preprocessing,
+    svm,
+    tree,
+)
 from sklearn.pipeline import make_pipeline
 
 import ge_core as ge
@@ -30,6 +39,10 @@ CLASSIFIERS = {
         linear_model.LogisticRegression(),
     ),
     "margin": svm.LinearSVC,
+    "vectors": svm.SVC,
+    "polynomial": lambda: make_pipeline(
+        preprocessing.StandardScaler(), svm.SVC(kernel="poly", degree=2, coef0=1)
+    ),
     "tree": lambda: tree.DecisionTreeClassifier(max_depth=3, random_state=0),
     "forest": lambda: ensemble.RandomForestClassifier(11, random_state=0),
     "boosting": lambda: ensemble.GradientBoostingClassifier(n_estimators=9, random_state=0),
@@ -62,11 +75,44 @@ def test_classifiers(kind, labels):
     assert found.tolist() == classifier.predict(ROWS).tolist()
 
 
-@pytest.mark.parametrize("labels", LABELS)
-def test_a_support_vector_machine_falls_back(labels):
-    with pytest.warns(UserWarning, match="SVMClassifier"):
-        session = InferenceSession(exported(classifier := svm.SVC(), LABELS[labels]))
-    assert session.run(None, {"X": ROWS})[0].tolist() == classifier.predict(ROWS).tolist()
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])
+@pytest.mark.parametrize("classes", [2, 3, 7])
+def test_a_support_vector_machine_gives_probabilities(kernel, classes):
+    rows = preprocessing.scale(ROWS.astype(float)).astype(np.float32)
+    classifier = svm.SVC(kernel=kernel, probability=True, random_state=0)
+    model = exported(classifier, np.arange(len(rows)) * classes // len(rows), rows)
+    found = InferenceSession(model, fallback=False).run(None, {"X": rows})[1]
+    table = [[*row.values()] for row in found] if isinstance(found, list) else found
+    np.testing.assert_allclose(table, classifier.predict_proba(rows), atol=1e-5)
+
+
+def test_outliers():
+    check(exported(svm.OneClassSVM(), None, ROWS[::2]), ROWS[1::2] + 0.01)
+
+
+def test_a_radial_kernel_far_from_the_origin():
+    rows = ROWS + 3000
+    check(exported(svm.SVR(), ROWS[::-1, 0], rows), rows)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        impute.SimpleImputer(),
+        impute.SimpleImputer(strategy="median"),
+        preprocessing.Binarizer(threshold=2.5),
+        preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        preprocessing.OrdinalEncoder(),
+    ],
+    ids=repr,
+)
+def test_steps(step):
+    rows = ROWS.round()
+    if isinstance(step, impute.SimpleImputer):
+        rows[rows == 3] = np.nan
+    if "Encoder" in repr(step):
+        rows = rows.astype(np.int64)
+    check(exported(step, None, rows), rows)
 
 
 @pytest.mark.parametrize(

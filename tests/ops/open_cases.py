@@ -287,6 +287,11 @@ for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
 
 # ai.onnx.ml.
 LINEAR = "coefficients=[1.0,2.0,-3.0,0.5], intercepts=[0.5,1.0]"
+VECTORS = (
+    'kernel_type="RBF", kernel_params=[0.5,0.0,3.0], support_vectors=[1.0,2.0,-3.0,0.5], '
+    "coefficients=[1.0,-1.0], rho=[0.25]"
+)
+PAIR = "vectors_per_class=[1,1], prob_a=[-2.0], prob_b=[0.1]"
 STUMP = (
     "nodes_treeids=[0,0,0], nodes_nodeids=[0,1,2], nodes_featureids=[1,0,0], "
     'nodes_modes=["BRANCH_LEQ","LEAF","LEAF"], nodes_values=[0.0,0.0,0.0], '
@@ -295,6 +300,13 @@ STUMP = (
 )
 for outputs, node in (
     ("y", "Normalizer"),
+    ("y", "Binarizer<threshold=0.5>"),
+    ("y", "Imputer<imputed_value_floats=[1.0,2.0]>"),
+    ("y", "FeatureVectorizer<inputdimensions=[3]>"),
+    ("y", "LabelEncoder<keys_floats=[0.0,1.0], values_int64s=[4,7]>"),
+    ("y", "OneHotEncoder<cats_int64s=[0,1]>"),
+    ("y", f"SVMRegressor<{VECTORS}, n_supports=2>"),
+    ("y, y1", f"SVMClassifier<{VECTORS}, {PAIR}, classlabels_ints=[4,7]>"),
     ("y", "Scaler<offset=[1.0,2.0], scale=[3.0,4.0]>"),
     ("y", "ZipMap<classlabels_int64s=[4,7]>"),
     ("y", f"LinearRegressor<{LINEAR}, targets=2>"),
@@ -303,6 +315,13 @@ for outputs, node in (
     ("y, y1", f"TreeEnsembleClassifier<{STUMP.replace('X', 'class')}, classlabels_int64s=[4,7]>"),
 ):
     case(f"{outputs} = ai.onnx.ml.{node}(x)", x="a, 2")
+case('y = ai.onnx.ml.CategoryMapper<cats_int64s=[1], cats_strings=["one"]>(x)', x="int64 a, b")
+ENSEMBLE = (
+    "tree_roots=[0], nodes_modes=uint8[1]{0}, nodes_featureids=[1], nodes_splits=double[1]{0.0}, "
+    "nodes_truenodeids=[0], nodes_trueleafs=[1], nodes_falsenodeids=[1], nodes_falseleafs=[1], "
+    "leaf_targetids=[0,0], leaf_weights=double[2]{0.25,0.75}, n_targets=1"
+)
+case(f"y = ai.onnx.ml.TreeEnsemble<{ENSEMBLE}>(x)", x="a, 2")
 
 # Through onnx.reference.
 case("t = RandomNormalLike<dtype=11, scale=0.0, mean=1.0>(x) y = Neg(t)", x="a, b")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ge_core import tuning
-from ge_core.engines.base import Kernel, TaskDef
+from ge_core.engines.base import Kernel, TaskDef, params_of
 from ge_core.engines.costs import cost_of
 from ge_core.engines.recipes import Recipe, Recipes
 from ge_core.engines.slices import spans
@@ -24,7 +24,7 @@ def _sum_trees(node: Node, steps: Steps) -> None:
             _SUM_TREES,
             [rows.sliced(0, start, length), *tables],
             [out.sliced(0, start, length)],
-            trees,
+            params_of(b"", [trees, node.attrs["extreme"]]),
             cost=cost_of(row_ns, length),
         )
         for start, length in spans(count, steps.slice_count(cost_of(row_ns, count)))

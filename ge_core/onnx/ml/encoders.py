@@ -1,0 +1,111 @@
+"""Operators that look each element up among some keys."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ge_core.errors import GraphError
+from ge_core.graph.edge import Edge
+from ge_core.graph.types import FLOAT32, FLOAT64, INT64, OBJECT, Array, DType
+from ge_core.kernels.ufuncs import _ufuncs
+from ge_core.onnx.ml.parts import (
+    Attrs,
+    label_at,
+    numbers_of,
+    texts_of,
+)
+from ge_core.onnx.protos import read_shape
+from ge_core.onnx.scope import Expansion, Scope
+from ge_core.ops.custom import TensorCall, python_tensor_call
+from ge_core.ops.gufunc import gufunc_operator
+from ge_core.ops.selection import FROM_START
+
+_SUFFIXES: dict[str, DType] = {"int64": INT64, "float": FLOAT32, "string": OBJECT}
+_DEFAULTS = {"i": -1, "f": -0.0, "O": "_Unused"}
+
+
+def _text_positions(positions: Mapping[str, int], missing: int, texts: Array) -> Array:
+    found = map(positions.get, texts.ravel().tolist(), itertools.repeat(missing))
+    return np.fromiter(found, INT64, texts.size).reshape(texts.shape)
+
+
+def _positions(scope: Scope, name: str, x: Edge, keys: Array) -> Any:
+    """Of each element among the keys, or else the keys' count. The first of equal keys counts."""
+    if (x.dtype == OBJECT) != (keys.dtype == OBJECT) or not len(keys):
+        raise GraphError("it needs keys of its input's type")
+    if x.dtype == OBJECT:
+        table = {key: position for position, key in reversed([*enumerate(keys.tolist())])}
+        op = python_tensor_call([(INT64, read_shape(scope.model.type_of(x)))])
+        kernel = partial(_text_positions, table, len(keys))
+        return scope.dag.add(TensorCall(kernel, [x], name, op, False)).outputs[0]
+    wide = FLOAT64 if keys.dtype.kind == "f" else INT64
+    x, (distinct, firsts) = scope.cast(x, wide), np.unique(keys.astype(wide), return_index=True)
+    place = scope.emit(gufunc_operator(_ufuncs.search_left), scope.constant(distinct[:-1]), x)
+    is_found = scope.Equal(scope.Gather(distinct, place), x)
+    if np.isnan(distinct[-1]):
+        is_found = scope.Or(is_found, scope.IsNaN(x))
+    return scope.Where(is_found, scope.Gather(firsts, place), len(keys))
+
+
+def _mapped(scope: Scope, name: str, x: Edge, keys: Array, values: Array, default: Any) -> Any:
+    if len(keys) != len(values):
+        raise GraphError(f"it has {len(keys)} keys, but {len(values)} values")
+    choices = np.append(values, np.array(default, values.dtype))
+    return label_at(scope, choices, _positions(scope, name, x, keys))
+
+
+def _listed(attrs: Attrs, prefix: str) -> Array:
+    """The attribute that has them, of one for each type."""
+    found = [np.ravel(attrs.pop(f"{prefix}_tensor", [])), texts_of(attrs, f"{prefix}_strings")]
+    found += (numbers_of(attrs, f"{prefix}_{x}s", _SUFFIXES[x]) for x in ("int64", "float"))
+    return max(found, key=len)
+
+
+def _defaults(attrs: Attrs) -> dict[str, Any]:
+    """By the kind of the values."""
+    given = {dtype.kind: attrs.pop(f"default_{x}", None) for x, dtype in _SUFFIXES.items()}
+    given["O"] = None if given["O"] is None else given["O"].decode()
+    if "default_tensor" in attrs:
+        given = dict.fromkeys(given, attrs.pop("default_tensor").item())
+    return _DEFAULTS | {kind: value for kind, value in given.items() if value is not None}
+
+
+def _either_way(scope: Scope, name: str, x: Edge, texts: Array, codes: Array, attrs: Attrs) -> Any:
+    keys, values = (texts, codes) if x.dtype == OBJECT else (codes, texts)
+    return _mapped(scope, name, x, keys, values, _defaults(attrs)[values.dtype.kind])
+
+
+def _label_encoder(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
+    (x,) = inputs
+    if len(classes := texts_of(attrs, "classes_strings")):  # its first version
+        return [_either_way(scope, name, x, classes, np.arange(len(classes)), attrs)]
+    keys, values = _listed(attrs, "keys"), _listed(attrs, "values")
+    return [_mapped(scope, name, x, keys, values, _defaults(attrs).get(values.dtype.kind, 0))]
+
+
+def _category_mapper(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
+    (x,), texts = inputs, texts_of(attrs, "cats_strings")
+    codes = numbers_of(attrs, "cats_int64s", INT64)
+    return [_either_way(scope, name, x, texts, codes, attrs)]
+
+
+def _one_hot_encoder(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
+    (x,), keys, allows_unknown = inputs, _listed(attrs, "cats"), attrs.pop("zeros", 1)
+    if allows_unknown and x.dtype != OBJECT and keys.dtype == INT64:
+        x = scope.cast(x, INT64)
+    else:
+        x, keys = _positions(scope, name, x, keys), np.arange(len(keys))
+        x = x if allows_unknown else scope.emit(FROM_START, x, scope.constant(len(keys), INT64))
+    return [scope.cast(scope.Equal(scope.Unsqueeze(x, [-1]), keys), FLOAT32)]
+
+
+EXPANSIONS: dict[str, Expansion] = {
+    "CategoryMapper": _category_mapper,
+    "LabelEncoder": _label_encoder,
+    "OneHotEncoder": _one_hot_encoder,
+}

@@ -1,0 +1,45 @@
+"""Linear models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ge_core.errors import Unsupported
+from ge_core.graph.edge import Edge
+from ge_core.onnx.ml.parts import (
+    Attrs,
+    as_rows,
+    class_labels,
+    label_at,
+    numbers_of,
+    transformed,
+)
+from ge_core.onnx.scope import Expansion, Scope
+
+
+def _linear(scope: Scope, x: Edge, attrs: Attrs, count: int) -> Any:
+    weights, intercepts = numbers_of(attrs, "coefficients"), numbers_of(attrs, "intercepts")
+    bias = intercepts if len(intercepts) else None
+    return scope.Gemm(x, weights.reshape(max(count, 0), -1), bias, transB=True)
+
+
+def _linear_classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
+    labels = class_labels(attrs, "classlabels_ints")
+    attrs.pop("multi_class", None)  # it says how the model was trained
+    if len(attrs.get("intercepts", labels)) != len(labels) or len(labels) == 1:
+        raise Unsupported("it needs a score for each class")
+    scores = _linear(scope, as_rows(scope, inputs), attrs, len(labels))
+    best = label_at(scope, labels, scope.ArgMax(scores, axis=1, keepdims=False))
+    return best, transformed(scope, scores, attrs.pop("post_transform", b"NONE"))
+
+
+def _linear_regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
+    scores = _linear(scope, as_rows(scope, inputs), attrs, attrs.pop("targets", 1))
+    return [transformed(scope, scores, attrs.pop("post_transform", b"NONE"))]
+
+
+EXPANSIONS: dict[str, Expansion] = {
+    "LinearClassifier": _linear_classifier,
+    "LinearRegressor": _linear_regressor,
+}
