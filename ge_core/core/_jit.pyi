@@ -16,6 +16,7 @@ def is_left_to_guards(item: object, part: Part) -> bool: ...
 class Trace:
     writes: tuple[Result, ...]
     logs: tuple[UndoLog, ...]
+    watched: tuple[Any, ...]
     captured: Reads | None
     has_hidden: bool
     has_kept: bool

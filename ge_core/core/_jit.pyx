@@ -7,6 +7,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject
 from cpython.set cimport PySet_GET_SIZE
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
@@ -33,7 +34,7 @@ from ge_core.core._parts cimport (
     part_of,
 )
 from ge_core.core._plan cimport Plan
-from ge_core.core._reads cimport Reads
+from ge_core.core._reads cimport Reads, overlap
 from ge_core.core._signature cimport Signature, add_array, add_word
 from ge_core.core._tuples cimport make_spare, put_item, spare_or_new
 from ge_core.core._undo cimport UndoLog
@@ -70,6 +71,7 @@ cdef class Arguments(Signature):
     cdef tuple args, inputs
     cdef Py_ssize_t input_count
     cdef bint has_own_inputs, is_traced
+    cdef bint passed  # whether some guards have passed, and yet led to no plan
     # The guards that have passed, and what they read; or None.
     cdef Reads reads
     cdef tuple slots
@@ -121,6 +123,7 @@ cdef class Trace:
     cdef Result results
     cdef public tuple writes  # of Results
     cdef public tuple logs    # an UndoLog for each input that the plan may write
+    cdef public tuple watched  # what the call reads, and its Python kernels could change
     cdef list spares  # for each output, an array that it has replaced or None; None with no writes
     cdef readonly tuple inputs, outputs
     cdef readonly object symbols
@@ -135,7 +138,7 @@ cdef class Trace:
 
     def __cinit__(self, Result results, tuple inputs not None, tuple outputs not None, symbols):
         self.results, self.inputs, self.outputs, self.symbols = results, inputs, outputs, symbols
-        self.writes = self.logs = ()
+        self.writes = self.logs = self.watched = ()
 
 
 cdef object frozen_copy(cnp.ndarray array):
@@ -157,6 +160,7 @@ cdef class JitDispatcher(Dispatcher):
     cdef public object _as_method       # the same function, with an instance as first argument
     cdef public tuple _variants         # the Reads of its traces, the latest first
     cdef TurnLock lock                  # None until a trace writes
+    cdef unsigned long plain_caller     # the thread in a plain call, which may recurse; or 0
     cdef Trace latest_trace             # or None
     cdef bytes latest_registers         # of its plan, which start with the call's sizes; or None
 
@@ -199,24 +203,30 @@ cdef class JitDispatcher(Dispatcher):
         cdef Plan plan
         cdef Trace trace
         cdef Reads reads
-        cdef tuple slots, inputs, outputs
+        cdef tuple slots, inputs, outputs, covered
         cdef Py_ssize_t retries = 0
         journal = None
+        if self.plain_caller and self.plain_caller == PyThread_get_thread_ident():
+            return self._function(*args, **kwargs)
         try:
             while True:
                 if lock is None and self.lock is not None:
                     self.lock.take(REENTRY)
                     lock = self.lock
-                plan = self.plan_of(signature, args, kwargs)
+                plan = self.plan_of(signature, args, kwargs, out is None and not retries)
+                if plan is None:
+                    return self.call_plainly(args, kwargs, lock is not None)
                 trace, reads, slots = <Trace>plan.trace, signature.reads, signature.slots
                 inputs = self.finish(signature, plan)
                 if lock is not None or not trace.writes:
                     spares = trace.spares if spares is None else spares
-                    if not (trace.may_retry or trace.logs):
+                    if not (trace.may_retry or trace.logs or trace.watched):
                         outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
                         break
-                    if journal is None and trace.may_retry and trace.has_effects:
+                    if journal is None and (trace.may_retry and trace.has_effects or trace.watched):
                         journal = self._open_journal()
+                    if journal is not None:
+                        journal.watch(trace.watched, slots)
                     outputs = self.attempt(plan, inputs, out, spares, journal, retries)
                     if outputs is not None:
                         break
@@ -227,8 +237,11 @@ cdef class JitDispatcher(Dispatcher):
             results = outputs
             if trace.results is not None:
                 results = trace.results.assemble(outputs, out is not None, slots, kept)
+            covered = () if out is None or not trace.writes else _covered(outputs, slots)
             for write in trace.writes:
                 (<Result>write).write(outputs, slots, kept, trace.spares)
+            for target, copy in covered:  # out= acts as if written last
+                target[...] = copy
             keep_outputs(self, outputs)
             self.keep_inputs(inputs)
             if reads is not None:
@@ -241,6 +254,15 @@ cdef class JitDispatcher(Dispatcher):
             if journal is not None:
                 journal.close()
         return results
+
+    cdef object call_plainly(self, tuple args, dict kwargs, bint holds_lock):
+        if not holds_lock:
+            return self._function(*args, **kwargs)
+        self.plain_caller = PyThread_get_thread_ident()
+        try:
+            return self._function(*args, **kwargs)
+        finally:
+            self.plain_caller = 0
 
     cdef tuple attempt(self, Plan plan, tuple inputs, out, list spares, journal, retries):
         """The outputs, or None if the run has failed and another trace would get further."""
@@ -353,8 +375,9 @@ cdef class JitDispatcher(Dispatcher):
             raise self._traced_error()
         return signature
 
-    cdef Plan plan_of(self, Arguments signature, tuple args, dict kwargs):
-        """Leaves the signature with the reads that lead to the plan."""
+    cdef Plan plan_of(self, Arguments signature, tuple args, dict kwargs, bint may_decline=False):
+        """Leaves the signature with the reads that lead to the plan. None if it has declined to
+        trace a function whose state never settles."""
         cdef Plan plan
         cdef Py_ssize_t attempts = 0
         while True:
@@ -363,6 +386,8 @@ cdef class JitDispatcher(Dispatcher):
                 plan = self._cache.find(signature)
             if plan is not None:
                 return plan
+            if may_decline and not attempts and self._declines(args, kwargs, signature.passed):
+                return None
             self._trace_call(args, kwargs, attempts)
             attempts += 1
 
@@ -371,6 +396,7 @@ cdef class JitDispatcher(Dispatcher):
         cdef Py_ssize_t input_count = signature.input_count
         cdef tuple variants = self._variants
         cdef Plan plan
+        signature.passed = False
         for i in range(len(variants)):
             if not self.add_reads(signature, <Reads>variants[i], args, kwargs):
                 continue
@@ -383,7 +409,7 @@ cdef class JitDispatcher(Dispatcher):
                         if self._variants is variants:
                             self._variants = reordered
                 return plan
-            signature.count, signature.size_count = count, size_count
+            signature.count, signature.size_count, signature.passed = count, size_count, True
             signature.input_count, signature.reads, signature.slots = input_count, None, None
         return None
 
@@ -498,6 +524,17 @@ cdef class JitDispatcher(Dispatcher):
         else:
             signature.add_scalar(item, part)
         return 0
+
+
+cdef tuple _covered(tuple outputs, tuple slots):
+    """The outputs that lie in arrays which the guards have read, each with a copy."""
+    found = ()
+    for output in outputs:
+        for item in slots if cnp.PyArray_Check(output) else ():
+            if cnp.PyArray_Check(item) and overlap(item, output):
+                found += ((output, output.copy()),)
+                break
+    return found
 
 
 cpdef bint is_left_to_guards(item, Part part) noexcept:

@@ -8,6 +8,7 @@
 #   what steps remember of dicts, which have versions only where there is a GIL.
 
 cimport cython
+cimport numpy as cnp
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
@@ -69,3 +70,6 @@ cdef class Reads:
     cdef tuple run(self, tuple args, dict kwargs)
     cdef void give_back(self, tuple slots) noexcept
     cdef tuple new_slots(self, tuple args, dict kwargs)
+
+
+cpdef bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept

@@ -43,7 +43,8 @@ class Origin(NamedTuple):
     read: Callable[[], Edge] | None = None  # array[key]
     write: Callable[[Edge], None] | None = None  # array[key] = value
     array: Any = None
-    key: Any = None  # None unless NumPy would give a view for that very key
+    key: Any = None
+    is_exact: bool = False  # whether NumPy would give a view for that very key
 
 
 class Loan(NamedTuple):

@@ -191,6 +191,8 @@ def _store(result: Any, out: Any) -> Any:
 
 
 def check_target(target: Any) -> None:
+    if type(target) is np.ndarray and not is_tensor_dtype(target.dtype):
+        raise Refusal(f"traced code can't write to an array of {target.dtype}; use one of numbers")
     if type(target) is not ArrayValue:
         raise Refusal(
             f"traced code can't write to this {target.__class__.__name__}, which it didn't make; "
@@ -289,6 +291,10 @@ def _apply_to_data(graph: Recorder, function: Any, args: Any, kwargs: Any, given
             return item
         if id(item) in values:
             return values[id(item)]
-        return known(graph, item, "an array that it didn't make" * (id(_root(item)) in foreign))
+        root = _root(item)
+        owner = (
+            "a field of a structured array" if root.dtype.names else "an array that it didn't make"
+        )
+        return known(graph, item, owner * (id(root) in foreign))
 
     return mapped(wrap, result)

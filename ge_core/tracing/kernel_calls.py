@@ -49,6 +49,7 @@ def _add_call(t: Tracer, kernel: Any, /, *args: Any, **options: Any) -> Any:
     result = graph.call(realised(t, kernel, _closure_refusal), *given, **options)
     if isinstance(node := graph._dag.nodes[-1], PythonCall) and kernel is not _value_of:
         t.user_calls.append(node)
+        t.given_to_kernels += [node.function, *(x for x in given if not isinstance(x, Value))]
         node.source = t.source() if t.is_in_try() else None
     return received(t, result)
 
@@ -84,6 +85,7 @@ def _call_in_try(kernel: Any, args: Any, options: Any) -> Any:
 @models(call)
 def _traced_call(t: Tracer, kernel: Any, /, *args: Any, **options: Any) -> Call:
     """If it has once raised inside a `try`, each of its outcomes gets a path."""
+    t.lessons.needs_tracing = True
     if t.site in t.lessons.failures and callable(kernel):
         return Call(_call_in_try, (kernel, args, t.heap.made(options)))
     return Call(_add_call, (kernel, *args), options)

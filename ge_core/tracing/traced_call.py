@@ -23,7 +23,7 @@ from ge_core.ops.control import must_run
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import sequence_like, static
 from ge_core.tracing.open_sizes import OpenSizes, plain_size
-from ge_core.tracing.python import heap, kernels, kinds, stops, writes
+from ge_core.tracing.python import heap, kernels, kinds, reach, stops, writes
 from ge_core.tracing.python.inputs import Overlapping
 from ge_core.tracing.python.lessons import Lessons, Restart
 from ge_core.tracing.python.machine import Machine
@@ -202,7 +202,8 @@ def _finished(t: Tracer, signature: Signature, result: Any, argument_count: int)
     ]
     tried = (type(node.source) is TriedSource and must_run(node) for node in _all_nodes(dag))
     may_retry = t.has_surprises or (t.has_tries and any(tried))
-    for node in t.user_calls if may_retry else ():
+    watched = reach.watched(t)
+    for node in t.user_calls if may_retry or watched else ():
         node.function = functools.partial(kernels.journalled, None, node.function)
     live, captured = t.outside.guards[True], t.outside.guards[False]
     has_guards = bool(signature.is_live or live.steps or may_retry)
@@ -217,6 +218,7 @@ def _finished(t: Tracer, signature: Signature, result: Any, argument_count: int)
         )
         trace = Trace(results, inputs, outputs, symbols)
         trace.writes, trace.writes_arguments = tuple(Result(*x) for x in steps), writes_arguments
+        trace.watched = watched
         trace.captured = captured.compiled() if captured.steps else None
         trace.has_hidden = any(info.name == HIDDEN for info in outputs)
         trace.has_kept, trace.has_slots, trace.has_guards = has_kept, has_slots, has_guards

@@ -138,6 +138,16 @@ def diagonal(window: View, offset: int = 0, axis1: int = 0, axis2: int = 1) -> V
     )
 
 
+def relabelled(window: View, given: str, wanted: str) -> View:
+    """As einsum with one operand, and no label summed over."""
+    sizes, strides = dict[str, int](), dict.fromkeys(wanted, 0)
+    for label, size, stride in zip(given, window.shape, window.strides, strict=True):
+        if sizes.setdefault(label, size) != size:
+            raise ValueError(f"the axes with the label {label!r} differ in size")
+        strides[label] += stride
+    return window.restrided([sizes[label] for label in wanted], [*strides.values()])
+
+
 def broadcast_to(window: View, shape: Sizes) -> View:
     if any(size < 0 for size in shape) or not broadcasts_into(window.shape, shape):
         raise ValueError(f"could not broadcast shape {window.shape} to shape {shape}")

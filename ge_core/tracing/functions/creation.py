@@ -102,7 +102,7 @@ def astype(
 
 
 def _scalar_type(kind: type, value: Any, /) -> Any:
-    result = _array(value, kind)
+    result = _array(value, kind, copy=None)
     return result[()] if result.shape == () else result
 
 

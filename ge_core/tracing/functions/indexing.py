@@ -123,7 +123,7 @@ def _in_one_step(array: Any, items: list[Any]) -> tuple[Any, list[Any]]:
     """Makes `a[i][j]` into `a[i, j]`, which copies no row."""
     is_whole = type(array) is ArrayValue and array._window is None
     origin = array._buffer.origin if is_whole else None
-    if origin is None or origin.key is None or not _is_element(array, items):
+    if origin is None or not origin.is_exact or not _is_element(array, items):
         return array, items
     is_row = all(map(_is_integer, origin.key))
     return _in_one_step(origin.array, [*origin.key, *items]) if is_row else (array, items)
@@ -258,15 +258,16 @@ def _gather(selection: _Selection) -> Any:
     return emit(TAKE, [merged, selection.flat_index()], axis=place)
 
 
-def follow(array: ArrayValue, key: tuple[Any, ...], result: Any, is_exact: bool = False) -> Any:
-    """Makes `result`, which is a gather of `array[key]`, act as a view. `is_exact` says that it
-    would be one in NumPy."""
-
+def origin_at(array: ArrayValue, key: tuple[Any, ...], is_exact: bool) -> Origin:
     def write(edge: Edge) -> None:
         array[key] = array_of(array._graph, edge)
 
-    read = lambda: array[key]._current()  # noqa: E731
-    result._buffer.follow(Origin(array._buffer, read, write, array, key if is_exact else None))
+    return Origin(array._buffer, lambda: array[key]._current(), write, array, key, is_exact)
+
+
+def follow(array: ArrayValue, key: tuple[Any, ...], result: Any, is_exact: bool = False) -> Any:
+    """Makes `result`, which is a gather of `array[key]`, act as a view."""
+    result._buffer.follow(origin_at(array, key, is_exact))
     result._buffer.owner, result._buffer.before_write = array._owner(), array._buffer.before_write
     return result
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ge_core.errors import GraphError
+from ge_core.errors import GraphError, Refusal
 from ge_core.graph.sizes import any_open
 from ge_core.graph.types import Sizes, is_static
 from ge_core.graph.view import View
@@ -17,7 +17,7 @@ from ge_core.ops import rules
 from ge_core.ops.layout import RESHAPE, TRANSPOSE, UNSQUEEZE
 from ge_core.tracing import windows
 from ge_core.tracing.buffer import CLOSED_OVER
-from ge_core.tracing.dispatch import Gives, traces
+from ge_core.tracing.dispatch import Gives, keeps_c_order, traces
 from ge_core.tracing.functions.operands import (
     as_size,
     as_sizes,
@@ -171,14 +171,16 @@ def _reshaped(array: ArrayValue, window: View | None, shape: Sizes, is_sure: boo
     return result if is_sure else unsure_view(array, result)
 
 
-def _check_order(order: str) -> None:
-    if order not in ("C", "F"):
-        raise GraphError(f"order={order!r} depends on layout, which isn't traced; use 'C' or 'F'")
+def _check_order(a: Any, order: str) -> None:
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if order in "AK" and not keeps_c_order(a):
+        raise Refusal(f"order={order!r} depends on layout, which isn't traced; use 'C' or 'F'")
 
 
 @traces(np.reshape, gives=Gives.AS_IS, of_sizes=True)
 def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
-    _check_order(order)
+    _check_order(a, order)
     shape, array = as_sizes(shape), traced_array(a)
     if order == "F":
         return np.reshape(array.T, shape[::-1]).T
@@ -202,8 +204,8 @@ def reshape_in_place(array: ArrayValue, shape: Any) -> None:
 
 @traces(np.ravel, gives=Gives.AS_IS)
 def _ravel(a: Any, order: str = "C") -> Any:
-    _check_order(order)
-    array = array_value(a) if order == "C" else array_value(a).T
+    _check_order(a, order)
+    array = array_value(a).T if order == "F" else array_value(a)
     if not is_static(array.shape):
         if array.shape is not None and array.ndim == 1:
             return unsure_view(array, array_of(array._graph, array._current()))

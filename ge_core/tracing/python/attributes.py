@@ -7,6 +7,7 @@ import functools
 import inspect
 import numbers
 import operator
+import weakref
 from collections.abc import Callable
 from types import (
     FunctionType,
@@ -279,9 +280,30 @@ def _or_hook(getter: Any, args: Any, hook: Callable[[str], Any], name: str) -> A
         return hook(name)
 
 
+def _referent(weak: Any) -> Any:
+    """None once it is gone."""
+    try:
+        return weak() if type(weak) is weakref.ref else weak.__repr__.__self__
+    except ReferenceError:
+        return None
+
+
+def referent(t: Tracer, weak: Any) -> Any:
+    return t.outside.adopt(_referent(weak), computed(_referent, t.outside.route_of(weak)), True)
+
+
+def _holder(t: Tracer, item: Any) -> Any:
+    """The object whose attributes are meant."""
+    if type(item := t.force(item)) not in weakref.ProxyTypes or not t.is_live:
+        return item
+    if (found := referent(t, item)) is None:
+        raise ReferenceError("weakly-referenced object no longer exists")
+    return found
+
+
 @models(getattr, is_lazy=True)
 def get_attribute(t: Tracer, item: Any, name: Any, /, *default: Any) -> Any:
-    item, name = t.force(item), stops.pinned(t, t.force(name))
+    item, name = _holder(t, item), stops.pinned(t, t.force(name))
     kind = type(item)
     if default:
         if (
@@ -405,7 +427,7 @@ def _set_by_descriptor(t: Tracer, member: Any, item: Any, name: str, value: Any)
 
 @models(setattr, is_lazy=True)
 def set_attribute(t: Tracer, item: Any, name: Any, value: Any) -> Any:
-    if setter := special(t, item := t.force(item), "__setattr__"):
+    if setter := special(t, item := _holder(t, item), "__setattr__"):
         return Call(setter, (name, value))
     return _set_plainly(t, item, name, value)
 

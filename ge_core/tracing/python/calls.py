@@ -6,7 +6,9 @@ import enum
 import functools
 import inspect
 import operator
+import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -39,6 +41,7 @@ from ge_core.tracing.python import (  # noqa: F401 (importing some of them regis
 from ge_core.tracing.python.decoding import program_of
 from ge_core.tracing.python.exposure import Exposure, received
 from ge_core.tracing.python.heap import ABSENT
+from ge_core.tracing.python.routes import computed, constant
 from ge_core.tracing.python.state import (
     INTERPRETED,
     LAZY,
@@ -296,6 +299,20 @@ def _library_frame(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) 
     return frame
 
 
+@dataclass(frozen=True)
+class _Asking:
+    """Calls a function. The last of the values go by these names."""
+
+    values: tuple[Any, ...]
+    names: tuple[str, ...]
+    types: tuple[type, ...]  # so that 1 and 1.0 make different routes
+
+    def __call__(self, function: Any) -> Any:
+        count = len(self.values) - len(self.names)
+        named = dict(zip(self.names, self.values[count:], strict=True))
+        return function(*self.values[:count], **named)
+
+
 def _call_cached(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     exposure = Exposure(t, copies=True)
     args, kwargs = exposure.of((tuple(args), t.heap.made({**kwargs})))
@@ -303,8 +320,10 @@ def _call_cached(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) ->
     if exposure.is_traced or any(t.heap.birth(x) or isinstance(x, Value) for x in given):
         return Call(t.outside.adopt_constant(function.__wrapped__, t.is_live), args, kwargs)
     keys = [containers.key_of(t, x) for x in given]
-    result = function(*keys[: len(args)], **dict(zip(kwargs, keys[len(args) :], strict=True)))
-    return t.outside.adopt_constant(result, t.is_live)
+    ask = _Asking(tuple(keys), tuple(kwargs), tuple(map(type, keys)))
+    if t.is_live and not is_library(function.__module__):  # whose cache may be cleared
+        return t.outside.adopt(ask(function), computed(ask, constant(function)), True)
+    return t.outside.adopt_constant(ask(function), t.is_live)
 
 
 @primitive
@@ -325,6 +344,7 @@ def _function_of(t: Tracer, executor: Any) -> Any:
 
 def _call_executor(t: Tracer, executor: Any, args: Arguments, kwargs: Keywords) -> Any:
     """A function of ge.compile keeps its meaning in any trace."""
+    t.lessons.needs_tracing |= not executor._is_live
     if not executor._is_live or t.is_live:
         return Call(_function_of(t, executor), args, kwargs)
     if not t.can_retrace:
@@ -369,8 +389,12 @@ def _unmodelled(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
         return _call_descriptor(t, function, args, kwargs)
     if kind is BuiltinFunctionType and function.__name__ == "__new__":
         return _new(t, function, t.force(args[0]), args[1:])
-    if kind is BuiltinFunctionType and type(owner := function.__self__) is str:
-        return Call(getattr(str, function.__name__), (owner, *args), kwargs)
+    if kind in kinds.NATIVE_METHODS:
+        owner = function.__self__
+        if base := str if type(owner) is str else heap.base_of(type(owner)):
+            return Call(getattr(base, function.__name__), (owner, *args), kwargs)
+    if kind is weakref.ref and t.is_live and id(function) in t.outside.known:
+        return attributes.referent(t, function)
     if kind is InNamespace:
         frame = _frame(t, function.function, (), {})
         frame.namespace = function.namespace

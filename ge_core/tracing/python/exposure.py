@@ -117,6 +117,8 @@ class Exposure:
             self.is_traced |= bool(t.heap.birth(item)) and self._closes_over_trace(item)
         elif kind is MethodType:
             return MethodType(self.of(item.__func__), self.of(item.__self__))
+        elif kind in kinds.NATIVE_METHODS and id(item.__self__) in t.outside.shadows:
+            self.has_code = True
         elif kind is functools.partial:
             return kind(
                 self.of(item.func), *self.of(item.args), **self._container({**item.keywords})

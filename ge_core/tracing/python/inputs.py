@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ge_core import tuning
 from ge_core.core._reads import Check, checksum, is_frozen, overlap
@@ -170,6 +171,9 @@ class Inputs:
         """Whether it is large and not in C order, and so is better reached through the memory that
         it spans. That takes a trace for each layout, so it isn't done once the layout changes."""
         is_plain = array.dtype.isnative and not any(step % array.itemsize for step in array.strides)
+        start, end = byte_bounds(array)
+        if is_plain and array.flags.writeable and array.nbytes > end - start:
+            return True  # its elements overlap, so no copy could stand for it
         is_large_view = not array.flags.c_contiguous and array.nbytes > tuning.COPIED_VIEW_BYTES
         return (
             is_plain and is_large_view and not self._lessons.changes[computed(arrangement, route)]
@@ -201,6 +205,8 @@ class Inputs:
     def written(self) -> list[Input]:
         """Also guards that these arrays can be written, and share memory with no other."""
         arrays = [*self.by_buffer.values()]
+        for entry in arrays:
+            entry.value._buffer.version()  # raises if what may be a view of it was written
         written = [x for x in arrays if x.edge and x.value._buffer.read_all() is not x.edge]
         for entry in written:
             group = [entry]

@@ -7,13 +7,11 @@ that it doesn't know, and the next trace has a path for that.
 from __future__ import annotations
 
 import functools
-import gc
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -23,16 +21,21 @@ from ge_core.errors import Refusal
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import INT64, OBJECT, Array, Sizes, tensor_dtype
 from ge_core.ops.custom import PYTHON_CALL, PythonCall, TensorCall, python_tensor_call
+from ge_core.tracing import windows
+from ge_core.tracing.dispatch import keeps_c_order, name_of
 from ge_core.tracing.functions.operands import assign
 from ge_core.tracing.functions.views import unsure_view
 from ge_core.tracing.nesting import leaves
 from ge_core.tracing.python import kinds
 from ge_core.tracing.python.lessons import Surprise
+from ge_core.tracing.python.reach import Watched, check_sees_no_write, may_hold
 from ge_core.tracing.python.state import Call, Dead, Thrown, Tracer, interpreted, primitive
 from ge_core.tracing.python.templates import Templates, Use
 from ge_core.tracing.value import ArrayValue, NumberValue, ObjectValue, ScalarValue, array_of
 
 _JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)
+# Copies of users' arrays that kernels' results hold in this call, each with its first contents.
+_LENT: ContextVar[list[tuple[Array, bytes]] | None] = ContextVar("lent", default=None)
 _HELD = "a part of an object that only Python kernels handle"
 # For each axis of a tensor, what its size has always equalled: a number, or an argument's axis.
 Guesses = list[list[set[Any]]]
@@ -43,14 +46,32 @@ class Journal:
 
     def __init__(self) -> None:
         self._done: dict[Hashable, list[tuple[Any, Exception | None]]] = defaultdict(list)
+        self.watch((), ())
         self.rewind()
-        self._token = _JOURNAL.set(self)
+        self._tokens = _JOURNAL.set(self), _LENT.set([])
+
+    def watch(self, watched: Sequence[Watched], slots: tuple[Any, ...]) -> None:
+        """Comes before each run."""
+        self._watched, self._slots = watched, slots
+
+    def _checked(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        before = [entry.state(self._slots) for entry in self._watched]
+        result = function(*args)
+        for entry, old in zip(self._watched, before, strict=True):
+            entry.check(self._slots, old)
+        if any(array.tobytes() != old for array, old in _LENT.get() or ()):
+            raise Refusal(
+                "an array is written through an object that only Python kernels handle; "
+                "write to the array itself"
+            )
+        return result
 
     def rewind(self) -> None:
         self._to_replay = {site: deque(outcomes) for site, outcomes in self._done.items()}
 
     def close(self) -> None:
-        _JOURNAL.reset(self._token)
+        _JOURNAL.reset(self._tokens[0])
+        _LENT.reset(self._tokens[1])
 
     def outcome(self, site: Hashable, function: Callable[..., Any], args: Sequence[Any]) -> Any:
         if self._to_replay.get(site):
@@ -58,7 +79,7 @@ class Journal:
         else:
             token, result, error = _JOURNAL.set(None), None, None
             try:
-                result = function(*args)
+                result = self._checked(function, args)
             except Exception as raised:
                 error = raised
             finally:
@@ -74,14 +95,6 @@ def journalled(site: Hashable, function: Callable[..., Any], *args: Any) -> Any:
     return function(*args) if journal is None else journal.outcome(site, function, args)
 
 
-def _may_hold(holder: Any, array: Array) -> bool:
-    """Whether the array is, or is a view of, a part of that object."""
-    parts = [holder]
-    for _ in range(2):  # its attributes, or its `__dict__` and then those
-        parts += [x for x in gc.get_referents(*parts) if not isinstance(x, type)]
-    return any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in parts)
-
-
 def _form(item: Any, arrays: Mapping[int, Any], holders: Sequence[Any], found: list[Any]) -> Any:
     """What a trace must know of a result. Its tensors and objects are added to `found`."""
     part = part_of(item)
@@ -92,7 +105,7 @@ def _form(item: Any, arrays: Mapping[int, Any], holders: Sequence[Any], found: l
         shared = (
             i for i, x in arrays.items() if item.base is not None and np.may_share_memory(item, x)
         )
-        is_held = any(_may_hold(holder, item) for holder in holders)
+        is_held = any(may_hold(holder, item) for holder in holders)
         found.append(item.copy() if is_held else item)
         is_contiguous = item.flags.c_contiguous
         return "array", item.dtype, item.ndim, next(shared, None), is_contiguous, is_held
@@ -124,9 +137,30 @@ def _chosen(guesses: set[Any]) -> Any:
     return min((x for x in guesses if type(x) is tuple), default=next(iter(guesses), None))
 
 
+class _Given(NamedTuple):
+    """An array of which a kernel gets a copy."""
+
+    order: Literal["C", "F"]  # which decides whether some functions work in place
+    is_outside: bool
+
+
+def _given(t: Tracer, array: ArrayValue) -> _Given:
+    inputs, buffer = t.outside.inputs, array._buffer
+    if (data := array._data()) is not None or id(array) in inputs.arrays:
+        is_turned = np.isfortran(inputs.arrays[id(array)].real if data is None else data)
+    else:
+        is_turned = buffer.in_c_order and not keeps_c_order(array)
+        is_turned = is_turned and windows.is_c_order(array.T._traced_window())
+    return _Given("F" if is_turned else "C", any(map(buffer.may_alias, inputs.by_buffer)))
+
+
 class _Kernel:
     def __init__(
-        self, call: Result, positions: Sequence[int], known: dict[Hashable, Guesses], is_tried: bool
+        self,
+        call: Result,
+        positions: Mapping[int, _Given],
+        known: dict[Hashable, Guesses],
+        is_tried: bool,
     ) -> None:
         self._call, self._positions, self._known, self._is_tried = call, positions, known, is_tried
         # The shapes of each outcome that the trace has a path for, in their order.
@@ -136,7 +170,7 @@ class _Kernel:
         self._numbers = {form: number for number, form in enumerate(self.outcomes)}
 
     def perform(self, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
-        arrays = {i: inputs[i].copy() for i in self._positions}
+        arrays = {i: inputs[i].copy(x.order) for i, x in self._positions.items()}
         function, args, kwargs = self._call.build((*map(arrays.get, itertools.count(), inputs),))
         lists = [
             (x, [*map(id, x)]) for x in args if type(x) is list and not any(x is y for y in inputs)
@@ -148,12 +182,18 @@ class _Kernel:
                 raise
             return ("raises", type(error)), [[error]]
         if any([*map(id, x)] != before for x, before in lists):
-            raise Refusal(f"{function!r} changes a list that traced code made; give it an array")
+            name = name_of(function)
+            raise Refusal(f"{name} is a Python kernel, and so can't change a list; use an array")
         changed = tuple([i for i, x in arrays.items() if x.tobytes() != inputs[i].tobytes()])
         found = [arrays[i] for i in changed]
         given = kinds.owner_of(function), *args, *kwargs.values()
         holders = [x for x in given if part_of(x) == Part.UNUSUAL and not kinds.is_random_source(x)]
-        return ("gives", changed, _form(result, arrays, holders, found)), found
+        form = "gives", changed, _form(result, arrays, holders, found)
+        objects = [x[0] for x in found if type(x) is list]
+        for i in (i for i, x in self._positions.items() if x.is_outside and objects):
+            if (lent := _LENT.get()) is not None and any(may_hold(x, arrays[i]) for x in objects):
+                lent.append((arrays[i], arrays[i].tobytes()))
+        return form, found
 
     def run(self, perform: Callable[..., Any], *inputs: Any) -> tuple[int, list[Any], list[Any]]:
         """The outcome's number, its tensors and its objects."""
@@ -285,49 +325,6 @@ def has_run(t: Tracer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     return bool(t.lessons.outcomes) and bool(t.lessons.outcomes.get(_site(t, args, kwargs)))
 
 
-def _reachable(objects: Sequence[Any]) -> set[int]:
-    """What code that is given these may well read: from a function, only the globals it names."""
-    pending, seen = [*objects], set[int]()
-    for item in pending:
-        if (
-            id(item) in seen
-            or isinstance(item, ModuleType)
-            or len(seen) > tuning.MOST_MEASURED_OBJECTS
-        ):
-            continue
-        seen.add(id(item))
-        if type(item) is not FunctionType:
-            pending += gc.get_referents(item)
-            continue
-        codes = [item.__code__]
-        for code in codes:
-            codes += (x for x in code.co_consts if type(x) is CodeType)
-            pending += (item.__globals__[x] for x in code.co_names if x in item.__globals__)
-            seen.update(hash((id(item.__globals__), name)) for name in code.co_names)
-        pending += item.__closure__, item.__defaults__
-    return seen
-
-
-def _check_sees_no_write(t: Tracer, passed: Sequence[Any], name: str) -> None:
-    """Writes happen at the end of a call, and so after its kernels."""
-    mirrors = [m for m in t.outside.mirrors.values() if m.is_live and m.has_writes]
-    arrays = [x for x in t.outside.inputs.by_buffer.values() if x.value._buffer.is_written]
-    if passed and (mirrors or arrays):
-        seen = _reachable(passed)
-        keys = [
-            hash((id(m.real), key))
-            for m in mirrors
-            if type(m.pending) is not list
-            for key in m.pending
-        ]
-        written: list[Any] = [*mirrors, *arrays]
-        if not seen.isdisjoint([*(id(x.real) for x in written), *keys]):
-            raise Refusal(
-                f"{name} runs as a Python kernel, and wouldn't see what this call has already "
-                "written; call it before the write, or give it the values as arguments"
-            )
-
-
 def run_as_kernel(
     t: Tracer,
     function: Any,
@@ -351,8 +348,10 @@ def run_as_kernel(
     t.check_can_retrace(f"{name} would have to run as a Python kernel; use ge.call")
     templates = Templates(t, Use.KERNEL)
     call = Result(*templates.of((function, tuple(args), t.heap.made(dict(kwargs)))))
-    _check_sees_no_write(t, templates.passed, name)
-    kernel = _Kernel(call, [*templates.arrays], known, t.is_in_try())
+    check_sees_no_write(t, templates.passed, name)
+    t.given_to_kernels += templates.passed
+    positions = {i: _given(t, x) for i, x in templates.arrays.items()}
+    kernel = _Kernel(call, positions, known, t.is_in_try())
     # It may change an object that it is given, and then nor may that object be made anew.
     is_given_objects = any(edge.dtype.hasobject for edge in templates.edges)
     is_given_objects |= any(kinds.is_foreign(type(item)) for item in templates.passed)

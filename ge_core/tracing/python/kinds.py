@@ -6,7 +6,14 @@ import enum
 import functools
 import sys
 from collections.abc import Iterator
-from types import BuiltinFunctionType, CodeType, EllipsisType, ModuleType, NoneType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    EllipsisType,
+    MethodWrapperType,
+    ModuleType,
+    NoneType,
+)
 from typing import Any
 
 import numpy as np
@@ -16,6 +23,7 @@ from ge_core.core._stream import StateHolder
 from ge_core.graph.source import is_library
 from ge_core.tracing.python.heap import TRACED_PARTS, has_plain_layout, is_python_class
 
+NATIVE_METHODS = BuiltinFunctionType, MethodWrapperType
 NUMBERS = frozenset({bool, int, float, complex})
 ATOMS = frozenset({NoneType, str, bytes, range, EllipsisType, CodeType, Gap, object, *NUMBERS})
 _IMMUTABLE = (
@@ -138,7 +146,9 @@ def home_of(function: Any) -> str:
     """The module that a callable comes from."""
     if type(function) is np.ufunc:
         return "numpy"
-    if (owner := owner_of(function)) is not None and type(function) is BuiltinFunctionType:
+    if type(function).__name__ == "fortran":  # as BLAS is, which writes even to read-only arrays
+        return "f2py"
+    if (owner := owner_of(function)) is not None and type(function) in NATIVE_METHODS:
         return str((owner if isinstance(owner, type) else type(owner)).__module__)
     home = getattr(getattr(function, "__objclass__", function), "__module__", None)
     return home if isinstance(home, str) else type(function).__module__

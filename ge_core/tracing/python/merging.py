@@ -21,7 +21,9 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.sizes import key_of
 from ge_core.tracing import windows
 from ge_core.tracing.buffer import Buffer, Origin
+from ge_core.tracing.functions.indexing import origin_at
 from ge_core.tracing.functions.operands import lift
+from ge_core.tracing.nesting import leaves
 from ge_core.tracing.open_sizes import SizeValue
 from ge_core.tracing.python import heap, kinds, rebuilding
 from ge_core.tracing.python.heap import ABSENT, Changes, Overlay
@@ -349,9 +351,19 @@ class Merger:
         if first.sharing is not None:
             merged.may_share(first)
         if parent is not None:
-            merged.follow(Origin(parent))
+            merged.follow(self._origin(column, parent))
         self.made.append(merged)
         return merged
+
+    def _origin(self, column: Column, parent: Buffer) -> Origin:
+        """A view stays writable if the sides have indexed alike."""
+        origins = {side: buffer.origin for side, buffer in column.items()}
+        if any(origin.key is None for origin in origins.values()):
+            return Origin(parent)
+        array, key = self._value({side: (x.array, x.key) for side, x in origins.items()})
+        if type(array) is Choice or type(key) is Choice or Choice in map(type, leaves(key)):
+            return Origin(parent)
+        return origin_at(array, key, all(origin.is_exact for origin in origins.values()))
 
     def _thing(self, column: Column, merged: Any = None) -> Any:
         """`merged` is given for the `__dict__` of a new object."""

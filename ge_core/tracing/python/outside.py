@@ -12,9 +12,10 @@ guards are checked at each call. ge.jit's are only looked at now and then, for a
 from __future__ import annotations
 
 import functools
+import gc
 from collections import deque
 from collections.abc import MappingView
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,27 @@ from ge_core.tracing.python.lessons import Lessons
 from ge_core.tracing.python.routes import Guards, Route, computed, constant
 from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import Value
+
+VIEW_REFUSAL = "traced code can't follow this view of a dict; use the dict itself"
+
+
+def fetch_from(real: Any, fetch: Fetch, key: Any) -> Any:
+    """The entry, or ABSENT, with none of the user's code run."""
+    if key is Fetch.LENGTH:
+        return heap.base_of(type(real)).__len__(real)
+    if fetch is Fetch.ENTRY:
+        return dict.get(real, key, ABSENT)
+    if fetch is Fetch.ITEM:
+        base = heap.base_of(type(real))
+        return base.__getitem__(real, key) if -(n := base.__len__(real)) <= key < n else ABSENT
+    if fetch is Fetch.LOOKUP:
+        return next((vars(base)[key] for base in real.__mro__ if key in vars(base)), ABSENT)
+    if fetch is Fetch.CELL:
+        return heap.contents(real)["cell_contents"]
+    try:
+        return object.__getattribute__(real, key)
+    except AttributeError:
+        return ABSENT
 
 
 class Mirror:
@@ -51,20 +73,7 @@ class Mirror:
         self.keys: Any = None
 
     def fetched(self, key: Any) -> Any:
-        real = self.real
-        if self.fetch is Fetch.ENTRY:
-            return dict.get(real, key, ABSENT)
-        if self.fetch is Fetch.ITEM:
-            base = heap.base_of(type(real))
-            return base.__getitem__(real, key) if -(n := base.__len__(real)) <= key < n else ABSENT
-        if self.fetch is Fetch.LOOKUP:
-            return next((vars(base)[key] for base in real.__mro__ if key in vars(base)), ABSENT)
-        if self.fetch is Fetch.CELL:
-            return heap.contents(real)["cell_contents"]
-        try:
-            return object.__getattribute__(real, key)
-        except AttributeError:
-            return ABSENT
+        return fetch_from(self.real, self.fetch, key)
 
     def read(self, key: Any) -> Any:
         """The entry as it was before the call, or ABSENT."""
@@ -76,10 +85,7 @@ class Mirror:
     def length(self) -> Any:
         """As it was before the call."""
         if Fetch.LENGTH not in self.found:
-            count, route = (
-                heap.base_of(type(self.real)).__len__(self.real),
-                self.route.to(Fetch.LENGTH),
-            )
+            count, route = self.fetched(Fetch.LENGTH), self.route.to(Fetch.LENGTH)
             self.found[Fetch.LENGTH] = self._outside.adopt(count, route, self.is_live)
         return self.found[Fetch.LENGTH]
 
@@ -105,6 +111,12 @@ class Mirror:
         self.found, self.has_writes = {}, False
         if self.keys is not None:
             self.open()
+
+
+def _holds_state(array: Any) -> bool:
+    """Whether it has items that can change, and that no mirror would follow."""
+    items = array.flat if array.dtype == object else ()
+    return any(isinstance(item, np.ndarray) or heap.base_of(type(item)) for item in items)
 
 
 class Unread:
@@ -135,6 +147,7 @@ class Outside:
         self.known: dict[int, Known] = {}  # by the id of the object, and of any shadow
         self.mirrors: dict[tuple[int, Fetch, bool], Mirror] = {}
         self.shadows: dict[int, Mirror] = {}  # by the shadow's id
+        self.viewed = set[int]()  # the ids of the dicts that live code has read through views
         self.write_counts = {False: 0, True: 0}  # likewise by whether they are live
 
     def note(self, real: Any, route: Route, is_live: bool) -> Route:
@@ -199,6 +212,10 @@ class Outside:
             require(route, Check.IDENTITY, real)
         elif issubclass(kind, (Value, Disguise)):
             pass  # of a Graph that is being built, or of an outer trace
+        elif kind is np.ndarray and is_live and _holds_state(real):
+            require(route, Check.TYPE, kind)
+            require(route.to(Fetch.ATTRIBUTE, "dtype"), Check.EQUAL, real.dtype)
+            return self.inputs.object(real, route)
         elif kind in (np.ndarray, np.memmap):
             return self.inputs.array(real, route, is_live, varies)
         elif kind in kinds.NUMBERS or part_of(real) == Part.SCALAR:
@@ -212,7 +229,7 @@ class Outside:
             require(route, Check.IDENTITY, real)
         elif kinds.is_atom(real):
             require(route, Check.EQUAL, real)
-        elif kind in (MethodType, BuiltinFunctionType, functools.partial):
+        elif kind in (MethodType, *kinds.NATIVE_METHODS, functools.partial):
             return self._bound(real, route, is_live)
         elif (base := heap.base_of(kind)) and heap.has_plain_layout(kind):
             require(route, Check.TYPE, kind)
@@ -227,8 +244,9 @@ class Outside:
         self.note(real, route, is_live)
         if issubclass(kind, MappingView) and is_live:  # code gets its items as they are now
             if not kinds.is_atom(items := tuple(real)):
-                raise Refusal("traced code can't follow this view of a dict; use the dict itself")
+                raise Refusal(VIEW_REFUSAL)
             require(computed(tuple, route), Check.EQUAL, items)
+            self.viewed.update(map(id, gc.get_referents(real)))
         is_ours = issubclass(kind, Dispatcher)
         # Kernels get these as inputs, so any of the class will do.
         is_input = not is_ours and (kinds.is_random_source(real) or kinds.is_iterator(real))
@@ -263,13 +281,13 @@ class Outside:
             return self.adopt(found, onward, is_live)
 
         owner = kinds.owner_of(real)
-        if type(real) is BuiltinFunctionType and (owner is None or kinds.is_atom(owner)):
+        if type(real) in kinds.NATIVE_METHODS and (owner is None or kinds.is_atom(owner)):
             require(route, Check.EQUAL, real)
             return real
         require(route, Check.TYPE, type(real))
         if type(real) is MethodType:
             return MethodType(part("__func__"), part("__self__"))
-        if type(real) is BuiltinFunctionType:
+        if type(real) in kinds.NATIVE_METHODS:
             return getattr(part("__self__"), part("__name__"))
         keywords = route.to(Fetch.ATTRIBUTE, "keywords")
         require(keywords.to(Fetch.KEYS), Check.EQUAL, tuple(real.keywords))

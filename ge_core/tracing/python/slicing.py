@@ -79,7 +79,7 @@ def _extent(t: Tracer, array: Any, axis: int, item: slice) -> tuple[Any, Any, in
 @primitive
 def _count_up(t: Tracer, array: Any, axis: int, length: Any, origin: Any) -> Any:
     """`np.arange(length)`. It forks, and so is apart from the view, which a join would end."""
-    site = t.site, None, int
+    site = t.site, origin[1], int
     seen = t.memo.get((note_lengths, *origin), ())
     if len(seen) == 1 and not t.lessons.cases[site] and min(seen) >= 0:
         t.lessons.add_case(site, min(seen))
@@ -89,7 +89,7 @@ def _count_up(t: Tracer, array: Any, axis: int, length: Any, origin: Any) -> Any
         return np.flatnonzero(every < tensor(length))
     trials, t.trials = t.trials, [] if len(seen) == 1 else t.trials
     try:
-        return range(stops.pinned(t, length))
+        return range(stops.pinned(t, length, origin[1]))
     finally:
         t.trials = trials
 

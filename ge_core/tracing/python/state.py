@@ -164,6 +164,7 @@ class Tracer:
         # What the trace has come to hold.
         self.has_effects = self.has_stops = self.has_surprises = self.has_tries = False
         self.user_calls: list[Any] = []  # the nodes of ge.call
+        self.given_to_kernels: list[Any] = []  # objects from outside
         self.fallbacks: list[str] = []
         self.programs: dict[int, Program] = {}  # by the id of their code
         self.memo: dict[Hashable, Any] = {}  # what modules note for the length of the trace

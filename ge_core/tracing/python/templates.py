@@ -8,7 +8,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,7 @@ class Templates:
             return called(slice, *map(self.of, (item.start, item.stop, item.step)))
         if kinds.is_atom(item) or issubclass(kind, type):
             return fixed(item)
-        if kind in (MethodType, BuiltinFunctionType, functools.partial):
+        if kind in (MethodType, *kinds.NATIVE_METHODS, functools.partial):
             return self._bound(item)
         if kind is np.ndarray:  # of objects or text, or else known while tracing
             return fixed(item) if self.use is Use.NOW else called(np.copy, fixed(item))
@@ -162,7 +162,7 @@ class Templates:
                 buffer.before_write()
             if entry.edge is not None:
                 return self._view(self.slot(entry.route), value)
-        if (origin := buffer.origin) is not None and origin.key is not None:
+        if (origin := buffer.origin) is not None and origin.is_exact:
             whole = called(operator.getitem, self.of(origin.array), self.of(origin.key))
             return whole if value._window is None else self._view(whole, value)
         if any(buffer.may_alias(other) for other in inputs.by_buffer):

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from ge_core import tuning
 from ge_core.core._parts import Gap, Part, Result
 from ge_core.core._reads import Check, Fetch
+from ge_core.errors import Refusal
 from ge_core.graph.edge import Edge
 from ge_core.graph.sizes import highest
 from ge_core.tracing.python import heap, shadows
 from ge_core.tracing.python.heap import ABSENT, DELETED
-from ge_core.tracing.python.outside import Mirror, Unread
+from ge_core.tracing.python.outside import VIEW_REFUSAL, Mirror, Unread
 from ge_core.tracing.python.state import Choice, Tracer
 from ge_core.tracing.python.templates import Template, Templates, Use, called, fixed, sequence
 
@@ -34,6 +35,15 @@ def _put(holder: Any, fetch: Fetch, key: Any, value: Any) -> None:
         owner.__delattr__(holder, key) if value is DELETED else owner.__setattr__(
             holder, key, value
         )
+
+
+def _renew(row: Any, count: int, items: list[Any]) -> None:
+    """Replaces the first so many items. Any more are another thread's, appended meanwhile."""
+    if isinstance(row, list):
+        return list.__setitem__(row, slice(count), items)
+    for _ in range(count):
+        deque.popleft(row)
+    return deque.extendleft(row, reversed(items))
 
 
 def _may_be(item: Any, gap: Gap) -> bool:
@@ -112,8 +122,7 @@ class _Writer:
         kept = self._overlap(now, shift)
         front, back = kept.start + shift, count - kept.stop - shift
         if not kept or (self._base is deque and front + back > _MOST_POPS):
-            items = sequence(list, map(self._of, now))
-            yield from (self._call("clear"), self._call("extend", items))
+            yield called(_renew, self._real, fixed(count), sequence(list, map(self._of, now)))
             return
         for i in kept:
             if not _is_original(mirror, i + shift, now[i]):
@@ -144,6 +153,8 @@ class Writes(NamedTuple):
 def live_writes(t: Tracer, templates: Templates) -> Writes:
     outside, guards, templates.use = t.outside, t.outside.guards[True], Use.STATE
     written = _written(t, True)
+    if not outside.viewed.isdisjoint(id(mirror.real) for mirror in written):
+        raise Refusal(VIEW_REFUSAL)
     steps = [step for mirror in written for step in _Writer(templates, mirror).steps()]
     for fetch in {mirror.fetch for mirror in written}:
         alike = [m for m in outside.mirrors.values() if m.is_live and m.fetch is fetch]

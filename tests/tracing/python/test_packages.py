@@ -12,6 +12,7 @@ from tests.tracing.python.twins import assert_alike
 
 
 @pytest.mark.filterwarnings("ignore:.*You are calling 'step")
+@pytest.mark.filterwarnings("ignore:np.append converted:FutureWarning")  # Acrobot's, on NumPy 2.6
 @pytest.mark.parametrize("make", STEPS.values(), ids=STEPS)
 def test_a_step_agrees_and_needs_no_python_kernel(make):
     (plain, expected_state, draw), (function, state, _) = make(), make()

@@ -1,0 +1,123 @@
+"""What a Python kernel can reach. A call reads before its kernels run and writes after them, so
+they must neither look at what it writes, nor change what it reads."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import warnings
+import weakref
+from collections.abc import Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge_core import tuning
+from ge_core.core._reads import Fetch, are_alike
+from ge_core.errors import Refusal
+from ge_core.graph.source import current_depth
+from ge_core.graph.types import Array
+from ge_core.tracing.python import kinds
+from ge_core.tracing.python.outside import fetch_from
+from ge_core.tracing.python.state import Tracer
+
+
+def _parts(item: Any) -> list[Any]:
+    """With those that the garbage collector isn't told of."""
+    kind, parts = type(item), gc.get_referents(item)
+    if kind is np.flatiter:
+        return [item.base]
+    if kind is np.nditer:
+        return [*item.operands]
+    if kind is weakref.ref:
+        return [item()]
+    return [*parts, *item.flat] if kind is np.ndarray and item.dtype == object else parts
+
+
+def may_hold(holder: Any, array: Array) -> bool:
+    """Whether the array is, or is a view of, a part of that object."""
+    parts = [holder]
+    for _ in range(2):  # its attributes, or its `__dict__` and then those
+        parts += [x for part in parts for x in _parts(part) if not isinstance(x, type)]
+    return any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in parts)
+
+
+def _reachable(objects: Sequence[Any]) -> set[int]:
+    """What code that is given these may well read: from a function, only the globals it names."""
+    pending, seen = [*objects], set[int]()
+    for item in pending:
+        if (
+            id(item) in seen
+            or isinstance(item, ModuleType)
+            or len(seen) > tuning.MOST_MEASURED_OBJECTS
+        ):
+            continue
+        seen.add(id(item))
+        if type(item) is not FunctionType:
+            pending += _parts(item)
+            continue
+        codes = [item.__code__]
+        for code in codes:
+            codes += (x for x in code.co_consts if type(x) is CodeType)
+            pending += (item.__globals__[x] for x in code.co_names if x in item.__globals__)
+            seen.update(hash((id(item.__globals__), name)) for name in code.co_names)
+        pending += item.__closure__, item.__defaults__
+    return seen
+
+
+def check_sees_no_write(t: Tracer, passed: Sequence[Any], name: str) -> None:
+    """Writes happen at the end of a call, and so after its kernels."""
+    mirrors = [m for m in t.outside.mirrors.values() if m.is_live and m.has_writes]
+    arrays = [x for x in t.outside.inputs.by_buffer.values() if x.value._buffer.is_written]
+    if passed and (mirrors or arrays):
+        seen = _reachable(passed)
+        keys = [
+            hash((id(m.real), key))
+            for m in mirrors
+            if type(m.pending) is not list
+            for key in m.pending
+        ]
+        written: list[Any] = [*mirrors, *arrays]
+        if not seen.isdisjoint([*(id(x.real) for x in written), *keys]):
+            raise Refusal(
+                f"{name} runs as a Python kernel, and wouldn't see what this call has already "
+                "written; call it before the write, or give it the values as arguments"
+            )
+
+
+class Watched(NamedTuple):
+    """An entry that traced code reads, and that a kernel could change."""
+
+    name: str
+    slot: int  # of its holder, among what the guards have read
+    fetch: Fetch
+    key: Any
+
+    def state(self, slots: tuple[Any, ...]) -> tuple[Any, bytes]:
+        item = fetch_from(slots[self.slot], self.fetch, self.key)
+        is_copied = type(item) is np.ndarray and item.nbytes <= tuning.GUARDED_ARRAY_BYTES
+        return item, item.tobytes() if is_copied else b""
+
+    def check(self, slots: tuple[Any, ...], before: tuple[Any, bytes]) -> None:
+        (old, old_bytes), (new, new_bytes) = before, self.state(slots)
+        if old_bytes == new_bytes and (old is new or (kinds.is_atom(old) and are_alike(old, new))):
+            return
+        problem = f"has changed {self.name}, which traced code also reads"
+        if threading.active_count() == 1:
+            raise Refusal(f"a Python kernel {problem}; have the kernel return the new value")
+        text = f"a Python kernel, or another thread, {problem}; this call uses the old value"
+        warnings.warn(text, RuntimeWarning, current_depth())
+
+
+def watched(t: Tracer) -> tuple[Watched, ...]:
+    guards, seen = t.outside.guards[True], _reachable(t.given_to_kernels)
+    found = []
+    for mirror in (m for m in t.outside.mirrors.values() if m.is_live and seen):
+        for key in (*mirror.found, *[Fetch.LENGTH] * (mirror.keys is not None)):
+            is_reached = id(mirror.real) in seen or hash((id(mirror.real), key)) in seen
+            if is_reached and not callable(mirror.fetched(key)):
+                route = mirror.route if key is Fetch.LENGTH else mirror.route.to(mirror.fetch, key)
+                name = guards.name_of(route)
+                found.append(Watched(name, guards.slot(mirror.route), mirror.fetch, key))
+    return tuple(found)
