@@ -356,9 +356,9 @@ class Merger:
         return merged
 
     def _origin(self, column: Column, parent: Buffer) -> Origin:
-        """A view stays writable if the sides have indexed alike."""
+        """A view stays writable if the sides have indexed alike, but not from trip to trip."""
         origins = {side: buffer.origin for side, buffer in column.items()}
-        if any(origin.key is None for origin in origins.values()):
+        if not self._slots.keeps_constants or any(x.key is None for x in origins.values()):
             return Origin(parent)
         array, key = self._value({side: (x.array, x.key) for side, x in origins.items()})
         if type(array) is Choice or type(key) is Choice or Choice in map(type, leaves(key)):

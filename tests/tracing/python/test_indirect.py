@@ -38,6 +38,7 @@ HEAD = BOX + "import weakref\nm = np.arange(16.0).reshape(4, 4)\nb = Box(n=0, g=
         "def f(x): i = int(x); m[i : i + 2, i : i + 3] += x",
         "def f(x): i = int(x); m[i + 1 :, i + 1 :] -= x",
         "def f(x): i = int(x); m[0, i : 2 * i] *= x",
+        "w = np.ones((64, 4))\ndef f(x):\n    for row in w: row[3] -= w[int(x), 3]",
         "def f(x): return (m * x).ravel('K')",
     ],
 )
