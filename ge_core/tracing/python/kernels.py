@@ -147,7 +147,7 @@ class _Given(NamedTuple):
 def _given(t: Tracer, array: ArrayValue) -> _Given:
     inputs, buffer = t.outside.inputs, array._buffer
     if (data := array._data()) is not None or id(array) in inputs.arrays:
-        is_turned = np.isfortran(inputs.arrays[id(array)].real if data is None else data)
+        is_turned = (inputs.arrays[id(array)].real if data is None else data).flags.fnc
     else:
         is_turned = buffer.in_c_order and not keeps_c_order(array)
         is_turned = is_turned and windows.is_c_order(array.T._traced_window())
