@@ -129,7 +129,9 @@ def assert_steady(attempt, *watched):
         for batch in range(5):
             counts[batch] = repeat()
             sizes[batch] = tracemalloc.get_traced_memory()[0]
-        assert not TOKENS and np.abs(np.diff(counts, axis=0)).min(axis=0).max() < ROUNDS / 10
+        changes = np.diff(counts, axis=0)
+        drifts = np.maximum(changes.min(axis=0), -changes.max(axis=0))  # always up, or always down
+        assert not TOKENS and drifts.max() < ROUNDS / 10
         assert np.diff(sizes).min() < 4 * ROUNDS
     finally:
         tracemalloc.stop()

@@ -58,10 +58,13 @@ def outcome(exe, feeds):
         results = exe(**feeds)
     except (ge.GraphError, ge.KernelError) as error:
         return type(error)
-    return [
-        (x.dtype, x.shape, x.tobytes()) if isinstance(x, np.ndarray) and x.dtype != object else [*x]
-        for x in (results if isinstance(results, tuple) else [results])
-    ]
+    return [*map(bits_of, results if isinstance(results, tuple) else [results])]
+
+
+def bits_of(x):
+    if not isinstance(x, np.ndarray):
+        return [*x]
+    return x.dtype, x.shape, x.tolist() if x.dtype == object else x.tobytes()
 
 
 def test_the_cases_cover_every_operator():
