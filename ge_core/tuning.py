@@ -364,9 +364,9 @@ MOST_FIXED_CHANGES = 8
 # high, and a call that none fits is slow to find that out.
 MOST_VARIANTS = 256
 
-# The changes of state that are each traced at once, before only those that recur are. Too low, and
-# objects with many modes run as plain Python for a while; too high, and a growing list stalls.
-PATIENT_TRACES = 32
+# The traces for changes of state before a warning. Too low, and objects with many modes get one
+# though they settle; too high, and a growing list stalls for long in silence.
+TRACES_BEFORE_WARNING = 32
 
 # The most traces for one call, which takes another for each thing that its runs reveal. Too low,
 # and code with many kernels is refused; too high, and code that never settles seems to hang.

@@ -7,7 +7,6 @@ cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE
-from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject
 from cpython.set cimport PySet_GET_SIZE
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
@@ -71,7 +70,6 @@ cdef class Arguments(Signature):
     cdef tuple args, inputs
     cdef Py_ssize_t input_count
     cdef bint has_own_inputs, is_traced
-    cdef bint passed  # whether some guards have passed, and yet led to no plan
     # The guards that have passed, and what they read; or None.
     cdef Reads reads
     cdef tuple slots
@@ -160,7 +158,6 @@ cdef class JitDispatcher(Dispatcher):
     cdef public object _as_method       # the same function, with an instance as first argument
     cdef public tuple _variants         # the Reads of its traces, the latest first
     cdef TurnLock lock                  # None until a trace writes
-    cdef unsigned long plain_caller     # the thread in a plain call, which may recurse; or 0
     cdef Trace latest_trace             # or None
     cdef bytes latest_registers         # of its plan, which start with the call's sizes; or None
 
@@ -206,16 +203,12 @@ cdef class JitDispatcher(Dispatcher):
         cdef tuple slots, inputs, outputs, covered
         cdef Py_ssize_t retries = 0
         journal = None
-        if self.plain_caller and self.plain_caller == PyThread_get_thread_ident():
-            return self._function(*args, **kwargs)
         try:
             while True:
                 if lock is None and self.lock is not None:
                     self.lock.take(REENTRY)
                     lock = self.lock
-                plan = self.plan_of(signature, args, kwargs, out is None and not retries)
-                if plan is None:
-                    return self.call_plainly(args, kwargs, lock is not None)
+                plan = self.plan_of(signature, args, kwargs)
                 trace, reads, slots = <Trace>plan.trace, signature.reads, signature.slots
                 inputs = self.finish(signature, plan)
                 if lock is not None or not trace.writes:
@@ -254,15 +247,6 @@ cdef class JitDispatcher(Dispatcher):
             if journal is not None:
                 journal.close()
         return results
-
-    cdef object call_plainly(self, tuple args, dict kwargs, bint holds_lock):
-        if not holds_lock:
-            return self._function(*args, **kwargs)
-        self.plain_caller = PyThread_get_thread_ident()
-        try:
-            return self._function(*args, **kwargs)
-        finally:
-            self.plain_caller = 0
 
     cdef tuple attempt(self, Plan plan, tuple inputs, out, list spares, journal, retries):
         """The outputs, or None if the run has failed and another trace would get further."""
@@ -375,9 +359,8 @@ cdef class JitDispatcher(Dispatcher):
             raise self._traced_error()
         return signature
 
-    cdef Plan plan_of(self, Arguments signature, tuple args, dict kwargs, bint may_decline=False):
-        """Leaves the signature with the reads that lead to the plan. None if it has declined to
-        trace a function whose state never settles."""
+    cdef Plan plan_of(self, Arguments signature, tuple args, dict kwargs):
+        """Leaves the signature with the reads that lead to the plan."""
         cdef Plan plan
         cdef Py_ssize_t attempts = 0
         while True:
@@ -386,8 +369,6 @@ cdef class JitDispatcher(Dispatcher):
                 plan = self._cache.find(signature)
             if plan is not None:
                 return plan
-            if may_decline and not attempts and self._declines(args, kwargs, signature.passed):
-                return None
             self._trace_call(args, kwargs, attempts)
             attempts += 1
 
@@ -396,7 +377,6 @@ cdef class JitDispatcher(Dispatcher):
         cdef Py_ssize_t input_count = signature.input_count
         cdef tuple variants = self._variants
         cdef Plan plan
-        signature.passed = False
         for i in range(len(variants)):
             if not self.add_reads(signature, <Reads>variants[i], args, kwargs):
                 continue
@@ -409,7 +389,7 @@ cdef class JitDispatcher(Dispatcher):
                         if self._variants is variants:
                             self._variants = reordered
                 return plan
-            signature.count, signature.size_count, signature.passed = count, size_count, True
+            signature.count, signature.size_count = count, size_count
             signature.input_count, signature.reads, signature.slots = input_count, None, None
         return None
 

@@ -85,7 +85,6 @@ def _call_in_try(kernel: Any, args: Any, options: Any) -> Any:
 @models(call)
 def _traced_call(t: Tracer, kernel: Any, /, *args: Any, **options: Any) -> Call:
     """If it has once raised inside a `try`, each of its outcomes gets a path."""
-    t.lessons.needs_tracing = True
     if t.site in t.lessons.failures and callable(kernel):
         return Call(_call_in_try, (kernel, args, t.heap.made(options)))
     return Call(_add_call, (kernel, *args), options)

@@ -25,7 +25,6 @@ from ge_core.graph.source import FAILED_SITE, Source, current_depth
 from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import Sizes
 from ge_core.runtime.folding import fold
-from ge_core.tracing.patience import Patience
 from ge_core.tracing.python.kernels import Journal
 from ge_core.tracing.python.lessons import Lessons, Surprise
 from ge_core.tracing.python.routes import Guards
@@ -49,7 +48,6 @@ class Retracing(JitDispatcher):
 
     def _start_learning(self) -> None:
         self._lessons, self._replanning, self._misses = Lessons(), Replanning(), 0
-        self._patience = Patience()
 
     def _signature(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Signature:
         """Raises unless the function takes these arguments."""
@@ -59,16 +57,6 @@ class Retracing(JitDispatcher):
         if topic not in self._lessons.warned:
             self._lessons.warned.add(topic)
             warnings.warn(text, RuntimeWarning, current_depth())
-
-    def _declines(self, args: tuple[Any, ...], kwargs: dict[str, Any], has_passed: bool) -> bool:
-        """Whether this call, for which no guards pass, had better be a plain one."""
-        if has_passed or self._misses < tuning.PATIENT_TRACES or not self._may_run_plainly:
-            return False
-        return not self._patience.allows(lambda: self._variants[0].failures(args, kwargs))
-
-    @property
-    def _may_run_plainly(self) -> bool:
-        return self._is_live and self._allows_fallback and not self._lessons.needs_tracing
 
     def _trace_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], attempts: int) -> None:
         """Adds a plan, which the caller then looks for."""
@@ -81,7 +69,7 @@ class Retracing(JitDispatcher):
             reads = None
             self._note_changes(failures, attempts)
         make = functools.partial(self._make, args, kwargs, reads, None, 0)
-        with contextlib.suppress(_Elsewhere), self._patience.spending():
+        with contextlib.suppress(_Elsewhere):
             self._add_plan(reads, args, kwargs, functools.partial(self._unless_new, variants, make))
 
     def _unless_new(self, variants: tuple[Reads, ...], make: Any, *details: Any) -> Any:
@@ -107,10 +95,9 @@ class Retracing(JitDispatcher):
             if self._allows_fallback and lessons.changes[family] > tuning.MOST_FIXED_CHANGES:
                 lessons.kept_fixed.discard(family)
         self._misses += 1
-        if self._misses >= tuning.PATIENT_TRACES:
-            outcome = "; calls that no trace fits will be plain calls" * self._may_run_plainly
+        if self._misses >= tuning.TRACES_BEFORE_WARNING:
             self._warn_once(
-                "", f"this function is traced again and again, since {name} keeps changing{outcome}"
+                "", f"this function is traced again and again, since {name} keeps changing"
             )
 
     @property

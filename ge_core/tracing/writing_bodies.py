@@ -21,7 +21,6 @@ Function = Callable[..., Any]
 
 def unless_it_writes(real: Function, in_python: Function) -> None:
     def model(t: Tracer, /, *args: Any, **kwargs: Any) -> Any:
-        t.lessons.needs_tracing = True
         if (site := t.site) in t.lessons.writing_bodies:
             return Call(in_python, args, kwargs)
         try:

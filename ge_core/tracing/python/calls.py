@@ -344,7 +344,6 @@ def _function_of(t: Tracer, executor: Any) -> Any:
 
 def _call_executor(t: Tracer, executor: Any, args: Arguments, kwargs: Keywords) -> Any:
     """A function of ge.compile keeps its meaning in any trace."""
-    t.lessons.needs_tracing |= not executor._is_live
     if not executor._is_live or t.is_live:
         return Call(_function_of(t, executor), args, kwargs)
     if not t.can_retrace:

@@ -44,7 +44,6 @@ class Lessons:
         self.writing_bodies = set[Site]()  # calls of ge.cond and its kin that write state
         self.has_refusals = False  # whether a path has been refused, with fixed sizes
         self.is_retrying = False  # whether the present call has already met a surprise
-        self.needs_tracing = False  # whether it calls what has another meaning in a plain call
         self.warned = set[str]()
 
     def varies(self, route: Route, is_integer: bool = False) -> bool:

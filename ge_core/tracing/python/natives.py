@@ -276,7 +276,6 @@ def call_native(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
     if kinds.is_report(function):
         return _report(t, function, args, kwargs)
     if kinds.is_own(function):
-        t.lessons.needs_tracing = True
         exposure = Exposure(t, copies=False)
         args, kwargs = [*map(exposure.of, args)], {k: exposure.of(x) for k, x in kwargs.items()}
         return received(t, function(*args, **kwargs))

@@ -131,46 +131,18 @@ def test_what_another_thread_appends_during_a_call_stays(kind, pop):
     assert [*queue] == [2.0]
 
 
-UNSETTLED = [
-    "h = []\ndef f(x): h.append(x); return sum(h)",
-    "h = {}; i = 0\ndef f(x):\n    global i\n    h[i] = x\n    i += 1",
-]
-
-
-@pytest.mark.parametrize("source", UNSETTLED)
-def test_state_that_never_settles_stops_being_traced(source):
+@pytest.mark.parametrize(
+    "source",
+    [
+        "h = []\ndef f(x): h.append(x); assert x >= 0; return sum(h)",
+        "h = {}; i = 0\ndef f(x):\n    global i\n    h[i] = x\n    i += 1\n    assert x >= 0",
+    ],
+)
+def test_state_that_never_settles_is_named_and_a_failed_call_still_writes_nothing(source):
     twins = Twins(source)
-    with pytest.warns(RuntimeWarning, match="again and again.*plain calls"):
-        for i in range(4 * tuning.PATIENT_TRACES):
+    with pytest.warns(RuntimeWarning, match="again and again, since [hi] keeps changing"):
+        for i in range(count := tuning.TRACES_BEFORE_WARNING + 9):
             twins(float(i))
-    assert twins.plan_count <= tuning.PATIENT_TRACES + 2
-
-
-def test_without_fallback_every_state_is_traced():
-    twins = Twins(UNSETTLED[1], fallback=False)
-    with pytest.warns(RuntimeWarning, match="keeps changing$"):
-        for i in range(count := tuning.PATIENT_TRACES + 9):
-            twins(float(i))
-    assert len(twins.exe._variants) == count
-
-
-def test_state_that_settles_late_is_traced(monkeypatch):
-    monkeypatch.setattr("ge_core.tracing.patience._RESTS_PER_TRACE", 0)
-    twins = Twins("h = collections.deque(maxlen=50)\ndef f(x): h.append(x); return sum(h)")
-    with pytest.warns(RuntimeWarning, match="again and again"):
-        for i in range(150):
-            twins(float(i))
-    assert not twins.exe._variants[0].failures((0.0,), {})
-
-
-def test_a_plain_call_may_recurse():
-    log = {}
-
-    @ge.compile
-    def f(key, again):
-        log[key] = 1.0
-        return f(-key, False) if again else key
-
-    with pytest.warns(RuntimeWarning, match="again and again"):
-        assert [f(i, True) for i in range(1, 80)] == [*range(-1, -80, -1)]
-    assert len(log) == 158
+    with pytest.raises(AssertionError):
+        twins.exe(-1.0)
+    assert len(twins.spaces[1]["h"]) == count
