@@ -129,9 +129,7 @@ def assert_steady(attempt, *watched):
         for batch in range(5):
             counts[batch] = repeat()
             sizes[batch] = tracemalloc.get_traced_memory()[0]
-        changes = np.diff(counts, axis=0)
-        drifts = np.maximum(changes.min(axis=0), -changes.max(axis=0))  # always up, or always down
-        assert not TOKENS and drifts.max() < ROUNDS / 10
+        assert not TOKENS and np.abs(np.diff(counts, axis=0)).min(axis=0).max() < ROUNDS / 10
         assert np.diff(sizes).min() < 4 * ROUNDS
     finally:
         tracemalloc.stop()
@@ -203,7 +201,7 @@ def test_refused_arguments_out_streams_and_native_failures():
 
 
 def test_dropped_executors_and_profiles(monkeypatch):
-    monkeypatch.setattr(sys.modules[__name__], "ROUNDS", 20)
+    monkeypatch.setattr(sys.modules[__name__], "ROUNDS", 60)
     monkeypatch.setattr(tuning, "MOST_SPANS", 100)
 
     def attempt():
