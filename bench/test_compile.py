@@ -11,19 +11,21 @@ import pytest
 
 import ge_core as ge
 from bench.index_loops import KERNELS, arguments_of
+from bench.other_packages import OTHER_STEPS
 from bench.programs import heated
 from ge_core.text import duration
 from tests.support import sample
 from tests.tracing.python.packages import STEPS
 from tests.tracing.python.twins import assert_alike
 
+PACKAGES = STEPS | OTHER_STEPS
 TARGETS = {"filterpy, KalmanFilter": 15, "python_speech_features": 5, "scipy": 5}
 
 
-@pytest.mark.filterwarnings("ignore:.*You are calling 'step")
-@pytest.mark.parametrize("title", STEPS)
+@pytest.mark.filterwarnings("ignore")  # of Python kernels, and of the packages' own
+@pytest.mark.parametrize("title", PACKAGES)
 def test_a_package(compare, title):
-    (plain, expected_state, draw), (function, state, _) = STEPS[title](), STEPS[title]()
+    (plain, expected_state, draw), (function, state, _) = PACKAGES[title](), PACKAGES[title]()
     ours, rng = ge.compile(function), np.random.default_rng(0)
     for _ in range(20):
         copies = copy.deepcopy(given := draw(rng))

@@ -384,6 +384,10 @@ MOST_EAGER_FORKS = 3
 # them stays in Python; too high, and each length takes a large trace.
 MOST_KERNEL_RESULTS = 32
 
+# The longest list from outside whose items are all read, where code picks one at run time. Too low,
+# and a Python kernel picks it; too high, and the guards of a call take longer than that would.
+MOST_TRACED_ITEMS = 256
+
 # How deeply Python's branches nest before further ones are laid side by side. Too low, and values
 # are copied through many switches; too high, and the limit on nesting is reached.
 NESTED_BRANCHES = 12

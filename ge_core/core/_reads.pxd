@@ -72,4 +72,6 @@ cdef class Reads:
     cdef tuple new_slots(self, tuple args, dict kwargs)
 
 
+cpdef bint are_alike(a, b) except -1
+cpdef object fetch_from(holder, Fetch fetch, key)
 cpdef bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept

@@ -204,6 +204,12 @@ cdef inline object fetched(Step* step, tuple slots):
     return fetched_slowly(step.fetch, <object>holder, <object>step.key, slots)
 
 
+cpdef object fetch_from(holder, Fetch fetch, key):
+    """The entry, or ABSENT, with none of the user's code run."""
+    cdef Step step = Step(fetch, NOTHING, False, False, 0, 0, <PyObject*>key, NULL, 0)
+    return fetched(&step, (holder,))
+
+
 cdef object fetched_slowly(Fetch fetch, holder, key, tuple slots):
     if fetch == LENGTH:
         return length_of(holder)

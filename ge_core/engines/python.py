@@ -67,7 +67,7 @@ def tensor_task(
     outputs = [result for result in results_of(node) if not result.dtype.hasobject]
     types = [(x.dtype, None if type(x) is View else _pinned(x.shape)) for x in outputs]
     conform = partial(_conform, repr(node), types, several)
-    params = _in_turn(function), conform, None if several else types[0][0]
+    params = _in_turn(function), conform, tuple(dtype for dtype, _ in types), several
     return TaskDef(_FOR_TENSORS, inputs, outputs, params, cost=inf)
 
 

@@ -130,16 +130,20 @@ cdef list planned_shapes(KernelContext* context):
 
 cdef int store_tensors(KernelContext* context, result) except -1:
     cdef const Operand* outputs = operands_of(context) + context.input_count
-    _, conform, lone_dtype = <tuple>context.user_data
-    is_ready = lone_dtype is not None and is_exactly(result, lone_dtype, outputs[0].desc)
-    for i, array in enumerate((result,) if is_ready else conform(result, planned_shapes(context))):
-        copy_from_array(&outputs[<int>i], array)
+    cdef int i
+    _, conform, dtypes, several = <tuple>context.user_data
+    arrays = result if several else (result,)
+    cdef bint is_ready = type(arrays) in (tuple, list) and len(arrays) == len(dtypes)
+    for i in range(len(dtypes) if is_ready else 0):
+        is_ready &= is_exactly(arrays[i], dtypes[i], outputs[i].desc)
+    for i, array in enumerate(arrays if is_ready else conform(result, planned_shapes(context))):
+        copy_from_array(&outputs[i], array)
     release_last_uses(context)
     return 0
 
 
 cdef int for_tensors(KernelContext* context) noexcept:
-    """user_data is (function, conform, the result's dtype or None if it is a sequence).
+    """user_data is (function, conform, the outputs' dtypes, whether the result is a sequence).
 
     `conform(result, planned shapes)` gives a contiguous array for each output, or raises.
     """

@@ -11,6 +11,7 @@ from ge_core.ops.custom import PythonCall
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import leaves, undisguised
 from ge_core.tracing.python import kernels
+from ge_core.tracing.python._journal import journalled
 from ge_core.tracing.python.exposure import Exposure, received
 from ge_core.tracing.python.state import Call, Tracer, interpreted, models, primitive
 from ge_core.tracing.python.templates import realised
@@ -70,7 +71,7 @@ def _value_of(returned: _Returned) -> Any:
 @primitive
 def _outcome(t: Tracer, kernel: Any, *args: Any) -> Call:
     """The journal gets the same entry as from a plain node, which the last trace may have had."""
-    noted = functools.partial(kernels.journalled, None, realised(t, kernel, _closure_refusal))
+    noted = functools.partial(journalled, None, realised(t, kernel, _closure_refusal))
     function = functools.partial(_returned, noted)
     return kernels.run_as_kernel(
         t, function, args, {}, "call", has_effects=True, is_journalled=True

@@ -25,7 +25,7 @@ from ge_core.graph.source import FAILED_SITE, Source, current_depth
 from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import Sizes
 from ge_core.runtime.folding import fold
-from ge_core.tracing.python.kernels import Journal
+from ge_core.tracing.python._journal import Journal
 from ge_core.tracing.python.lessons import Lessons, Surprise
 from ge_core.tracing.python.routes import Guards
 from ge_core.tracing.traced_call import OpenCall, Signature, TracedCall, trace_call

@@ -23,7 +23,8 @@ from ge_core.ops.control import must_run
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import sequence_like, static
 from ge_core.tracing.open_sizes import OpenSizes, plain_size
-from ge_core.tracing.python import heap, kernels, kinds, reach, stops, writes
+from ge_core.tracing.python import heap, kinds, reach, restless, stops, writes
+from ge_core.tracing.python._journal import journalled
 from ge_core.tracing.python.inputs import Overlapping
 from ge_core.tracing.python.lessons import Lessons, Restart
 from ge_core.tracing.python.machine import Machine
@@ -202,9 +203,11 @@ def _finished(t: Tracer, signature: Signature, result: Any, argument_count: int)
     ]
     tried = (type(node.source) is TriedSource and must_run(node) for node in _all_nodes(dag))
     may_retry = t.has_surprises or (t.has_tries and any(tried))
+    restless.note_forms(t)
+    restless.keep_apart(t)
     watched = reach.watched(t)
     for node in t.user_calls if may_retry or watched else ():
-        node.function = functools.partial(kernels.journalled, None, node.function)
+        node.function = functools.partial(journalled, None, node.function)
     live, captured = t.outside.guards[True], t.outside.guards[False]
     has_guards = bool(signature.is_live or live.steps or may_retry)
     has_effects, has_kept = t.has_effects or bool(t.user_calls), templates.has_kept

@@ -78,14 +78,14 @@ def special(t: Tracer, item: Any, name: str) -> Any:
     is_native = type(member) in (WrapperDescriptorType, MethodDescriptorType)
     if is_native or not (kinds.is_instance(item) or not is_library(kind.__module__)):
         return None
-    return _bound(t, lookup(t, kind, name), item, kind)
+    return bound(t, lookup(t, kind, name), item, kind)
 
 
 def _inner(t: Tracer, descriptor: Any, function: Any) -> Any:
     return function if t.heap.birth(descriptor) else t.outside.adopt_constant(function, t.is_live)
 
 
-def _bound(t: Tracer, member: Any, item: Any, owner: type) -> Any:
+def bound(t: Tracer, member: Any, item: Any, owner: type) -> Any:
     """What a class's member gives for an instance, or with ABSENT, for the class. Maybe a Call."""
     kind = type(member := t.force(member))
     if kind is staticmethod:
@@ -140,7 +140,7 @@ def _missing(item: Any, name: str) -> AttributeError:
     return AttributeError(f"{type(item).__name__!r} object has no attribute {name!r}")
 
 
-def _own(t: Tracer, item: Any, name: str) -> Any:
+def own(t: Tracer, item: Any, name: str) -> Any:
     """From its `__dict__`, or ABSENT."""
     if not type(item).__dictoffset__:
         return ABSENT
@@ -171,10 +171,10 @@ def _plain(t: Tracer, item: Any, name: str) -> Any:
             else ABSENT
         )
     is_data = hasattr(type(member := _raw(kind, name)), "__set__")
-    if not is_data and (value := _own(t, item, name)) is not ABSENT:
+    if not is_data and (value := own(t, item, name)) is not ABSENT:
         return value
     member = lookup(t, kind, name)
-    return ABSENT if member is ABSENT else _bound(t, member, item, kind)
+    return ABSENT if member is ABSENT else bound(t, member, item, kind)
 
 
 @models(object.__getattribute__)
@@ -233,7 +233,7 @@ def _of_class(t: Tracer, kind: type, name: str) -> Any:
     is_of_metaclass = hasattr(type(_raw(type(kind), name)), "__set__")
     is_traced = heap.is_python_class(kind) and not issubclass(kind, enum.Enum)
     if is_traced and not is_of_metaclass and (member := lookup(t, kind, name)) is not ABSENT:
-        return _bound(t, member, ABSENT, kind)
+        return bound(t, member, ABSENT, kind)
     return received(t, getattr(kind, name))
 
 
@@ -241,7 +241,7 @@ def _of_super(t: Tracer, proxy: Any, name: str) -> Any:
     item, kind = proxy.__self__, proxy.__self_class__
     for base in kind.__mro__[kind.__mro__.index(proxy.__thisclass__) + 1 :]:
         if name in vars(base):
-            return _bound(t, lookup(t, base, name), ABSENT if item is kind else item, kind)
+            return bound(t, lookup(t, base, name), ABSENT if item is kind else item, kind)
     return getattr(proxy, name)
 
 
@@ -258,7 +258,7 @@ def _of_opaque(t: Tracer, item: Any, name: str) -> Any:
     if not t.is_live:
         return t.outside.adopt_constant(getattr(item, name), False)
     if not hasattr(type(member), "__set__") and name in (heap.attributes_of(item) or ()):
-        return _own(t, item, name)
+        return own(t, item, name)
     if kinds.is_atom(value := getattr(item, name)) or type(value) is np.ndarray:
         return t.outside.adopt(value, computed(_getter(name), known.route), True)
     return kernels.run_as_kernel(t, getattr, (item, name), {}, f".{name}")
@@ -327,9 +327,9 @@ def get_attribute(t: Tracer, item: Any, name: Any, /, *default: Any) -> Any:
         and not kinds.is_foreign(kind)
     )
     if kind is FunctionType and _raw(kind, name) is ABSENT:
-        if (own := _own(t, item, name)) is ABSENT:
+        if (found := own(t, item, name)) is ABSENT:
             raise _missing(item, name)
-        return own
+        return found
     if not (
         kinds.is_instance(item) or (is_users and kinds.is_atom(item)) or issubclass(kind, tuple)
     ):
@@ -391,8 +391,8 @@ def _set_plainly(t: Tracer, item: Any, name: Any, value: Any) -> Any:
     if not (kinds.is_instance(item) or (kind in (ModuleType, FunctionType) and is_outside)):
         return _set_on_other(t, item, name, value)
     if hasattr(type(_raw(kind, name)), "__set__"):
-        return _set_by_descriptor(t, lookup(t, kind, name), item, name, value)
-    if not kind.__dictoffset__ or (value is ABSENT and _own(t, item, name) is ABSENT):
+        return set_by_descriptor(t, lookup(t, kind, name), item, name, value)
+    if not kind.__dictoffset__ or (value is ABSENT and own(t, item, name) is ABSENT):
         raise _missing(item, name)
     if is_outside:
         if not t.is_live and kind is not ModuleType and id(item) not in t.outside.shadows:
@@ -403,7 +403,7 @@ def _set_plainly(t: Tracer, item: Any, name: Any, value: Any) -> Any:
     return attributes.__delitem__(name) if value is ABSENT else attributes.__setitem__(name, value)
 
 
-def _set_by_descriptor(t: Tracer, member: Any, item: Any, name: str, value: Any) -> Any:
+def set_by_descriptor(t: Tracer, member: Any, item: Any, name: str, value: Any) -> Any:
     given = () if value is ABSENT else (value,)
     if isinstance(member, property):
         if (function := member.fset if given else member.fdel) is None:

@@ -34,19 +34,24 @@ from ge_core.tracing.python import (  # noqa: F401 (importing some of them regis
     iteration,
     kinds,
     natives,
+    restless,
     sequences,
     shadows,
     stops,
+    subarrays,
 )
 from ge_core.tracing.python.decoding import program_of
 from ge_core.tracing.python.exposure import Exposure, received
 from ge_core.tracing.python.heap import ABSENT
+from ge_core.tracing.python.outside import Unread
 from ge_core.tracing.python.routes import computed, constant
+from ge_core.tracing.python.stand_ins import StandIn, can_stand_for
 from ge_core.tracing.python.state import (
     INTERPRETED,
     LAZY,
     MODELS,
     Call,
+    Choice,
     Frame,
     Tracer,
     interpreted,
@@ -56,9 +61,11 @@ from ge_core.tracing.python.state import (
 from ge_core.tracing.python.statements import InNamespace
 from ge_core.tracing.substitutes.table import substitute_for
 from ge_core.tracing.value import ObjectValue, Value
+from ge_core.tracing.value import method as array_method
 
 Arguments = Sequence[Any]
 Keywords = Mapping[str, Any]
+_VIEW = array_method("view")
 _CACHED = type(functools.cache(print))
 _UNDER_ERRSTATE = np.errstate()(print).__code__
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -206,8 +213,10 @@ def _call_class(t: Tracer, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     if issubclass(kind, enum.Enum):
         return kind(*(containers.key_of(t, x) for x in args), **kwargs)
     is_frozen = kind.__name__ in kinds.FROZEN_DISTRIBUTIONS
-    if (kinds.are_instances(kind) and not is_frozen) or (
-        issubclass(kind, tuple) and heap.is_python_class(kind)
+    if (
+        (kinds.are_instances(kind) and not is_frozen)
+        or (issubclass(kind, tuple) and heap.is_python_class(kind))
+        or (t.is_live and can_stand_for(kind))
     ):
         return Call(_construct, (kind, tuple(args), t.heap.made({**kwargs})))
     return _call_untraced(t, kind, args, kwargs)
@@ -387,6 +396,8 @@ def _unmodelled(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
     if kind in _DESCRIPTORS:
         return _call_descriptor(t, function, args, kwargs)
     if kind is BuiltinFunctionType and function.__name__ == "__new__":
+        if t.is_live and can_stand_for(made := t.force(args[0])):
+            return subarrays.new(t, made, args[1:], kwargs)
         return _new(t, function, t.force(args[0]), args[1:])
     if kind in kinds.NATIVE_METHODS:
         owner = function.__self__
@@ -416,10 +427,31 @@ def _unmodelled(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
     return _call_untraced(t, function, args, kwargs)
 
 
+def _is_special(item: Any) -> bool:
+    if type(item) is Choice:
+        return any(map(_is_special, item.options))
+    return type(item) is ObjectValue or issubclass(type(item), StandIn)
+
+
+def _redirected(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Call | None:
+    """For a restless container, or an instance of a subclass of ndarray. Most traces have none."""
+    is_view = function is _VIEW and t.is_live
+    if not (t.outside.restless or t.outside.has_stand_ins or is_view):
+        return None
+    args = [x.read() if type(x) is Unread else x for x in args]
+    args = [t.force(x) if _is_special(x) else x for x in args]
+    found = restless.call(t, function, args, kwargs) if t.outside.restless else None
+    return found or subarrays.call(t, function, args, kwargs)
+
+
 def call(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """The result, or the Frame or Resumed that will give it."""
     while True:
-        if (model := MODELS.get(id(function))) is None:
+        if found := _redirected(t, function, args, kwargs):
+            function, args, kwargs = found
+            continue
+        is_kernels = type(function) in _DESCRIPTORS and args and type(args[0]) is ObjectValue
+        if is_kernels or (model := MODELS.get(id(function))) is None:
             if type(function) in LAZY:
                 function = t.force(function)
                 continue

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ge_core import tuning
 from ge_core.tracing.functions.numbers import as_number, is_number
 from ge_core.tracing.nesting import is_traced, static
 from ge_core.tracing.python import attributes, heap, iteration, kinds, shadows, stops
 from ge_core.tracing.python.exposure import PLAIN, received
 from ge_core.tracing.python.heap import ABSENT
+from ge_core.tracing.python.lessons import Restart
 from ge_core.tracing.python.outside import Mirror
 from ge_core.tracing.python.slots import select
 from ge_core.tracing.python.state import (
@@ -181,10 +183,21 @@ def index_of(t: Tracer, key: Any) -> Any:
     return static(stops.pinned(t, key))
 
 
+def _leave_to_kernels(t: Tracer, mirror: Mirror) -> None:
+    """Starts the trace again, if restless.py can take the container."""
+    if mirror.is_live and type(mirror.real) in kinds.RESTLESS:
+        t.lessons.restless.add(mirror.route)
+        if t.outside.is_restless(mirror.route):
+            raise Restart
+
+
 @models(list.__getitem__, tuple.__getitem__, deque.__getitem__)
 def _sequence_item(t: Tracer, sequence: Any, key: Any) -> Any:
     base = heap.base_of(type(sequence)) or tuple
     if type(key) in (NumberValue, ScalarValue) and key._edge.dtype.kind in "biu":
+        mirror = shadows.closed_mirror(t, sequence)
+        if mirror and len(mirror.real) > tuning.MOST_TRACED_ITEMS:
+            _leave_to_kernels(t, mirror)  # or else a call would read every item, to pick one
         items = sequence if base is tuple else shadows.items_of(t, sequence)
         if (found := _picked(t, items, key)) is not ABSENT:
             return found
@@ -359,6 +372,9 @@ def call_method(t: Tracer, method: Any, args: Sequence[Any], kwargs: Mapping[str
     if name in _COMPARING and base is not set and not is_plain(t, container, *args[1:]):
         return Call(_COMPARING[name], args)
     if base is set and name in ("add", "remove", "discard", "__contains__"):
+        is_split = name != "__contains__" and (t.depth or is_traced(args[1]))
+        if is_split and (mirror := t.outside.shadows.get(id(container))):
+            _leave_to_kernels(t, mirror)  # since paths can't be merged if their sets differ
         operands = [key_of(t, args[1])]
     elif name in _STORING:
         operands = [*(index_of(t, t.force(x)) for x in args[1:-1]), args[-1]]

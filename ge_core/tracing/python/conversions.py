@@ -19,6 +19,7 @@ from ge_core.tracing.open_sizes import SizeValue
 from ge_core.tracing.python import heap, kinds, natives, stops
 from ge_core.tracing.python.attributes import special
 from ge_core.tracing.python.exposure import VALUES
+from ge_core.tracing.python.stand_ins import StandIn
 from ge_core.tracing.python.state import Call, Tracer, interpreted, models, primitive, replaces
 from ge_core.tracing.value import ArrayValue, Value
 
@@ -39,6 +40,8 @@ def _number(kind: type, t: Tracer, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 1 or type(item) not in VALUES or not is_traced(item):
         return natives.call_native(t, kind, args, kwargs)
     value = tensor(item)
+    if type(value.size) is int and value.size != 1:
+        return kind(np.empty(2))  # for NumPy's own error
     if value.shape != () or (value.dtype.kind == "c" and kind is not complex):
         return natives.fall_back(t, kind, args, kwargs)  # NumPy's versions differ here
     if kind is int:
@@ -90,7 +93,11 @@ models(str.format, is_lazy=True)(functools.partial(_text, str.format, ""))
 def _type(t: Tracer, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         return t.heap.made(type(*args, **kwargs))
-    return args[0].__class__ if issubclass(type(args[0]), (Value, SizeValue)) else type(args[0])
+    return (
+        args[0].__class__
+        if issubclass(type(args[0]), (Value, SizeValue, StandIn))
+        else type(args[0])
+    )
 
 
 @models(isinstance)
@@ -133,6 +140,8 @@ def _copy_of_value(t: Tracer, item: Any) -> Any:
 @primitive
 def _blank_like(t: Tracer, item: Any) -> Any:
     """None unless copying it takes only its attributes and its items."""
+    if issubclass(type(item), StandIn):
+        return None
     if not kinds.is_instance(item) or any(special(t, item, name) for name in _COPYING_METHODS):
         return None
     return t.heap.made(heap.blank(type(item), heap.setting_of(item)))

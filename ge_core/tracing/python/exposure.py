@@ -17,6 +17,7 @@ from ge_core.tracing.open_sizes import SizeValue
 from ge_core.tracing.python import heap, kinds, shadows
 from ge_core.tracing.python.heap import ABSENT
 from ge_core.tracing.python.slots import select
+from ge_core.tracing.python.stand_ins import StandIn
 from ge_core.tracing.python.state import LAZY, Choice, Tracer
 from ge_core.tracing.value import ArrayValue, NumberValue, ObjectValue, ScalarValue, Value
 
@@ -68,6 +69,8 @@ class Exposure:
         elif issubclass(kind, tuple):
             parts = self._row([*item])
             return item if all(map(_is_same, parts, item)) else tuple.__new__(kind, parts)
+        elif issubclass(kind, StandIn):  # which only a kernel's template can make real
+            self.is_traced = self.has_objects = True
         elif kind is slice:
             return slice(*map(self.of, (item.start, item.stop, item.step)))
         elif kind in _VIEWS:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
-from types import CellType, FunctionType, MemberDescriptorType, SimpleNamespace
+from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from ge_core.core._parts import Gap
@@ -47,9 +47,19 @@ def has_plain_layout(kind: type) -> bool:
     if issubclass(kind, BaseException):
         return True
     return kind is not object and all(
-        base in _PLAIN_BASES or is_python_class(base) or base.__module__ == "typing"
+        base in _PLAIN_BASES or _adds_no_state(base) or base.__module__ == "typing"
         for base in kind.__mro__
     )
+
+
+def _adds_no_state(kind: Any) -> bool:
+    """An extension's class may look like one of Python's, but then its instances are larger."""
+    if not is_python_class(kind):
+        return False
+    slots = sum(type(member) is MemberDescriptorType for member in vars(kind).values())
+    slots += sum(name in vars(kind) for name in ("__dict__", "__weakref__"))
+    is_native = type(vars(kind).get("__new__")) is BuiltinFunctionType
+    return not is_native and kind.__basicsize__ <= kind.__base__.__basicsize__ + 8 * slots
 
 
 def fields_of(kind: type) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import sys
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from types import (
     BuiltinFunctionType,
@@ -26,6 +28,7 @@ from ge_core.tracing.python.heap import TRACED_PARTS, has_plain_layout, is_pytho
 NATIVE_METHODS = BuiltinFunctionType, MethodWrapperType
 NUMBERS = frozenset({bool, int, float, complex})
 ATOMS = frozenset({NoneType, str, bytes, range, EllipsisType, CodeType, Gap, object, *NUMBERS})
+RESTLESS = (list, deque, dict, defaultdict, Counter, set)  # the classes that restless.py takes
 _IMMUTABLE = (
     np.generic, np.dtype, np.ufunc, np.finfo, np.iinfo, enum.Enum, type(NotImplemented), frozenset,
     str, bytes, int, float, complex,
@@ -151,7 +154,12 @@ def home_of(function: Any) -> str:
     if (owner := owner_of(function)) is not None and type(function) in NATIVE_METHODS:
         return str((owner if isinstance(owner, type) else type(owner)).__module__)
     home = getattr(getattr(function, "__objclass__", function), "__module__", None)
-    return home if isinstance(home, str) else type(function).__module__
+    if isinstance(home, str):
+        return home
+    if type(function) is BuiltinFunctionType:  # a static method, which names only its class
+        owner = function.__qualname__.partition(".")[0]
+        return "builtins" if hasattr(builtins, owner) else owner
+    return type(function).__module__
 
 
 def is_numeric(function: Any) -> bool:

@@ -33,6 +33,9 @@ class Lessons:
         self.written = set[Route]()
         self.kept_fixed = set[Route]()  # since code that can't be traced needs its data
         self.opened = set[Route]()  # containers that code both writes and looks through
+        # By a container's route. See restless.py.
+        self.forms = defaultdict[Route, set[int]](set)
+        self.restless, self.shadowed = set[Route](), set[Route]()
         # By site.
         self.cases: dict[Hashable, list[Any]] = defaultdict(list)  # values that code had to know
         self.crowded = set[Hashable]()  # which have had too many cases

@@ -299,6 +299,7 @@ class Merger:
         edges = {side: slots.on_side(side, lift, graph, item) for side, item in column.items()}
         if isinstance(first, Value) and slots.common_edge(edges) is not None:
             return first
+        self._t.outside.shadow_again(*edges.values())
         slot, kind = slots.of(edges), type(first)
         if kind in (Value, ObjectValue):
             return slot.held_by(kind(graph, slot.edge, *[first.__class__] * (kind is ObjectValue)))

@@ -32,15 +32,22 @@ from ge_core.tracing.python.exposure import PLAIN, VALUES, received
 from ge_core.tracing.python.state import Call, Choice, Tracer, interpreted, lazy_primitive, models
 from ge_core.tracing.value import ArrayValue, NumberValue, ObjectValue, ScalarValue, Value
 
-_ARITHMETIC = (
+ARITHMETIC = (
     "add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and",
     "or", "xor",
 )  # fmt: skip
+IN_PLACE = tuple(f"i{name}" for name in ARITHMETIC)
 _BITWISE = ("and", "or", "xor")
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _OPERANDS = PLAIN | VALUES
 _NUMERIC = _OPERANDS - (kinds.ATOMS - kinds.NUMBERS)
 _TRACED_NUMBERS = (NumberValue, ScalarValue, SizeValue)
+
+
+def is_operator(function: Any) -> bool:
+    names = (*ARITHMETIC, *IN_PLACE, *MIRRORED, "neg", "pos", "invert", "abs", "contains")
+    name = function.__name__.strip("_") if kinds.home_of(function) == "_operator" else None
+    return name in (*names, "getitem", "setitem")
 
 
 def _on_data(t: Tracer, function: Any, *operands: Any) -> Any:
@@ -150,7 +157,7 @@ def _is_other(t: Tracer, a: Any, b: Any) -> Any:
 
 
 @interpreted
-def _by_methods(attempts: tuple[Any, ...], name: str, a: Any, b: Any) -> Any:
+def by_methods(attempts: tuple[Any, ...], name: str, a: Any, b: Any) -> Any:
     for method, operand in attempts:
         if (result := method(operand)) is not NotImplemented:
             return result
@@ -217,7 +224,7 @@ def _of_containers(t: Tracer, function: Any, name: str, a: Any, b: Any) -> Any:
     first, second = (
         heap.base_of(type(x)) or (tuple if isinstance(x, tuple) else None) for x in (a, b)
     )
-    if name in _MIRRORED:
+    if name in MIRRORED:
         if first is not second or first is set or containers.is_plain(t, a, b):
             return function(
                 *(shadows.settled(t, x) if first is second is not tuple else x for x in (a, b))
@@ -266,13 +273,13 @@ def _binary(function: Any, name: str, t: Tracer, a: Any, b: Any) -> Any:
     if type(a) in _NUMERIC and type(b) in _NUMERIC:
         return _on_data(t, function, a, b)
     own = [_method(t, a, x) for x in dict.fromkeys([name, plain])]
-    other = _method(t, b, _MIRRORED.get(name, f"r{plain}")) if _defers(a, b) else None
+    other = _method(t, b, MIRRORED.get(name, f"r{plain}")) if _defers(a, b) else None
     attempts = [(method, b) for method in own if method]
-    if other and (type(a) is not type(b) or name in _MIRRORED):
+    if other and (type(a) is not type(b) or name in MIRRORED):
         is_subclass = type(b) is not type(a) and issubclass(type(b), type(a))
         attempts.insert(0 if is_subclass else len(attempts), (other, a))
     if attempts:
-        return Call(_by_methods, (tuple(attempts), name, a, b))
+        return Call(by_methods, (tuple(attempts), name, a, b))
     if a.__class__ is str and (plain == "mod" or (plain == "add" and b.__class__ is str)):
         return natives.text(t, function, (a, b))
     is_array = any(
@@ -287,7 +294,7 @@ def _binary(function: Any, name: str, t: Tracer, a: Any, b: Any) -> Any:
     is_beside_number = len(others) == 1 and not (
         isinstance(others[0], np.ndarray | np.generic | Value) or kinds.is_foreign(type(others[0]))
     )
-    if is_beside_number and (name in _MIRRORED or not has_container):
+    if is_beside_number and (name in MIRRORED or not has_container):
         return _beside_number(t, function, plain, a, b)
     if (
         has_container
@@ -312,7 +319,7 @@ def _unary(function: Any, name: str, t: Tracer, item: Any, *more: Any) -> Any:
     return natives.numeric(t, function, (item, *more))
 
 
-for _name in (*_ARITHMETIC, *(f"i{name}" for name in _ARITHMETIC), *_MIRRORED):
+for _name in (*ARITHMETIC, *IN_PLACE, *MIRRORED):
     _function = getattr(operator, f"__{_name}__")
     models(_function)(functools.partial(_binary, _function, _name))
 models(divmod)(functools.partial(_binary, divmod, "divmod"))

@@ -22,38 +22,21 @@ import numpy as np
 
 from ge_core.core._call import Dispatcher
 from ge_core.core._parts import Part, part_of
-from ge_core.core._reads import Check, Fetch
+from ge_core.core._reads import Check, Fetch, fetch_from
 from ge_core.errors import Refusal
+from ge_core.graph.edge import Edge
 from ge_core.graph.source import is_library
 from ge_core.tracing.nesting import Disguise
 from ge_core.tracing.python import heap, kinds
 from ge_core.tracing.python.heap import ABSENT, Overlay
 from ge_core.tracing.python.inputs import Inputs
-from ge_core.tracing.python.lessons import Lessons
+from ge_core.tracing.python.lessons import Lessons, Restart
 from ge_core.tracing.python.routes import Guards, Route, computed, constant
+from ge_core.tracing.python.stand_ins import StandIn, can_stand_for, stand_in
 from ge_core.tracing.recorder import Recorder
 from ge_core.tracing.value import Value
 
 VIEW_REFUSAL = "traced code can't follow this view of a dict; use the dict itself"
-
-
-def fetch_from(real: Any, fetch: Fetch, key: Any) -> Any:
-    """The entry, or ABSENT, with none of the user's code run."""
-    if key is Fetch.LENGTH:
-        return heap.base_of(type(real)).__len__(real)
-    if fetch is Fetch.ENTRY:
-        return dict.get(real, key, ABSENT)
-    if fetch is Fetch.ITEM:
-        base = heap.base_of(type(real))
-        return base.__getitem__(real, key) if -(n := base.__len__(real)) <= key < n else ABSENT
-    if fetch is Fetch.LOOKUP:
-        return next((vars(base)[key] for base in real.__mro__ if key in vars(base)), ABSENT)
-    if fetch is Fetch.CELL:
-        return heap.contents(real)["cell_contents"]
-    try:
-        return object.__getattribute__(real, key)
-    except AttributeError:
-        return ABSENT
 
 
 class Mirror:
@@ -73,7 +56,7 @@ class Mirror:
         self.keys: Any = None
 
     def fetched(self, key: Any) -> Any:
-        return fetch_from(self.real, self.fetch, key)
+        return fetch_from(self.real, key if key is Fetch.LENGTH else self.fetch, key)
 
     def read(self, key: Any) -> Any:
         """The entry as it was before the call, or ABSENT."""
@@ -139,14 +122,17 @@ class Known(NamedTuple):
 
 
 class Outside:
-    def __init__(self, graph: Recorder, lessons: Lessons) -> None:
-        self._lessons = lessons
+    def __init__(self, graph: Recorder, lessons: Lessons, allows_kernels: bool) -> None:
+        self._lessons, self._allows_kernels = lessons, allows_kernels
         self.guards = {False: Guards(), True: Guards()}  # by whether they are live
         self.guards[True].names = self.guards[False].names
         self.inputs = Inputs(graph, lessons, self.guards)
         self.known: dict[int, Known] = {}  # by the id of the object, and of any shadow
         self.mirrors: dict[tuple[int, Fetch, bool], Mirror] = {}
         self.shadows: dict[int, Mirror] = {}  # by the shadow's id
+        self.restless: dict[Edge, Known] = {}  # the containers that are left to kernels
+        self.has_stand_ins = False  # from outside or not
+        self._stand_ins: dict[int, StandIn] = {}  # by the id of the real instance
         self.viewed = set[int]()  # the ids of the dicts that live code has read through views
         self.write_counts = {False: 0, True: 0}  # likewise by whether they are live
 
@@ -191,6 +177,16 @@ class Outside:
                 mirror.open()
         return mirror.shadow
 
+    def is_restless(self, route: Route) -> bool:
+        lessons = self._lessons
+        return self._allows_kernels and route in lessons.restless and route not in lessons.shadowed
+
+    def shadow_again(self, *edges: Edge) -> None:
+        """For a use that a restless container can't have. Starts again if any edge is of one."""
+        if routes := [self.restless[edge].route for edge in edges if edge in self.restless]:
+            self._lessons.shadowed.update(routes)
+            raise Restart
+
     def real(self, item: Any, is_live: bool) -> Any:
         """For code that may keep the object, or depend on which one it is."""
         if (known := self.known.get(id(item))) is None:
@@ -218,6 +214,8 @@ class Outside:
             return self.inputs.object(real, route)
         elif kind in (np.ndarray, np.memmap):
             return self.inputs.array(real, route, is_live, varies)
+        elif is_live and can_stand_for(kind) and part_of(np.asarray(real)) == Part.ARRAY:
+            return self._stand_in(real, route)
         elif kind in kinds.NUMBERS or part_of(real) == Part.SCALAR:
             return self.inputs.number(real, route, is_live, varies)
         elif kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
@@ -233,11 +231,24 @@ class Outside:
             return self._bound(real, route, is_live)
         elif (base := heap.base_of(kind)) and heap.has_plain_layout(kind):
             require(route, Check.TYPE, kind)
+            if is_live and self.is_restless(first := self.note(real, route, is_live)):
+                value = self.inputs.object(real, first)
+                self.restless[value._edge] = Known(real, first)
+                return value
             fetch = Fetch.ENTRY if issubclass(base, dict) else Fetch.ITEM
             return self.shadow(self.mirror(real, fetch, is_live, route))
         else:
             self._object(real, route, is_live)
         return real
+
+    def _stand_in(self, real: Any, route: Route) -> StandIn:
+        self.guards[True].require(route, Check.TYPE, type(real))
+        route, self.has_stand_ins = self.note(real, route, True), True
+        if id(real) not in self._stand_ins:
+            array = self.inputs.input_array(np.asarray(real), computed(np.asarray, route))
+            made = self._stand_ins[id(real)] = stand_in(type(real), array)
+            self.known[id(made)] = Known(real, route)
+        return self._stand_ins[id(real)]
 
     def _object(self, real: Any, route: Route, is_live: bool) -> None:
         kind, require = type(real), self.guards[is_live].require

@@ -19,7 +19,6 @@ from ge_core.errors import Refusal
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import Array
 from ge_core.tracing.python import kinds
-from ge_core.tracing.python.outside import fetch_from
 from ge_core.tracing.python.state import Tracer
 
 
@@ -35,15 +34,19 @@ def _parts(item: Any) -> list[Any]:
     return [*parts, *item.flat] if kind is np.ndarray and item.dtype == object else parts
 
 
+def _may_have_parts(item: Any) -> bool:
+    return type(item) not in kinds.ATOMS and not isinstance(item, type)
+
+
 def may_hold(holder: Any, array: Array) -> bool:
     """Whether the array is, or is a view of, a part of that object."""
     parts = [holder]
     for _ in range(2):  # its attributes, or its `__dict__` and then those
-        parts += [x for part in parts for x in _parts(part) if not isinstance(x, type)]
+        parts += [x for part in parts for x in _parts(part) if _may_have_parts(x)]
     return any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in parts)
 
 
-def _reachable(objects: Sequence[Any]) -> set[int]:
+def reachable(objects: Sequence[Any]) -> set[int]:
     """What code that is given these may well read: from a function, only the globals it names."""
     pending, seen = [*objects], set[int]()
     for item in pending:
@@ -71,7 +74,7 @@ def check_sees_no_write(t: Tracer, passed: Sequence[Any], name: str) -> None:
     mirrors = [m for m in t.outside.mirrors.values() if m.is_live and m.has_writes]
     arrays = [x for x in t.outside.inputs.by_buffer.values() if x.value._buffer.is_written]
     if passed and (mirrors or arrays):
-        seen = _reachable(passed)
+        seen = reachable(passed)
         keys = [
             hash((id(m.real), key))
             for m in mirrors
@@ -94,13 +97,9 @@ class Watched(NamedTuple):
     fetch: Fetch
     key: Any
 
-    def state(self, slots: tuple[Any, ...]) -> tuple[Any, bytes]:
-        item = fetch_from(slots[self.slot], self.fetch, self.key)
-        is_copied = type(item) is np.ndarray and item.nbytes <= tuning.GUARDED_ARRAY_BYTES
-        return item, item.tobytes() if is_copied else b""
-
-    def check(self, slots: tuple[Any, ...], before: tuple[Any, bytes]) -> None:
-        (old, old_bytes), (new, new_bytes) = before, self.state(slots)
+    def check(self, before: tuple[Any, bytes], after: tuple[Any, bytes]) -> None:
+        """Each state is the object, and its bytes if it is a small array."""
+        (old, old_bytes), (new, new_bytes) = before, after
         if old_bytes == new_bytes and (old is new or (kinds.is_atom(old) and are_alike(old, new))):
             return
         problem = f"has changed {self.name}, which traced code also reads"
@@ -111,7 +110,7 @@ class Watched(NamedTuple):
 
 
 def watched(t: Tracer) -> tuple[Watched, ...]:
-    guards, seen = t.outside.guards[True], _reachable(t.given_to_kernels)
+    guards, seen = t.outside.guards[True], reachable(t.given_to_kernels)
     found = []
     for mirror in (m for m in t.outside.mirrors.values() if m.is_live and seen):
         for key in (*mirror.found, *[Fetch.LENGTH] * (mirror.keys is not None)):
@@ -119,5 +118,6 @@ def watched(t: Tracer) -> tuple[Watched, ...]:
             if is_reached and not callable(mirror.fetched(key)):
                 route = mirror.route if key is Fetch.LENGTH else mirror.route.to(mirror.fetch, key)
                 name = guards.name_of(route)
-                found.append(Watched(name, guards.slot(mirror.route), mirror.fetch, key))
+                fetch = key if key is Fetch.LENGTH else mirror.fetch
+                found.append(Watched(name, guards.slot(mirror.route), fetch, key))
     return tuple(found)

@@ -150,7 +150,7 @@ class Tracer:
     ) -> None:
         self.graph, self.lessons = graph, lessons
         self.can_retrace, self.allows_fallback = can_retrace, fallback
-        self.heap, self.outside = Heap(graph), Outside(graph, lessons)
+        self.heap, self.outside = Heap(graph), Outside(graph, lessons, can_retrace and fallback)
         # The present path.
         self.frames: list[Frame] = []
         self.facts: Facts = {}

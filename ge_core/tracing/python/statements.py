@@ -107,8 +107,8 @@ def store_item(t: Tracer, value: Any, container: Any, key: Any) -> Call:
 
 
 @lazy_primitive
-def store_attribute(t: Tracer, value: Any, item: Any, name: str) -> Any:
-    return attributes.set_attribute(t, item, name, value)
+def store_attribute(t: Tracer, value: Any, item: Any, name: str) -> Call:
+    return Call(setattr, (item, name, value))
 
 
 @interpreted

@@ -24,6 +24,7 @@ from ge_core.tracing.nesting import static
 from ge_core.tracing.open_sizes import SizeValue, plain_size
 from ge_core.tracing.python import heap, kinds, rebuilding, shadows
 from ge_core.tracing.python.outside import Unread
+from ge_core.tracing.python.stand_ins import StandIn, instance_of
 from ge_core.tracing.python.state import Choice, Tracer
 from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue, Value
 
@@ -60,6 +61,7 @@ class Templates:
         self.arrays: dict[int, ArrayValue] = {}  # a kernel's, by position
         self.passed: list[Any] = []  # the real objects from outside that a kernel gets
         self.has_kept = self.has_slots = False
+        self.takes_restless = False  # whether a kernel undoes its changes to such a container
         self._hides, self._numbers = 0, itertools.count()
         self._made: dict[tuple[int, bool], tuple[Any, Template]] = {}
         self._unfinished = set[int]()
@@ -112,6 +114,8 @@ class Templates:
 
     def _value(self, value: Any) -> Template:
         graph, part = self._t.graph, _VALUE_PARTS.get(type(value), Part.ARRAY)
+        if self.use is Use.KERNEL and not self.takes_restless:
+            self._t.outside.shadow_again(value._edge)
         if type(value) is ArrayValue:
             if self.use is Use.NOW and value._data() is not None:
                 entry = self._t.outside.inputs.arrays.get(id(value))
@@ -203,13 +207,16 @@ class Templates:
         outside, mirror = self._t.outside, self._t.outside.shadows.get(id(item))
         is_live = self._t.is_live if mirror is None else mirror.is_live
         if (known := outside.known.get(id(item))) is None:
-            return fixed(item)
+            is_exposed = self.use is Use.KERNEL and type(item) in (list, dict)  # and so a copy
+            return None if is_exposed else fixed(item)
         if self.use is Use.NOW:
             return fixed(outside.real(item, is_live))
         if self.use is Use.KERNEL:
             if mirror is not None and mirror.has_writes:
                 return None
             self.passed.append(known.real)
+            if issubclass(type(item), StandIn):
+                self.passed.append(outside.inputs.arrays[id(item._array)].real)
             return self.of(outside.inputs.object(*known)) if is_live else fixed(known.real)
         if is_live or self.use is Use.STATE:
             return self.slot(known.route)
@@ -225,6 +232,9 @@ class Templates:
             parts = item.__defaults__, item.__kwdefaults__, item.__closure__
             code, names = fixed(item.__code__), fixed(item.__globals__)
             return called(rebuilding.function_of, code, names, *map(self.of, parts))
+        if issubclass(kind, StandIn):
+            parts = fixed(item.__class__), self.of(item._array), self._contents(vars(item))
+            return called(instance_of, *parts)
         if kind.__module__.startswith(__package__):
             raise Refusal("an iterator that traced code made can't leave it; make a list of it")
         if not heap.is_thing(item):

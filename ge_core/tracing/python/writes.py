@@ -14,6 +14,7 @@ from ge_core.errors import Refusal
 from ge_core.graph.edge import Edge
 from ge_core.graph.sizes import highest
 from ge_core.tracing.python import heap, shadows
+from ge_core.tracing.python._journal import keep_changes
 from ge_core.tracing.python.heap import ABSENT, DELETED
 from ge_core.tracing.python.outside import VIEW_REFUSAL, Mirror, Unread
 from ge_core.tracing.python.state import Choice, Tracer
@@ -156,6 +157,7 @@ def live_writes(t: Tracer, templates: Templates) -> Writes:
     if not outside.viewed.isdisjoint(id(mirror.real) for mirror in written):
         raise Refusal(VIEW_REFUSAL)
     steps = [step for mirror in written for step in _Writer(templates, mirror).steps()]
+    steps += [called(keep_changes)] * bool(outside.restless)
     for fetch in {mirror.fetch for mirror in written}:
         alike = [m for m in outside.mirrors.values() if m.is_live and m.fetch is fetch]
         routes = [mirror.route for mirror in alike if mirror.has_writes]

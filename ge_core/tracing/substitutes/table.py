@@ -10,7 +10,7 @@ from ge_core import forks
 F = TypeVar("F", bound=Callable[..., Any])
 _SUBSTITUTES: dict[int, tuple[Any, Any]] = {}  # by the function's id
 _MODULES = {
-    "numpy": "substitutes.phases",
+    "numpy": "substitutes.series",
     "numpy.fft": "functions.fft",
     "numpy.linalg": "substitutes.eigenvalues",
     "scipy.fftpack": "substitutes.fft",

@@ -11,7 +11,7 @@ MOTION = np.eye(4) + np.eye(4, k=2) * 0.1
 SECTIONS = signal.butter(4, 0.2, output="sos")
 
 
-def _normal(*shape):
+def normal(*shape):
     return lambda rng: (rng.normal(size=shape),)
 
 
@@ -23,7 +23,7 @@ def _kalman():
         tracker.predict()
         tracker.update(z)
 
-    return step, tracker, _normal(2)
+    return step, tracker, normal(2)
 
 
 def _extended():
@@ -40,7 +40,7 @@ def _extended():
         tracker.predict()
         tracker.update(z + 5, jacobian, distance)
 
-    return step, tracker, _normal(1)
+    return step, tracker, normal(1)
 
 
 def _unscented():
@@ -53,10 +53,10 @@ def _unscented():
         tracker.predict()
         tracker.update(z)
 
-    return step, tracker, _normal(2)
+    return step, tracker, normal(2)
 
 
-def _environment(kind, action):
+def environment(kind, action):
     def make():
         environment = kind()
         environment.reset(seed=0)
@@ -65,7 +65,7 @@ def _environment(kind, action):
     return make
 
 
-def _pure(function, arguments):
+def pure(function, arguments):
     return lambda: (function, None, arguments)
 
 
@@ -89,16 +89,16 @@ STEPS = {
     "filterpy, KalmanFilter": _kalman,
     "filterpy, ExtendedKalmanFilter": _extended,
     "filterpy, UnscentedKalmanFilter": _unscented,
-    "gymnasium, CartPoleEnv": _environment(gym.CartPoleEnv, lambda rng: int(rng.integers(2))),
-    "gymnasium, PendulumEnv": _environment(gym.PendulumEnv, lambda rng: rng.random(1, np.float32)),
-    "gymnasium, AcrobotEnv": _environment(gym.AcrobotEnv, lambda rng: int(rng.integers(3))),
-    "transforms3d, euler2mat": _pure(transforms3d.euler.euler2mat, _angles),
-    "transforms3d, euler2quat": _pure(transforms3d.euler.euler2quat, _angles),
-    "transforms3d, mat2euler": _pure(transforms3d.euler.mat2euler, _rotation),
-    "transforms3d, mat2quat": _pure(transforms3d.quaternions.mat2quat, _rotation),
-    "transforms3d, quat2mat": _pure(transforms3d.quaternions.quat2mat, _normal(4)),
-    "transforms3d, quat2euler": _pure(transforms3d.euler.quat2euler, _normal(4)),
-    "python_speech_features, mfcc": _pure(python_speech_features.mfcc, _normal(400)),
-    "scipy, norm.logpdf": _pure(_log_probability, _normal(16)),
-    "scipy, sosfilt": _pure(_filtered, lambda rng: (rng.normal(size=64), rng.normal(size=(2, 2)))),
+    "gymnasium, CartPoleEnv": environment(gym.CartPoleEnv, lambda rng: int(rng.integers(2))),
+    "gymnasium, PendulumEnv": environment(gym.PendulumEnv, lambda rng: rng.random(1, np.float32)),
+    "gymnasium, AcrobotEnv": environment(gym.AcrobotEnv, lambda rng: int(rng.integers(3))),
+    "transforms3d, euler2mat": pure(transforms3d.euler.euler2mat, _angles),
+    "transforms3d, euler2quat": pure(transforms3d.euler.euler2quat, _angles),
+    "transforms3d, mat2euler": pure(transforms3d.euler.mat2euler, _rotation),
+    "transforms3d, mat2quat": pure(transforms3d.quaternions.mat2quat, _rotation),
+    "transforms3d, quat2mat": pure(transforms3d.quaternions.quat2mat, normal(4)),
+    "transforms3d, quat2euler": pure(transforms3d.euler.quat2euler, normal(4)),
+    "python_speech_features, mfcc": pure(python_speech_features.mfcc, normal(400)),
+    "scipy, norm.logpdf": pure(_log_probability, normal(16)),
+    "scipy, sosfilt": pure(_filtered, lambda rng: (rng.normal(size=64), rng.normal(size=(2, 2)))),
 }

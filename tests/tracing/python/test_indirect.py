@@ -134,8 +134,8 @@ def test_what_another_thread_appends_during_a_call_stays(kind, pop):
 @pytest.mark.parametrize(
     "source",
     [
-        "h = []\ndef f(x): h.append(x); assert x >= 0; return sum(h)",
-        "h = {}; i = 0\ndef f(x):\n    global i\n    h[i] = x\n    i += 1\n    assert x >= 0",
+        "h = []\ndef f(x): h.append([x]); assert x >= 0; return h + []",
+        "h = {}; i = 0\ndef f(x):\n    global i\n    h[i] = [x]\n    i += 1\n    assert x >= 0",
     ],
 )
 def test_state_that_never_settles_is_named_and_a_failed_call_still_writes_nothing(source):

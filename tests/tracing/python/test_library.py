@@ -19,6 +19,7 @@ NATIVE = [
     "la.eigh(s), la.eigvalsh(m, 'U'), la.svd(m[:3]), la.svd(m[:3], False), la.svdvals(m)",
     "la.qr(m[:, :3]), la.qr(m[:, :2], 'complete'), la.qr(m[:2], 'r')",
     "la.eig(m), la.eigvals(s)",
+    "np.median(v), np.median(m[:3], 0), np.median((m * 9).astype(int)), np.median(np.sqrt(m), -1)",
     "la.lstsq(m[:, :2], v), la.lstsq(m, s)",
     "la.pinv(m[:3]), la.matrix_rank(m), la.norm(m, 2), la.norm(m, 'nuc')",
     "la.outer(v, v), la.trace(m), la.vector_norm(m), la.matrix_norm(m), la.matmul(m, v), "
@@ -52,6 +53,7 @@ NATIVE = [
 ]
 KERNELS = {
     "np.unique": "np.unique(np.round(m)) * 2",
+    "np.lexsort": "np.lexsort([v, np.round(v * 2)])",
     "np.histogram": "np.histogram(m, 3)",
     "scipy.linalg.expm": "linalg.expm(m) @ v",
     "scipy.ndimage.median_filter": "ndimage.median_filter(v, 3)",

@@ -139,6 +139,8 @@ class Unit(np.ndarray):
         made = np.array(x).view(kind)
         made.first = np.asarray(made)[:1]
         return made
+    def __array_wrap__(self, *given):  # with which only Python kernels handle it
+        return super().__array_wrap__(*given)
 """
 
 

@@ -26,6 +26,8 @@ def assert_alike(got, expected, tolerance=0, pairs=None, path="result"):
             return
         pairs[id(expected)], pairs[id(got)] = got, expected
     if isinstance(expected, np.ndarray | np.generic | float | complex):
+        if hasattr(expected, "__dict__") and not np.ma.isMaskedArray(expected):
+            assert_alike(vars(got), vars(expected), tolerance, pairs, f"vars({path})")
         got, expected = np.asarray(got), np.asarray(expected)
         if tolerance and np.asarray(expected).dtype.kind in "fc":
             np.testing.assert_allclose(
