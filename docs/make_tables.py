@@ -45,7 +45,10 @@ def filled(page: Path, parts: dict[str, str]) -> str:
 def current_page() -> str:
     lists = {
         "operators": textwrap.fill(
-            ", ".join(sorted([*(op.name for op in BUILT_IN), *EXPANSIONS])), 100
+            ", ".join(
+                sorted({*(op.name for op in BUILT_IN), *EXPANSIONS[""], *EXPANSIONS["ai.onnx.ml"]})
+            ),
+            100,
         ),
         "functions": function_table(),
     }

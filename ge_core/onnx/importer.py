@@ -22,7 +22,7 @@ from ge_core.graph.edge import Edge, ObjectConstant, OptionalInput
 from ge_core.graph.ir import MAX_NODES, Dag
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
-from ge_core.onnx import control, fallback, functions, ml, objects, recurrent
+from ge_core.onnx import control, fallback, functions, microsoft, ml, objects, recurrent, standard
 from ge_core.onnx.labels import MOVERS
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
@@ -36,15 +36,18 @@ from ge_core.onnx.protos import (
     read_sparse,
     tensor_type,
 )
-from ge_core.onnx.scope import ModelState, Scope
+from ge_core.onnx.scope import Expansion, ModelState, Scope
 from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import PythonCall
 from ge_core.ops.labels import DECODE, ZIP_MAP
 
-# Operators that become several nodes, or nested graphs.
-EXPANSIONS = control.EXPANSIONS | recurrent.EXPANSIONS | ml.EXPANSIONS
-_ML_OPERATORS = {"ArrayFeatureExtractor", *ml.EXPANSIONS}
+# By domain: the operators that become several nodes, or nested graphs.
+EXPANSIONS: dict[str, Mapping[str, Expansion]] = {
+    "": control.EXPANSIONS | recurrent.EXPANSIONS | standard.EXPANSIONS,
+    "ai.onnx.ml": ml.EXPANSIONS,
+    "com.microsoft": microsoft.EXPANSIONS,
+}
 _TAKING_OBJECTS = {*control.EXPANSIONS, *ml.encoders.EXPANSIONS}
 _CONSTANT_DTYPES: dict[str, Any] = {"value": None, "sparse_value": None} | {
     f"value_{kind}{plural}": dtype
@@ -188,7 +191,9 @@ class Importer:
         if kind not in _TAKING_OBJECTS and any(x and x.dtype.hasobject for x in inputs):
             raise Unsupported
         attrs = read_attributes(node)
-        op = registry.OPERATORS.get(f"{domain}.{kind}") or registry.OPERATORS.get(kind)
+        expansion = EXPANSIONS.get(domain, {}).get(kind)
+        op = registry.OPERATORS.get(f"{domain}.{kind}")
+        op = op or (None if expansion else registry.OPERATORS.get(kind))
         if op is not None:
             if "num_outputs" in (op.attributes or ()) and not op.from_user:
                 used = (position for position, output in enumerate(node.output, 1) if output)
@@ -196,9 +201,9 @@ class Importer:
             opset = max(scope.opsets.get("", 0), registry.OLDEST_OPSET)
             return registry.add_operation(scope.dag, op, inputs, attrs, opset, name).outputs
         try:
-            if kind == "Constant":
+            if expansion is None:
                 return [self._constant(scope, _constant_value(attrs))]
-            outputs = EXPANSIONS[kind](scope, name, inputs, attrs)
+            outputs = expansion(scope, name, inputs, attrs)
             if attrs:
                 raise GraphError(f"its attribute {min(attrs)!r} is not supported")
         except Unsupported:
@@ -255,14 +260,15 @@ def _full_type(node: NodeProto) -> str:
 
 def _is_native(node: NodeProto, domain: str, kind: str, opsets: Mapping[str, int]) -> bool:
     """Whether we have an operator or an expansion for the node, as its opset defines it."""
-    if domain != ("ai.onnx.ml" if kind in _ML_OPERATORS else ""):
-        return f"{domain}.{kind}" in registry.OPERATORS
+    is_expanded = kind in EXPANSIONS.get(domain, ())
+    if domain != ("ai.onnx.ml" if kind == "ArrayFeatureExtractor" else ""):
+        return is_expanded or f"{domain}.{kind}" in registry.OPERATORS
     opset = opsets.get("", 0)
     if opset < registry.OLDEST_OPSET and not domain:
         old, known = (functions.schema_of(node, n) for n in (opset, registry.OLDEST_OPSET))
         if not old or not known or old.since_version != known.since_version:
             return False
-    return kind == "Constant" or kind in EXPANSIONS or kind in registry.OPERATORS
+    return kind == "Constant" or is_expanded or kind in registry.OPERATORS
 
 
 def _constant_value(attrs: Mapping[str, Any]) -> Array:

@@ -69,7 +69,7 @@ def bits_of(x):
 
 def test_the_cases_cover_every_operator():
     covered = {name for case in CASES for name in operators_of(case)}
-    assert not {*(op.name for op in BUILT_IN), *EXPANSIONS} - covered
+    assert not {*(op.name for op in BUILT_IN), *EXPANSIONS[""], *EXPANSIONS["ai.onnx.ml"]} - covered
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(operators_of(case)))
