@@ -50,6 +50,7 @@ def current_page() -> str:
             ),
             100,
         ),
+        "microsoft": textwrap.fill(", ".join(sorted(EXPANSIONS["com.microsoft"])), 100),
         "functions": function_table(),
     }
     return filled(PAGE, lists)

@@ -11,6 +11,7 @@ ELEMENT_NS = 0.25
 NUMPY_ELEMENT_NS = 2.0
 MULTIPLY_ADD_NS = 0.03
 DOT_TERM_NS = 0.1
+DRAW_NS = 8.0
 TREE_NS = 20.0
 
 # Bytes of plans that one Executor keeps. Too low, and changing shapes are planned again and
@@ -430,3 +431,8 @@ MOST_UNSETTLED_TRACES = 32
 # The longest cosine or sine transform that is a matrix product. Too low, and it runs as a Python
 # kernel; too high, and the product is slower than that.
 LONGEST_MATRIX_TRANSFORM = 256
+
+# The longest real Fourier transform of ONNX's that is a matrix product. Too low, and short frames
+# pay the FFT's cost for each row; too high, and the product's n * n work is the slower. Timed on
+# STFTs of one second at 16 kHz.
+LONGEST_FOURIER_PRODUCT = 128

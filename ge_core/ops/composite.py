@@ -7,7 +7,7 @@ known yet, it is tried again for each plan.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,11 @@ class Builder:
     def emit(self, op: Operator, /, *inputs: Edge | None, **attrs: Any) -> Any:
         """Adds one of our own operators, with its operands as they are."""
         return _unpacked(self.dag.add(Node(op, inputs, attrs, self._name or self.dag.name_for(op))))
+
+    def defer(self, define: Callable[..., Edge], /, *inputs: Edge | None, **attrs: Any) -> Any:
+        """Adds `define(builder, *inputs, **attrs)`, which may need ranks or sizes that only a plan
+        knows. It is a module's own function, and its result has the first input's dtype."""
+        return self.emit(_deferred(define), *inputs, **attrs)
 
     def constant(self, value: Any, dtype: DType | None = None) -> Edge:
         if not holds_open_size(value):
@@ -137,6 +142,12 @@ def composite(
         expand=lambda builder, node: apply(builder, node.inputs, node.attrs),
         **options,
     )
+
+
+@cache
+def _deferred(define: Callable[..., Edge]) -> Operator:
+    name, made_by = define.__name__.lstrip("_"), (_deferred, (define,))
+    return composite(name, "inputs*", define, rules.like_first(), made_by=made_by)
 
 
 def in_float32(builder: Builder, node: Operation) -> Sequence[Edge] | None:

@@ -12,7 +12,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Kind, Operation, Operator
 from ge_core.graph.types import BOOL, DType, Shape, tensor_dtype
 from ge_core.graph.view import View
-from ge_core.kernels.ufuncs import _linalg, _numbers, _ufuncs
+from ge_core.kernels.ufuncs import _detection, _linalg, _numbers, _ufuncs
 from ge_core.ops import rules
 from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, REAL, all_alike
@@ -58,7 +58,8 @@ _RAISING = {
     _numbers.float_power, _numbers.to_int, _ufuncs.checked_index, _linalg.inv, _linalg.solve,
     _linalg.cholesky, _ufuncs.mask_length, _ufuncs.written_size, _linalg.eig, _linalg.eigvals,
     _linalg.eigh, _linalg.eigvalsh, _linalg.eigh_upper, _linalg.eigvalsh_upper, _linalg.svdvals,
-    _linalg.svd_reduced, _linalg.svd_full, _linalg.lstsq,
+    _linalg.svd_reduced, _linalg.svd_full, _linalg.lstsq, _detection.roi_align, _detection.roi_pool,
+    _detection.suppress_overlaps,
 }  # fmt: skip
 
 

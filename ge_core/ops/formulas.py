@@ -1,4 +1,4 @@
-"""Elementwise operators that are short formulas of others."""
+"""Operators, nearly all elementwise, that are short formulas of others."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
-from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
-from ge_core.graph.types import BOOL, DType
+from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operation, Operator
+from ge_core.graph.types import BOOL, FLOAT64, DType
+from ge_core.graph.view import View
+from ge_core.kernels.ufuncs import _linalg
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite
 from ge_core.ops.elementwise import FLOAT8_ATTRIBUTES, GELU, GELU_TANH, ufunc_operator
+from ge_core.ops.gufunc import gufunc_operator
+from ge_core.ops.layout import view_operator
 from ge_core.ops.rules import FLOAT, REAL, all_alike
 
 
@@ -60,7 +64,40 @@ def _second_dtype(inputs: Inputs, attrs: Attrs) -> list[DType]:
     return [inputs[1].dtype]
 
 
+def _determinant(b: Builder, x: Edge) -> Any:
+    return b.cast(b.emit(gufunc_operator(_linalg.det), b.cast(x, FLOAT64)), x.dtype)
+
+
+def _target_dtype(inputs: Inputs, attrs: Attrs) -> list[DType]:
+    if attrs["to"].itemsize != inputs[0].dtype.itemsize:
+        raise GraphError(f"{inputs[0].dtype} and {attrs['to']} differ in width")
+    return [attrs["to"]]
+
+
+def _retyped_views(node: Operation, source: View) -> list[View]:
+    return [source._replace(dtype=node.attrs["to"])]
+
+
+# The same bytes, as attrs["to"].
+RETYPE = view_operator("retype", ("a",), rules.same_shape, _retyped_views, dtypes=_target_dtype)
+
+
+def _bit_cast(b: Builder, x: Edge, to: DType) -> Any:
+    """Kernels rely on a bool being 0 or 1."""
+    return b.cast(x, to) if to == BOOL else b.emit(RETYPE, x, to=to)
+
+
 OPERATORS = [
+    composite("Det", "X", _determinant, since=11),
+    composite(
+        "BitCast",
+        "input",
+        _bit_cast,
+        _target_dtype,
+        {"to": (rules.element_type, REQUIRED)},
+        rules.same_shape,
+        since=26,
+    ),
     _activation("Elu", _elu, alpha=1.0),
     _activation(
         "Celu", lambda b, x, alpha: b.Mul(_elu(b, b.Div(x, alpha), 1), alpha), 12, alpha=1.0

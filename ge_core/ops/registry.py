@@ -25,13 +25,15 @@ OPERATORS: dict[str, Operator] = {}
 # The values of inputs of these names decide the outputs' shapes.
 _INTEGER_PORTS = [
     "shape", "axes", "starts", "ends", "steps", "pads", "split", "k", "repeats", "axis", "depth",
-    "sizes",
+    "sizes", "frame_step", "frame_length", "dft_length", "num_mel_bins", "sample_rate",
+    "output_shape", "image_shape", "block_shape",
 ]  # fmt: skip
-SHAPE_PORTS = frozenset({*_INTEGER_PORTS, "scales", "roi", "start", "limit", "delta"})
+_FLOAT_PORTS = ["scales", "roi", "lower_edge_hertz", "upper_edge_hertz"]
+SHAPE_PORTS = frozenset({*_INTEGER_PORTS, *_FLOAT_PORTS, "start", "limit", "delta"})
 # Inputs of these names have a dtype of their own, whatever that of the data.
 _OTHER_PORTS: dict[str, DType] = {"condition": BOOL, "training_mode": BOOL}
 _OTHER_PORTS |= dict.fromkeys([*_INTEGER_PORTS, "indices", "diagonal"], INT64)
-_OTHER_PORTS |= dict.fromkeys(["scales", "roi"], FLOAT32)
+_OTHER_PORTS |= dict.fromkeys(_FLOAT_PORTS, FLOAT32)
 _LITERALS = frozenset({bool, int, Size, float, complex, list, tuple, range})
 _TYPED = (Edge, np.ndarray, np.generic)
 

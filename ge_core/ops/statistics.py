@@ -104,11 +104,15 @@ def _layer_norm_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
     return [rules.common_dtype(inputs, FLOAT), *[attrs["stash_type"]] * extras]
 
 
+def root_mean_square(b: Builder, x: Edge, axis: int, epsilon: float) -> Any:
+    return b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), [*_trailing(x, axis)]), epsilon))
+
+
 def _rms_norm(
     b: Builder, x: Edge, scale: Edge, axis: int, epsilon: float, stash_type: DType
 ) -> Any:
     wide = b.widened(x, stash_type)
-    root = b.Sqrt(b.Add(b.ReduceMean(b.Mul(wide, wide), [*_trailing(x, axis)]), epsilon))
+    root = root_mean_square(b, wide, axis, epsilon)
     return b.Mul(b.cast(b.Div(wide, root), scale.dtype), scale)
 
 
@@ -148,6 +152,21 @@ def _lp_norm(b: Builder, x: Edge, axis: int, p: int) -> Any:
     if p not in (1, 2):
         raise GraphError(f"p must be 1 or 2, not {p}")
     return divided_by_norm(b, x, (b.ReduceL1 if p == 1 else b.ReduceL2)(x, [axis]))
+
+
+def _local_response(b: Builder, x: Edge, size: int, alpha: float, beta: float, bias: float) -> Any:
+    if len(shape := sizes(x)) < 2 or size < 1:
+        raise GraphError("it needs a batch axis, a channel axis and a positive size")
+    wide, before, after = b.widened(x), (size - 1) // 2, size // 2
+    if 0 in shape:
+        return x
+    squares = b.reshape(b.Mul(wide, wide), shape[0], 1, shape[1], math.prod(shape[2:]))
+    window = {"kernel_shape": [size, 1], "pads": [before, 0, after, 0], "count_include_pad": True}
+    base = b.Add(b.Mul(b.reshape(b.AveragePool(squares, **window), *shape), alpha), bias)
+    if beta == 0.75:  # the usual exponent, and square roots are far quicker than a power
+        root = b.Sqrt(base)
+        return b.cast(b.Div(wide, b.Mul(root, b.Sqrt(root))), x.dtype)
+    return b.cast(b.Mul(wide, b.Pow(base, -beta)), x.dtype)
 
 
 def _softmax_like(name: str, define: Callable[..., Any]) -> Operator:
@@ -209,6 +228,18 @@ OPERATORS = [
         outline=rules.keeping_axes(2),
         upgrade=_upgrade_group_norm,
         since=18,
+    ),
+    composite(
+        "LRN",
+        "X",
+        _local_response,
+        attributes={
+            "size": (rules.integer, REQUIRED),
+            "alpha": (rules.real, 1e-4),
+            "beta": (rules.real, 0.75),
+            "bias": (rules.real, 1.0),
+        },
+        outline=rules.same_shape,
     ),
     composite("LpNormalization", "input", _lp_norm, None, {**_LAST_AXIS, "p": (rules.integer, 2)}),
 ]

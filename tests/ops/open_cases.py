@@ -66,7 +66,48 @@ case("y = Clip(x, low, high)", x="a, b", low=f(0), high=f(1))
 case("y, y1 = Dropout(x)", x="a, b")
 case("y = Add(x, z)", x="a", z="b", plans=None)  # mostly an error
 
+case("y = BitCast<to=6>(x)", x="a, b", opset=26)
+
+# Random numbers. These are the same in every call, since an Executor's stream goes on.
+each("RandomNormalLike<scale=0.0> RandomUniformLike<high=0.0>", "y = OP(x)", x="a, b")
+each(
+    "RandomNormal<shape=[1],scale=0.0> RandomUniform<shape=[1],high=0.0>",
+    "t = OP() y = Add(x, t)",
+    x="a, b",
+)
+case("t = Sub(x, x) y = Bernoulli(t)", x="a, b")
+case("y = Multinomial<sample_size=3>(x)", x="a, 1")
+
+# Fourier transforms.
+each("DFT DFT<onesided=1> DFT<inverse=1>", "y = OP(x)", x="a, 6, 1")
+case("y = DFT(x)", x="a, b, 2")
+case("y = STFT(x, step, w)", x="a, 16 + b, 1", step=3, w=weights(8))
+case("y = STFT(x, step, w)", x="a, 300 + b", step=3, w=weights(256))
+case(
+    "t = MelWeightMatrix(n, n, rate, low, high) y = MatMul(x, t)",
+    x="a, 5", n=8, rate=8000, low=f(0), high=f(4000),
+)  # fmt: skip
+
+# Detection, sampling and placement.
+case("i = ArgMax<axis=1,keepdims=0>(z) y = RoiAlign(x, r, i)", x="1, 2, a, b", r="c, 4", z="c, 1")
+case("y = MaxRoiPool<pooled_shape=[2,2]>(x, r)", x="1, 2, a, b", r=f([[0, 1, 2, 9, 8]]))
+case("y = NonMaxSuppression(x, s, k)", x="1, a, 4", s="1, b, a", k=[3], plans=None)
+each(
+    'GridSample GridSample<padding_mode="reflection">',
+    "y = OP(x, g)",
+    x="2, 3, a, b",
+    g="2, c, 2, 2",
+)
+case("y = DeformConv(x, w, o)", x="1, 2, a, b", w=weights(3, 2, 1, 1), o="1, 2, a, b")
+case("y = EyeLike<k=1>(x)", x="a, b")
+case("y = ReverseSequence(x, n)", x="a + 2, b, 3", n="int64 b")
+case("y = TensorScatter(x, u, n)", x="a, b + 3, 2", u="a, 1, 2", n="int64 a", opset=24)
+case("y = MaxUnpool<kernel_shape=[2], strides=[2]>(x, i)", x="a, 2, b", i="int64 a, 2, b")
+case("y = Col2Im(x, image, block)", x="a, 4 * b, 6", image=[3, 4], block=[2, 2])
+case("y = Det(x)", x="a, 3, 3")
+
 # Reductions and normalisations.
+case("y = LRN<size=3>(x)", x="a, 4, b, c")
 for axes in ([0], [1], [0, 1]):
     each("ReduceSum ReduceMean ReduceMax", "y = OP(x, axes)", x="a, b", axes=axes)
 each(
@@ -82,7 +123,12 @@ case("k = Shape<start=1>(z) y, y1 = TopK<axis=0>(x, k)", x="a + b, 3", z="1, a")
 each("CumSum CumSum<exclusive=1,reverse=1>", "y = OP(x, axis)", x="a, b", axis=1)
 case("y = CumProd(x, axis)", x="a, b", axis=0, opset=26)
 case("y, y1, y2 = LayerNormalization(x, s, s)", x="a, b", s="b")
-each("LayerNormalization RMSNormalization", "y = OP(x, s)", x="a, 3, 8", s=weights(8))
+each(
+    "LayerNormalization RMSNormalization SimplifiedLayerNormalization",
+    "y = OP(x, s)",
+    x="a, 3, 8",
+    s=weights(8),
+)
 case("y = BatchNormalization(x, s, s, s, v)", x="a, 4, b", s=weights(4), v=f([1, 2, 3, 4]))
 each(
     "InstanceNormalization GroupNormalization<num_groups=2>",
@@ -324,4 +370,4 @@ ENSEMBLE = (
 case(f"y = ai.onnx.ml.TreeEnsemble<{ENSEMBLE}>(x)", x="a, 2")
 
 # Through onnx.reference.
-case("t = RandomNormalLike<dtype=11, scale=0.0, mean=1.0>(x) y = Neg(t)", x="a, b")
+case("y = Unique(x)", x="a, b", plans=None)

@@ -15,16 +15,17 @@ from ge_core.engines.vector import (
     indexing,
     layout,
     product,
+    random,
     reduce,
     trees,
 )
 
+_FAMILIES = conv, dots, elementwise, fused, indexing, layout, product, random, reduce, trees
+
 
 class VectorEngine(RecipeEngine):
     recipes: ClassVar[Recipes] = {
-        key: recipe
-        for family in (conv, dots, elementwise, fused, indexing, layout, product, reduce, trees)
-        for key, recipe in family.RECIPES.items()
+        key: recipe for family in _FAMILIES for key, recipe in family.RECIPES.items()
     }
 
     def gen_mem_copy_task(self, count: int) -> TaskDef:

@@ -1,5 +1,11 @@
 """Operators of ai.onnx that are written in terms of others."""
 
+from ge_core.onnx.microsoft.norms import simplified_norm
 from ge_core.onnx.scope import Expansion
+from ge_core.onnx.standard import batch_norm, random
 
-EXPANSIONS: dict[str, Expansion] = {}
+EXPANSIONS: dict[str, Expansion] = {
+    **batch_norm.EXPANSIONS,
+    **random.EXPANSIONS,
+    "SimplifiedLayerNormalization": simplified_norm,
+}

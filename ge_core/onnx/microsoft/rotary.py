@@ -1,0 +1,63 @@
+"""RotaryEmbedding, which turns pairs of features by angles that depend on their position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ge_core.errors import GraphError
+from ge_core.graph.edge import Edge
+from ge_core.graph.types import INT64
+from ge_core.onnx import heads
+from ge_core.onnx.operands import check_rank, unpacked
+from ge_core.onnx.scope import Expansion, Scope
+from ge_core.ops import rules
+from ge_core.ops.composite import Builder, sizes
+
+
+def rotated(b: Builder, x: Edge, positions: Edge, cos: Edge, sin: Edge, interleaved: bool) -> Any:
+    """`x` is by heads, and `positions` is [batch, position]. The tables have a column for each pair
+    of features that turns, and any further features stay as they are."""
+    check_rank(cos, "cos_cache", 2)
+    *outer, width = sizes(x)
+    if 2 * (half := sizes(cos)[1]) > width:
+        raise GraphError(f"cos_cache turns {2 * half} features, and a head has only {width}")
+    cos, sin = (b.Unsqueeze(b.Gather(table, positions), [1]) for table in (cos, sin))
+    bounds = [(0, 2 * half), (1, 2 * half)] if interleaved else [(0, half), (half, 2 * half)]
+    real, imaginary = (b.Slice(x, [i], [j], [3], [1 + interleaved]) for i, j in bounds)
+    parts = [
+        b.Sub(b.Mul(real, cos), b.Mul(imaginary, sin)),
+        b.Add(b.Mul(imaginary, cos), b.Mul(real, sin)),
+    ]
+    if interleaved:
+        pairs = b.Concat(*(b.Unsqueeze(part, [4]) for part in parts), axis=4)
+        parts = [b.reshape(pairs, *outer, 2 * half)]
+    return b.Concat(*parts, b.Slice(x, [2 * half], [width], [3]), axis=3)
+
+
+def _rotary_embedding(b: Builder, x: Edge, ids: Edge, cos: Edge, sin: Edge, **attrs: int) -> Any:
+    is_joined, turned = check_rank(x, "input", 3, 4) == 3, attrs["rotary_embedding_dim"]
+    check_rank(cos, "cos_cache", 2)
+    if turned:
+        cos, sin = (b.Slice(table, [0], [turned // 2], [1]) for table in (cos, sin))
+    if is_joined:
+        count = attrs["num_heads"] or sizes(x)[2] // (2 * sizes(cos)[1] or 1)
+        x = heads.split_heads(b, x, max(count, 1))
+    if check_rank(ids, "position_ids", 0, 1, 2) < 2:  # the first position alone
+        ids = b.Add(b.reshape(b.cast(ids, INT64), 1, 1), b.count(sizes(x)[2]))
+    y = rotated(b, x, ids, cos, sin, bool(attrs["interleaved"]))
+    return heads.joined_heads(b, y) if is_joined else y
+
+
+def _rotary(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
+    if attrs.pop("is_packed_batching", 0) or attrs.pop("scale", 1) != 1:
+        raise GraphError("is_packed_batching and scale are not supported")
+    keys = "interleaved", "num_heads", "rotary_embedding_dim"
+    settings = {key: rules.integer(attrs.pop(key, 0)) for key in keys}
+    if min(settings.values()) < 0:
+        raise GraphError(f"none of {', '.join(keys)} may be negative")
+    operands = unpacked(inputs, "input position_ids cos_cache sin_cache")
+    return [scope.defer(_rotary_embedding, *operands, **settings)]
+
+
+EXPANSIONS: dict[str, Expansion] = {"RotaryEmbedding": _rotary}
