@@ -16,6 +16,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, ObjectConstant
 from ge_core.graph.ir import Node
 from ge_core.graph.types import DType
+from ge_core.onnx.corrections import correction
 from ge_core.onnx.protos import edge_of_type, read_attributes
 from ge_core.onnx.scope import Scope
 from ge_core.ops.custom import (
@@ -29,10 +30,7 @@ from ge_core.ops.custom import (
 _SHAPE_ELEMENTS = 64
 # The operators whose results have their first input's shape. A plan knows those sizes beforehand,
 # and learns any other result's only in mid-run.
-_KEEPING_SHAPE = frozenset({
-    "DequantizeLinear", "Dropout", "EyeLike", "LRN", "QuantizeLinear", "RandomNormalLike",
-    "RandomUniformLike", "ReverseSequence", "TensorScatter",
-})  # fmt: skip
+_KEEPING_SHAPE = frozenset({"DequantizeLinear", "QuantizeLinear", "ScatterElements", "ScatterND"})
 
 
 class Reference:
@@ -62,9 +60,8 @@ class Reference:
             return [inputs[0] if inputs else None]
         feeds = {name: x for name, x in zip(self._node.input, inputs, strict=True) if name}
         with self._lock, np.errstate(all="ignore"):
-            results = iter(self.evaluator.run(None, feeds))
+            outputs = self.evaluator.run(None, feeds)
             self._advance_seed()
-        outputs = [next(results) if name else None for name in self._node.output]
         return [*map(_conformed, outputs, self._dtypes)]
 
     def _advance_seed(self) -> None:
@@ -121,15 +118,18 @@ def _as_text(value: Any) -> Any:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
+def _plain_attributes(node: NodeProto) -> dict[str, Any]:
+    return {key: _as_text(value) for key, value in read_attributes(node).items()}
+
+
 def by_user(
     scope: Scope, node: NodeProto, name: str, inputs: Sequence[Edge | None], function: Any
 ) -> list[Edge]:
     """Adds a call of a user's function. An undeclared output has the first input's dtype."""
-    attrs = {key: _as_text(value) for key, value in read_attributes(node).items()}
     first = inputs[0] and scope.model.unshaped(inputs[0]) if inputs else None
     like_first = scope.model.type_of(first)
     types = [scope.declared.get(output, like_first) for output in node.output]
-    kernel = partial(_call_user, function, attrs, len(types))
+    kernel = partial(_call_user, function, _plain_attributes(node), len(types))
     return _add_call(scope, PythonCall(kernel, (), name), inputs, types)
 
 
@@ -160,6 +160,17 @@ def _numbered_labels(node: NodeProto) -> list[str]:
     return []
 
 
+def _corrected(
+    scope: Scope, node: NodeProto, inputs: Sequence[Edge | None], types: Sequence[TypeProto]
+) -> Callable[..., list[Any]] | None:
+    if node.domain or not (inputs and types):
+        return None
+    source, target = (
+        kind.tensor_type.elem_type for kind in (scope.model.type_of(inputs[0]), types[0])
+    )
+    return correction(node.op_type, _plain_attributes(node), source, target)
+
+
 def by_reference(
     scope: Scope, given: NodeProto, name: str, inputs: Sequence[Edge | None], schema: Any
 ) -> list[Edge] | None:
@@ -167,19 +178,21 @@ def by_reference(
     node = NodeProto()
     node.CopyFrom(given)
     node.domain = schema.domain
-    for side, prefix in ((node.input, "input"), (node.output, "output")):
-        side[:] = [old and f"{prefix} {position}" for position, old in enumerate(side)]
+    node.input[:] = [old and f"input {position}" for position, old in enumerate(node.input)]
+    node.output[:] = [f"output {position}" for position in range(len(node.output))]
     labels = _numbered_labels(node)
     inferred = _inferred(scope, node, schema, inputs)
     types = [inferred.get(output, TypeProto()) for output in node.output]
     for kind, output in zip(types, given.output, strict=True):
         if not kind.WhichOneof("value") and output in scope.declared:
             kind.CopyFrom(scope.declared[output])
-    kernel = Reference(node, scope.opsets, [edge_of_type(kind).dtype for kind in types])
-    try:
-        _ = kernel.evaluator
-    except Exception:
-        return None
+    kernel = _corrected(scope, node, inputs, types)
+    if kernel is None:
+        kernel = Reference(node, scope.opsets, [edge_of_type(kind).dtype for kind in types])
+        try:
+            _ = kernel.evaluator
+        except Exception:
+            return None
     call = PythonCall(kernel, (), name, REFERENCE_CALL)
     first = inputs[0] if node.op_type in _KEEPING_SHAPE and inputs else None
     outputs = _add_call(

@@ -37,6 +37,7 @@ from ge_core.onnx.protos import (
     tensor_type,
 )
 from ge_core.onnx.scope import Expansion, ModelState, Scope
+from ge_core.onnx.standard.variants import variant_of
 from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import PythonCall
@@ -184,14 +185,17 @@ class Importer:
     ) -> Sequence[Edge]:
         """Adds our own operator or expansion. Raises Unsupported if there is none that fits."""
         domain, kind = domain_of(node), node.op_type
-        if not _is_native(node, domain, kind, scope.opsets):
+        variant = variant_of(scope, node, inputs)
+        if not (variant or _is_native(node, domain, kind, scope.opsets)):
             raise Unsupported
         if kind == "Identity" and len(inputs) == 1 and inputs[0] and inputs[0].dtype.hasobject:
             return inputs
-        if kind not in _TAKING_OBJECTS and any(x and x.dtype.hasobject for x in inputs):
+        if not (variant or kind in _TAKING_OBJECTS) and any(
+            x and x.dtype.hasobject for x in inputs
+        ):
             raise Unsupported
         attrs = read_attributes(node)
-        expansion = EXPANSIONS.get(domain, {}).get(kind)
+        expansion = variant or EXPANSIONS.get(domain, {}).get(kind)
         op = registry.OPERATORS.get(f"{domain}.{kind}")
         op = op or (None if expansion else registry.OPERATORS.get(kind))
         if op is not None:

@@ -121,6 +121,7 @@ def _call(name: str, engine: str, types: Callable[[Inputs], Any], **options: Any
 PYTHON_CALL = _call("call", "python", lambda _: [], takes_objects=True, object_result=OBJECT)
 # The call is ours and not a user's, so whatever it raises becomes a KernelError.
 REFERENCE_CALL = replace(PYTHON_CALL, name="reference", from_user=False)
+TEXT_CALL = replace(REFERENCE_CALL, name="text")
 
 
 def python_tensor_call(likes: Sequence[tuple[DType, Shape | int | None] | int]) -> Operator:

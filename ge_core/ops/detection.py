@@ -90,7 +90,7 @@ def _suppress(b: Builder, boxes: Edge, scores: Edge, *limits: Any, center_point_
         low, high = (move(first, b.Mul(second, 0.5)) for move in (b.Sub, b.Add))
     else:
         low, high = b.Min(first, second), b.Max(first, second)
-    defaults = np.int64(0), np.float32(0), np.float32(math.nan)
+    defaults: tuple[Any, ...] = np.int64(0), np.float32(0), np.float32(math.nan)
     settings = (
         b.constant(default) if edge is None else b.cast(b.reshape(edge), default.dtype)
         for edge, default in zip(limits, defaults, strict=True)

@@ -176,6 +176,22 @@ ROWS = {
         (ensemble(ROW[0] * 0, **UNSHARED, post_transform=1), SOFTMAX, LOGISTIC),
         (ensemble(ROW[0] * 0, **UNSHARED, post_transform=2), LOGISTIC, SOFTMAX),
     ],
+    "`Bernoulli`": [(one_node("Bernoulli", f([0, 1])), [0, 1], [1, 0])],
+    '`RoiAlign` with `mode="max"`': [
+        (
+            one_node(
+                "RoiAlign", np.ones((1, 1, 2, 2), f), f([[0, 0, 2, 2]]) / 2 + 0.5, [0], mode="max"
+            ),
+            [0.25],
+            SAME,
+        )
+    ],
+    "`SplitToSequence` by a `split` of 1, without `keepdims`": [
+        (one_node("SplitToSequence", f([[1, 2]]), 1, keepdims=0), f([[1, 2]]), SAME)
+    ],
+    "`StringSplit` with no delimiter": [
+        (one_node("StringSplit", np.array(["a\tb"], object), outputs=2), [2], [1])
+    ],
     "A seeded random operator": [(one_node("RandomUniformLike", ROW, seed=1.0), [], OTHER)],
 }
 

@@ -20,32 +20,25 @@ def model_of(nodes, inputs="x", outputs="y", functions=()):
 
 
 def with_rare_operators():
-    nodes = [make_node("Det", ["x"], ["d"]), make_node("EyeLike", ["x"], ["e"], k=1)]
-    nodes += [make_node("EyeLike", ["x"], ["f"]), make_node("Sum", ["d", "e", "f"], ["y"])]
+    nodes = [make_node("Unique", ["x"], ["u"]), make_node("SequenceConstruct", ["u", "u"], ["s"])]
+    nodes += [make_node("ConcatFromSequence", ["s"], ["y"], axis=0)]
     return onnx_model(nodes, {"x": ["n", "n"]}, {"y": None})
 
 
+RARE = "ConcatFromSequence, SequenceConstruct, Unique$"
+
+
 def test_one_warning_lists_them_all():
-    with pytest.warns(UserWarning, match="onnx.reference: Det, EyeLike$") as caught:
+    with pytest.warns(UserWarning, match=f"onnx.reference: {RARE}") as caught:
         exe = ge.load_onnx(with_rare_operators())
     assert [warning.filename for warning in caught] == [__file__]
     for x in (X, X[:2, :2]):
-        expected = np.linalg.det(x) + np.eye(len(x), k=1, dtype="f") + np.eye(len(x), dtype="f")
-        assert_same([exe(x), pickle.loads(pickle.dumps(exe))(x)], [expected] * 2, 1e-6)
-    with pytest.raises(ge.KernelError, match="Det"):
-        exe(X[:2])
+        assert_same([exe(x), pickle.loads(pickle.dumps(exe))(x)], [np.tile(np.unique(x), 2)] * 2)
 
 
 def test_without_it_one_error_does():
-    with pytest.raises(ge.GraphError, match=r"unsupported operators: Det, EyeLike$"):
+    with pytest.raises(ge.GraphError, match=f"unsupported operators: {RARE}"):
         ge.load_onnx(with_rare_operators(), fallback=False)
-
-
-def test_random_operators_are_not_folded_or_merged():
-    nodes = [make_node("RandomUniform", [], [name], shape=[99]) for name in "ab"]
-    with pytest.warns(UserWarning, match="RandomUniform"):
-        exe = ge.load_onnx(model_of([*nodes, make_node("Sub", ["a", "b"], ["y"])], ""))
-    assert exe().any() and (exe() != exe()).any()
 
 
 def test_a_python_kernel_for_a_custom_operator():
@@ -105,14 +98,6 @@ def test_an_omitted_input_is_absent_inside_a_functions_branches_too():
     call = make_node("F", ["x", "c"], ["y"], domain="my")
     exe = ge.load_onnx(model_of([call], "x c:BOOL", functions=[function("F", [node], "a c low")]))
     assert_same(exe(X, True), X)
-
-
-def test_a_seeded_random_operator_goes_on_where_it_was():
-    model = model_of([make_node("RandomUniformLike", ["x"], ["y"], seed=1.0)])
-    with pytest.warns(UserWarning):
-        first, second = ge.load_onnx(model), ge.load_onnx(model)
-    assert_same(found := [first(X), first(X)], [second(X), second(X)])
-    assert (found[0] != found[1]).any()
 
 
 def test_strings_come_and_go_as_object_arrays():

@@ -11,7 +11,7 @@ from ge_core.engines import tiers
 from ge_core.ops.built_in import BUILT_IN
 from tests.onnx.conformance import cases, is_plain, operators, outcome
 
-RANDOM = {"Bernoulli", "RandomUniformLike"}
+RANDOM = {"Bernoulli", "RandomUniformLike"}  # their expected numbers come from no known seed
 WRONG = {
     # Their own graphs take the logarithm of a sum that has rounded to 1.
     *(
@@ -48,7 +48,7 @@ def test_only_the_listed_cases_fail(outcomes):
 
 def test_the_counts_of_plain_cases(outcomes):
     plain = {name for name, case in CASES.items() if is_plain(case)}
-    assert len(plain & named(outcomes, "native")) >= 1650
+    assert len(plain & named(outcomes, "native")) >= 1760
     assert len(plain & named(outcomes, "native", "fallback")) >= 1800
 
 

@@ -78,6 +78,11 @@ each(
 case("t = Sub(x, x) y = Bernoulli(t)", x="a, b")
 case("y = Multinomial<sample_size=3>(x)", x="a, 1")
 
+# Text. Its operators are Python kernels, so a plan learns their results' sizes in mid-run.
+GRAMS = 'mode="TF", min_gram_length=1, max_gram_length=1, ngram_counts=[0], ngram_indexes=[1,0]'
+case(f"y = TfIdfVectorizer<{GRAMS}, pool_int64s=[0,2]>(x)", x="int64 a, b")
+case("t = Cast<to=8>(x) y = StringNormalizer(t)", x="int64 a")
+
 # Fourier transforms.
 each("DFT DFT<onesided=1> DFT<inverse=1>", "y = OP(x)", x="a, 6, 1")
 case("y = DFT(x)", x="a, b, 2")

@@ -4,14 +4,20 @@ import hashlib
 import tempfile
 import warnings
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
+import pytest
 
 from ge_core.files import replacing
 from tests.assets import CACHE
 
+needs_torch = pytest.mark.skipif(
+    not (find_spec("torch") and find_spec("onnxscript")), reason="needs torch and onnxscript"
+)
 INPUT_SHAPES = {
     "GRU": (1, 50, 32),
     "Bidirectional LSTM": (1, 50, 32),
@@ -52,6 +58,16 @@ def exported(name, **options):
         with replacing(path) as file:
             file.write(content)
     return path, [{"x": x}]
+
+
+def optimised(model, level=onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED):
+    """The bytes that onnxruntime's optimiser saves."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = level
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = path = str(Path(folder, "model.onnx"))
+        onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return Path(path).read_bytes()
 
 
 # Each gives a model and a list of feeds for it.

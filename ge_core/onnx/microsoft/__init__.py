@@ -1,6 +1,6 @@
-"""The operators of com.microsoft that onnxruntime's optimiser writes."""
+"""The operators of com.microsoft that onnxruntime's optimiser and other exporters write."""
 
-from ge_core.onnx.microsoft import activations, attention, norms, products, rotary
+from ge_core.onnx.microsoft import activations, attention, norms, products, rotary, tokenizer
 from ge_core.onnx.scope import Expansion
 
 EXPANSIONS: dict[str, Expansion] = {
@@ -9,4 +9,5 @@ EXPANSIONS: dict[str, Expansion] = {
     **norms.EXPANSIONS,
     **products.EXPANSIONS,
     **rotary.EXPANSIONS,
+    **tokenizer.EXPANSIONS,
 }

@@ -115,6 +115,7 @@ def _projection(
 ) -> Any:
     """MultiHeadAttention's query, key or value by heads, as attrs["index"] is 0, 1 or 2."""
     index, count = attrs["index"], attrs["count"]
+    x: Any
     if key is None:
         check_rank(query, "a query that is packed with its key and value", 5)
         x = b.Gather(query, index, axis=3)
@@ -122,7 +123,7 @@ def _projection(
         check_rank(key, "a key that is packed with its value", 5)
         x = b.Gather(key, index - 1, axis=3)
     else:
-        x = [query, key, value][index]
+        x = value if index == 2 else key if index else query
         if index and len(x.dims) == 4:  # a cache, which has had its bias
             return x
     if len(x.dims) == 4:

@@ -2,10 +2,11 @@
 
 from ge_core.onnx.microsoft.norms import simplified_norm
 from ge_core.onnx.scope import Expansion
-from ge_core.onnx.standard import batch_norm, random
+from ge_core.onnx.standard import batch_norm, random, text
 
 EXPANSIONS: dict[str, Expansion] = {
     **batch_norm.EXPANSIONS,
     **random.EXPANSIONS,
+    **text.EXPANSIONS,
     "SimplifiedLayerNormalization": simplified_norm,
 }
