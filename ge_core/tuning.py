@@ -435,4 +435,4 @@ LONGEST_MATRIX_TRANSFORM = 256
 # The longest real Fourier transform of ONNX's that is a matrix product. Too low, and short frames
 # pay the FFT's cost for each row; too high, and the product's n * n work is the slower. Timed on
 # STFTs of one second at 16 kHz.
-LONGEST_FOURIER_PRODUCT = 128
+LONGEST_FOURIER_PRODUCT = 48

@@ -6,7 +6,7 @@ forked child can tell a lock that no thread of its own will release.
 
 cimport cython
 from libc.math cimport log, sqrt
-from libc.stdint cimport int64_t, uint32_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uintptr_t
 from libc.string cimport memcpy
 from posix.unistd cimport getpid
 
@@ -27,11 +27,13 @@ cdef extern from "<sched.h>" nogil:
 cdef enum:
     WORDS = 624
     SHIFT = 397
+    FRACTIONS = WORDS // 2
 
 cdef struct Twister:
     int64_t lock  # 0 if free; each swap that takes it pairs with the last holder's release
-    size_t used   # how many of the words
+    size_t used   # how many of the fractions
     uint32_t words[WORDS]
+    double fractions[FRACTIONS]  # each is made of two of the words
 
 
 cdef inline uint32_t twisted(uint32_t word, uint32_t following, uint32_t far) noexcept nogil:
@@ -39,47 +41,71 @@ cdef inline uint32_t twisted(uint32_t word, uint32_t following, uint32_t far) no
     return far ^ joined >> 1 ^ -(joined & 1U) & 0x9908b0dfU
 
 
-cdef void refill(uint32_t* words) noexcept nogil:
-    cdef int i
-    for i in range(WORDS - SHIFT):
-        words[i] = twisted(words[i], words[i + 1], words[i + SHIFT])
-    for i in range(WORDS - SHIFT, WORDS - 1):
-        words[i] = twisted(words[i], words[i + 1], words[i + SHIFT - WORDS])
-    words[WORDS - 1] = twisted(words[WORDS - 1], words[0], words[SHIFT - 1])
-
-
-cdef inline uint32_t next_word(Twister* twister) noexcept nogil:
-    if twister.used >= WORDS:
-        refill(twister.words)
-        twister.used = 0
-    cdef uint32_t word = twister.words[twister.used]
-    twister.used += 1
+cdef inline uint32_t tempered(uint32_t word) noexcept nogil:
     word ^= word >> 11
     word ^= word << 7 & 0x9d2c5680U
     word ^= word << 15 & 0xefc60000U
     return word ^ word >> 18
 
 
+cdef void make_fractions(Twister* twister) noexcept nogil:
+    """Each is in [0, 1), with 53 random bits."""
+    cdef int32_t bits[WORDS]
+    cdef int i
+    for i in range(WORDS):
+        bits[i] = tempered(twister.words[i]) >> 5
+    for i in range(FRACTIONS):
+        twister.fractions[i] = (bits[2 * i] + (bits[2 * i + 1] >> 1) / 67108864.0) / 134217728.0
+
+
+cdef void refill(Twister* twister) noexcept nogil:
+    """The long loops make a multiple of four trips, so that the compiler vectorises them."""
+    cdef int i
+    for i in range(224):
+        twister.words[i] = twisted(twister.words[i], twister.words[i + 1], twister.words[i + SHIFT])
+    for i in range(224, WORDS - SHIFT):
+        twister.words[i] = twisted(twister.words[i], twister.words[i + 1], twister.words[i + SHIFT])
+    for i in range(WORDS - SHIFT, WORDS - 1):
+        twister.words[i] = twisted(
+            twister.words[i], twister.words[i + 1], twister.words[i + SHIFT - WORDS]
+        )
+    twister.words[WORDS - 1] = twisted(
+        twister.words[WORDS - 1], twister.words[0], twister.words[SHIFT - 1]
+    )
+    make_fractions(twister)
+    twister.used = 0
+
+
 cdef inline double next_fraction(Twister* twister) noexcept nogil:
-    """In [0, 1), with 53 random bits."""
-    cdef int64_t high = next_word(twister) >> 5
-    return <double>(high << 26 | next_word(twister) >> 6) * (1.0 / 9007199254740992.0)
+    if twister.used >= FRACTIONS:
+        refill(twister)
+    twister.used += 1
+    return twister.fractions[twister.used - 1]
+
+
+cdef void fill_pairs(Twister* twister, double* out, int64_t pairs) noexcept nogil:
+    """Normal numbers, by Marsaglia's polar method. It rejects a fifth of its points, so they are
+    gathered without a branch, and their logarithms are taken in a second pass."""
+    cdef double x, y, square, factor
+    cdef int64_t i = 0
+    while i < pairs:
+        x = out[2 * i + 1] = 2 * next_fraction(twister) - 1
+        y = out[2 * i] = 2 * next_fraction(twister) - 1
+        square = x * x + y * y
+        i += (0 < square) & (square < 1)
+    for i in range(pairs):
+        x, y = out[2 * i + 1], out[2 * i]
+        square = x * x + y * y
+        factor = sqrt(-2 * log(square) / square)
+        out[2 * i], out[2 * i + 1] = factor * y, factor * x
 
 
 cdef void fill_normal(Twister* twister, double* out, int64_t count) noexcept nogil:
-    """By Marsaglia's polar method, which gives two numbers at a time."""
-    cdef double x, y, square, factor
-    cdef int64_t i = 0
-    while i < count:
-        x = 2 * next_fraction(twister) - 1
-        y = 2 * next_fraction(twister) - 1
-        square = x * x + y * y
-        if 0 < square < 1:
-            factor = sqrt(-2 * log(square) / square)
-            out[i] = factor * y
-            if i + 1 < count:
-                out[i + 1] = factor * x
-            i += 2
+    cdef double last[2]
+    fill_pairs(twister, out, count // 2)
+    if count % 2:
+        fill_pairs(twister, last, 1)
+        out[count - 1] = last[0]
 
 
 cdef int draw(KernelContext* context) noexcept nogil:
@@ -108,7 +134,7 @@ cdef class RandomStream:
     cdef Twister twister
     cdef object seed
 
-    def __cinit__(self, seed=None, bytes words=None, size_t used=WORDS):
+    def __cinit__(self, seed=None, bytes words=None, size_t used=FRACTIONS):
         cdef int i
         cdef uint32_t word
         self.seed, self.twister.used = seed, used
@@ -123,6 +149,7 @@ cdef class RandomStream:
             memcpy(self.twister.words, <char*>words, len(words))
         else:
             raise ValueError("that is not the state of a RandomStream")
+        make_fractions(&self.twister)
 
     def __reduce__(self):
         if self.seed is None:

@@ -17,6 +17,7 @@ from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.gufunc import gufunc_operator
 from ge_core.ops.indexing import POSITIONS
+from ge_core.ops.memory import CONTIGUOUS
 from ge_core.ops.selection import FROM_START
 
 # Of one bin along one axis, where the model sets their number.
@@ -41,7 +42,9 @@ def _pooled(
     if len(shape) != 2 or min(shape) < 1:
         raise GraphError(f"the result's height and width must be positive, not {shape}")
     images = b.emit(FROM_START, b.cast(images, INT64), b.constant(x.sizes[0], INT64))
-    operands = b.widened(x), images, boxes, b.constant(settings, INT64)
+    # With channels innermost, a sample reads four runs of memory and not four items of each plane.
+    pixels = b.emit(CONTIGUOUS, b.Transpose(b.widened(x), perm=[0, 2, 3, 1]))
+    operands = b.Transpose(pixels, perm=[0, 3, 1, 2]), images, boxes, b.constant(settings, INT64)
     y = b.emit(op, *operands, rows=shape[0], columns=shape[1])
     return b.cast(y, x.dtype)
 

@@ -2,89 +2,37 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Sequence
-from functools import reduce
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import FLOAT32, INT64, format_shape
+from ge_core.kernels.ufuncs import _sampling
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
+from ge_core.ops.gufunc import gufunc_operator
 
-# The pixels that one sample reads. Each is a gather of its own.
-_MOST_TAPS = 256
-_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
-_CUBIC = -0.75  # Keys's parameter, as in PyTorch
-
-
-def _taps(b: Builder, position: Edge, mode: str) -> list[tuple[Any, Any]]:
-    """The pixels near a position along one axis, and their weights."""
-    if mode == "nearest":
-        return [(b.Round(position), None)]
-    low = b.Floor(position)
-    after = b.Sub(position, low)
-    before = b.Sub(1, after)
-    if mode == "linear":
-        return [(low, before), (b.Add(low, 1), after)]
-
-    def near(x: Edge) -> Any:
-        return b.Add(b.Mul(b.Sub(b.Mul(x, _CUBIC + 2), _CUBIC + 3), b.Mul(x, x)), 1)
-
-    def far(x: Edge, rest: Edge) -> Any:
-        return b.Mul(b.Mul(x, _CUBIC), b.Mul(rest, rest))
-
-    weights = far(after, before), near(after), near(before), far(before, after)
-    return [(b.Add(low, offset), weight) for offset, weight in enumerate(weights, -1)]
-
-
-def _reflected(b: Builder, position: Edge, length: Edge, align_corners: bool) -> Any:
-    low, span = (0.0, b.Sub(length, 1)) if align_corners else (-0.5, length)
-    period = b.Max(b.Mul(span, 2), 1)
-    phase = b.Mod(b.Abs(b.Sub(position, low)), period, fmod=True)
-    return b.Add(b.Min(phase, b.Sub(period, phase)), low)
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}  # along each axis
+_SAMPLE = replace(gufunc_operator(_sampling.sample), follows_numpy=False, made_by=None)
 
 
 def _sampled(
-    b: Builder, x: Edge, positions: Sequence[Edge], mode: str, padding: str, align_corners: bool
+    b: Builder, x: Edge, positions: Edge, mode: str, padding: str, align_corners: bool
 ) -> Any:
-    """From [batch, channel, axes...], at positions in pixels of shape [batch, sample] for each
-    axis, to [batch, sample, channel]."""
+    """From [batch, channel, axes...], at positions in pixels of shape [batch, sample, axis], to
+    [batch, channel, sample]."""
     batch, channels, *lengths = x.sizes
-    if 0 in lengths or _TAPS[mode] ** len(lengths) > _MOST_TAPS:
+    if 0 in lengths or _TAPS[mode] ** len(lengths) > _sampling.MOST_TAPS:
         raise GraphError(f"it can't sample an input of shape {format_shape(x.sizes)}")
-    by_axis = []
-    # A border of zeros takes every tap that falls outside.
-    margin = int(padding == "zeros")
-    padded = [length + 2 * margin for length in lengths]
-    for axis, position in enumerate(positions):
-        length, taps = b.constant(lengths[axis], position.dtype), []
-        if padding == "reflection" and mode != "cubic":
-            position = _reflected(b, position, length, align_corners)
-        if padding != "zeros" and mode != "cubic":
-            position = b.Clip(position, 0, b.Sub(length, 1))
-        for pixel, weight in _taps(b, position, mode):
-            if padding == "reflection" and mode == "cubic":
-                pixel = _reflected(b, pixel, length, align_corners)
-            # Clipping again as integers keeps NaN within bounds too.
-            pixel = b.cast(b.Clip(b.Add(pixel, margin), 0, b.Add(length, 1)), INT64)
-            taps.append(
-                (b.Mul(b.Clip(pixel, 0, padded[axis] - 1), math.prod(padded[axis + 1 :])), weight)
-            )
-        by_axis.append(taps)
-    pixels = b.Transpose(x, perm=[0, *range(2, len(x.sizes)), 1])
-    pixels = b.Pad(pixels, [0, *[margin] * len(lengths), 0] * 2)
-    pixels = b.reshape(pixels, batch * math.prod(padded), channels)
-    starts, terms = b.reshape(b.Mul(b.count(batch), math.prod(padded)), batch, 1), []
-    for corner in itertools.product(*by_axis):
-        offsets, weights = zip(*corner, strict=True)
-        term = b.Gather(pixels, b.Sum(starts, *offsets))
-        if mode != "nearest":
-            term = b.Mul(term, b.Unsqueeze(b.cast(reduce(b.Mul, weights), x.dtype), [2]))
-        terms.append(term)
-    return reduce(b.Add, terms)
+    wide = np.result_type(x.dtype, positions.dtype, FLOAT32)
+    images = b.reshape(b.cast(x, wide), batch, channels, math.prod(lengths))
+    settings = [_TAPS[mode], _sampling.PADDINGS.index(padding), int(align_corners)]
+    operands = b.constant(lengths, INT64), b.cast(positions, wide), b.constant(settings, INT64)
+    return b.emit(_SAMPLE, images, *operands)
 
 
 def _grid_sample(b: Builder, x: Edge, grid: Edge, **attrs: Any) -> Any:
@@ -95,15 +43,14 @@ def _grid_sample(b: Builder, x: Edge, grid: Edge, **attrs: Any) -> Any:
         )
     rules.check_kind(grid.dtype, rules.FLOAT)
     batch, *shape, _ = grid.sizes
-    points, positions = b.reshape(b.widened(grid), batch, math.prod(shape), rank - 2), []
-    for axis, size in enumerate(x.sizes[2:]):  # the grid names the axes from last to first
-        shifted = b.Add(b.Gather(points, rank - 3 - axis, axis=2), 1)
-        scaled = b.Mul(shifted, b.constant(size - align_corners, points.dtype))
-        positions.append(b.Mul(scaled if align_corners else b.Sub(scaled, 1), 0.5))
+    points = b.reshape(b.widened(grid), batch, math.prod(shape), rank - 2)
+    spans = b.constant([size - align_corners for size in reversed(x.sizes[2:])], points.dtype)
+    scaled = b.Mul(b.Add(points, 1), spans)
+    # The grid names the axes from last to first.
+    positions = b.flipped(b.Mul(scaled if align_corners else b.Sub(scaled, 1), 0.5), 2)
     mode = attrs["mode"].removeprefix("bi")
-    wide = x if mode == "nearest" else b.widened(x, FLOAT32)
-    y = _sampled(b, wide, positions, mode, attrs["padding_mode"], align_corners)
-    return b.cast(b.reshape(b.Transpose(y, perm=[0, 2, 1]), *x.sizes[:2], *shape), x.dtype)
+    y = _sampled(b, x, positions, mode, attrs["padding_mode"], align_corners)
+    return b.cast(b.reshape(y, *x.sizes[:2], *shape), x.dtype)
 
 
 def _deform_conv(
@@ -136,12 +83,13 @@ def _deform_conv(
         starts = b.along(b.Sub(b.Mul(b.count(shape[i]), strides[i]), pads[i]), i, rank)
         regular = b.cast(b.Add(within, starts), moves.dtype)
         position = b.Add(b.Gather(moves, i, axis=rank + 1), regular)
-        positions.append(b.reshape(position, batch * parts, taps * count))
+        positions.append(b.reshape(position, batch * parts, 1, taps * count))
     images = b.reshape(b.widened(x), batch * parts, channels // parts, *lengths)
-    samples = _sampled(b, images, positions, "linear", "zeros", align_corners=False)
+    points = b.Transpose(b.Concat(*positions, axis=1), perm=[0, 2, 1])
+    samples = _sampled(b, images, points, "linear", "zeros", align_corners=False)
     if mask is not None:
-        samples = b.Mul(samples, b.reshape(b.widened(mask), batch * parts, taps * count, 1))
-    columns = b.reshape(b.Transpose(samples, perm=[0, 2, 1]), batch, groups, depth * taps, count)
+        samples = b.Mul(samples, b.reshape(b.widened(mask), batch * parts, 1, taps * count))
+    columns = b.reshape(samples, batch, groups, depth * taps, count)
     y = b.MatMul(b.reshape(b.widened(w), groups, filters // groups, depth * taps), columns)
     y = b.reshape(y, batch, filters, *shape)
     return b.cast(y if bias is None else b.Add(y, b.along(b.widened(bias), 1, rank + 2)), x.dtype)
@@ -155,7 +103,7 @@ OPERATORS = [
         rules.like_first("biuf"),
         {
             "mode": (rules.one_of(*_TAPS, "bilinear", "bicubic"), "linear"),
-            "padding_mode": (rules.one_of("zeros", "border", "reflection"), "zeros"),
+            "padding_mode": (rules.one_of(*_sampling.PADDINGS), "zeros"),
             "align_corners": (rules.flag, False),
         },
         outline=rules.keeping_axes(2),

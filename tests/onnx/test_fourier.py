@@ -27,7 +27,7 @@ def test_dft(opset, parts):
 
 
 @each("dtype", [np.float16, np.float32, np.float64])
-@each("length", [1, 7, 64, 255, 400])
+@each("length", [1, 7, 32, 255, 400])
 def test_dft_is_as_accurate_as_its_dtype(dtype, length):
     x = (sample((3, length, 1)) / np.sqrt(length)).astype(dtype)
     exact, tolerance = np.fft.fft(x[..., 0].astype(float)), 10 * np.finfo(dtype).eps

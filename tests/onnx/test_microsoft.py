@@ -145,6 +145,23 @@ def test_rotary_embedding(interleaved):
     turn(X, [0], *tables, num_heads=1, rotary_embedding_dim=4)
 
 
+@each("options", [{}, {"local_window_size": 3}, {"softcap": 2.0, "scale": 0.3}, {"do_rotary": 1}])
+@each(
+    ("length", "cached", "lasts"),
+    [(5, 0, [4, 4]), (1, 6, [6, 6]), (3, 4, [6]), (1, 12, [6, 3]), (5, 12, [4])],
+    ids=["prompt", "token", "chunk", "token in a buffer", "prompt in a buffer"],
+)
+def test_group_query_attention(options, length, cached, lasts):
+    batch, lasts = len(lasts), np.int32(lasts)
+    parts = [sample((batch, length, 16 * n), seed=i) for i, n in enumerate([4, 2, 2])]
+    is_filled = (np.arange(cached) <= lasts[:, None] - length)[:, None, :, None]
+    pasts = [sample((batch, 2, cached, 16), seed=i) * is_filled for i in (0, 1)]
+    tables = [Constant(sample((12, 8), seed=i) / 2) for i in (0, 1) if "do_rotary" in options]
+    for given in parts, [np.concatenate(parts, -1), None, None]:
+        operands = *given, *pasts, lasts, lasts.max() + 1, *tables
+        agrees("GroupQueryAttention", *operands, num_heads=4, kv_num_heads=2, outputs=3, **options)
+
+
 @each(
     ("message", "node", "attrs"),
     [

@@ -83,6 +83,14 @@ GRAMS = 'mode="TF", min_gram_length=1, max_gram_length=1, ngram_counts=[0], ngra
 case(f"y = TfIdfVectorizer<{GRAMS}, pool_int64s=[0,2]>(x)", x="int64 a, b")
 case("t = Cast<to=8>(x) y = StringNormalizer(t)", x="int64 a")
 
+# Attention.
+case("y = Attention<is_causal=1>(q, k, k)", q="a, 4, b, 8", k="a, 2, c, 8")
+case(
+    "y, y1, y2 = Attention<q_num_heads=2, kv_num_heads=2>(q, q, q, m, p, p)",
+    q="a, b, 8", m="bool a, 1, b, b + c", p="a, 2, c, 4",
+)  # fmt: skip
+case("y = RotaryEmbedding(x, t, t, i)", x="a, 2, b, 8", t=weights(3, 4), i="int64 a, b")
+
 # Fourier transforms.
 each("DFT DFT<onesided=1> DFT<inverse=1>", "y = OP(x)", x="a, 6, 1")
 case("y = DFT(x)", x="a, b, 2")

@@ -77,11 +77,10 @@ cdef void align_bin(
 ) noexcept nogil:
     """Every channel of one bin. A sample outside the image is 0."""
     cdef Neighbours y, x
-    cdef npy_intp c, i, j
+    cdef npy_intp c, i, j, down, right, channels = image.channels, channel_step = image.channel_step
     cdef double taken = 0, total = rows.count * columns.count
     cdef real w00, w01, w10, w11, a, b, d, e
-    cdef const char* top
-    cdef const char* bottom
+    cdef const char* pixel
     for c in range(image.channels):
         out[c * out_step] = 0
     for i in range(<npy_intp>fmax(rows.end - rows.first, 0)):
@@ -92,18 +91,17 @@ cdef void align_bin(
                 continue
             w00, w01 = (1 - y.weight) * (1 - x.weight), (1 - y.weight) * x.weight
             w10, w11 = y.weight * (1 - x.weight), y.weight * x.weight
-            for c in range(image.channels):
-                top = image.data + c * image.channel_step + y.low * image.row_step
-                bottom = top + (y.high - y.low) * image.row_step
-                a = w00 * <real>read(top, x.low * image.column_step, out)
-                b = w01 * <real>read(top, x.high * image.column_step, out)
-                d = w10 * <real>read(bottom, x.low * image.column_step, out)
-                e = w11 * <real>read(bottom, x.high * image.column_step, out)
+            pixel = image.data + y.low * image.row_step + x.low * image.column_step
+            down, right = (y.high - y.low) * image.row_step, (x.high - x.low) * image.column_step
+            for c in range(channels):
+                a, b = w00 * (<real*>pixel)[0], w01 * (<real*>(pixel + right))[0]
+                d, e = w10 * (<real*>(pixel + down))[0], w11 * (<real*>(pixel + down + right))[0]
                 if is_max:  # of the weighted corners, as the spec's own test has it
                     a = max(a, b, d, e)
                     out[c * out_step] = max(out[c * out_step], a) if taken else a
                 else:
                     out[c * out_step] += a + b + d + e
+                pixel += channel_step
             taken += 1
     for c in range(image.channels):
         if not is_max:

@@ -1,4 +1,4 @@
-"""RotaryEmbedding, which turns pairs of features by angles that depend on their position."""
+"""RotaryEmbedding, as onnxruntime defined it before ONNX had its own."""
 
 from __future__ import annotations
 
@@ -10,29 +10,10 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.types import INT64
 from ge_core.onnx import heads
 from ge_core.onnx.operands import check_rank, unpacked
+from ge_core.onnx.rotation import rotated
 from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, sizes
-
-
-def rotated(b: Builder, x: Edge, positions: Edge, cos: Edge, sin: Edge, interleaved: bool) -> Any:
-    """`x` is by heads, and `positions` is [batch, position]. The tables have a column for each pair
-    of features that turns, and any further features stay as they are."""
-    check_rank(cos, "cos_cache", 2)
-    *outer, width = sizes(x)
-    if 2 * (half := sizes(cos)[1]) > width:
-        raise GraphError(f"cos_cache turns {2 * half} features, and a head has only {width}")
-    cos, sin = (b.Unsqueeze(b.Gather(table, positions), [1]) for table in (cos, sin))
-    bounds = [(0, 2 * half), (1, 2 * half)] if interleaved else [(0, half), (half, 2 * half)]
-    real, imaginary = (b.Slice(x, [i], [j], [3], [1 + interleaved]) for i, j in bounds)
-    parts = [
-        b.Sub(b.Mul(real, cos), b.Mul(imaginary, sin)),
-        b.Add(b.Mul(imaginary, cos), b.Mul(real, sin)),
-    ]
-    if interleaved:
-        pairs = b.Concat(*(b.Unsqueeze(part, [4]) for part in parts), axis=4)
-        parts = [b.reshape(pairs, *outer, 2 * half)]
-    return b.Concat(*parts, b.Slice(x, [2 * half], [width], [3]), axis=3)
 
 
 def _rotary_embedding(b: Builder, x: Edge, ids: Edge, cos: Edge, sin: Edge, **attrs: int) -> Any:
