@@ -1,4 +1,5 @@
-"""Nodes that run as Python kernels: by a user's function, or else by onnx.reference."""
+"""Nodes that run as Python kernels: by a user's function, or else by onnx.reference or a
+correction of it."""
 
 from __future__ import annotations
 

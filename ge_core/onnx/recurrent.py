@@ -134,6 +134,19 @@ def _checked(scope: Scope, name: str, edge: Any, port: str, shape: Shape, reason
     return scope.dag.add(Node(REQUIRE_SHAPE, [edge], attrs, f"{name}/{port}")).outputs[0]
 
 
+def _transposed(scope: Scope, weights: Edge, direction: int) -> Any:
+    """Constants are cut here, since folding nodes is much of the time that a model takes to load."""
+    if weights.data is not None:
+        return scope.constant(weights.data[direction].T)
+    return scope.Transpose(scope.Gather(weights, direction))
+
+
+def _halves(scope: Scope, bias: Edge, direction: int) -> Any:
+    if bias.data is not None:
+        return [*map(scope.constant, np.split(bias.data[direction], 2))]
+    return scope.Split(scope.Gather(bias, direction), num_outputs=2)
+
+
 def _one_direction(
     scope: Scope,
     name: str,
@@ -181,22 +194,22 @@ def _recurrent(
     if batch_first:
         x, h, c = (edge and scope.Transpose(edge, perm=[1, 0, 2]) for edge in (x, h, c))
     lengths = lengths and scope.Unsqueeze(scope.cast(lengths, INT64), [1])
-    shape = scope.Concat(scope.Shape(x, start=1, end=2), scope.Shape(r, start=2), axis=0)
+    starts, zeros = [h, c][: 1 + (step is _lstm)], None
+    if None in starts:
+        shape = scope.Concat(scope.Shape(x, start=1, end=2), scope.Shape(r, start=2), axis=0)
+        zeros = scope.ConstantOfShape(shape, value=np.zeros((), x.dtype))
 
     results = []
     for index, reverse in enumerate(directions):
-        own = [edge and scope.Gather(edge, index) for edge in (w, r, bias, peepholes, h, c)]
-        rows, extra = scope.MatMul(x, scope.Transpose(own[0])), own[3]
+        rows = scope.MatMul(x, _transposed(scope, w, index))
+        extra = peepholes and scope.Gather(peepholes, index)
         if bias is not None:
-            first, second = scope.Split(own[2], num_outputs=2)
+            first, second = _halves(scope, bias, index)
             rows = scope.Add(rows, first if step is _gru else scope.Add(first, second))
             extra = second if step is _gru else extra
-        state = [
-            edge or scope.ConstantOfShape(shape, value=np.zeros((), x.dtype))
-            for edge in own[4 : 6 if step is _lstm else 5]
-        ]
+        state: list[Any] = [scope.Gather(edge, index) if edge else zeros for edge in starts]
         cell = _Cell(
-            scope.Transpose(own[1]), extra, activations[index * count :][:count], is_variant
+            _transposed(scope, r, index), extra, activations[index * count :][:count], is_variant
         )
         results.append(_one_direction(scope, name, step, cell, rows, state, lengths, reverse))
 

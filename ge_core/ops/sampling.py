@@ -21,22 +21,23 @@ _SAMPLE = replace(gufunc_operator(_sampling.sample), follows_numpy=False, made_b
 
 
 def _sampled(
-    b: Builder, x: Edge, positions: Edge, mode: str, padding: str, align_corners: bool
+    b: Builder, x: Edge, positions: Edge, mode: str, padding: str, align_corners: bool | None
 ) -> Any:
-    """From [batch, channel, axes...], at positions in pixels of shape [batch, sample, axis], to
-    [batch, channel, sample]."""
+    """From [batch, channel, axes...], at positions of shape [batch, sample, axis], to [batch,
+    channel, sample]. The positions run from -1 to 1, or count pixels if `align_corners` is None."""
     batch, channels, *lengths = x.sizes
     if 0 in lengths or _TAPS[mode] ** len(lengths) > _sampling.MOST_TAPS:
         raise GraphError(f"it can't sample an input of shape {format_shape(x.sizes)}")
     wide = np.result_type(x.dtype, positions.dtype, FLOAT32)
     images = b.reshape(b.cast(x, wide), batch, channels, math.prod(lengths))
-    settings = [_TAPS[mode], _sampling.PADDINGS.index(padding), int(align_corners)]
+    flags = bool(align_corners), align_corners is not None
+    settings = [_TAPS[mode], _sampling.PADDINGS.index(padding), *map(int, flags)]
     operands = b.constant(lengths, INT64), b.cast(positions, wide), b.constant(settings, INT64)
     return b.emit(_SAMPLE, images, *operands)
 
 
 def _grid_sample(b: Builder, x: Edge, grid: Edge, **attrs: Any) -> Any:
-    rank, align_corners = len(sizes(x)), attrs["align_corners"]
+    rank = len(sizes(x))
     if rank < 3 or len(sizes(grid)) != rank or grid.sizes[:: rank - 1] != (x.sizes[0], rank - 2):
         raise GraphError(
             f"a grid of {format_shape(grid.sizes)} doesn't fit {format_shape(x.sizes)}"
@@ -44,12 +45,15 @@ def _grid_sample(b: Builder, x: Edge, grid: Edge, **attrs: Any) -> Any:
     rules.check_kind(grid.dtype, rules.FLOAT)
     batch, *shape, _ = grid.sizes
     points = b.reshape(b.widened(grid), batch, math.prod(shape), rank - 2)
-    spans = b.constant([size - align_corners for size in reversed(x.sizes[2:])], points.dtype)
-    scaled = b.Mul(b.Add(points, 1), spans)
-    # The grid names the axes from last to first.
-    positions = b.flipped(b.Mul(scaled if align_corners else b.Sub(scaled, 1), 0.5), 2)
-    mode = attrs["mode"].removeprefix("bi")
-    y = _sampled(b, x, positions, mode, attrs["padding_mode"], align_corners)
+    positions = b.flipped(points, 2)  # the grid names the axes from last to first
+    y = _sampled(
+        b,
+        x,
+        positions,
+        attrs["mode"].removeprefix("bi"),
+        attrs["padding_mode"],
+        attrs["align_corners"],
+    )
     return b.cast(b.reshape(y, *x.sizes[:2], *shape), x.dtype)
 
 
@@ -86,7 +90,7 @@ def _deform_conv(
         positions.append(b.reshape(position, batch * parts, 1, taps * count))
     images = b.reshape(b.widened(x), batch * parts, channels // parts, *lengths)
     points = b.Transpose(b.Concat(*positions, axis=1), perm=[0, 2, 1])
-    samples = _sampled(b, images, points, "linear", "zeros", align_corners=False)
+    samples = _sampled(b, images, points, "linear", "zeros", align_corners=None)
     if mask is not None:
         samples = b.Mul(samples, b.reshape(b.widened(mask), batch * parts, 1, taps * count))
     columns = b.reshape(samples, batch, groups, depth * taps, count)

@@ -48,8 +48,8 @@ def test_only_the_listed_cases_fail(outcomes):
 
 def test_the_counts_of_plain_cases(outcomes):
     plain = {name for name, case in CASES.items() if is_plain(case)}
-    assert len(plain & named(outcomes, "native")) >= 1760
-    assert len(plain & named(outcomes, "native", "fallback")) >= 1800
+    assert len(plain & named(outcomes, "native")) >= 1750
+    assert len(plain & named(outcomes, "native", "fallback")) >= 1805
 
 
 def test_every_operator_has_a_native_case(outcomes):

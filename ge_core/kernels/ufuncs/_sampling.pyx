@@ -13,6 +13,7 @@ ctypedef fused real:
 
 cdef enum:
     MAX_TAPS = 256  # the pixels that one sample may read
+    BLOCK = 64
 
 cdef enum Padding:
     ZEROS, BORDER, REFLECTION
@@ -20,6 +21,18 @@ cdef enum Padding:
 cdef struct Rule:
     Padding padding
     bint aligns_corners
+
+# One image and its samples. The pointers are borrowed from the gufunc's operands.
+cdef struct Job:
+    const char* image
+    const int64_t* lengths  # [rank]
+    const char* positions
+    char* out
+    const npy_intp* steps   # the gufunc's
+    npy_intp channels
+    int rank, taps
+    Rule rule
+    bint is_normalised      # whether positions run from -1 to 1, or else count pixels
 
 cdef double CUBIC = -0.75  # Keys's parameter, as in PyTorch
 
@@ -76,90 +89,104 @@ cdef inline void find_taps(
             pixels[i] = min(max(pixel + i, 0), length - 1)
 
 
-cdef inline void blend_four(
-    const char* image, const npy_intp* counts, const npy_intp* steps, int64_t width,
-    real y, real x, char* out,
-) noexcept nogil:
-    """The usual sample: a linear one from a plane, with all four pixels inside."""
-    cdef int64_t row = <int64_t>y, column = <int64_t>x
-    cdef npy_intp right = steps[6], down = width * right
-    cdef npy_intp channel_step = steps[5], out_step = steps[11]
-    cdef const char* pixel = image + row * down + column * right
-    y, x = y - row, x - column
-    cdef real up = 1 - y, left = 1 - x
-    cdef real w00 = up * left, w01 = up * x, w10 = y * left, w11 = y * x
-    for _ in range(counts[1]):
-        (<real*>out)[0] = (
-            w00 * (<real*>pixel)[0] + w01 * (<real*>(pixel + right))[0]
-            + w10 * (<real*>(pixel + down))[0] + w11 * (<real*>(pixel + down + right))[0]
-        )
-        pixel += channel_step
-        out += out_step
+cdef inline real position_of(const Job* job, npy_intp sample, int axis, real* _) noexcept nogil:
+    cdef real x = (<real*>(job.positions + sample * job.steps[8] + axis * job.steps[9]))[0]
+    if not job.is_normalised:
+        return x
+    x = (x + <real>1) * <real>(job.lengths[axis] - job.rule.aligns_corners)
+    return (x - <real>(not job.rule.aligns_corners)) * <real>0.5
 
 
-cdef inline void sample_image(
-    char** args, const npy_intp* counts, const npy_intp* steps, npy_intp item, real* _
-) noexcept nogil:
-    cdef const char* image = at(args, steps, 0, item)
-    cdef const char* lengths = at(args, steps, 1, item)
-    cdef const char* positions = at(args, steps, 2, item)
-    cdef const char* settings = at(args, steps, 3, item)
-    cdef char* out = at(args, steps, 4, item)
-    cdef int rank = counts[3], taps = (<int64_t*>settings)[0]
-    cdef Rule rule = Rule(
-        <Padding>(<int64_t*>(settings + steps[10]))[0], (<int64_t*>(settings + 2 * steps[10]))[0]
-    )
-    cdef npy_intp channel_step = steps[5], out_step = steps[11], channels = counts[1]
+cdef void take_sample(const Job* job, npy_intp sample, real* kind) noexcept nogil:
+    """Every channel of any one sample."""
     cdef npy_intp offsets[MAX_TAPS]
     cdef real weights[MAX_TAPS]
     cdef int64_t near[4]
     cdef real shares[4]
-    cdef npy_intp sample, channel, stride
-    cdef int axis, count, found, i, j
-    cdef int64_t length
+    cdef npy_intp channel, stride = job.steps[6]
+    cdef int axis, found, i, j, count = 1
     cdef real total
-    cdef real x, y
-    cdef int64_t height = (<int64_t*>lengths)[0]
-    cdef int64_t width = (<int64_t*>(lengths + (rank - 1) * steps[7]))[0]
-    for sample in range(counts[4]):
-        if rank == 2 and taps == 2:
-            y = (<real*>(positions + sample * steps[8]))[0]
-            x = (<real*>(positions + sample * steps[8] + steps[9]))[0]
-            if 0 <= <double>y < height - 1 and 0 <= <double>x < width - 1:
-                blend_four(image, counts, steps, width, y, x, out + sample * steps[12])
-                continue
-        count, stride, offsets[0], weights[0] = 1, steps[6], 0, 1
-        for axis in range(rank - 1, -1, -1):
-            length = (<int64_t*>(lengths + axis * steps[7]))[0]
-            total = (<real*>(positions + sample * steps[8] + axis * steps[9]))[0]
-            find_taps(total, length, taps, rule, near, shares)
-            found = 0
-            for j in range(taps):  # leave out the zeros
-                near[found], shares[found] = near[j], shares[j]
-                found += near[j] >= 0
-            for j in range(found - 1, -1, -1):  # the first block is overwritten last
-                for i in range(count):
-                    offsets[j * count + i] = offsets[i] + near[j] * stride
-                    weights[j * count + i] = weights[i] * shares[j]
-            count, stride = count * found, stride * length
-        for channel in range(channels):
-            total = 0
+    offsets[0], weights[0] = 0, 1
+    for axis in range(job.rank - 1, -1, -1):
+        total = position_of(job, sample, axis, kind)
+        find_taps(total, job.lengths[axis], job.taps, job.rule, near, shares)
+        found = 0
+        for j in range(job.taps):  # leave out the zeros
+            near[found], shares[found] = near[j], shares[j]
+            found += near[j] >= 0
+        for j in range(found - 1, -1, -1):  # the first block is overwritten last
             for i in range(count):
-                total += weights[i] * (<real*>(image + channel * channel_step + offsets[i]))[0]
-            (<real*>(out + channel * out_step + sample * steps[12]))[0] = total
+                offsets[j * count + i] = offsets[i] + near[j] * stride
+                weights[j * count + i] = weights[i] * shares[j]
+        count, stride = count * found, stride * job.lengths[axis]
+    for channel in range(job.channels):
+        total = 0
+        for i in range(count):
+            total += weights[i] * (<real*>(job.image + channel * job.steps[5] + offsets[i]))[0]
+        (<real*>(job.out + channel * job.steps[11] + sample * job.steps[12]))[0] = total
+
+
+cdef void blend_planes(const Job* job, npy_intp first, npy_intp end, real* kind) noexcept nogil:
+    """At most BLOCK linear samples of rank 2. Those whose four pixels are all inside go a channel at
+    a time, since the planes of an image may all fall in one set of the cache."""
+    cdef npy_intp sources[BLOCK]
+    cdef npy_intp targets[BLOCK]
+    cdef real weights[BLOCK][4]
+    cdef npy_intp right = job.steps[6], down = job.lengths[1] * right
+    cdef npy_intp i, channel, row, column, count = 0
+    cdef real x, y, left, up
+    cdef const char* plane
+    cdef const char* pixel
+    cdef char* out
+    for i in range(first, end):
+        y, x = position_of(job, i, 0, kind), position_of(job, i, 1, kind)
+        if not (0 <= <double>y < job.lengths[0] - 1 and 0 <= <double>x < job.lengths[1] - 1):
+            take_sample(job, i, kind)
+            continue
+        row, column = <npy_intp>y, <npy_intp>x
+        y, x = y - row, x - column
+        up, left = <real>1 - y, <real>1 - x
+        sources[count], targets[count] = row * down + column * right, i * job.steps[12]
+        weights[count][0], weights[count][1] = up * left, up * x
+        weights[count][2], weights[count][3] = y * left, y * x
+        count += 1
+    for channel in range(job.channels):
+        plane, out = job.image + channel * job.steps[5], job.out + channel * job.steps[11]
+        for i in range(count):
+            pixel = plane + sources[i]
+            (<real*>(out + targets[i]))[0] = (
+                weights[i][0] * (<real*>pixel)[0] + weights[i][1] * (<real*>(pixel + right))[0]
+                + weights[i][2] * (<real*>(pixel + down))[0]
+                + weights[i][3] * (<real*>(pixel + down + right))[0]
+            )
 
 
 cdef void sample_images(
     char** args, const npy_intp* counts, const npy_intp* steps, real* kind
 ) noexcept nogil:
+    cdef Job job
+    cdef const int64_t* settings
+    cdef npy_intp item, i
     for item in range(counts[0]):
-        sample_image(args, counts, steps, item, kind)
+        settings = <int64_t*>at(args, steps, 3, item)
+        job = Job(
+            at(args, steps, 0, item), <int64_t*>at(args, steps, 1, item), at(args, steps, 2, item),
+            at(args, steps, 4, item), steps, counts[1], counts[3], settings[0],
+            Rule(<Padding>settings[1], settings[2]), settings[3],
+        )
+        if job.rank == 2 and job.taps == 2:
+            for i in range((counts[4] + BLOCK - 1) // BLOCK):
+                blend_planes(&job, i * BLOCK, min((i + 1) * BLOCK, counts[4]), kind)
+        else:
+            for i in range(counts[4]):
+                take_sample(&job, i, kind)
 
 
 MOST_TAPS = MAX_TAPS
 PADDINGS = ("zeros", "border", "reflection")
-# From an image whose axes are flattened, their positive lengths, positions in pixels, and three
-# settings: the taps along an axis, the index of the padding, and whether corners are aligned.
+# From an image whose axes are flattened, their positive lengths, positions, and four settings: the
+# taps along an axis, the index of the padding, `aligns_corners` and `is_normalised`. The lengths and
+# the settings are contiguous.
 sample = make_ufunc(
     b"sample",
     {
