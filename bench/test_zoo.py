@@ -1,4 +1,4 @@
-"""PyTorch's exports and the output of onnxruntime's optimiser, on one thread: warm, and from cold."""
+"""PyTorch's exports and what onnxruntime's optimiser saves, on one thread: warm and from cold."""
 
 import statistics
 import time

@@ -135,7 +135,7 @@ def _checked(scope: Scope, name: str, edge: Any, port: str, shape: Shape, reason
 
 
 def _transposed(scope: Scope, weights: Edge, direction: int) -> Any:
-    """Constants are cut here, since folding nodes is much of the time that a model takes to load."""
+    """Constants are cut here, since folding nodes takes much of the time to load a model."""
     if weights.data is not None:
         return scope.constant(weights.data[direction].T)
     return scope.Transpose(scope.Gather(weights, direction))

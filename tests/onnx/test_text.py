@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.onnx.models import parsed
 from tests.onnx.nodes import Constant, agrees, natively, refuses, result_of
 from tests.support import assert_same, sample
 

@@ -1,4 +1,4 @@
-"""Attention and RotaryEmbedding. The spec's functions for them are long, and copy what they share."""
+"""Attention and RotaryEmbedding. The spec's functions for them are slow to load and to run."""
 
 from __future__ import annotations
 
