@@ -26,7 +26,7 @@ if SANITIZERS:
     COMMON_FLAGS += [*LINK_FLAGS, "-g1", "-fno-sanitize-recover=all"]
 TIER_FLAGS: dict[str, list[str]] = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
-    TIER_FLAGS["avx2"] = ["-mavx2", "-mfma"]
+    TIER_FLAGS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     TIER_FLAGS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"]
 elif sysconfig.get_platform() == "linux-aarch64":
     # GCC's early scheduling spills the largest GEMM tiles. Clang ignores the flag, with a warning.

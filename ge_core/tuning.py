@@ -42,6 +42,10 @@ MOST_SCRATCH_PATIENCE = 1024
 # chain (bench/test_small.py) misses the cache on each; too high, and plans stop sharing memory.
 SMALL_CONSTANT_BYTES = 256
 
+# The taps of a pooling window that is taken whole. Too low, and small windows take a pass for each
+# axis, several times slower; too high, and large ones reread their overlap.
+MOST_POOLED_TAPS = 49
+
 # Bytes by which folding a node may grow the constants. Too low, and masks and tables are rebuilt
 # at every call; too high, and a small model can fill memory while it is planned.
 FOLD_GROWTH_BYTES = 16 << 20

@@ -28,6 +28,7 @@ WHEEL_HASHES = {
     "pyannote.audio==4.2.0": "8ad0b9e4d7dacbe2d9bc20871d0435379edd0a8a6f257e7bb92bebf3e0f47fc3",
 }
 MINILM_HASH = "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
+MINILM_INT8_HASH = "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1"
 PIPER_HASH = "6f52a751e2349abe7a76735eb09dc1875298c77ea2342ffd2fef79ff81b87f22"
 
 
@@ -81,6 +82,12 @@ def hub_file(repository, member, name, digest):
 def minilm():
     name = "all-MiniLM-L6-v2"
     return hub_file(f"Xenova/{name}", "onnx/model.onnx", f"{name}.onnx", MINILM_HASH)
+
+
+def minilm_int8():
+    name = "all-MiniLM-L6-v2"
+    member = "onnx/model_quantized.onnx"
+    return hub_file(f"Xenova/{name}", member, f"{name}-int8.onnx", MINILM_INT8_HASH)
 
 
 def piper():
@@ -188,6 +195,8 @@ def _session(kind, model, threads=1):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    # Without this its integer products saturate, on a processor that lacks VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return kind(model, options, providers=["CPUExecutionProvider"])
 
 

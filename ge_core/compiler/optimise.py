@@ -8,24 +8,21 @@ from typing import Any
 import numpy as np
 
 from ge_core import tuning
+from ge_core.compiler.epilogues import fuse_epilogues
 from ge_core.compiler.fusion import fuse_groups
 from ge_core.compiler.patterns import replace_patterns
 from ge_core.compiler.weights import fold_into_weights
 from ge_core.engines.tiers import has_simd_dtype
-from ge_core.engines.vector.elementwise import ACTIVATIONS
 from ge_core.graph.edge import Edge, constant_of_sizes
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.operator import NO_ATTRS, Kind
-from ge_core.graph.sizes import have_one_shape, key_of
+from ge_core.graph.sizes import key_of
 from ge_core.graph.types import INT64
 from ge_core.graph.verifier import Level, verify
-from ge_core.kernels.simd import _simd
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.control import must_run
-from ge_core.ops.conv import CONV
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.indexing import TAKE
-from ge_core.ops.product import GEMM, MATMUL
 
 
 def prepare(dag: Dag) -> None:
@@ -89,10 +86,6 @@ def _is_scalar(edge: Edge, value: float) -> bool:
     return edge.data is not None and edge.data.size == 1 and edge.data.item() == value
 
 
-def _is_plus_zero(edge: Edge) -> bool:
-    return edge.data is not None and _is_scalar(edge, 0) and not np.signbit(edge.data).any()
-
-
 def square_powers(dag: Dag, fixed: Set[Node]) -> None:
     for node in dag.nodes:
         if node.op.ufunc is np.power and node.op.kind is Kind.ELEMENTWISE and has_simd_dtype(node):
@@ -128,58 +121,6 @@ def drop_dead_nodes(dag: Dag, fixed: Set[Node] = frozenset()) -> None:
             needed.update(node.inputs, node.after)
             kept.append(node)
     dag.nodes = kept[::-1]
-
-
-def _absorb(product: Node, node: Node, position: int) -> bool:
-    """Tries to move `node` into the product, whose result is the node's input at `position`."""
-    ufunc, others = node.op.ufunc, [*node.operands[:position], *node.operands[position + 1 :]]
-    if node.after or (node.priority, node.group) != (product.priority, product.group):
-        return False
-    if any(not other.is_fixed or other.dtype != product.outputs[0].dtype for other in others):
-        return False
-    has_addend = len(product.inputs) > 2 and product.inputs[2] is not None
-    if ufunc is np.add and len(others) == 1 and product.op is not CONV and not has_addend:
-        product.inputs = [*product.inputs[:2], others[0]]
-        product.attrs = {**product.attrs, "beta": 1.0}
-    elif ufunc is np.maximum and len(others) == 1 and _is_plus_zero(others[0]):
-        product.attrs = {**product.attrs, "activation": "relu"}
-    elif ACTIVATIONS.get(node.op, "") in _simd.ACTIVATIONS:
-        product.attrs = {**product.attrs, "activation": ACTIVATIONS[node.op]}
-    else:
-        return False
-    product.absorb(node)
-    return True
-
-
-def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
-    """Moves an addition, then an activation, into the matrix product that alone feeds them."""
-    if not any(node.op in (MATMUL, GEMM, CONV) for node in dag.nodes):
-        return
-    readers = dag.count_uses()
-    nodes: list[Node | None] = list(dag.nodes)
-    open_products: dict[Edge, int] = {}  # by the edge that they write
-    for index, node in enumerate(dag.nodes):
-        if node in fixed:
-            continue
-        if node.op.kind is Kind.ELEMENTWISE:
-            for position, edge in enumerate(node.operands):
-                if edge not in open_products or not have_one_shape(
-                    edge.shape, node.outputs[0].shape
-                ):
-                    continue
-                product = nodes[open_products[edge]]
-                assert product is not None
-                if _absorb(product, node, position):
-                    # The product moves to this node's place, since its addend may be made in
-                    # between.
-                    nodes[open_products.pop(edge)], nodes[index] = None, product
-                    node = product
-                    break
-        if node.op in (MATMUL, GEMM, CONV) and has_simd_dtype(node):
-            (result,) = node.outputs
-            if readers[result] == 1 and result.is_fixed and "activation" not in node.attrs:
-                open_products[result] = index
-    dag.nodes = [node for node in nodes if node is not None]
 
 
 SIMPLIFYING = replace_patterns, square_powers, drop_dead_nodes, merge_common_subexpressions

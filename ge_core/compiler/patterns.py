@@ -31,6 +31,8 @@ from ge_core.ops.elementwise import (
     MIN,
     MUL,
     POW,
+    SIGMOID,
+    SILU,
     SQRT,
     SUB,
     TANH,
@@ -51,6 +53,7 @@ _ACTIVATIONS: list[tuple[Any, Operator]] = [
     (("*", 0.5, "x", (ADD, 1, (TANH, ("*", (2 / math.pi) ** 0.5, _CUBIC)))), GELU_TANH),
     (("*", 1 / 6, "x", (MIN, 6, (MAX, 0, (ADD, "x", 3)))), HARD_SWISH),
     (("*", 1, "x", (MIN, 1, (MAX, 0, (ADD, ("*", 1 / 6, "x"), 0.5)))), HARD_SWISH),
+    (("*", 1, "x", (SIGMOID, "x")), SILU),
     ((DIV, _CENTRED, (SQRT, (ADD, _VARIANCE, "epsilon"))), STANDARDISE),
 ]
 _ONE_HOT_PRODUCT = MATMUL, (CAST, (EQUAL, "indices", "count")), "table"
@@ -159,7 +162,7 @@ def _as_look_up(node: Node, matcher: _Matcher) -> None:
 
 
 def replace_patterns(dag: Dag, fixed: Set[Node]) -> None:
-    if not any(node.op in (ERF, TANH, MIN, SQRT, EQUAL) for node in dag.nodes):
+    if not any(node.op in (ERF, TANH, MIN, SQRT, EQUAL, SIGMOID) for node in dag.nodes):
         return
     nodes = [
         node

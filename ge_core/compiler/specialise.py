@@ -18,7 +18,9 @@ from ge_core.graph.types import INT64, Array, format_shape, is_static, shapes_ag
 from ge_core.graph.verifier import Level, verify
 from ge_core.ops.composite import expansion
 from ge_core.ops.control import Loop, Repasses, Switch
+from ge_core.ops.elementwise import CAST
 from ge_core.ops.layout import IDENTITY
+from ge_core.ops.quantised import DEQUANTISE
 
 # Runs a node whose inputs are all constant, unless that would take over so many nanoseconds. Gives
 # its outputs and its estimated time, or None to leave it for run time.
@@ -38,6 +40,7 @@ class Folder:
         made = sum(edge.nbytes for edge in node.outputs)
         # Shape arithmetic always folds.
         room = max(self._bytes_left, tuning.SMALL_CONSTANT_BYTES)
+        given_bytes *= 4 if node.op in (CAST, DEQUANTISE) else 1  # weights that are stored narrow
         if made > min(given_bytes + tuning.FOLD_GROWTH_BYTES, room):
             return None
         outcome = self._evaluate(node, max(self._ns_left, tuning.SLICE_NS))

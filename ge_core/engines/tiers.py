@@ -16,6 +16,7 @@ class Tier(NamedTuple):
     name: str
     vector_bytes: int
     panel_bytes: int
+    integer_panel_columns: int
     functions: dict[tuple[str | int, ...], int]  # addresses, by name and dtype codes
 
     @property

@@ -21,9 +21,21 @@ from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.edge import Edge, ObjectConstant, OptionalInput
 from ge_core.graph.ir import MAX_NODES, Dag
 from ge_core.graph.source import current_depth
-from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
-from ge_core.onnx import control, fallback, functions, microsoft, ml, objects, recurrent, standard
+from ge_core.graph.types import FLOAT32, OBJECT, Array, is_tensor_dtype
+from ge_core.onnx import (
+    control,
+    fallback,
+    functions,
+    microsoft,
+    ml,
+    objects,
+    qdq,
+    quantised,
+    recurrent,
+    standard,
+)
 from ge_core.onnx.labels import MOVERS
+from ge_core.onnx.narrow import BFLOAT16
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
     bodies_of,
@@ -41,14 +53,16 @@ from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import PythonCall
 from ge_core.ops.labels import DECODE, ZIP_MAP
+from ge_core.ops.quantised import DEQUANTIZE_LINEAR
 
 # By domain: the operators that become several nodes, or nested graphs.
 EXPANSIONS: dict[str, Mapping[str, Expansion]] = {
     "": control.EXPANSIONS | recurrent.EXPANSIONS | standard.EXPANSIONS,
     "ai.onnx.ml": ml.EXPANSIONS,
-    "com.microsoft": microsoft.EXPANSIONS,
+    "com.microsoft": microsoft.EXPANSIONS | quantised.EXPANSIONS,
 }
 _TAKING_OBJECTS = {*control.EXPANSIONS, *ml.encoders.EXPANSIONS}
+_MOVING = {*MOVERS, "Concat", "Expand", "Shape", "Size", "Split"}
 _CONSTANT_DTYPES: dict[str, Any] = {"value": None, "sparse_value": None} | {
     f"value_{kind}{plural}": dtype
     for kind, dtype in [("float", np.float32), ("int", np.int64), ("string", object)]
@@ -93,7 +107,10 @@ class Importer:
         scope.declared = {info.name: info.type for info in infos if info.type.WhichOneof("value")}
         self._read_nodes(scope, graph.node)
         outputs = (scope.find(info.name, "the graph's output") for info in graph.output)
-        return [self._as_text(scope, edge) for edge in outputs]
+        results = [self._as_text(scope, edge) for edge in outputs]
+        qdq.use_integers(scope.dag, results)
+        _drop_unread(scope, results)
+        return results
 
     def _as_text(self, scope: Scope, edge: Edge) -> Edge:
         """An edge of strings if this one holds their codes (see labels.py), and else itself."""
@@ -137,10 +154,45 @@ class Importer:
             return self._add_user_kernel(scope, node, name, inputs, self._kernels[full_type])
         count = len(scope.dag.nodes)
         try:
-            return self._add_native(scope, node, name, inputs)
+            return self._add_widened(scope, node, name, inputs)
         except Unsupported:
+            scope.model.narrow.forget(scope.dag.nodes[count:])
             del scope.dag.nodes[count:]
         return self._add_by_spec(scope, node, name, inputs)
+
+    def _add_widened(
+        self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
+    ) -> Sequence[Edge]:
+        """As `_add_native`, but with float32 in place of narrow floats. See narrow.py."""
+        narrow, kind = scope.model.narrow, node.op_type
+        types = [narrow.type_of(scope, edge) for edge in inputs]
+        if kind in ("Cast", "CastLike") and inputs and inputs[0] and not domain_of(node):
+            named = [attribute.i for attribute in node.attribute if attribute.name == "to"]
+            x = narrow.widened(scope, inputs[0])
+            if BFLOAT16 in (*named, *types[1:]) and not x.dtype.hasobject:
+                return [narrow.rounded_to_bfloat16(scope, x)]
+            return self._add_native(scope, node, name, [x, *inputs[1:]])
+        if kind == "DequantizeLinear":
+            inputs = [_in_bytes(scope, edge) for edge in inputs]
+        # Until float16 has been widened, moving it as it is takes less time and rounds nothing.
+        only_moves = kind in _MOVING and BFLOAT16 not in types
+        only_moves = only_moves and not any(narrow.is_widened(scope, edge) for edge in inputs)
+        if not any(types) or only_moves or kind in _TAKING_OBJECTS or kind == "Identity":
+            return self._add_native(scope, node, name, inputs)
+        outputs = self._add_native(scope, node, name, [narrow.widened(scope, x) for x in inputs])
+        names_type = any(a.name in ("dtype", "output_dtype") and a.i for a in node.attribute)
+        result = (
+            None
+            if names_type or domain_of(node) == "ai.onnx.ml"
+            else narrow.result_type(scope, inputs)
+        )
+        count = 1 if kind == "LayerNormalization" else len(outputs)  # its statistics are float32
+        return [
+            narrow.narrowed(scope, x, result)
+            if result and i < count and x and x.dtype == FLOAT32
+            else x
+            for i, x in enumerate(outputs)
+        ]
 
     def _add_by_spec(
         self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
@@ -251,6 +303,24 @@ class Importer:
             ):
                 unknown.add(full_type)
         return unknown
+
+
+def _in_bytes(scope: Scope, edge: Edge | None) -> Edge | None:
+    """Constant integers of under 8 bits, which are no tensor dtype of ours, as int8."""
+    if type(edge) is ObjectConstant and "int" in (data := np.asarray(edge.value)).dtype.name:
+        return scope.constant(data.astype(np.int8))
+    return edge
+
+
+def _drop_unread(scope: Scope, results: Sequence[Edge]) -> None:
+    """Of the conversions that narrow.py and qdq.py leave. Folding some would take long."""
+    conversions, needed, kept = scope.model.narrow.conversions, set[Edge | None](results), []
+    for node in reversed(scope.dag.nodes):
+        is_spare = node.op is DEQUANTIZE_LINEAR or node in conversions
+        if not (is_spare and needed.isdisjoint(node.outputs)):
+            needed.update(node.inputs)
+            kept.append(node)
+    scope.dag.nodes = kept[::-1]
 
 
 def _full_type(node: NodeProto) -> str:

@@ -12,6 +12,7 @@ from ge_core.graph.edge import Edge, ObjectConstant
 from ge_core.graph.ir import Dag
 from ge_core.graph.types import OBJECT
 from ge_core.onnx.labels import Labels
+from ge_core.onnx.narrow import Narrow
 from ge_core.onnx.protos import initializer_names, tensor_type
 from ge_core.ops.composite import Builder
 
@@ -21,6 +22,7 @@ class ModelState:
 
     def __init__(self, read_graph: Callable[[Scope, GraphProto], list[Edge]]) -> None:
         self.read_graph, self.labels = read_graph, Labels()
+        self.narrow = Narrow()
         self._types: dict[Edge, TypeProto] = {}  # of objects, where that is known
 
     def type_of(self, edge: Edge | None) -> TypeProto:

@@ -9,6 +9,7 @@ from ge_core.ops import (
     layout,
     pooling,
     product,
+    quantised,
     reduce,
     registry,
     resize,
@@ -18,7 +19,7 @@ from ge_core.ops import (
 from ge_core.ops import pickling as pickling
 
 _PRIMITIVE = conv, elementwise, indexing, layout, product, reduce
-_COMPOSITE = einsum, formulas, pooling, resize, selection, statistics
+_COMPOSITE = einsum, formulas, pooling, quantised, resize, selection, statistics
 BUILT_IN = [op for family in (*_PRIMITIVE, *_COMPOSITE) for op in family.OPERATORS]
 for _op in BUILT_IN:
     registry.register(_op)

@@ -5,6 +5,8 @@ The optimiser may give Conv an "activation" attribute.
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -128,12 +130,36 @@ def _transposed_pads(attrs: Attrs, full: Sequence[int], plain: Sequence[int]) ->
     return [*before, *(n - first for n, first in zip(totals, before, strict=True))]
 
 
+def _spread_out(b: Builder, w: Edge, dilations: Sequence[int]) -> Any:
+    """The filters with zeros between their taps."""
+    for axis, dilation in enumerate(dilations, 2):
+        shape = [*w.sizes]
+        shape[axis] *= dilation
+        w = b.reshape(b.Pad(b.Unsqueeze(w, [axis + 1]), [0, dilation - 1], 0, [axis + 1]), *shape)
+        w = b.Slice(w, [0], [shape[axis] - dilation + 1], [axis])
+    return w
+
+
+def _by_phase(
+    b: Builder, w: Edge, groups: int, strides: Sequence[int], depths: Sequence[int]
+) -> Any:
+    """A Conv's filters, by group, phase and filter. A phase has every stride-th tap, reversed."""
+    (channels, filters, *taps), rank = w.sizes, len(strides)
+    room = [depths[i] * strides[i] - taps[i] for i in range(rank)]
+    w = b.Pad(w, [0] * rank + room, 0, range(2, 2 + rank)) if any(room) else w
+    pairs = (n for pair in zip(depths, strides, strict=True) for n in pair)
+    w = b.reshape(w, groups, channels // groups, filters, *pairs)
+    steps, phases = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
+    w = b.Transpose(b.flipped(w, *steps), perm=[0, *phases, 2, 1, *steps])
+    return b.reshape(w, groups * math.prod(strides) * filters, channels // groups, *depths)
+
+
 def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: Any) -> Any:
-    """A convolution, with the filters reversed, of the input spread out with zeros."""
+    """A convolution with filters for each phase of the strides, whose results are interleaved."""
     axes, groups = [*spatial_axes(x)], attrs["group"]
     if len(sizes(w)) != len(sizes(x)) or groups < 1 or w.sizes[0] % groups:
         raise GraphError("X and W must have one rank, and W's channels must divide into groups")
-    rank, (channels, filters, *taps) = len(axes), w.sizes
+    rank, (_, filters, *taps) = len(axes), w.sizes
     if [*(attrs["kernel_shape"] or taps)] != taps:
         raise GraphError("W and kernel_shape differ")
     strides, dilations = (per_axis(attrs, name, rank, 1) for name in ("strides", "dilations"))
@@ -143,19 +169,36 @@ def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: An
     full = [plain[i] - strides[i] + extras[i] + reaches[i] + 1 for i in range(rank)]
     pads = _transposed_pads(attrs, full, plain)
 
-    if max(strides) > 1:
-        gaps = [axis + i + 1 for i, axis in enumerate(axes)]
-        spread = b.Pad(b.Unsqueeze(x, gaps), [0] * rank + [n - 1 for n in strides], 0, gaps)
-        x = b.reshape(spread, *x.sizes[:2], *plain)
-    before = [reaches[i] - pads[i] for i in range(rank)]
-    after = [reaches[i] - pads[rank + i] + extras[i] - strides[i] + 1 for i in range(rank)]
-    if min(before + after) < 0:
-        x = b.Pad(x, [min(n, 0) for n in before + after], 0, axes)
-    w = b.reshape(b.flipped(w, *axes), groups, channels // groups, filters, *taps)
-    w = b.Transpose(w, perm=[0, 2, 1, *range(3, 3 + rank)])
-    w = b.reshape(w, groups * filters, channels // groups, *taps)
-    padding = [max(n, 0) for n in before + after]
-    return b.Conv(x, w, bias, group=groups, dilations=dilations, pads=padding)
+    if max(strides) > 1 and max(dilations) > 1:
+        w, taps, dilations = _spread_out(b, w, dilations), [n + 1 for n in reaches], (1,) * rank
+    depths = [-(-n // stride) for n, stride in zip(taps, strides, strict=True)]
+    before, after, starts = [], [], []
+    for i, stride in enumerate(strides):
+        reach, skipped = (
+            (depths[i] - 1) * dilations[i],
+            min(pads[i] // stride, (depths[i] - 1) * dilations[i]),
+        )
+        beyond = reaches[i] + 1 - stride + extras[i] - pads[rank + i]  # the plain size
+        before.append(reach - skipped)
+        after.append(greatest(-(-beyond // stride), 0))
+        starts.append(pads[i] - skipped * stride)
+    if bias is not None:
+        bias = b.reshape(bias, groups, 1, filters)
+        bias = b.reshape(b.Expand(bias, [groups, math.prod(strides), filters]), -1)
+    w = _by_phase(b, w, groups, strides, depths)
+    y = b.Conv(x, w, bias, group=groups, dilations=dilations, pads=[*map(int, before + after)])
+
+    # Channels lie innermost, so along one axis with one group this moves nothing.
+    batch, _, *positions = y.sizes
+    y = b.reshape(y, batch, groups, *strides, filters, *positions)
+    pairs = (axis for i in range(rank) for axis in (rank + 3 + i, 2 + i))
+    y = b.Transpose(y, perm=[0, *pairs, 1, rank + 2])
+    y = b.reshape(y, batch, *map(operator.mul, positions, strides), groups * filters)
+    y = b.Transpose(y, perm=[0, rank + 1, *range(1, rank + 1)])
+    lengths = [full[i] - pads[i] - pads[rank + i] for i in range(rank)]
+    if any(n < 1 for n in lengths):
+        raise GraphError("its pads leave nothing of the result")
+    return b.Slice(y, starts, [*map(operator.add, starts, lengths)], axes)
 
 
 SLIDING = {

@@ -170,10 +170,11 @@ _BINARY: dict[str, tuple[np.ufunc, DTypeRule]] = {
 }
 _VARIADIC: dict[str, np.ufunc] = {"Max": np.maximum, "Min": np.minimum, "Sum": np.add}
 
-GELU, GELU_TANH, HARD_SWISH = (
+GELU, GELU_TANH, HARD_SWISH, SILU = (
     _elementwise(name, ("X",), None, all_alike(FLOAT))
-    for name in ("gelu", "gelu_tanh", "HardSwish")
+    for name in ("gelu", "gelu_tanh", "HardSwish", "silu")
 )
+LEAKY_RELU = _elementwise("leaky_relu", ("X", "slope"), None, all_alike(FLOAT))
 
 RELU = replace(_elementwise("Relu", ("X",), None, all_alike("if")), expand=None)
 

@@ -14,7 +14,7 @@ from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
 from ge_core.graph.types import BOOL, DType
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite
-from ge_core.ops.elementwise import FLOAT8_ATTRIBUTES, GELU, GELU_TANH, ufunc_operator
+from ge_core.ops.elementwise import FLOAT8_ATTRIBUTES, GELU, GELU_TANH, LEAKY_RELU, ufunc_operator
 from ge_core.ops.rules import FLOAT, REAL, all_alike
 
 
@@ -43,6 +43,10 @@ def _elu(b: Builder, x: Edge, alpha: float) -> Any:
 
 
 def _leaky(b: Builder, x: Edge, slope: Edge | float) -> Any:
+    if x.dtype.kind == "f":
+        return b.emit(
+            LEAKY_RELU, x, slope if isinstance(slope, Edge) else b.constant(slope, x.dtype)
+        )
     return b.Where(b.Less(x, 0), b.Mul(x, slope), x)
 
 

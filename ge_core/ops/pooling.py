@@ -14,7 +14,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.operator import REQUIRED, Attrs, DTypeRule, Inputs, Operation, Operator
 from ge_core.graph.sizes import any_open, greatest, is_surely, least
-from ge_core.graph.types import INT64, DType, Shape, Sizes
+from ge_core.graph.types import FLOAT32, FLOAT64, INT64, DType, Shape, Sizes
 from ge_core.graph.view import View
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
@@ -22,6 +22,7 @@ from ge_core.ops.conv import SLIDING, Window, misfit, padded_window, per_axis, s
 from ge_core.ops.layout import view_operator
 
 _NOWHERE = (1 << 63) - 1  # the index of padding
+_FEWEST_CHANNELS = 4  # fewer would leave most lanes of the pooling kernels empty
 
 
 def _slid_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -41,6 +42,23 @@ def _slid_views(node: Operation, source: View) -> list[View]:
 # Along attrs["axis"], the positions of attrs["window"], and in a new last axis its taps. The input
 # is already padded, and the first window starts at attrs["start"].
 SLIDE = view_operator("slide", ("a",), _slid_shape, _slid_views)
+
+
+def _pooled_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    return [(*inputs[0].dims[:2], *(window.positions for window in attrs["windows"]))]
+
+
+# Over attrs["windows"], one for each of one or two axes. Their kernels have a channel in each lane.
+MAX_POOL, SUM_POOL = (
+    Operator(name, ("X",), rules.like_first(), _pooled_shape, ("vector",))
+    for name in ("max_pool", "sum_pool")
+)
+
+
+def _suits_kernel(x: Edge, windows: dict[int, Window]) -> bool:
+    is_small = math.prod(window.taps for window in windows.values()) <= tuning.MOST_POOLED_TAPS
+    is_image = x.dtype in (FLOAT32, FLOAT64) and len(windows) <= 2 and 0 not in windows
+    return is_small and is_image and type(x.sizes[1]) is int and x.sizes[1] >= _FEWEST_CHANNELS
 
 
 def _window(attrs: Attrs, rank: int, axis: int, size: int, taps: int) -> Window:
@@ -87,7 +105,9 @@ def _slid(b: Builder, x: Edge, axis: int, window: Window, padding: float) -> Any
 
 
 def _summed(b: Builder, x: Edge, windows: dict[int, Window]) -> Any:
-    """One axis at a time, which takes fewer steps than whole windows would."""
+    """One axis at a time if the windows are large, which then takes fewer steps."""
+    if _suits_kernel(x, windows):
+        return b.emit(SUM_POOL, x, windows=(*windows.values(),))
     for axis, window in windows.items():
         x = b.ReduceSum(_slid(b, x, axis, window, 0), [-1], keepdims=False)
     return x
@@ -104,6 +124,8 @@ def _positions(b: Builder, shape: Sizes, by_column: bool) -> Any:
 def _max_pool(b: Builder, x: Edge, **attrs: Any) -> Any:
     lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
     indices = _positions(b, sizes(x), attrs["storage_order"]) if attrs["num_outputs"] > 1 else None
+    if indices is None and _suits_kernel(x, windows := _windows(x, attrs)):
+        return b.emit(MAX_POOL, x, windows=(*windows.values(),))
     # From the last axis, so that among equals the first in row order wins.
     for axis, window in reversed(_windows(x, attrs).items()):
         taps = _slid(b, x, axis, window, lowest)

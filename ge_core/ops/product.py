@@ -5,12 +5,24 @@ The optimiser may give either an "activation" attribute, and MatMul an addend as
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import Shape, format_shape
 from ge_core.ops import rules
 from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, equal_dims
+
+
+class Activation(NamedTuple):
+    """What a product does to its results last. The numbers are for "clip" and "leaky_relu"."""
+
+    name: str
+    low: float = -math.inf
+    high: float = math.inf
+    slope: float = 0.0
 
 
 def _matmul(inputs: Inputs, attrs: Attrs) -> list[Shape]:

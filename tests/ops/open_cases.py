@@ -325,3 +325,24 @@ case(f"y = ai.onnx.ml.TreeEnsemble<{ENSEMBLE}>(x)", x="a, 2")
 
 # Through onnx.reference.
 case("t = RandomNormalLike<dtype=11, scale=0.0, mean=1.0>(x) y = Neg(t)", x="a, b")
+
+# Quantised.
+BYTE_TERMS = {"s": f(0.1), "z": np.uint8(3)}
+case("q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", x="a, b", **BYTE_TERMS)
+case(
+    "q, y1, t = DynamicQuantizeLinear(x) y = MatMulInteger(q, w, t) "
+    "y2 = QLinearMatMul(q, s, z, w, s, z, s, z)",
+    x="a, b, 9",
+    w=RANDOM.integers(0, 256, (9, 20), np.uint8),
+    **BYTE_TERMS,
+)
+case(
+    "y = ConvInteger<pads=[1, 1]>(x, w, z) y1 = QLinearConv<strides=[2]>(x, s, z, w, s, z, s, z)",
+    x="uint8 a, 4, b + 3",
+    w=RANDOM.integers(0, 256, (8, 4, 3), np.uint8),
+    **BYTE_TERMS,
+)
+case(
+    "t = MaxPool<kernel_shape=[3], strides=[2], pads=[1, 1]>(x) y = AveragePool<kernel_shape=[2], ceil_mode=1, strides=[2]>(t)",
+    x="a, 9, b + 3",
+)

@@ -62,7 +62,7 @@ def write_product(scope: Scope, task: Task) -> None:
 
 
 def can_dot(task: Task) -> bool:
-    return _is_small(task) and not _simd.read_dots_params(task.params)["activation"]
+    return _is_small(task) and not _simd.read_dots_params(task.params)["activation"]["kind"]
 
 
 def _padded(source: Source, x: Tensor, index: tuple[int, ...], first: int, width: int) -> Lanes:

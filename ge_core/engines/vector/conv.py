@@ -6,6 +6,9 @@ the last axis are one contiguous run, and one convolution feeds the next with no
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Sequence
+
 import numpy as np
 
 from ge_core import tuning
@@ -24,9 +27,12 @@ from ge_core.graph.view import View
 from ge_core.kernels import _sums
 from ge_core.kernels.simd import _simd
 from ge_core.ops.conv import CONV, Window, conv_window
+from ge_core.ops.pooling import MAX_POOL, SUM_POOL
+
+_ONE_ROW = Window(1, 1, 1, 1, 0, 0, 1)
 
 
-def _channels_last(node: Node) -> list[int]:
+def channels_last(node: Node) -> list[int]:
     return [0, *range(2, len(node.outputs[0].sizes)), 1]
 
 
@@ -50,57 +56,71 @@ def _padding(window: Window, taps: range) -> tuple[int, int]:
     )
 
 
-def _as_images(node: Node, steps: Steps) -> list[View]:
-    """The operands of depthwise.hpp. One spatial axis is a single row."""
-    x, w, out = node.input(0).view, node.input(1).view, node.outputs[0].view
-    bias = None if node.inputs[2] is None else node.input(2).view
-    if len(x.shape) == 3:
-        x, w, out = (view.with_unit_axis(2) for view in (x, w, out))
-    x, out, w = x.transposed([0, 2, 3, 1]), out.transposed([0, 2, 3, 1]), w.transposed([2, 3, 0])
-    if w.is_constant:
-        w = steps.context.derive(w, "taps", np.ascontiguousarray)
-    return [
-        x if x.strides[3] == x.dtype.itemsize else steps.contiguous(x),
-        steps.contiguous(w),
-        steps.contiguous(bias or scalar(0, x.dtype).broadcast(out.shape[3:])),
-        out,
-    ]
+def _as_image(view: View) -> View:
+    """[batch, height, width, channels]. One spatial axis is a single row."""
+    return (view.with_unit_axis(2) if len(view.shape) == 3 else view).transposed([0, 2, 3, 1])
 
 
-def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
-    """For a filter of its own in each channel. As a matrix product that would fill one lane of a
-    vector; this kernel has a channel in each lane, and needs no padding."""
-    x, w, bias, out = _as_images(node, steps)
-    rows, columns = [Window(1, 1, 1, 1, 0, 0, 1), *windows][-2:]
-    name = "deep_depthwise" if w.shape[0] * w.shape[1] > _sums.BLOCK_TERMS else "depthwise"
-    kernel = Kernel("depthwise", tiers.active.address(name, out.dtype))
-    cost = cost_of(2 * tuning.MULTIPLY_ADD_NS, out.size * w.shape[0] * w.shape[1])
-    count, activation = steps.slice_count(cost), node.attrs.get("activation")
+def _slide(
+    node: Node, steps: Steps, name: str, head: bytes, windows: Sequence[Window], *weights: View
+) -> None:
+    """Emits a kernel that has a channel in each lane, and needs no padding."""
+    x, out = _as_image(node.input(0).view), _as_image(node.outputs[0].view)
+    x = x if x.strides[3] == x.dtype.itemsize else steps.contiguous(x)
+    rows, columns = [_ONE_ROW, *windows][-2:]
+    kernel = Kernel(name.removeprefix("deep_"), tiers.active.address(name, out.dtype))
+    cost = cost_of(2 * tuning.MULTIPLY_ADD_NS, out.size * rows.taps * columns.taps)
+    count = steps.slice_count(cost)
     axis = best_axis({axis: example(out.shape[axis]) for axis in range(3)}, count)
-    inside = activation if activation in ("relu", "hard_swish") else None
 
     def part(start: int, length: int) -> TaskDef:
         top = rows.before - start * rows.stride * (axis == 1)
         left = columns.before - start * columns.stride * (axis == 2)
         geometry = rows.stride, columns.stride, rows.dilation, columns.dilation, top, left
-        params = params_of(b"", [*geometry, _simd.ACTIVATIONS[inside]])
-        inputs = [x if axis else x.sliced(0, start, length), w, bias]
-        outputs = [out.sliced(axis, start, length)]
-        return TaskDef(kernel, inputs, outputs, params, (), share_of(cost, length, out.shape[axis]))
+        inputs = [x if axis else x.sliced(0, start, length), *weights]
+        outputs, share = [out.sliced(axis, start, length)], share_of(cost, length, out.shape[axis])
+        return TaskDef(kernel, inputs, outputs, params_of(head, geometry), (), share)
 
     steps.add_concurrent(part(*span) for span in spans(out.shape[axis], count))
-    if activation != inside:
-        steps.map(named_loop(activation, out.dtype, tiers.active.name), [out], [out])
 
 
-def _conv(node: Node, steps: Steps) -> None:
+def _pool(node: Node, steps: Steps) -> None:
+    windows = node.attrs["windows"]
+    taps = struct.pack("2q", *(window.taps for window in [_ONE_ROW, *windows][-2:]))
+    _slide(node, steps, node.op.name, taps, windows)
+
+
+def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
+    """For a filter of its own in each channel, which as a matrix product would fill one lane."""
+    w, out, activation = node.input(1).view, node.outputs[0].view, node.attrs.get("activation")
+    w = (w.with_unit_axis(2) if len(w.shape) == 3 else w).transposed([2, 3, 0])
+    if w.is_constant:
+        w = steps.context.derive(w, "taps", np.ascontiguousarray)
+    bias = scalar(0, w.dtype) if node.inputs[2] is None else node.input(2).view
+    weights = steps.contiguous(w), steps.contiguous(bias.broadcast(w.shape[2:]))
+    name = "deep_depthwise" if w.shape[0] * w.shape[1] > _sums.BLOCK_TERMS else "depthwise"
+    inside = activation if activation and activation.name in ("clip", "hard_swish") else None
+    _slide(node, steps, name, _simd.activation_params(inside), windows, *weights)
+    if activation and not inside:
+        slopes = [scalar(activation.slope, out.dtype)] * (activation.name == "leaky_relu")
+        steps.map(named_loop(activation.name, out.dtype, tiers.active.name), [out, *slopes], [out])
+
+
+def _windows(node: Node) -> list[Window]:
+    sizes, taps = node.input(0).sizes[2:], node.input(1).sizes[2:]
+    return [conv_window(node.attrs, len(taps), i, sizes[i], taps[i]) for i in range(len(taps))]
+
+
+def by_group(result: View, groups: int) -> View:
+    """[groups, batch, positions..., filters of a group]"""
+    return result.split_axis(1, groups).transposed([1, 0, *range(3, len(result.shape) + 1), 2])
+
+
+def unfolded(node: Node, steps: Steps, padding: View) -> tuple[View, View]:
+    """The input and the filters, as the factors of a matrix product for each group."""
     x, w, out = node.input(0).view, node.input(1).view, node.outputs[0].view
-    rank, groups = len(x.shape) - 2, node.attrs["group"]
+    rank, groups, windows = len(x.shape) - 2, node.attrs["group"], _windows(node)
     spatial = range(2, 2 + rank)
-    windows = [conv_window(node.attrs, rank, i - 2, x.shape[i], w.shape[i]) for i in spatial]
-    if w.shape[:2] == (groups, 1) and groups > 1 and rank <= 2:
-        return _depthwise(node, steps, windows)
-
     widths, starts = [(0, 0), (0, 0)], [0, 0]
     for axis, window in zip(spatial, windows, strict=True):
         taps = _live_taps(window)
@@ -111,8 +131,8 @@ def _conv(node: Node, steps: Steps) -> None:
     channels_innermost = x.shape[1] == 1 or x.strides[1] == x.dtype.itemsize
     if not channels_innermost or any(max(pair) > 0 for pair in widths):
         shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
-        padded = View.allocate(x.dtype, shape, _channels_last(node))
-        steps.copy(*padding_copies(x, padded, widths, scalar(0, x.dtype)))
+        padded = View.allocate(x.dtype, shape, channels_last(node))
+        steps.copy(*padding_copies(x, padded, widths, padding))
         x, starts = padded, [start + pair[0] for start, pair in zip(starts, widths, strict=True)]
 
     # [groups, batch, positions..., taps..., channels of a group]
@@ -128,17 +148,23 @@ def _conv(node: Node, steps: Steps) -> None:
         ),
         sum(starts[i] * x.strides[i] for i in spatial),
     )
-    grouped_spatial = range(3, 3 + rank)
-    b = w.split_axis(0, groups).transposed([0, *grouped_spatial, 2, 1])
+    return a, w.split_axis(0, groups).transposed([0, *range(3, 3 + rank), 2, 1])
 
-    def by_group(view: View) -> View:
-        return view.split_axis(1, groups).transposed([1, 0, *grouped_spatial, 2])
 
+def _conv(node: Node, steps: Steps) -> None:
+    out, groups = node.outputs[0].view, node.attrs["group"]
+    rank = len(out.shape) - 2
+    if node.input(1).sizes[:2] == (groups, 1) and groups > 1 and rank <= 2:
+        return _depthwise(node, steps, _windows(node))
+    a, b = unfolded(node, steps, scalar(0, out.dtype))
     addend = None
     if node.inputs[2] is not None:
         bias = node.input(2).view
-        addend = by_group(bias.restrided(out.shape, (0, bias.strides[0], *[0] * rank)))
-    return multiply(node, steps, a, b, addend, by_group(out), batch_rank=1)
+        addend = by_group(bias.restrided(out.shape, (0, bias.strides[0], *[0] * rank)), groups)
+    return multiply(node, steps, a, b, addend, by_group(out, groups), batch_rank=1)
 
 
-RECIPES: Recipes = {CONV: Recipe(_conv, tiers.has_simd_dtype, _channels_last)}
+RECIPES: Recipes = {
+    CONV: Recipe(_conv, tiers.has_simd_dtype, channels_last),
+    **dict.fromkeys((MAX_POOL, SUM_POOL), Recipe(_pool, axes=channels_last)),
+}

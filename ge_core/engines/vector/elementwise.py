@@ -15,7 +15,19 @@ from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind, Operator
 from ge_core.graph.types import DType
 from ge_core.kernels import _loops
-from ge_core.ops.elementwise import CAST, ERF, GELU, GELU_TANH, HARD_SWISH, RELU, SIGMOID, TANH
+from ge_core.ops.elementwise import (
+    CAST,
+    ERF,
+    GELU,
+    GELU_TANH,
+    HARD_SWISH,
+    LEAKY_RELU,
+    RELU,
+    SIGMOID,
+    SILU,
+    TANH,
+)
+from ge_core.ops.quantised import DEQUANTISE, QUANTISE, REQUANTISE
 
 _dtype_of, _view_of = attrgetter("dtype"), attrgetter("view")
 _EXACT: dict[np.ufunc | None, str] = {
@@ -29,10 +41,17 @@ ACTIVATIONS = {
     TANH: "tanh",
     ERF: "erf",
     HARD_SWISH: "hard_swish",
+    SILU: "silu",
+    LEAKY_RELU: "leaky_relu",
     GELU: "gelu",
     GELU_TANH: "gelu_tanh",
 }
-_FUNCTIONS = {name: function for function, name in (*_EXACT.items(), *ACTIVATIONS.items())}
+_CONVERSIONS = {op: op.name for op in (QUANTISE, REQUANTISE, DEQUANTISE)}
+_FUNCTIONS = {
+    name: function
+    for table in (_EXACT, ACTIVATIONS, _CONVERSIONS)
+    for function, name in table.items()
+}
 
 
 @cache
@@ -51,7 +70,10 @@ def named_loop(name: str, dtype: DType, isa: str) -> Loop:
 
 @lru_cache(maxsize=1024)
 def _loop_for(op: Operator, isa: str, result: DType, *operands: DType) -> Loop | None:
-    name, count = _EXACT.get(op.ufunc) or ACTIVATIONS.get(op), op.ufunc.nin if op.ufunc else 1
+    if op in _CONVERSIONS:
+        return named_loop(op.name, operands[-1], isa)
+    name = _EXACT.get(op.ufunc) or ACTIVATIONS.get(op)
+    count = op.ufunc.nin if op.ufunc else len(op.inputs)
     fits = name is not None and result in tiers.SIMD_DTYPES and operands == (result,) * count
     return named_loop(name, result, isa) if fits else None
 

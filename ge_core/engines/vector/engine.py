@@ -15,6 +15,7 @@ from ge_core.engines.vector import (
     indexing,
     layout,
     product,
+    quantised,
     reduce,
     trees,
 )
@@ -23,7 +24,18 @@ from ge_core.engines.vector import (
 class VectorEngine(RecipeEngine):
     recipes: ClassVar[Recipes] = {
         key: recipe
-        for family in (conv, dots, elementwise, fused, indexing, layout, product, reduce, trees)
+        for family in (
+            conv,
+            dots,
+            elementwise,
+            fused,
+            indexing,
+            layout,
+            product,
+            quantised,
+            reduce,
+            trees,
+        )
         for key, recipe in family.RECIPES.items()
     }
 

@@ -20,7 +20,7 @@ from ge_core.graph.view import View, aligned_zeros, merge_axes
 from ge_core.kernels.simd import _simd
 
 # A slice has whole register tiles: so many rows, or so many panels of columns.
-_ROW_GRAIN, _PANEL_GRAIN = 6, 2
+ROW_GRAIN, _PANEL_GRAIN = 6, 2
 
 
 def _packed_width(dtype: DType, columns: int) -> int:
@@ -54,6 +54,15 @@ def _pack(b: Array, batch_rank: int) -> Array:
     return packed
 
 
+def in_segments(a: View, first: int) -> tuple[View, list[int]]:
+    """Merges the axes from `first` on. Those that don't make one run become a table of offsets."""
+    (a,) = merge_axes([a], first, len(a.shape), is_exact=True)
+    outer = zip(a.shape[first:-1], a.strides[first:-1], strict=True)
+    offsets = itertools.product(*([i * step for i in range(size)] for size, step in outer))
+    runs = a.restrided((*a.shape[:first], a.shape[-1]), (*a.strides[:first], a.strides[-1]))
+    return runs, [sum(parts) for parts in offsets]
+
+
 def multiply(
     node: Node, steps: Steps, a: View, b: View, addend: View | None, out: View, batch_rank: int
 ) -> None:
@@ -75,12 +84,7 @@ def multiply(
         matrix = (*b.shape[:batch_rank], depth, columns)
         b = b.reshaped(matrix) or steps.contiguous(b).flattened(*matrix)
 
-    # Depth axes that don't merge into one run become a table of offsets.
-    (a,) = merge_axes([a], last, len(a.shape), is_exact=True)
-    outer = zip(a.shape[last:-1], a.strides[last:-1], strict=True)
-    offsets = itertools.product(*([i * step for i in range(size)] for size, step in outer))
-    segments = [sum(parts) for parts in offsets]
-    a = a.restrided((*a.shape[:last], a.shape[-1]), (*a.strides[:last], a.strides[-1]))
+    a, segments = in_segments(a, last)
     out, a, *addends = merge_axes([out, a] + ([addend] if addend else []), batch_rank, last)
 
     attrs = node.attrs
@@ -109,7 +113,7 @@ def _slices(task: TaskDef, count: int, batch_rank: int, depth: int) -> Iterator[
         yield task
         return
     last, panel = len(out.shape) - 1, tiers.active.panel_bytes // out.dtype.itemsize
-    grains = dict.fromkeys(range(last - 1), 1) | {last - 1: _ROW_GRAIN, last: _PANEL_GRAIN * panel}
+    grains = dict.fromkeys(range(last - 1), 1) | {last - 1: ROW_GRAIN, last: _PANEL_GRAIN * panel}
     order = [*range(last + 1)]
     shape = [*map(example, out.shape)]
     if math.prod(shape[batch_rank:last]) <= shape[last]:

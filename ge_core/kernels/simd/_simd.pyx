@@ -1,13 +1,15 @@
 """The tables of the SIMD builds that this processor can run."""
 
-from libc.stdint cimport int32_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uintptr_t
 
 
 cdef extern from "usable_tiers.h":
     enum:
-        GE_MAX_TIERS, GE_TINY
+        GE_MAX_TIERS, GE_TINY, GE_INTEGER_BLOCK_ROWS
         GE_BOOL, GE_OBJECT
-        GE_IDENTITY, GE_RELU, GE_HARD_SWISH, GE_SIGMOID, GE_TANH, GE_GELU, GE_GELU_TANH
+        GE_IDENTITY, GE_CLIP, GE_HARD_SWISH, GE_LEAKY_RELU, GE_SILU, GE_SIGMOID, GE_TANH, GE_GELU
+        GE_GELU_TANH
+        GE_SUMS, GE_FLOATS, GE_QUANTISED, GE_DEQUANTISED
         GE_ALONG_DEPTH, GE_ACROSS_RESULTS, GE_TRANSPOSING
 
     ctypedef struct ge_tier_entry:
@@ -19,27 +21,45 @@ cdef extern from "usable_tiers.h":
         const char* name
         int32_t vector_bytes
         int32_t panel_bytes
+        int32_t integer_panel_columns
         int32_t entry_count
         const ge_tier_entry* entries
         void*** casts
 
+    ctypedef struct ge_activation:
+        int64_t kind
+        double low, high, slope
+
+    ctypedef struct ge_integer_gemm_params:
+        ge_activation activation
+        double out_scale
+        int64_t result, out_zero, out_flip, a_flip, b_has_zeros, segment_count
+
     ctypedef struct ge_gemm_params:
         double alpha
         double beta
-        int32_t activation
+        ge_activation activation
         int32_t batch_rank
         int32_t b_is_packed
-        int32_t segment_count
+        int64_t segment_count
 
     ctypedef struct ge_dots_params:
         double alpha
         double beta
-        int32_t activation
+        ge_activation activation
         int32_t walk
         int32_t in_lane_order
-        int32_t strip_vectors
+        int64_t strip_vectors
 
     int ge_usable_tiers(const ge_tier** tiers)
+    bint ge_has_vnni(const ge_tier* tier)
+
+
+cpdef enum IntegerResult:
+    SUMS = GE_SUMS
+    FLOATS = GE_FLOATS
+    QUANTISED = GE_QUANTISED
+    DEQUANTISED = GE_DEQUANTISED
 
 
 cpdef enum Walk:
@@ -48,11 +68,18 @@ cpdef enum Walk:
     TRANSPOSING = GE_TRANSPOSING
 
 
-TINY = GE_TINY
+TINY, INTEGER_BLOCK_ROWS = GE_TINY, GE_INTEGER_BLOCK_ROWS
 ACTIVATIONS = {
-    None: GE_IDENTITY, "relu": GE_RELU, "hard_swish": GE_HARD_SWISH, "sigmoid": GE_SIGMOID,
-    "tanh": GE_TANH, "gelu": GE_GELU, "gelu_tanh": GE_GELU_TANH,
+    None: GE_IDENTITY, "clip": GE_CLIP, "hard_swish": GE_HARD_SWISH, "leaky_relu": GE_LEAKY_RELU,
+    "silu": GE_SILU, "sigmoid": GE_SIGMOID, "tanh": GE_TANH, "gelu": GE_GELU,
+    "gelu_tanh": GE_GELU_TANH,
 }
+
+
+cdef ge_activation as_struct(activation):
+    """Of an ops.product.Activation, or None."""
+    name, low, high, slope = activation or (None, 0, 0, 0)
+    return ge_activation(ACTIVATIONS[name], low, high, slope)
 
 
 def usable_tiers():
@@ -65,13 +92,15 @@ def usable_tiers():
         functions = {}
         for j in range(tiers[i].entry_count):
             entry = &tiers[i].entries[j]
-            functions[entry.name.decode(), entry.dtype] = <uintptr_t>entry.function
+            if entry.name.decode() != "vnni_gemm" or ge_has_vnni(tiers[i]):
+                functions[entry.name.decode(), entry.dtype] = <uintptr_t>entry.function
         for source in range(GE_BOOL, GE_OBJECT):
             for target in range(GE_BOOL, GE_OBJECT):
                 cast = <uintptr_t>tiers[i].casts[source - GE_BOOL][target - GE_BOOL]
                 functions["cast", source, target] = cast
         name = tiers[i].name.decode()
-        found.append((name, tiers[i].vector_bytes, tiers[i].panel_bytes, functions))
+        widths = tiers[i].vector_bytes, tiers[i].panel_bytes, tiers[i].integer_panel_columns
+        found.append((name, *widths, functions))
     return found
 
 
@@ -80,8 +109,20 @@ def gemm_params(
 ):
     """The segments' offsets must follow, as int64."""
     cdef ge_gemm_params params = ge_gemm_params(
-        alpha, beta, ACTIVATIONS[activation], batch_rank, b_is_packed, segment_count
+        alpha, beta, as_struct(activation), batch_rank, b_is_packed, segment_count
     )
+    return (<char*>&params)[:sizeof(params)]
+
+
+def integer_gemm_params(activation, **fields):
+    """The segments' offsets must follow, as int64."""
+    fields["activation"] = as_struct(activation)
+    cdef ge_integer_gemm_params params = fields
+    return (<char*>&params)[:sizeof(params)]
+
+
+def activation_params(activation):
+    cdef ge_activation params = as_struct(activation)
     return (<char*>&params)[:sizeof(params)]
 
 
@@ -89,7 +130,7 @@ def dots_params(
     double alpha, double beta, activation, int walk, bint in_lane_order, int strip_vectors
 ):
     cdef ge_dots_params params = ge_dots_params(
-        alpha, beta, ACTIVATIONS[activation], walk, in_lane_order, strip_vectors
+        alpha, beta, as_struct(activation), walk, in_lane_order, strip_vectors
     )
     return (<char*>&params)[:sizeof(params)]
 

@@ -182,13 +182,42 @@ GE_INLINE Vec<T> hard_swish(Vec<T> x) {
   return x * (gate < 1 ? gate : splat(T(1)));
 }
 
+template <class T>
+GE_INLINE Vec<T> silu(Vec<T> x) {
+  return x * sigmoid<T>(x);
+}
+
+template <class T>
+GE_INLINE Vec<T> leaky_relu(Vec<T> x, Vec<T> slope) {
+  return x < 0 ? x * slope : x;
+}
+
+template <class T>
+struct Activation {
+  int kind;
+  T low, high, slope;
+
+  GE_INLINE Activation(const ge_activation& given = {})
+      : kind(given.kind), low(given.low), high(given.high), slope(given.slope) {}
+
+  GE_INLINE Vec<T> clipped(Vec<T> x) const {
+    x = x <= low ? splat(low) : x;  // as relu does it
+    return splat(high) < x ? splat(high) : x;
+  }
+};
+
 // In place. It is one loop for each kind, so that the vectors' long chains overlap.
 template <class T>
-__attribute__((noinline)) void activate_all(int kind, Vec<T>* values, int count) {
+__attribute__((noinline)) void activate_all(const Activation<T> activation, Vec<T>* values,
+                                            int count) {
+  const int kind = activation.kind;
   const auto apply = [=](auto function) __attribute__((always_inline)) {
     for (int i = 0; i < count; ++i) values[i] = function(values[i]);
   };
-  if (kind == GE_RELU) apply([](Vec<T> x) { return relu<T>(x); });
+  if (kind == GE_CLIP) apply([=](Vec<T> x) { return activation.clipped(x); });
+  if (kind == GE_LEAKY_RELU)
+    apply([=](Vec<T> x) { return leaky_relu<T>(x, splat(activation.slope)); });
+  if (kind == GE_SILU) apply([](Vec<T> x) { return silu<T>(x); });
   if (kind == GE_HARD_SWISH) apply([](Vec<T> x) { return hard_swish<T>(x); });
   if (kind == GE_SIGMOID) apply([](Vec<T> x) { return sigmoid<T>(x); });
   if (kind == GE_TANH) apply([](Vec<T> x) { return hyperbolic_tangent<T>(x); });
@@ -203,9 +232,9 @@ __attribute__((noinline)) void activate_all(int kind, Vec<T>* values, int count)
 // For the kinds up to GE_HARD_SWISH, which are cheap enough to do in registers: calls `use` with
 // the function, so that a loop in it has little to test.
 template <class T, class Use>
-GE_INLINE void with_cheap_activation(int kind, Use use) {
-  if (kind == GE_HARD_SWISH) return use([](Vec<T> x) { return hard_swish<T>(x); });
-  use([rectify = kind == GE_RELU](Vec<T> x) { return rectify ? relu<T>(x) : x; });
+GE_INLINE void with_cheap_activation(const Activation<T> activation, Use use) {
+  if (activation.kind == GE_HARD_SWISH) return use([](Vec<T> x) { return hard_swish<T>(x); });
+  use([=](Vec<T> x) { return activation.kind == GE_CLIP ? activation.clipped(x) : x; });
 }
 
 }  // namespace

@@ -92,12 +92,31 @@ GE_INLINE void convert(Complex<T>& to, Complex<U> from) {
   to = {T(from.real), T(from.imaginary)};
 }
 
+// Converts as many elements as the processor has an instruction for, and gives their number.
+template <class To, class From>
+GE_INLINE intptr_t convert_vectors(To*, const From*, intptr_t) {
+  return 0;
+}
+#if defined(__AVX2__)
+GE_INLINE intptr_t convert_vectors(float* to, const Half* from, intptr_t count) {
+  count -= count % kLanes<float>;
+  for (intptr_t i = 0; i < count; i += kLanes<float>) store(to + i, load_halves(from + i));
+  return count;
+}
+GE_INLINE intptr_t convert_vectors(Half* to, const float* from, intptr_t count) {
+  count -= count % kLanes<float>;
+  for (intptr_t i = 0; i < count; i += kLanes<float>) store_halves(to + i, load(from + i));
+  return count;
+}
+#endif
+
 template <class From, class To>
 void cast_loop(char** args, const intptr_t* counts, const intptr_t* steps, void*) {
   const intptr_t count = counts[0], from_step = steps[0], to_step = steps[1];
   char *const from = args[0], *const to = args[1];
   intptr_t i = 0;
   if (from_step == sizeof(From) && to_step == sizeof(To)) {
+    i = convert_vectors((To*)to, (const From*)from, count);
     // Blocks of a fixed length, which the compiler turns into vector code.
     constexpr int block = kVectorBytes / smaller(sizeof(From), sizeof(To));
     for (; i + block <= count; i += block) {

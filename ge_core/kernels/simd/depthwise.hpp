@@ -23,7 +23,7 @@ struct FilterRows {
   T* out;
   int64_t rows, columns, channels;
   int64_t x_row, x_tap, x_pixel, out_pixel;  // steps, in elements
-  int activation;
+  Activation<T> activation;
 };
 
 // `x` is under the first of `taps` columns of the filter, which begin at `w`. `Deep` says that

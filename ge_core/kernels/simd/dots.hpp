@@ -319,7 +319,7 @@ int dots(ge_context* context) {
   const ge_operand &a = ge_operands(context)[0], &b = ge_operands(context)[1];
   const ge_operand& out = ge_operands(context)[2];
   const bool is_plain =
-      context->input_count == 2 && params.alpha == 1 && params.activation == GE_IDENTITY;
+      context->input_count == 2 && params.alpha == 1 && params.activation.kind == GE_IDENTITY;
   const int last = a.desc->rank - 1;
   const int64_t depth = a.desc->shape[last];
   if (!is_plain || out.desc->size != 1 || depth > kBlockTerms) return dots_by_strips<T>(context);

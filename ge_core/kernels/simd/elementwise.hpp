@@ -31,6 +31,8 @@ GE_FUNCTOR(Tanh, true, (V x), hyperbolic_tangent<T>(x));
 GE_FUNCTOR(Erf, true, (V x), error_function<T>(x));
 GE_FUNCTOR(Gelu, true, (V x), gelu<T>(x));
 GE_FUNCTOR(GeluTanh, true, (V x), gelu_tanh<T>(x));
+GE_FUNCTOR(Silu, true, (V x), silu<T>(x));
+GE_FUNCTOR(LeakyRelu, false, (V x, V slope), leaky_relu<T>(x, slope));
 GE_FUNCTOR(HardSwish, false, (V x), hard_swish<T>(x));
 
 // Fills `out` with at(i), for count >= kLanes. The last vector overlaps the one before it, and is

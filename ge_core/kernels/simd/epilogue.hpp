@@ -28,10 +28,10 @@ struct Row {
 template <class T>
 struct Epilogue {
   T alpha, beta;
-  int activation;
+  Activation<T> activation;
   bool has_addend;
   bool addend_is_scalar;  // one value for a whole row
-  bool simple_finish;     // at most an unscaled addend and a ReLU or a hard swish
+  bool simple_finish;     // at most an unscaled addend and a clip or a hard swish
 
   template <class Params>
   GE_INLINE Epilogue(const Params& params, bool has_addend, int64_t addend_step)
@@ -40,8 +40,8 @@ struct Epilogue {
         activation(params.activation),
         has_addend(has_addend),
         addend_is_scalar(has_addend && addend_step == 0),
-        simple_finish(alpha == 1 && beta == 1 && !addend_is_scalar && activation <= GE_HARD_SWISH) {
-  }
+        simple_finish(alpha == 1 && beta == 1 && !addend_is_scalar &&
+                      activation.kind <= GE_HARD_SWISH) {}
 
   // All but the activation.
   GE_INLINE Vec<T> scaled(Vec<T> sum, const Row& row, int64_t column, int used) const {
@@ -63,7 +63,7 @@ __attribute__((noinline)) void finish_row(const Epilogue<T> e, const Row row, in
   };
   if (e.alpha != 1 || e.has_addend)
     each([&](Vec<T>& sum, int64_t column, int used) { sum = e.scaled(sum, row, column, used); });
-  if (e.activation != GE_IDENTITY) activate_all<T>(e.activation, sums, vectors);
+  if (e.activation.kind != GE_IDENTITY) activate_all<T>(e.activation, sums, vectors);
   each([&](Vec<T> sum, int64_t column, int used) { row.put<T>(column, used, sum); });
 }
 

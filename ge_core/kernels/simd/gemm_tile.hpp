@@ -117,6 +117,16 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
     }
   };
   const Epilogue<T> e = p;
+  // The usual case of a layer has no test for each vector, which a shallow product would notice.
+  if (e.simple_finish && e.has_addend && in_last >= kLanes<T> && e.activation.kind <= GE_CLIP) {
+    const auto finish = [&](auto activate) __attribute__((always_inline)) {
+      each([&](const Row& row, int i, int64_t column, int) __attribute__((always_inline)) {
+        row.put<T>(column, kLanes<T>, activate(sums[i] + row.addend_at<T>(column, kLanes<T>)));
+      });
+    };
+    if (e.activation.kind == GE_IDENTITY) return finish([](Vec<T> x) { return x; });
+    return finish([&](Vec<T> x) { return e.activation.clipped(x); });
+  }
   if (e.simple_finish) {
     with_cheap_activation<T>(e.activation, [&](auto activate) __attribute__((always_inline)) {
       each([&](const Row& row, int i, int64_t column, int used) __attribute__((always_inline)) {
@@ -130,7 +140,7 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
   Vec<T> values[Rows * Vectors];
   each([&](const Row& row, int i, int64_t column, int used)
            __attribute__((always_inline)) { values[i] = e.scaled(sums[i], row, column, used); });
-  if (e.activation != GE_IDENTITY) activate_all<T>(e.activation, values, Rows * Vectors);
+  if (e.activation.kind != GE_IDENTITY) activate_all<T>(e.activation, values, Rows * Vectors);
   each([&](const Row& row, int i, int64_t column, int used)
            __attribute__((always_inline)) { row.put<T>(column, used, values[i]); });
 }

@@ -1,4 +1,4 @@
-// The vector type of the tier being built. Intrinsics appear in this file alone.
+// The vector type of the tier being built. Intrinsics appear only here and in integers.hpp.
 //
 // Everything in the kernel headers sits in an unnamed namespace and uses no standard-library
 // template, so the linker can never hand one tier's code to another.
@@ -212,6 +212,23 @@ GE_INLINE Vec<T> load_strided(const char* source, int64_t step, int count = kLan
     if (lane < count) values[lane] = *reinterpret_cast<const T*>(source + lane * step);
   return values;
 }
+
+// Between float and half precision, a vector at a time, where the processor has instructions.
+#if defined(__AVX512F__)
+GE_INLINE Floats load_halves(const void* source) {
+  return _mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_si256((const __m256i*)source));
+}
+GE_INLINE void store_halves(void* target, Floats x) {
+  _mm256_storeu_si256((__m256i*)target, _mm512_maskz_cvtps_ph(0xffff, x, 0));
+}
+#elif defined(__AVX2__)
+GE_INLINE Floats load_halves(const void* source) {
+  return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)source));
+}
+GE_INLINE void store_halves(void* target, Floats x) {
+  _mm_storeu_si128((__m128i*)target, _mm256_cvtps_ph(x, 0));
+}
+#endif
 
 // Combines all lanes pairwise.
 template <class T, class Combine>

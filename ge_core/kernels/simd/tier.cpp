@@ -10,6 +10,8 @@
 #include "dots.hpp"
 #include "elementwise.hpp"
 #include "gemm.hpp"
+#include "integer_gemm.hpp"
+#include "pool.hpp"
 #include "single.hpp"
 #include "softmax.hpp"
 #include "standardise.hpp"
@@ -20,6 +22,11 @@ namespace {
 #define GE_ENTRY(name, function, ...)                                                             \
   {name, GE_FLOAT32, reinterpret_cast<void (*)()>(function<float __VA_OPT__(, ) __VA_ARGS__>)}, { \
     name, GE_FLOAT64, reinterpret_cast<void (*)()>(function<double __VA_OPT__(, ) __VA_ARGS__>)   \
+  }
+
+#define GE_BYTES(name, function, ...)                                                             \
+  {name, GE_UINT8, reinterpret_cast<void (*)()>(function<uint8_t __VA_OPT__(, ) __VA_ARGS__>)}, { \
+    name, GE_INT8, reinterpret_cast<void (*)()>(function<int8_t __VA_OPT__(, ) __VA_ARGS__>)      \
   }
 
 // A kernel's name ends with its operands' strides, in elements.
@@ -49,6 +56,15 @@ const ge_tier_entry kEntries[] = {
     GE_UNARY("gelu", Gelu),
     GE_UNARY("gelu_tanh", GeluTanh),
     GE_UNARY("hard_swish", HardSwish),
+    GE_UNARY("silu", Silu),
+    GE_BINARY("leaky_relu", LeakyRelu),
+    GE_BYTES("quantise", quantise_loop, true),
+    GE_BYTES("requantise", quantise_loop, false),
+    GE_BYTES("dequantise", dequantise_loop),
+    {"integer_gemm", GE_INT32, reinterpret_cast<void (*)()>(integer_gemm<int16_t>)},
+#if defined(__AVX2__)
+    {"vnni_gemm", GE_INT32, reinterpret_cast<void (*)()>(integer_gemm<uint8_t>)},
+#endif
     GE_SINGLE(negative),
     GE_SINGLE(absolute),
     GE_SINGLE(square),
@@ -69,6 +85,8 @@ const ge_tier_entry kEntries[] = {
     GE_ENTRY("standardise", standardise),
     GE_ENTRY("depthwise", depthwise, false),
     GE_ENTRY("deep_depthwise", depthwise, true),
+    GE_ENTRY("max_pool", pool, true),
+    GE_ENTRY("sum_pool", pool, false),
     GE_ENTRY("softmax", softmax),
     GE_ENTRY("gemm", gemm),
     GE_ENTRY("dots", dots),
@@ -93,6 +111,7 @@ const ge_tier_entry kEntries[] = {
 extern "C" const ge_tier GE_TABLE(GE_TIER) = {GE_NAME(GE_TIER),
                                               kVectorBytes,
                                               (kPanelVectors * kVectorBytes),
+                                              (kIntegerPanelVectors * kIntLanes),
                                               sizeof kEntries / sizeof *kEntries,
                                               kEntries,
                                               Casts::kRows};

@@ -6,6 +6,7 @@ mask_length: np.ufunc
 written_size: np.ufunc
 scalar_power: np.ufunc
 make_complex: np.ufunc
+nearest_bfloat16: np.ufunc
 search_left: np.ufunc
 search_right: np.ufunc
 interp: np.ufunc

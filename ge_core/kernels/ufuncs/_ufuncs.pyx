@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from libc.math cimport isnan, pow, powf
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.string cimport memcpy
 
@@ -134,6 +134,21 @@ cdef void pair_parts(
         (<real*>at(args, steps, 2, i))[1] = (<real*>at(args, steps, 1, i))[0]
 
 
+cdef void round_to_top_half(
+    char** args, const npy_intp* counts, const npy_intp* steps, void* _
+) noexcept nogil:
+    """To the nearest, with ties to even. NaN stays NaN."""
+    cdef uint32_t bits
+    for i in range(counts[0]):
+        memcpy(&bits, at(args, steps, 0, i), sizeof(bits))
+        if isnan((<float*>at(args, steps, 0, i))[0]):
+            bits |= 1U << 22
+        else:
+            bits += 0x7fffU + (bits >> 16 & 1U)
+        bits = bits >> 16 << 16
+        memcpy(at(args, steps, 1, i), &bits, sizeof(bits))
+
+
 ctypedef fused ordered:
     int64_t
     uint64_t
@@ -240,6 +255,7 @@ make_complex = make_ufunc(
     b"make_complex",
     {"ff->F": (<uintptr_t>&pair_parts[float], 0), "dd->D": (<uintptr_t>&pair_parts[double], 0)},
 )
+nearest_bfloat16 = make_ufunc(b"nearest_bfloat16", {"f->f": (<uintptr_t>&round_to_top_half, 0)})
 search_left = make_search(b"search_left", False)
 search_right = make_search(b"search_right", True)
 interp = make_ufunc(b"interp", {"ddddd->d": (<uintptr_t>&interpolate, 0)}, b"(),(n),(n),(),()->()")
