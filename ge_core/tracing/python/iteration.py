@@ -32,6 +32,7 @@ from ge_core.tracing.python.state import (
 )
 from ge_core.tracing.value import ArrayValue, NumberValue, ObjectValue, ScalarValue
 
+_MOST_OPEN_TRIPS = 4  # more than are traced before a loop is rolled
 _SNAPSHOTS: tuple[type, ...] = (
     str,
     bytes,
@@ -168,12 +169,27 @@ def _range(t: Tracer, *bounds: Any) -> Any:
     return t.heap.made(Range(start, stop, stride, t.site))
 
 
-def _rows(t: Tracer, array: ArrayValue) -> Counter:
+@primitive
+def _counted_rows(t: Tracer, array: ArrayValue, count: Any, site: Any) -> Any:
+    return t.heap.made(Counter(0, stops.pinned(t, count), 1, array, site))
+
+
+@interpreted
+def _counted_rows_later(array: Any, count: Any, site: Any) -> Any:
+    """An instruction that forks is run again, so the count must have been made by another."""
+    return _counted_rows(array, count, site)
+
+
+def _rows(t: Tracer, array: ArrayValue) -> Any:
     if not array.ndim:
         raise TypeError("iteration over a 0-d array")
     count = t.graph._shown(size_of(array, 0))
-    count = stops.pinned(t, count) if t.site in t.lessons.fixed_ranges else count
-    return Counter(0, count, 1, array, t.site)
+    if t.site in t.lessons.fixed_ranges:
+        if type(count) is NumberValue:  # each length takes a trace, which a shadow does better
+            t.outside.shadow_again(*t.outside.restless)
+            return Call(_counted_rows_later, (array, count, t.site))
+        count = stops.pinned(t, count)
+    return t.heap.made(Counter(0, count, 1, array, t.site))
 
 
 @interpreted
@@ -199,7 +215,7 @@ def plain_iterator(t: Tracer, item: Any) -> Any:
     if kind is range or kind is Range:
         return made(Counter(item.start, item.stop, item.step, None, getattr(item, "site", None)))
     if kind is ArrayValue:
-        return made(_rows(t, item))
+        return _rows(t, item)
     if kind in (NumberValue, ScalarValue, SizeValue):
         raise TypeError(f"{item.__class__.__name__!r} object is not iterable")
     if issubclass(kind, OwnIterator):
@@ -276,6 +292,15 @@ def _next_of_cursor(t: Tracer, cursor: Cursor, gives_gaps: bool = False) -> Any:
     return DONE
 
 
+def _count_open_trip(t: Tracer, site: Any, array: ArrayValue) -> None:
+    """A loop that isn't rolled forks at each trip. A shadow has a known length, and so doesn't."""
+    if t.outside.restless and not t.trials:
+        key = _count_open_trip, site, array._buffer
+        t.memo[key] = t.memo.get(key, 0) + 1
+        if t.memo[key] > _MOST_OPEN_TRIPS:
+            t.outside.shadow_again(*t.outside.restless)
+
+
 def _next_of_counter(t: Tracer, counter: Counter) -> Any:
     number, stop, stride, array = map(
         t.force, (counter.next, counter.stop, counter.step, counter.array)
@@ -289,6 +314,7 @@ def _next_of_counter(t: Tracer, counter: Counter) -> Any:
             after = (np.minimum if stride > 0 else np.maximum)(after, tensor(stop))
         t.heap.touch(counter).next = as_number(after)
         if array is not None:
+            _count_open_trip(t, counter.site, array)
             return Call(_row_if, (array, number, as_number(has_more)))
         return Choice(as_number(has_more), (number, DONE))
     if not (number < stop if stride > 0 else number > stop):

@@ -35,17 +35,18 @@ class Given(NamedTuple):
     """An array of which a kernel gets a copy."""
 
     order: Literal["C", "F"]  # which decides whether some functions work in place
-    is_outside: bool
+    is_outside: bool  # or of a stand-in: a write through an object that holds it would be missed
 
 
-def _given(t: Tracer, array: ArrayValue) -> Given:
+def _given(t: Tracer, array: ArrayValue, elements: Sequence[ArrayValue]) -> Given:
     inputs, buffer = t.outside.inputs, array._buffer
     if (data := array._data()) is not None or id(array) in inputs.arrays:
         is_turned = (inputs.arrays[id(array)].real if data is None else data).flags.fnc
     else:
         is_turned = buffer.in_c_order and not keeps_c_order(array)
         is_turned = is_turned and windows.is_c_order(array.T._traced_window())
-    return Given("F" if is_turned else "C", any(map(buffer.may_alias, inputs.by_buffer)))
+    watched = (*inputs.by_buffer, *(x._buffer for x in elements))
+    return Given("F" if is_turned else "C", any(map(buffer.may_alias, watched)))
 
 
 class _Box(NamedTuple):
@@ -187,7 +188,7 @@ def run_as_kernel(
     call = Result(*templates.of((function, tuple(args), t.heap.made(dict(kwargs)))))
     check_sees_no_write(t, templates.passed, name)
     t.given_to_kernels += templates.passed
-    positions = {i: _given(t, x) for i, x in templates.arrays.items()}
+    positions = {i: _given(t, x, templates.elements) for i, x in templates.arrays.items()}
     kernel = Kernel(call, positions, known, t.is_in_try())
     # It may change an object that it is given, and then nor may that object be made anew.
     is_given_objects = any(edge.dtype.hasobject for edge in templates.edges)

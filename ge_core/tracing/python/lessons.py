@@ -36,6 +36,7 @@ class Lessons:
         # By a container's route. See restless.py.
         self.forms = defaultdict[Route, set[int]](set)
         self.restless, self.shadowed = set[Route](), set[Route]()
+        self.avoids_stand_ins = False  # for instances from outside, after a refusal
         # By site.
         self.cases: dict[Hashable, list[Any]] = defaultdict(list)  # values that code had to know
         self.crowded = set[Hashable]()  # which have had too many cases

@@ -13,7 +13,7 @@ from ge_core.graph.source import RUNNING, is_library, located
 from ge_core.tracing.python import calls, shadows, stops
 from ge_core.tracing.python.heap import ABSENT
 from ge_core.tracing.python.iteration import Done, Resumed
-from ge_core.tracing.python.lessons import Site
+from ge_core.tracing.python.lessons import Restart, Site
 from ge_core.tracing.python.program import Block, Op, Program
 from ge_core.tracing.python.state import (
     NO_KEYWORDS,
@@ -75,6 +75,10 @@ class Machine(Tracer):
                 raise Dead
             return self.frames[0].stack[0]
         except GraphError as error:
+            is_final = not outer[0] and self.graph._open_sizes is None
+            if is_final and (learn := self.outside.way_round(error)):
+                learn()
+                raise Restart from None
             located(error, self.source())
             raise
         finally:

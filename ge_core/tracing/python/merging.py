@@ -370,7 +370,9 @@ class Merger:
         """`merged` is given for the `__dict__` of a new object."""
         first, t = _first(column), self._t
         merged = self._found(column) if merged is None else merged
-        if merged is None and _are_one(column) and self._can_keep(first):
+        # Sides on which it has another form may have taken the object itself already.
+        is_free = id(first) not in self._walked
+        if merged is None and is_free and _are_one(column) and self._can_keep(first):
             merged = first
         elif merged is None:
             merged = t.heap.made(heap.blank(type(first), heap.setting_of(first)))

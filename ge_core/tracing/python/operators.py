@@ -296,11 +296,7 @@ def _binary(function: Any, name: str, t: Tracer, a: Any, b: Any) -> Any:
     )
     if is_beside_number and (name in MIRRORED or not has_container):
         return _beside_number(t, function, plain, a, b)
-    if (
-        has_container
-        and not has_object
-        and (not is_array or is_repeat or (name == "iadd" and heap.base_of(type(a))))
-    ):
+    if has_container and not has_object and (not is_array or is_repeat):
         return _of_containers(t, function, name, a, b)
     if name in ("eq", "ne") and not is_array and not has_object:
         by_identity = [x for x in (a, b) if kinds.equals_only_itself(x)]
@@ -308,6 +304,8 @@ def _binary(function: Any, name: str, t: Tracer, a: Any, b: Any) -> Any:
             kinds.is_instance(x) or type(x) is FunctionType for x in by_identity
         ):
             return _are_one(t, a, b) == (name == "eq")
+    if name == "iadd" and has_container and heap.base_of(type(a)):
+        function = operator.add  # an array's method comes before a list's, which only extends
     return natives.numeric(t, function, (a, b))
 
 

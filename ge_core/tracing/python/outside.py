@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import gc
 from collections import deque
-from collections.abc import MappingView
+from collections.abc import Callable, MappingView
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ import numpy as np
 from ge_core.core._call import Dispatcher
 from ge_core.core._parts import Part, part_of
 from ge_core.core._reads import Check, Fetch, fetch_from
-from ge_core.errors import Refusal
+from ge_core.errors import GraphError, Refusal
 from ge_core.graph.edge import Edge
 from ge_core.graph.source import is_library
 from ge_core.tracing.nesting import Disguise
@@ -48,6 +48,7 @@ class Mirror:
         self._outside = outside
         self.real, self.route, self.fetch, self.is_live = real, route, fetch, is_live
         self.found: dict[Any, Any] = {}  # what has been read, as the code saw it
+        self.count: Any = None  # likewise the length; as a key, Fetch.LENGTH would equal an index
         # The writes: by key, or for a sequence, the items that were appended.
         self.pending: Any = [] if fetch is Fetch.ITEM else Overlay()
         self.has_writes = False  # on any path
@@ -67,10 +68,10 @@ class Mirror:
 
     def length(self) -> Any:
         """As it was before the call."""
-        if Fetch.LENGTH not in self.found:
+        if self.count is None:
             count, route = self.fetched(Fetch.LENGTH), self.route.to(Fetch.LENGTH)
-            self.found[Fetch.LENGTH] = self._outside.adopt(count, route, self.is_live)
-        return self.found[Fetch.LENGTH]
+            self.count = self._outside.adopt(count, route, self.is_live)
+        return self.count
 
     def open(self) -> None:
         """Fills the shadow. Its entries are read only when they are used."""
@@ -91,7 +92,7 @@ class Mirror:
     def settle(self) -> None:
         """For when its writes have been made."""
         self.pending.clear()
-        self.found, self.has_writes = {}, False
+        self.found, self.count, self.has_writes = {}, None, False
         if self.keys is not None:
             self.open()
 
@@ -187,6 +188,16 @@ class Outside:
             self._lessons.shadowed.update(routes)
             raise Restart
 
+    def way_round(self, error: GraphError) -> Callable[[], None] | None:
+        """A lesson that may avoid the refusal: to do without restless containers or stand-ins."""
+        if isinstance(error, ValueError | IndexError) or not self._allows_kernels:
+            return None
+        if routes := [entry.route for entry in self.restless.values()]:
+            return functools.partial(self._lessons.shadowed.update, routes)
+        if self._stand_ins:
+            return functools.partial(setattr, self._lessons, "avoids_stand_ins", True)
+        return None
+
     def real(self, item: Any, is_live: bool) -> Any:
         """For code that may keep the object, or depend on which one it is."""
         if (known := self.known.get(id(item))) is None:
@@ -214,7 +225,7 @@ class Outside:
             return self.inputs.object(real, route)
         elif kind in (np.ndarray, np.memmap):
             return self.inputs.array(real, route, is_live, varies)
-        elif is_live and can_stand_for(kind) and part_of(np.asarray(real)) == Part.ARRAY:
+        elif is_live and self._takes_stand_in(real):
             return self._stand_in(real, route)
         elif kind in kinds.NUMBERS or part_of(real) == Part.SCALAR:
             return self.inputs.number(real, route, is_live, varies)
@@ -241,11 +252,17 @@ class Outside:
             self._object(real, route, is_live)
         return real
 
+    def _takes_stand_in(self, real: Any) -> bool:
+        is_possible = can_stand_for(type(real)) and part_of(np.asarray(real)) == Part.ARRAY
+        return is_possible and not self._lessons.avoids_stand_ins
+
     def _stand_in(self, real: Any, route: Route) -> StandIn:
         self.guards[True].require(route, Check.TYPE, type(real))
         route, self.has_stand_ins = self.note(real, route, True), True
         if id(real) not in self._stand_ins:
-            array = self.inputs.input_array(np.asarray(real), computed(np.asarray, route))
+            plain = computed(np.asarray, route)
+            joined = self.inputs.by_route.get(plain)  # with the arrays that it overlaps
+            array = joined.value if joined else self.inputs.input_array(np.asarray(real), plain)
             made = self._stand_ins[id(real)] = stand_in(type(real), array)
             self.known[id(made)] = Known(real, route)
         return self._stand_ins[id(real)]

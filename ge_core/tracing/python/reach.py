@@ -113,7 +113,8 @@ def watched(t: Tracer) -> tuple[Watched, ...]:
     guards, seen = t.outside.guards[True], reachable(t.given_to_kernels)
     found = []
     for mirror in (m for m in t.outside.mirrors.values() if m.is_live and seen):
-        for key in (*mirror.found, *[Fetch.LENGTH] * (mirror.keys is not None)):
+        is_counted = mirror.keys is not None or mirror.count is not None
+        for key in (*mirror.found, *[Fetch.LENGTH] * is_counted):
             is_reached = id(mirror.real) in seen or hash((id(mirror.real), key)) in seen
             if is_reached and not callable(mirror.fetched(key)):
                 route = mirror.route if key is Fetch.LENGTH else mirror.route.to(mirror.fetch, key)

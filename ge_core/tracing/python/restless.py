@@ -40,6 +40,9 @@ _FUNCTIONS: dict[Any, str] = {
 _READING = frozenset({"", "get", "count", "index", "values"})
 _KEYED = frozenset({"__getitem__", "__setitem__", "__delitem__", "pop", "setdefault"})
 _CHANGING = _KEYED | {"append", "appendleft", "popleft", "add", "discard", "remove", "clear"}
+_CONVERTING = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+# These take an empty list for indices, but not the array of floats that it makes.
+_INDEXING = frozenset({"take", "put", "delete", "insert", "bincount", "repeat", "ix_"})
 
 
 def _are_atoms(items: Any) -> bool:
@@ -95,19 +98,19 @@ def _applied(function: Any, name: str, give_up: Callable[[], None], items: Any, 
     return result
 
 
-def _as_row(give_up: Callable[[], None], items: Any) -> tuple[Any, Any]:
+def _as_row(give_up: Callable[[], None], items: Any, is_reversed: bool) -> tuple[Any, Any]:
     """The items in an array, and None if they are Python's numbers."""
     classes = {*map(type, items)} or {float}
     if len(classes) == 1 and issubclass(kind := classes.pop(), (*kinds.NUMBERS, np.number)):
-        row = np.array([*items])
+        row = np.array([*(reversed(items) if is_reversed else items)])
         if row.dtype == kind:
             return row, None if kind in kinds.NUMBERS else ()
     raise Surprise(give_up)
 
 
-def _run(t: Tracer, kernel: Any, name: str, args: Sequence[Any]) -> Call:
+def _run(t: Tracer, kernel: Any, name: str, args: Sequence[Any], /, **kwargs: Any) -> Call:
     return kernels.run_as_kernel(
-        t, kernel, args, {}, name, has_effects=True, is_journalled=True, takes_restless=True
+        t, kernel, args, kwargs, name, has_effects=True, is_journalled=True, takes_restless=True
     )
 
 
@@ -118,15 +121,20 @@ def _giving_up(t: Tracer) -> Callable[[], None]:
 
 
 @primitive
-def _row(t: Tracer, items: Any) -> Call:
+def _row(t: Tracer, items: Any, is_reversed: bool) -> Call:
     t.memo[_row] = True
-    return _run(t, functools.partial(_as_row, _giving_up(t)), "iter", [items])
+    return _run(t, functools.partial(_as_row, _giving_up(t)), "iter", [items, is_reversed])
 
 
 @interpreted
-def _iterator(items: Any) -> Iterator[Any]:
-    row, numpys = _row(items)
+def _iterator(items: Any, is_reversed: bool = False) -> Iterator[Any]:
+    row, numpys = _row(items, is_reversed)
     return (number.item() for number in row) if numpys is None else iter(row)
+
+
+@primitive
+def _converted(t: Tracer, items: Any, dtype: Any) -> Call:
+    return _run(t, np.array, "np.array", [items, dtype])
 
 
 @primitive
@@ -138,6 +146,11 @@ def _array(t: Tracer, item: Any) -> Any:
 @interpreted
 def _with_arrays(function: Any, args: Any, kwargs: Any) -> Any:
     return function(*[_array(x) for x in args], **kwargs)
+
+
+@interpreted
+def _assign(array: Any, key: Any, items: Any) -> None:
+    array[key] = _converted(items, array.dtype)
 
 
 def _is_iterating(t: Tracer) -> bool:
@@ -153,7 +166,9 @@ def _takes_arrays(function: Any, args: Sequence[Any]) -> bool:
             *operators.ARITHMETIC,
             *operators.MIRRORED,
         )
-    return kinds.home_of(function).startswith("numpy") and not kinds.is_random(function)
+    is_indexing = getattr(function, "__name__", "").lstrip(".") in _INDEXING
+    is_numpys = kinds.home_of(function).startswith("numpy")
+    return is_numpys and not is_indexing and not kinds.is_random(function)
 
 
 def call(t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call | None:
@@ -163,10 +178,18 @@ def call(t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
         return None
     if operators.is_operator(function):
         args = [*map(t.force, args)]
+    if function in _CONVERTING and are_ours[0]:  # a dtype applies to each item as it is
+        exposed, named = Exposure(t, copies=True).of((tuple(args), t.heap.made({**kwargs})))
+        return _run(t, function, f"np.{function.__name__}", exposed, **named)
+    is_storing = function in (operator.setitem, operators.set_item)
+    if is_storing and are_ours[2] and type(t.force(args[0])) is ArrayValue:
+        return Call(_assign, args)
     if _takes_arrays(function, args) and any(x.__class__ in (list, deque) for x in args):
         return Call(_with_arrays, (function, tuple(args), t.heap.made({**kwargs})))
     if function in (iter, iteration.iterator_of) and len(args) == 1:
         return Call(_iterator, args)
+    if function is reversed and args[0].__class__ in (list, deque):
+        return Call(_iterator, (*args, True))
     is_method = type(function) is MethodDescriptorType
     name = function.__name__ if is_method else _FUNCTIONS.get(function)
     if name is None or not are_ours[0]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ge_core.core._parts import Result
 from ge_core.core._reads import Check, are_alike
-from ge_core.errors import Refusal
+from ge_core.errors import GraphError, Refusal
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import INT64
 from ge_core.ops.custom import PYTHON_CALL, PythonCall, TensorCall, python_tensor_call
@@ -73,7 +73,9 @@ def realised_exception(t: Tracer, exception: BaseException) -> BaseException:
     return exception if is_plain else realised(t, exception, Refusal)
 
 
-def stop_by_refusing(t: Tracer, error: Exception) -> NoReturn:
+def stop_by_refusing(t: Tracer, error: GraphError) -> NoReturn:
+    if learn := t.outside.way_round(error):
+        _stop_to_learn(t, learn)
     stop(t, lambda: _raise(copy.copy(error)))
 
 

@@ -16,8 +16,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ge_core.errors import GraphError
 from ge_core.tracing import windows
-from ge_core.tracing.nesting import leaves, mapped, static
+from ge_core.tracing.dispatch import name_of
+from ge_core.tracing.nesting import is_traced, leaves, mapped, static
 from ge_core.tracing.python import attributes, iteration, kernels, kinds, operators, stops
 from ge_core.tracing.python.exposure import VALUES, Exposure
 from ge_core.tracing.python.heap import ABSENT
@@ -25,8 +27,9 @@ from ge_core.tracing.python.stand_ins import StandIn, can_stand_for, own_names, 
 from ge_core.tracing.python.state import Call, Tracer, interpreted, primitive
 from ge_core.tracing.value import ArrayValue, NumberValue, method
 
-_CONVERSIONS = {
+_CONVERSIONS: dict[Any, str] = {
     **{function: function.__name__ for function in (len, float, int, complex, abs, bool, iter)},
+    hash: "hash", reversed: "reversed", operator.index: "index",
     operators.truth: "bool", iteration.iterator_of: "iter", operators.set_item: "setitem",
 }  # fmt: skip
 _NO_PART_OF_ARITHMETIC = frozenset({
@@ -67,6 +70,7 @@ def _overridden(_: object) -> NoReturn:
 
 def _note_parent(self: Any, parent: Any) -> None:
     self.lineage = (*getattr(parent, "lineage", [None]), None)
+    self.shapes = {*getattr(parent, "shapes", ()), self.shape}
 
 
 def _sample(item: Any) -> Any:
@@ -80,7 +84,7 @@ def _sample(item: Any) -> Any:
     return array.item() if type(item) is NumberValue else array[()]
 
 
-def _lineage(kind: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _lineage(kind: Any, function: Any, args: Sequence[Any]) -> Any:
     """() if the result is plain. Otherwise the position of the argument that it comes from, or
     None, and then a None for each instance on the way. ABSENT if that can't be told."""
     replaced = own_names(kind).intersection(dir(np.ndarray)) - _NO_PART_OF_ARITHMETIC
@@ -88,24 +92,33 @@ def _lineage(kind: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str,
     members |= {"__array_finalize__": _note_parent, "__array_priority__": kind.__array_priority__}
     if type(members["__array_priority__"]) not in kinds.NUMBERS:
         del members["__array_priority__"]
-    probe = type("Probe", (np.ndarray,), members)
+    probe: Any = type("Probe", (np.ndarray,), members)
     try:
         samples = [mapped(_sample, x._array if _is_stand_in(x) else x) for x in args]
         for position in (i for i, x in enumerate(args) if _is_stand_in(x)):
             samples[position] = samples[position].view(probe)
-            samples[position].lineage = (position,)
+            samples[position].lineage, samples[position].shapes = (position,), set()
         with warnings.catch_warnings(action="ignore"):
-            result = function(*samples, **mapped(_sample, {**kwargs}))
+            result = function(*samples)
     except Exception:
         return ABSENT
     if type(result) is probe:
-        return result.lineage  # type: ignore[attr-defined]
+        # The instances on the way are made of the result, so a finalizer would see its shape.
+        is_alike = result.shapes <= {result.shape} or "__array_finalize__" not in own_names(kind)
+        return result.lineage if is_alike else ABSENT
     return ABSENT if probe in map(type, leaves(result)) else ()
 
 
 @interpreted
-def _on_elements(function: Any, args: Any, kwargs: Any, kind: Any, lineage: Any) -> Any:
-    result = function(*[_elements(x) for x in args], **kwargs)
+def _with_keywords(function: Any, names: tuple[str, ...], *args: Any) -> Any:
+    """The last arguments are passed by these names."""
+    count = len(args) - len(names)
+    return function(*args[:count], **{name: args[count + i] for i, name in enumerate(names)})
+
+
+@interpreted
+def _on_elements(function: Any, args: Any, kind: Any = None, lineage: Any = ()) -> Any:
+    result = function(*[_elements(x) for x in args])
     if not lineage:
         return result
     made = result if lineage[0] is None else args[lineage[0]]
@@ -119,17 +132,27 @@ def _call_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(array, name)(*args, **kwargs)
 
 
+def _is_run_time_int(item: Any) -> bool:
+    return type(item) is NumberValue and item.__class__ is int and is_traced(item)
+
+
 def _numpys(t: Tracer, real: Any, traced: Any, args: Sequence[Any], kwargs: Any) -> Call:
     """`traced` does on Values what `real` does on arrays."""
     exposure = Exposure(t, copies=True)
-    given = [x if _is_stand_in(x) else exposure.of(x) for x in map(t.force, args)]
-    named = {name: exposure.of(x) for name, x in kwargs.items()}
+    given = [
+        x if _is_stand_in(x) else exposure.of(x) for x in map(t.force, (*args, *kwargs.values()))
+    ]
     kind, *others = {x.__class__ for x in given if _is_stand_in(x)}
     is_plain = not (others or exposure.has_objects or exposure.has_code or exposure.has_foreign)
     forced = [stand_in(kind, t.force(x._array)) if _is_stand_in(x) else x for x in given]
-    if not is_plain or (lineage := _lineage(kind, real, forced, named)) is ABSENT:
-        return kernels.run_as_kernel(t, real, given, named, getattr(real, "__name__", "call"))
-    return Call(_on_elements, (traced, tuple(given), t.heap.made(named), kind, lineage))
+    # A run-time int may be a count or an axis, for which no one sample stands.
+    is_plain &= operators.is_operator(real) or not any(map(_is_run_time_int, given))
+    sampled, traced = (functools.partial(_with_keywords, x, tuple(kwargs)) for x in (real, traced))
+    if is_plain and (lineage := _lineage(kind, sampled, forced)) is not ABSENT:
+        return Call(_on_elements, (traced, tuple(given), kind, lineage))
+    name, named = name_of(real), dict(zip(kwargs, given[len(args) :], strict=True))
+    complaint = GraphError(f"{name} has no native form for a {kind.__name__}; use ge.call")
+    return kernels.run_as_kernel(t, real, given[: len(args)], named, name, complaint=complaint)
 
 
 def _own_member(t: Tracer, item: Any, name: str) -> Any:
@@ -146,25 +169,64 @@ def _rows(item: Any) -> Iterator[Any]:
     return (item[i] for i in range(len(_elements(item))))
 
 
+@interpreted
+def _rows_backwards(item: Any) -> Iterator[Any]:
+    return (item[i] for i in range(len(item) - 1, -1, -1))
+
+
+@interpreted
+def _in_place(function: Any, item: Any, other: Any) -> Any:
+    function(_elements(item), _elements(other))
+    return item
+
+
+@primitive
+def _inherited(t: Tracer, name: str, is_reflected: bool, item: Any, other: Any) -> Call:
+    """NumPy's own method for an operator."""
+    function, args = (
+        getattr(operator, f"__{name}__"),
+        (other, item) if is_reflected else (item, other),
+    )
+    if name in operators.IN_PLACE:  # the result is the left operand, whatever the right's class
+        return Call(_in_place, (function, *args))
+    return _numpys(t, function, function, args, {})
+
+
+def _method(t: Tracer, item: Any, name: str, operation: str, is_reflected: bool) -> Any:
+    """The operand's method for an operator, or None. A built-in class's would decline an array."""
+    if not isinstance(item, np.ndarray | np.generic):
+        return attributes.special(t, item, f"__{name}__")
+    inherited = functools.partial(_inherited, operation, is_reflected, item)
+    return _own_member(t, item, f"__{name}__") or inherited
+
+
+def _binary(t: Tracer, name: str, a: Any, b: Any) -> Call:
+    """In Python's order: the left operand's method is first, unless the right is of a subclass."""
+    plain, left, right = name.removeprefix("i"), a.__class__, b.__class__
+    mirrored = operators.MIRRORED.get(name, f"r{plain}")
+    attempts = [(_method(t, a, plain, plain, False), b)]
+    if left is not right or name in operators.MIRRORED:
+        is_first = left is not right and issubclass(right, left)
+        if is_first and name not in operators.MIRRORED:
+            is_first = getattr(right, f"__{mirrored}__") is not getattr(
+                left, f"__{mirrored}__", None
+            )
+        attempts.insert(0 if is_first else 1, (_method(t, b, mirrored, plain, True), a))
+    if plain != name and not isinstance(a, np.generic):
+        attempts.insert(0, (_method(t, a, name, name, False), b))
+    return Call(operators.by_methods, (tuple(x for x in attempts if x[0]), name, a, b))
+
+
 def _operator(t: Tracer, function: Any, name: str, args: Sequence[Any]) -> Call:
-    """As Python looks for the method: a subclass's comes before a plain array's."""
-    plain = name[1:] if name in operators.IN_PLACE else name
+    if name in (*operators.ARITHMETIC, *operators.IN_PLACE, *operators.MIRRORED):
+        return _binary(t, name, *map(t.force, args))
     if own := _own_member(t, args[0], f"__{name}__"):
-        attempts = [(own, args[-1])]
-    elif plain != name and isinstance(t.force(args[0]), np.ndarray):
-        attempts = []
-    else:
-        mirrored = f"__{operators.MIRRORED.get(name, f'r{plain}')}__"
-        attempts = [(x, args[0]) for x in [_own_member(t, args[-1], mirrored)] if x]
-    if attempts and (plain in operators.ARITHMETIC or name in operators.MIRRORED):
-        return Call(operators.by_methods, (tuple(attempts), name, *args))
-    if own:
         return Call(own, args[1:])
-    if name == "iter":
-        return Call(_rows, args)
+    if name in ("iter", "reversed"):
+        return Call(_rows if name == "iter" else _rows_backwards, args)
     function = {"bool": bool, "setitem": operator.setitem}.get(name, function)
-    if name in ("len", "bool", "float", "int", "complex", "setitem", "contains"):
-        return Call(_on_elements, (function, tuple(args), t.heap.made({}), None, ()))
+    if name in ("len", "bool", "float", "int", "complex", "index", "setitem", "contains"):
+        return Call(_on_elements, (function, tuple(args)))
     return _numpys(t, function, function, args, {})
 
 
@@ -243,7 +305,7 @@ def call(t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
         kind = kwargs.get("type", args[-1])
         if kind is np.ndarray or can_stand_for(kind):
             return Call(_view, (args[0], kind))
-    if not any(map(_is_stand_in, args)):
+    if not any(map(_is_stand_in, (*args, *kwargs.values()))):
         return None
     if name == "__array_finalize__":
         return Call(_same, [None])

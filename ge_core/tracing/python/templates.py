@@ -60,6 +60,7 @@ class Templates:
         self.is_visible: list[bool] = []
         self.arrays: dict[int, ArrayValue] = {}  # a kernel's, by position
         self.passed: list[Any] = []  # the real objects from outside that a kernel gets
+        self.elements: list[ArrayValue] = []  # those of the stand-ins that a kernel gets
         self.has_kept = self.has_slots = False
         self.takes_restless = False  # whether a kernel undoes its changes to such a container
         self._hides, self._numbers = 0, itertools.count()
@@ -233,6 +234,7 @@ class Templates:
             code, names = fixed(item.__code__), fixed(item.__globals__)
             return called(rebuilding.function_of, code, names, *map(self.of, parts))
         if issubclass(kind, StandIn):
+            self.elements.append(self._t.force(item._array))
             parts = fixed(item.__class__), self.of(item._array), self._contents(vars(item))
             return called(instance_of, *parts)
         if kind.__module__.startswith(__package__):

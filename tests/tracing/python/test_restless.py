@@ -35,6 +35,7 @@ PROGRAMS = {
     "queue": program(
         "collections.deque()", "h.append(x)\ny = min(h)\nif i % 3 == 0 and h:\n    h.popleft()"
     ),
+    "reversed": program("[]", "h.append(x)\ny = 0.0\nfor v in reversed(h):\n    y = y / 2 + v"),
     "pairs": program("{}", "h[i, 0] = i, x\ny = h[i, 0][1]"),
 }
 
@@ -78,3 +79,23 @@ def test_any_other_use_has_its_plain_meaning(start, body, change):
     twins.do(f"i += 30; {change}")
     for x in 0.2, 0.7, 0.4:
         twins(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*again and again", "ignore:.*Python kernel")
+@pytest.mark.parametrize(
+    ("start", "body"),
+    [
+        ("[]", "h.append(x)\ny = [v * 2 for v in h]"),
+        ("[]", "h.append(x)\ny = [b - a for a, b in zip(h, h[1:])]"),
+        ("[]", "h.append(x)\ny = w * sum(h)\ny[: len(h)] = h"),
+        ("[]", "h.append(i if i % 2 else x)\ny = len(h), np.array(h, dtype=object)[0]"),
+        ("[]", "h.append(x)\ny = len(h), np.array(h)"),  # the length is no item
+        ("collections.defaultdict(list)", "h[i].append(x)\ny = len(h)"),
+    ],
+)
+def test_it_agrees_before_and_after_it_is_restless(start, body):
+    called(program(start, body), tuning.MOST_CASES + 8)
+
+
+def test_a_new_list_keeps_what_only_one_path_appends():
+    called(program("{}", "y = h.setdefault(int(x * 4), [])\ny.append(x)"), 12)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ge_core as ge
 from tests.tracing.python.twins import Twins
 
 CLASSES = """
@@ -90,3 +91,61 @@ def test_writes(body):
 )
 def test_what_takes_a_python_kernel(results):
     checked(f"return {results}")
+
+
+OTHERS = """
+class Bare(np.ndarray):
+    pass
+class Doubled(np.ndarray):
+    def __getitem__(self, key):
+        return super().__getitem__(key) * 2
+class Coy(np.ndarray):
+    def __add__(self, other):
+        return NotImplemented
+    def __rmul__(self, other):
+        return "reflected"
+class Shaped(np.ndarray):
+    def __array_finalize__(self, parent):
+        self.was = getattr(parent, "shape", None)
+"""
+
+
+def with_others(body):
+    source = f"{CLASSES}{OTHERS}whole = np.arange(4.0)\npart = whole[1:].view(Bare)\n"
+    twins = Twins(f"{source}def f(x):\n    t = Tagged(x * 2)\n    {body}", tolerance=1e-12)
+    for x in [1.0, -2.0, 3.0], [-1.0, 2.0, -3.0], [2.0, 1.0, 3.0]:
+        twins(np.array(x))
+
+
+@pytest.mark.filterwarnings("ignore:.*Python kernel")
+@pytest.mark.parametrize(
+    "body",
+    [
+        "part[0] = x[0]; return whole.sum()",
+        "whole[1] = x[0]; return part + 0",
+        "return [*reversed(x.view(Doubled))]",
+        "c = x.view(Coy); return c + x, c * c, x[0] * c, t * c, x * c, 2 * c",
+        "return np.add(t, 1, out=t) is t, np.add(x, 1, out=t) is t, np.sum(a=t)",
+        "return np.tile(x.view(Shaped), 2)",
+        "return np.linalg.matrix_power(Tagged(np.eye(2)), int(x[0] > 0) + 1)",
+        "q = Turn(x); q += t; return q.values",
+        "p, q = [1], [1]; p += t; q += x; return p, q",
+        "return hash(t)",
+        "return kept.flags.c_contiguous, kept.strides",
+        "return kept.strides if x[0] < 0 else None",
+        "return [v for v in x[x > 0]]",
+    ],
+)
+def test_it_agrees_with_numpy_and_python(body):
+    with_others(body)
+
+
+@pytest.mark.filterwarnings("ignore:.*Python kernel")
+def test_a_write_through_a_kernels_view_is_refused():
+    with pytest.raises(ge.GraphError, match="write to the array itself"):
+        with_others("np.split(t, 3)[0][0] = 5; return t")
+
+
+def test_a_python_kernel_needs_fallback():
+    with pytest.raises(ge.GraphError, match="no native form"):
+        checked("return np.modf(t)", fallback=False)
