@@ -36,7 +36,7 @@ def test_only_outputs_are_rounded(name, dtype, verified):
 
 @pytest.mark.parametrize(("name", "dtype"), TYPES.items())
 @pytest.mark.parametrize("cast", ["Cast<to=CODE>(x)", "CastLike(x, like)"])
-def test_a_cast_rounds(name, dtype, cast, tier):
+def test_a_cast_rounds(name, dtype, cast, isa):
     text = f"g (float[n] x) => (float[n] y) {{ h = {cast} r = Neg(h) y = Cast<to=1>(r) }}"
     x = np.float32(
         [*X.ravel(), 1 + 2**-8, 1 + 2**-11, 1 + 3 * 2**-8, 3.4e38, np.nan, -np.inf, 1e-7]
@@ -72,5 +72,6 @@ def test_converted_networks(make):
         InferenceSession(model := narrowed.in_float16(model)),
         assets.onnxruntime_session(model),
     )
-    got, expected = (session.run(None, feeds[0])[0] for session in sessions)
+    feed = {"x": np.float32(np.float16(feeds[0]["x"]))}  # onnxruntime may leave that Cast out
+    got, expected = (session.run(None, feed)[0] for session in sessions)
     np.testing.assert_allclose(got, expected, 2**-10, 2**-14)  # one rounding of the output

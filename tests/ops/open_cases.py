@@ -343,6 +343,7 @@ case(
     **BYTE_TERMS,
 )
 case(
-    "t = MaxPool<kernel_shape=[3], strides=[2], pads=[1, 1]>(x) y = AveragePool<kernel_shape=[2], ceil_mode=1, strides=[2]>(t)",
+    "t = MaxPool<kernel_shape=[3], strides=[2], pads=[1, 1]>(x) "
+    "y = AveragePool<kernel_shape=[2], ceil_mode=1, strides=[2]>(t)",
     x="a, 9, b + 3",
 )

@@ -37,7 +37,7 @@ def rounded(steps, zero):
 
 @pytest.mark.parametrize("dtype", [*BYTES, np.int16, np.uint16])
 @pytest.mark.parametrize("axis", [None, 0, 1])
-def test_conversions(dtype, axis, tier):
+def test_conversions(dtype, axis, isa):
     for length in 1, 3, 16, 37:
         x = np.float32(RANDOM.integers(-700, 700, (5, length)) / 4)  # with many ties
         x[0, 0], x[1, -1], x[2, 0] = 3e9, np.inf, -np.inf
@@ -64,7 +64,7 @@ SHAPES = [
 
 @pytest.mark.parametrize(("left", "right"), [*itertools.product(BYTES, repeat=2)])
 @pytest.mark.parametrize(("rows", "depth", "columns"), SHAPES)
-def test_products_are_exact(left, right, rows, depth, columns, tier, verified):
+def test_products_are_exact(left, right, rows, depth, columns, isa, verified):
     a, b, a_zero = integers(left, rows, depth), integers(right, depth, columns), integers(left)
     for b_zero in np.zeros((), right), integers(right), integers(right, columns):
         exact = ((a.astype(int) - a_zero) @ (b.astype(int) - b_zero)).astype(np.int32)
@@ -73,7 +73,7 @@ def test_products_are_exact(left, right, rows, depth, columns, tier, verified):
     assert_same(run(lambda g, *x: g.op("MatMulInteger", *x), a, b, a_zero, b_zero), exact)
 
 
-def test_a_product_reads_any_layout_and_may_have_a_zero_point_for_each_row(tier):
+def test_a_product_reads_any_layout_and_may_have_a_zero_point_for_each_row(isa):
     a, b, zeros = integers(np.uint8, 9, 2, 6), integers(np.int8, 9, 20), integers(np.uint8, 2)
     assert_same(run(lambda g, a: g.op("MatMulInteger", a.T, b), a), np.int32(a.T) @ np.int32(b))
     assert_same(run(lambda g, a: g.op("MatMulInteger", a[:, 0, 0], b), a), np.int32(a[:, 0, 0]) @ b)
@@ -91,7 +91,7 @@ def test_a_product_reads_any_layout_and_may_have_a_zero_point_for_each_row(tier)
         (10, 10, {"group": 10, "pads": [1] * 4}),
     ],
 )
-def test_convolutions(dtype, channels, filters, attrs, tier, verified):
+def test_convolutions(dtype, channels, filters, attrs, isa, verified):
     x, zero, y_zero = integers(dtype, 2, channels, 9, 11), integers(dtype), integers(dtype)
     w = integers(np.int8, filters, channels // attrs.get("group", 1), 3, 2)
     w_zero, bias = integers(np.int8, filters), np.int32(integers(np.int16, filters))
@@ -111,7 +111,7 @@ def test_convolutions(dtype, channels, filters, attrs, tier, verified):
 
 @pytest.mark.parametrize(("rows", "columns"), [(3, 2001), (1000, 37)])
 @pytest.mark.parametrize("ending", ["Relu", "Gelu", "rounding"])
-def test_neither_fusing_nor_threads_change_a_bit(rows, columns, ending, tier, verified):
+def test_neither_fusing_nor_threads_change_a_bit(rows, columns, ending, isa, verified):
     a, b = integers(np.uint8, rows, 600), integers(np.int8, 600, columns)
     scale, addend = np.float32(RANDOM.random(columns) / 1e5), np.float32(RANDOM.random((rows, 1)))
 

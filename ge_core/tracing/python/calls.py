@@ -446,6 +446,8 @@ def _redirected(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
 
 def call(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """The result, or the Frame or Resumed that will give it."""
+    if t.views:
+        args = [containers.up_to_date(t, x) for x in args]
     while True:
         if found := _redirected(t, function, args, kwargs):
             function, args, kwargs = found

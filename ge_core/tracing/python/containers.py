@@ -364,6 +364,14 @@ def _with_list(method: Any, container: Any, items: Any, *more: Any, **named: Any
     return method(container, list(items), *more, **named)
 
 
+def up_to_date(t: Tracer, item: Any) -> Any:
+    """A view of a dict is made of a copy, so it is made again each time that it is used."""
+    if (found := t.views.get(id(item))) is None:
+        return item
+    _, method, container = found
+    return call_method(t, method, (container,), {})
+
+
 def call_method(t: Tracer, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Any other method that a built-in container defines."""
     container, name, base = t.force(args[0]), method.__name__, method.__objclass__
@@ -393,6 +401,8 @@ def call_method(t: Tracer, method: Any, args: Sequence[Any], kwargs: Mapping[str
         elif name != "__contains__":
             shadows.changing(t, container)
     result = method(container, *operands, **kwargs)
+    if name in ("keys", "values", "items"):
+        t.views[id(result)] = result, method, t.force(args[0])
     if heap.base_of(type(result)) and name in _READING:
         return t.heap.made(result)
     return (

@@ -124,7 +124,8 @@ class Merger:
     def path(self) -> Path:
         t, paths = self._t, self._paths
         changed = (item for path in paths.values() for item, _ in path.changes.values())
-        older = [x for x in changed if t.heap.birth(x) < t.run_start]
+        viewed = {id(entries) for *_, entries in t.views.values() if self._can_keep(entries)}
+        older = [x for x in changed if t.heap.birth(x) < t.run_start or id(x) in viewed]
         roots = {id(x): x for x in (*older, *t.heap.touched_since(t.run_start))}
         frames = {side: tuple(path.frames) for side, path in paths.items()}
         if len(paths) > 1:

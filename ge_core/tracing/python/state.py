@@ -167,6 +167,9 @@ class Tracer:
         self.given_to_kernels: list[Any] = []  # objects from outside
         self.fallbacks: list[str] = []
         self.programs: dict[int, Program] = {}  # by the id of their code
+        self.views: dict[
+            int, tuple[Any, Any, Any]
+        ] = {}  # by id: a dict's view, its method, the dict
         self.memo: dict[Hashable, Any] = {}  # what modules note for the length of the trace
 
     def advance(self, limit: Site, may_leave_forks: bool = False) -> Paths:

@@ -146,3 +146,19 @@ def test_state_that_never_settles_is_named_and_a_failed_call_still_writes_nothin
     with pytest.raises(AssertionError):
         twins.exe(-1.0)
     assert len(twins.spaces[1]["h"]) == count
+
+
+@pytest.mark.parametrize("start", ["d", "{**d}"])
+def test_a_view_of_a_dict_sees_later_changes(start):
+    twins = Twins(f"""
+        d = {{"a": 1.0}}
+        def f(x):
+            e = {start}
+            keys, values, items = e.keys(), e.values(), e.items()
+            e["a"] = x
+            if x > 0:
+                e["b"] = 2 * x
+            return sum(values), [*items], len(keys), "b" in keys, max(values)
+    """)
+    for x in -1.0, 2.0, 3.0, -4.0:
+        twins(x)
