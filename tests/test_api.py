@@ -90,6 +90,8 @@ def header():
 
 
 def api():
+    state = ge_core.onnx.capi.onnxruntime_pybind11_state
+    yield from (f"{state.__name__}.{key}" for key in state.__all__)
     for module in (ge, ge_core.onnx, ge_core.dask, ge_core.onnx.backend):
         for key in module.__all__:
             name, thing = f"{module.__name__}.{key}", getattr(module, key)
@@ -106,7 +108,7 @@ def api():
 
 MADE_BY_US = {
     "BufferPool", "Chain", "Executor", "Explanation", "KernelContext", "KernelContextHolder",
-    "Profile", "TBufConfig", "TQueConfig", "Value",
+    "OrtValue", "Profile", "TBufConfig", "TQueConfig", "Value",
 }  # fmt: skip
 
 

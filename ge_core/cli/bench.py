@@ -54,7 +54,16 @@ def _agree(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
 
 def _in_plain_form(feeds: Feeds) -> Feeds:
     """So that no call converts them. onnxruntime would also misread a foreign byte order."""
-    return {name: np.asarray(x, x.dtype.newbyteorder("="), order="C") for name, x in feeds.items()}
+    arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
+    return feeds | {
+        name: np.asarray(x, x.dtype.newbyteorder("="), order="C") for name, x in arrays.items()
+    }
+
+
+def _input_as_json(value: Any) -> dict[str, Any]:
+    if isinstance(value, np.ndarray):
+        return {"dtype": str(value.dtype), "shape": value.shape}
+    return {"dtype": "object", "shape": None}
 
 
 def _as_text(feeds: Feeds, threads: int, found: dict[str, Latency], agrees: bool | None) -> str:
@@ -104,9 +113,7 @@ def main(options: argparse.Namespace) -> None:
     if options.json:
         report = {
             "model": options.model,
-            "inputs": {
-                name: {"dtype": str(x.dtype), "shape": x.shape} for name, x in feeds.items()
-            },
+            "inputs": {name: _input_as_json(value) for name, value in feeds.items()},
             "threads": options.threads,
             "isa": isa.CHOSEN,
             _OURS: found[_OURS]._asdict(),

@@ -10,14 +10,19 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
+from ge_core.cli.pb_files import Serialised, input_files
 from ge_core.errors import Error, InputError
 from ge_core.graph.types import Array, Sizes, TensorInfo, check_limits, describe, is_static
+from ge_core.onnx.records import NodeArg
 from ge_core.onnx.session import InferenceSession
 
-Feeds = dict[str, Array]
+Feeds = dict[str, Any]
+# np.save stores Python's floats as float64, so such a file is rounded for these inputs.
+_NARROWER_FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
 def open_session(options: argparse.Namespace) -> InferenceSession:
@@ -25,8 +30,10 @@ def open_session(options: argparse.Namespace) -> InferenceSession:
     return InferenceSession(options.model, settings, fallback=not options.no_fallback)
 
 
-def _load(path: str) -> Array | Feeds:
+def _load(path: str) -> Array | Feeds | Serialised:
     with open(path, "rb") as file:
+        if path.lower().endswith(".pb"):
+            return Serialised(path, file.read())
         try:
             content = np.load(io.BytesIO(file.read()), allow_pickle=False)  # a pipe can't seek
             if isinstance(content, np.ndarray):
@@ -38,14 +45,18 @@ def _load(path: str) -> Array | Feeds:
             ) from None
 
 
-def _named_arrays(word: str, names: Sequence[str]) -> list[tuple[str | None, Array]]:
+def _named_arrays(word: str, names: Sequence[str]) -> list[tuple[str | None, Any]]:
     """None is the name of one that goes by its position."""
+    if os.path.isdir(word):
+        return [pair for path in input_files(word) for pair in _named_arrays(path, names)]
     name, path = None, word
     if "=" in word and not os.path.exists(word):
         known = (name for name in names if word.startswith(f"{name}="))
         name = max(known, key=len, default=word.partition("=")[0])
         path = word[len(name) + 1 :]
     content = _load(path)
+    if name is None and isinstance(content, Serialised) and content.tensor_name() in names:
+        name = content.tensor_name()
     if not isinstance(content, dict):
         return [(name, content)]
     if name is not None and len(content) != 1:
@@ -55,20 +66,35 @@ def _named_arrays(word: str, names: Sequence[str]) -> list[tuple[str | None, Arr
     return [(name or (None if key in unnamed else key), array) for key, array in content.items()]
 
 
+def _as_input(arg: NodeArg, content: Array | Serialised) -> Any:
+    value = content.value(arg.type) if isinstance(content, Serialised) else content
+    dtype = _NARROWER_FLOATS.get(arg.type)
+    if dtype is None or value.dtype.newbyteorder("=") != np.float64:
+        return value
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return value.astype(dtype)
+    except FloatingPointError:
+        raise InputError(
+            f"input {arg.name!r} has a number too large for {dtype.__name__}"
+        ) from None
+
+
 def read_feeds(session: InferenceSession, words: Sequence[str]) -> Feeds:
     needed = [arg.name for arg in session.get_inputs()]
-    names = [*needed, *(arg.name for arg in session.get_overridable_initializers())]
+    args = {x.name: x for x in (*session.get_inputs(), *session.get_overridable_initializers())}
+    names = [*args]
     arrays = [pair for word in words for pair in _named_arrays(word, names)]
     unnamed = (name for name in needed if name not in dict(arrays))
     feeds: Feeds = {}
     for name, array in arrays:
         name = next(unnamed, None) if name is None else name
-        if name not in names:
+        if name is None or name not in args:
             problem = "too many arrays" if name is None else f"unknown input {name!r}"
             raise InputError(f"{problem}; the inputs are {', '.join(map(repr, needed)) or 'none'}")
         if name in feeds:
             raise InputError(f"input {name!r} is given twice")
-        feeds[name] = array
+        feeds[name] = _as_input(args[name], array)
     return feeds
 
 
@@ -107,5 +133,10 @@ def sample_feeds(session: InferenceSession, options: argparse.Namespace) -> Iter
         raise
 
 
+def _kind_of(value: Any) -> str:
+    is_array = isinstance(value, np.ndarray)
+    return describe(value.dtype, value.shape) if is_array else type(value).__name__
+
+
 def described(feeds: Feeds) -> str:
-    return ", ".join(f"{name}: {describe(x.dtype, x.shape)}" for name, x in feeds.items()) or "none"
+    return ", ".join(f"{name}: {_kind_of(value)}" for name, value in feeds.items()) or "none"

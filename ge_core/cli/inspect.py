@@ -10,7 +10,8 @@ from ge_core.cli.feeds import described, open_session, sample_feeds
 from ge_core.errors import Error
 from ge_core.files import replacing
 from ge_core.graph.types import format_shape
-from ge_core.onnx.session import InferenceSession, NodeArg
+from ge_core.onnx.records import NodeArg
+from ge_core.onnx.session import InferenceSession
 from ge_core.text import printable, table
 
 

@@ -77,7 +77,8 @@ def _parser() -> argparse.ArgumentParser:
             nargs="*",
             default=[],
             metavar="INPUT",
-            help="FILE.npz by name, FILE.npy in the inputs' order, or NAME=FILE.npy",
+            help="FILE.npz by name, FILE.npy or FILE.pb in the inputs' order, NAME=FILE, "
+            "or a folder of ONNX test data",
         )
         command.add_argument("--threads", type=_threads, default=1, metavar="N", help="default: 1")
         command.add_argument(

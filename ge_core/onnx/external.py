@@ -7,13 +7,12 @@ its real path, which must lie under the model's folder, or under that of the mod
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
-
 from ge_core.errors import GraphError
+from ge_core.onnx.messages import AttributeProto, GraphProto, ModelProto, TensorProto
 
 
 def _tensors_of_attribute(attribute: AttributeProto) -> Iterator[TensorProto]:
@@ -59,29 +58,52 @@ def _find(folders: Sequence[Path], location: str) -> Path:
     raise ValueError(f"there is no {location!r} in {str(folders[0])!r}")
 
 
-def _read(path: Path, offset: str | None, length: str | None) -> bytes:
-    with path.open("rb") as file:
-        start, size = int(offset or 0), os.fstat(file.fileno()).st_size
-        end = start + int(length) if length else size
-        if not 0 <= start <= end <= size:
-            raise ValueError(f"it needs bytes {start} to {end} of {str(path)!r}, which has {size}")
-        file.seek(start)
-        return file.read(end - start)
+def _extent(entries: Mapping[str, str], name: str, size: int) -> tuple[int, int]:
+    """Where a tensor's data starts and ends, in a file of this name and size."""
+    start, length = int(entries.get("offset") or 0), entries.get("length")
+    end = start + int(length) if length else size
+    if not 0 <= start <= end <= size:
+        raise ValueError(f"it needs bytes {start} to {end} of {name!r}, which has {size}")
+    return start, end
+
+
+def _load(model: ModelProto, name: str, read: Callable[[Mapping[str, str]], bytes | None]) -> None:
+    """Fills each external tensor for whose entries `read` has data."""
+    for tensor in _tensors(model):
+        if tensor.data_location != TensorProto.EXTERNAL:
+            continue
+        try:
+            data = read({entry.key: entry.value for entry in tensor.external_data})
+        except (OSError, ValueError, TypeError) as error:
+            what = f"tensor {tensor.name!r} of {name}"
+            raise GraphError(f"can't read the external data of {what}: {error}") from None
+        if data is not None:
+            tensor.raw_data, tensor.data_location = data, TensorProto.DEFAULT
+            del tensor.external_data[:]
 
 
 def load_external_data(model: ModelProto, path: str) -> None:
     """Puts the data into the tensors of the model that was read from `path`."""
     folders = Path(os.path.realpath(os.path.dirname(path))), Path(os.path.realpath(path)).parent
     find = cache(partial(_find, folders))
-    for tensor in _tensors(model):
-        if tensor.data_location != TensorProto.EXTERNAL:
-            continue
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        try:
-            source = find(entries.get("location", ""))
-            tensor.raw_data = _read(source, entries.get("offset"), entries.get("length"))
-        except (OSError, ValueError, TypeError) as error:
-            what = f"tensor {tensor.name!r} of {path!r}"
-            raise GraphError(f"can't read the external data of {what}: {error}") from None
-        tensor.data_location = TensorProto.DEFAULT
-        del tensor.external_data[:]
+
+    def read(entries: Mapping[str, str]) -> bytes:
+        with (source := find(entries.get("location", ""))).open("rb") as file:
+            start, end = _extent(entries, str(source), os.fstat(file.fileno()).st_size)
+            file.seek(start)
+            return file.read(end - start)
+
+    _load(model, repr(path), read)
+
+
+def load_from_memory(model: ModelProto, files: Mapping[str, bytes]) -> None:
+    """Fills the tensors whose locations are among the files' names."""
+    contents = {os.path.normpath(name): content for name, content in files.items()}
+
+    def read(entries: Mapping[str, str]) -> bytes | None:
+        if (name := os.path.normpath(entries.get("location", ""))) not in contents:
+            return None
+        start, end = _extent(entries, name, len(contents[name]))
+        return contents[name][start:end]
+
+    _load(model, "the model", read)

@@ -8,14 +8,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import NodeProto, TypeProto, helper
 
 from ge_core import forks
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, ObjectConstant
 from ge_core.graph.ir import Node
 from ge_core.graph.types import DType
+from ge_core.onnx.messages import NodeProto, TypeProto, helper, onnx
 from ge_core.onnx.protos import edge_of_type, read_attributes
 from ge_core.onnx.scope import Scope
 from ge_core.ops.custom import (

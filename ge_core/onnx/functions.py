@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import onnx
-from onnx import FunctionProto, NodeProto, TypeProto
-
 from ge_core.errors import GraphError
 from ge_core.graph.ir import MAX_NODES
+from ge_core.onnx.messages import FunctionProto, NodeProto, TypeProto, onnx
 from ge_core.onnx.protos import bodies_of, domain_of
 from ge_core.ops.control import MAX_NESTING
 

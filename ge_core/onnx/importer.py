@@ -7,14 +7,6 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import (
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-)
 
 from ge_core.engines.native.kernel import NativeCall, NativeKernel
 from ge_core.errors import GraphError, Unsupported
@@ -24,6 +16,14 @@ from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
 from ge_core.onnx import control, fallback, functions, microsoft, ml, objects, recurrent, standard
 from ge_core.onnx.labels import MOVERS
+from ge_core.onnx.messages import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
     bodies_of,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -13,18 +14,19 @@ from ge_core.engines.native.kernel import NativeKernel
 from ge_core.runtime.executor import Executor
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
-
+    from ge_core.onnx.messages import ModelProto
     from ge_core.onnx.protos import Model
 
 
-def read_model(source: Model) -> ModelProto:
+def read_model(source: Model, options: Any = None) -> ModelProto:
+    """The model, with any changes that a session's options ask for."""
     if find_spec("onnx") is None:
         raise ImportError("loading a model needs the onnx package: pip install onnx")
     with forks.delayed:
+        from ge_core.onnx.overrides import apply_overrides, has_overrides
         from ge_core.onnx.protos import parse
 
-    return parse(source)
+    return parse(source, partial(apply_overrides, options) if has_overrides(options) else None)
 
 
 @collector_paused()

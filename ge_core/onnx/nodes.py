@@ -6,9 +6,8 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from onnx import NodeProto
-
 from ge_core.errors import GraphError
+from ge_core.onnx.messages import NodeProto
 from ge_core.onnx.protos import bodies_of, initializer_names
 
 

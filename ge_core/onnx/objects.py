@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper
 
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.conversion import Mismatch, to_array
@@ -25,6 +24,7 @@ from ge_core.graph.types import (
     is_tensor_dtype,
     shapes_agree,
 )
+from ge_core.onnx.messages import TensorProto, TypeProto, helper
 from ge_core.onnx.protos import read_shape, type_name
 from ge_core.ops.rules import element_type
 

@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable
+from operator import attrgetter
 from typing import IO, Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import (
-    AttributeProto,
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    SparseTensorProto,
-    TensorProto,
-    TypeProto,
-)
 
 from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.edge import Edge
@@ -35,6 +26,18 @@ from ge_core.graph.types import (
     is_tensor_dtype,
 )
 from ge_core.onnx.external import load_external_data
+from ge_core.onnx.messages import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+    helper,
+    onnx,
+)
 from ge_core.ops.rules import element_type
 
 Model = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | ModelProto
@@ -42,6 +45,26 @@ Model = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Mo
 # A sparse tensor is made dense, and may then take this many bytes.
 MAX_SPARSE_BYTES = 1 << 28
 _LFS_POINTER = b"version https://git-lfs"
+
+# The element types that NumPy itself has, and the field that lists a tensor's elements when it has
+# no raw data. Only the others need `onnx` and `ml_dtypes` imported.
+_FIELDS = {
+    TensorProto.DataType.Value(name): f"{field}_data"
+    for field, names in {
+        "float": "FLOAT COMPLEX64",
+        "double": "DOUBLE COMPLEX128",
+        "int32": "BOOL INT8 UINT8 INT16 UINT16 INT32 FLOAT16",
+        "int64": "INT64",
+        "uint64": "UINT32 UINT64",
+    }.items()
+    for name in names.split()
+}
+_LISTED_DTYPES = {
+    "float_data": "f4", "double_data": "f8", "int32_data": "i4", "int64_data": "i8",
+    "uint64_data": "u8",
+}  # fmt: skip
+_DTYPES = {code: element_type(code) for code in _FIELDS} | {TensorProto.STRING: OBJECT}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 def _read_file(file: IO[bytes]) -> bytes:
@@ -65,10 +88,15 @@ def _path_of(file: IO[bytes]) -> str | None:
         return None
 
 
-def parse(source: Model) -> ModelProto:
-    """Reads a model, with its external data if the model has a path."""
+def parse(source: Model, change: Callable[[ModelProto], None] | None = None) -> ModelProto:
+    """Reads a model, with its external data if the model has a path.
+
+    `change` is applied before any external data is read, and never to the caller's own message.
+    """
     if isinstance(source, ModelProto):
-        return source
+        if change is None:
+            return source
+        source = source.SerializeToString()
     if isinstance(source, bytes | bytearray | memoryview):
         content, path, what = bytes(source), None, "the data"
     elif isinstance(source, str | os.PathLike):
@@ -82,14 +110,42 @@ def parse(source: Model) -> ModelProto:
     if content.startswith(_LFS_POINTER):
         raise GraphError(f"{what} is a Git LFS pointer, not the model: run `git lfs pull`")
     try:
-        model = onnx.load_model_from_string(content)
+        model: ModelProto = ModelProto.FromString(content)
     except DecodeError:
         raise GraphError(f"{what} is not an ONNX model, or is cut short") from None
     if not model.HasField("graph"):
         raise GraphError(f"{what} is not an ONNX model: it has no graph")
+    if change is not None:
+        change(model)
     if path is not None:
         load_external_data(model, path)
     return model
+
+
+def dtype_of(code: int) -> DType:
+    """The dtype of any TensorProto.DataType. Raises KeyError for a number that is none."""
+    return _DTYPES[code] if code in _DTYPES else helper.tensor_dtype_to_np_dtype(code)
+
+
+def code_of(dtype: DType) -> int:
+    """The TensorProto.DataType of a dtype."""
+    return _CODES[dtype] if dtype in _CODES else helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def _elements(tensor: TensorProto) -> Array:
+    """The tensor's elements, in any shape."""
+    code = tensor.data_type
+    if code not in _DTYPES or tensor.HasField("segment"):
+        return onnx.numpy_helper.to_array(tensor)
+    if code == TensorProto.STRING:
+        return np.array([text.decode() for text in tensor.string_data], OBJECT)
+    dtype, field = _DTYPES[code], _FIELDS[code]
+    if tensor.HasField("raw_data"):
+        return np.frombuffer(tensor.raw_data, dtype.newbyteorder("<")).astype(dtype, copy=False)
+    listed = np.array(getattr(tensor, field), _LISTED_DTYPES[field])
+    if code == TensorProto.FLOAT16:  # listed as bit patterns
+        return listed.astype(np.uint16).view(dtype)
+    return listed.view(dtype) if dtype.kind == "c" else listed.astype(dtype, copy=False)
 
 
 def read_array(tensor: TensorProto) -> Array:
@@ -100,7 +156,7 @@ def read_array(tensor: TensorProto) -> Array:
         if min(dims := tensor.dims[:], default=0) < 0:
             raise GraphError(f"shape {dims} has a negative size")
         check_limits(UINT8, tuple(dims))
-        data: Array = onnx.numpy_helper.to_array(tensor)
+        data = _elements(tensor).reshape(dims)
     except (GraphError, ValueError, TypeError, KeyError) as error:
         raise GraphError(f"tensor {tensor.name!r} can't be read: {error}") from None
     if not is_tensor_dtype(data.dtype):
@@ -154,7 +210,17 @@ def edge_of_type(kind: TypeProto, is_required: bool = False) -> Edge:
 
 
 def tensor_type(dtype: DType, shape: Shape | None) -> TypeProto:
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
+    kind = TypeProto()
+    kind.tensor_type.elem_type = code_of(dtype)
+    if shape is not None:
+        kind.tensor_type.shape.SetInParent()  # which tells rank 0 from an unknown rank
+    for size in shape or ():
+        dim = kind.tensor_type.shape.dim.add()
+        if isinstance(size, str):
+            dim.dim_param = size
+        elif isinstance(size, int):
+            dim.dim_value = size
+    return kind
 
 
 def type_name(kind: TypeProto) -> str:
@@ -173,13 +239,30 @@ def type_name(kind: TypeProto) -> str:
     return f"tensor({element(kind.tensor_type.elem_type)})"
 
 
+def _list_reader(field: str) -> Callable[[AttributeProto], Any]:
+    return lambda attribute: getattr(attribute, field)[:]
+
+
+_ATTRIBUTE_READERS: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.FLOAT: attrgetter("f"),
+    AttributeProto.INT: attrgetter("i"),
+    AttributeProto.STRING: attrgetter("s"),
+    AttributeProto.GRAPH: attrgetter("g"),
+    AttributeProto.FLOATS: _list_reader("floats"),
+    AttributeProto.INTS: _list_reader("ints"),
+    AttributeProto.STRINGS: _list_reader("strings"),
+}
+
+
 def _read_attribute(attribute: AttributeProto) -> Any:
+    if attribute.type in _ATTRIBUTE_READERS and not attribute.ref_attr_name:
+        return _ATTRIBUTE_READERS[attribute.type](attribute)
     if attribute.type == AttributeProto.TENSOR:
         return read_array(attribute.t)
     if attribute.type == AttributeProto.SPARSE_TENSOR:
         return read_sparse(attribute.sparse_tensor)
     try:
-        return onnx.helper.get_attribute_value(attribute)
+        return helper.get_attribute_value(attribute)
     except ValueError as error:
         raise GraphError(f"attribute {attribute.name!r}: {error}") from None
 

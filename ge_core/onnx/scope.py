@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from onnx import GraphProto, TypeProto
-
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, ObjectConstant
 from ge_core.graph.ir import Dag
 from ge_core.graph.types import OBJECT
 from ge_core.onnx.labels import Labels
+from ge_core.onnx.messages import GraphProto, TypeProto
 from ge_core.onnx.protos import initializer_names, tensor_type
 from ge_core.ops.composite import Builder
 

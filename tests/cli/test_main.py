@@ -15,6 +15,7 @@ import ge_core as ge
 from ge_core.cli import bench
 from ge_core.cli.main import main
 from tests import assets
+from tests.onnx.models import parsed
 from tests.support import PATIENCE, assert_same, onnx_model, sample
 
 A, B = sample((3, 4)), sample((3, 4), seed=1)
@@ -52,6 +53,44 @@ def cli(tmp_path, monkeypatch, capsys):
 def loaded(path):
     with np.load(path) as archive:
         return dict(archive)
+
+
+def save_pb(path, message):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_bytes(message.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "set/input_0.pb set/input_1.pb",
+        "set",
+        "named_b.pb named_a.pb",
+        "b=set/input_1.pb a.npy",
+        "a=doubles.npy b.npy",
+        "swapped.npy b.npy",
+    ],
+)
+def test_onnx_test_data_and_float64_files(cli, inputs):
+    for position, (name, array) in enumerate({"a": A, "b": B}.items()):
+        save_pb(f"set/input_{position}.pb", onnx.numpy_helper.from_array(array))
+        save_pb(f"named_{name}.pb", onnx.numpy_helper.from_array(array, name))
+    save_pb("set/output_0.pb", onnx.numpy_helper.from_array(A - B))
+    np.save("doubles.npy", A.astype("<f8"))
+    np.save("swapped.npy", A.astype(">f8"))
+    assert cli("run", "m.onnx", *inputs.split(), "-o", "out.npz") == (0, "", "")
+    assert_same(loaded("out.npz")["difference"], A - B)
+
+
+def test_a_pb_file_may_hold_a_sequence(cli):
+    text = "g (seq(float[n, 4]) s) => (float[m, 4] y) { y = ConcatFromSequence<axis = 0>(s) }"
+    onnx.save(parsed(text), "joining.onnx")
+    save_pb("s.pb", onnx.numpy_helper.from_list([A, B], "s"))
+    assert cli("run", "joining.onnx", "s.pb", "-o", "y.npy")[0] == 0
+    assert_same(np.load("y.npy"), np.concatenate([A, B]))
+    assert "s: list" in cli("inspect", "joining.onnx", "s.pb")[1]
+    report = json.loads(cli("bench", "joining.onnx", "s.pb", "--json", *QUICK)[1])
+    assert report["outputs_agree"] and report["inputs"] == {"s": {"dtype": "object", "shape": None}}
 
 
 def test_demo_by_both_names():
@@ -131,7 +170,11 @@ MISTAKES = {
     "run m.onnx cut.npz": "not a whole .npy",
     "run m.onnx empty.npy": "not a whole .npy",
     "run m.onnx objects.npy": "not a whole .npy",
-    "run m.onnx doubles.npy b.npy -o old.npz": "float64",
+    "run m.onnx integers.npy b.npy -o old.npz": "int64",
+    "run m.onnx huge.npy b.npy -o old.npz": "too large for float32",
+    "run m.onnx cut.pb b.npy": "not a whole .pb",
+    "run m.onnx empty.pb b.npy": "not a whole .pb",
+    "run m.onnx ..": "has no input_0.pb",
     "run m.onnx both.npz -o old.npy": "holds one array",
     "run m.onnx both.npz -o out.csv": "must be a .npy or .npz",
     "run m.onnx both.npz -o absent/out.npz": "'absent/out.npz' is not a file in a folder",
@@ -153,7 +196,10 @@ MISTAKES = {
 def test_a_mistake_gets_one_line_and_changes_no_file(cli, tmp_path, line):
     save_model("nul.onnx", ["fine", "not\0"])
     Path("latin1.onnx").write_bytes(Path("m.onnx").read_bytes().replace(b"product", b"pr\xf6duct"))
-    np.save("doubles.npy", A.astype(float))
+    np.save("integers.npy", A.astype(np.int64))
+    np.save("huge.npy", np.full((3, 4), 1e300))
+    Path("cut.pb").write_bytes(onnx.numpy_helper.from_array(A).SerializeToString()[:-9])
+    Path("empty.pb").touch()
     np.save("objects.npy", np.array([None]))
     cuts = {"cut.npy": "a.npy", "cut.npz": "both.npz", "old.npy": "a.npy", "old.npz": "both.npz"}
     for name, whole in cuts.items():
