@@ -7,7 +7,7 @@ found = $(shell find ge_core -name '$(1)')
 KERNELS := $(call found,*.h) $(call found,*.[ch]pp)
 CYTHON := $(call found,*.pyx) $(call found,*.pxd)
 
-.PHONY: demo test bench lint docs sdist clean check-all check-memory check-threads
+.PHONY: demo test zoo bench lint docs sdist clean check-all check-memory check-threads
 
 demo: $(VENV)/built $(VENV)/group-llvm
 	$(BIN)/ge-core demo
@@ -18,6 +18,10 @@ test: $(VENV)/built $(VENV)/group-test
 	$(PYTEST)
 	$(PYTEST) --llvm=always -m "hypothesis or generated"
 	$(PYTEST) --llvm=absent $(LOOP_TESTS) tests/compiler/test_in_place.py
+
+# Real packages and exporters, which take several GB and more time than CI has.
+zoo: $(VENV)/built $(VENV)/group-test $(VENV)/group-zoo
+	$(BIN)/python -m pytest -q -p no:benchmark tests/zoo
 
 # The two OpenBLAS overrides would keep NumPy from choosing its best kernels.
 bench: $(VENV)/built $(VENV)/group-test $(VENV)/group-bench

@@ -56,7 +56,8 @@ def test_during_the_first_submit(has_logging):
 @pytest.mark.parametrize(
     ("module", "action"),
     [
-        ("onnx", "ge.load_onnx(model)"),
+        ("google.protobuf", "ge.load_onnx(model)"),
+        ("onnx", "ge.load_onnx(model) and ge.onnx.messages.helper.make_node"),
         ("ge_core.onnx.importer", "ge.load_onnx(model)"),
         ("numpy.ma", "ge.run_op('Neg', np.ones(1).view(np.recarray))"),
         ("ge_core.onnx.backend", "ge.onnx.backend"),

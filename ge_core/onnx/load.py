@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ge_core.onnx.protos import Model
 
 
+@collector_paused()
 def read_model(source: Model, options: Any = None) -> ModelProto:
     """The model, with any changes that a session's options ask for."""
     if find_spec("onnx") is None:

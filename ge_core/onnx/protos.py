@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Callable
 from operator import attrgetter
 from typing import IO, Any
@@ -141,7 +142,8 @@ def _elements(tensor: TensorProto) -> Array:
         return np.array([text.decode() for text in tensor.string_data], OBJECT)
     dtype, field = _DTYPES[code], _FIELDS[code]
     if tensor.HasField("raw_data"):
-        return np.frombuffer(tensor.raw_data, dtype.newbyteorder("<")).astype(dtype, copy=False)
+        raw = np.frombuffer(tensor.raw_data, dtype)
+        return raw if sys.byteorder == "little" else raw.byteswap()
     listed = np.array(getattr(tensor, field), _LISTED_DTYPES[field])
     if code == TensorProto.FLOAT16:  # listed as bit patterns
         return listed.astype(np.uint16).view(dtype)
@@ -161,8 +163,12 @@ def read_array(tensor: TensorProto) -> Array:
         raise GraphError(f"tensor {tensor.name!r} can't be read: {error}") from None
     if not is_tensor_dtype(data.dtype):
         return data
-    # A bool that is neither 0 nor 1 would be both true and not true.
-    return frozen_array(data.view(np.uint8) != 0 if data.dtype.kind == "b" else data)
+    if data.dtype.kind == "b":  # one that is neither 0 nor 1 would be both true and not true
+        return frozen_array(data.view(np.uint8) != 0)
+    if data.flags.writeable or not data.flags.aligned:
+        return frozen_array(data)
+    check_limits(data.dtype, data.shape)
+    return data  # over bytes of its own, so a large model's weights needn't be copied again
 
 
 def read_sparse(tensor: SparseTensorProto) -> Array:

@@ -82,6 +82,7 @@ def test_onnx_test_data_and_float64_files(cli, inputs):
     assert_same(loaded("out.npz")["difference"], A - B)
 
 
+@pytest.mark.filterwarnings("ignore:these operators run slowly")
 def test_a_pb_file_may_hold_a_sequence(cli):
     text = "g (seq(float[n, 4]) s) => (float[m, 4] y) { y = ConcatFromSequence<axis = 0>(s) }"
     onnx.save(parsed(text), "joining.onnx")
