@@ -22,7 +22,9 @@ def _is_declared(kind: TypeProto) -> bool:
 
 
 def _completed(kind: TypeProto, found: TensorInfo) -> TypeProto:
-    """A tensor's declared type, with what it leaves out taken from the compiled graph."""
+    """The declared type, with what a tensor's leaves out taken from the compiled graph."""
+    if found.dtype.hasobject or kind.WhichOneof("value") not in (None, "tensor_type"):
+        return kind
     declared, shape = read_shape(kind), found.shape
     if declared is not None:
         inferred = shape if shape and len(shape) == len(declared) else declared
@@ -41,7 +43,7 @@ def output_args(model: ModelProto, compiled: Sequence[TensorInfo]) -> list[NodeA
         with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             kinds = [info.type for info in onnx.shape_inference.infer_shapes(model).graph.output]
     return [
-        node_arg(found.name, kind if found.dtype.hasobject else _completed(kind, found))
+        node_arg(found.name, _completed(kind, found))
         for kind, found in zip(kinds, compiled, strict=True)
     ]
 

@@ -111,6 +111,8 @@ class InferenceSession:
         try:
             if run_options is None and not self._optional:
                 outputs = self._executor._run_feeds(input_feed)
+            elif type(run_options) is RunOptions and not self._optional:  # saves two calls
+                outputs = run_options._stop.call(self._executor._run_feeds, input_feed)
             else:
                 run_feeds = self._executor_for(input_feed)._run_feeds
                 outputs = _stoppably(run_options, run_feeds, input_feed)

@@ -205,9 +205,18 @@ def test_terminate_stops_endless_loops_in_several_threads(way, threads):
     assert session.run(None, {"trips": 1, "start": 0.0}) == [1]
 
 
-def test_terminate_stops_a_loop_that_has_run_for_a_while():
-    session, options = ours.InferenceSession(model(COUNT.format("Neg"))), ours.RunOptions()
-    session.run(None, {"trips": 10**6, "start": 0.0})
+DATA_DEPENDENT = """
+    one = Constant<value_ints = [1]>() row = Reshape(v, one) found = NonZero(row)
+    floats = Cast<to = 1>(found) w = ReduceSum<keepdims = 0>(floats)
+"""
+
+
+@pytest.mark.parametrize("body", ["w = Cos(v)", DATA_DEPENDENT], ids=["plain", "data-dependent"])
+def test_terminate_stops_a_loop_that_has_run_for_a_while(body):
+    source = model(COUNT.format("Neg").replace("w = Cos(v)", body))
+    session, options = ours.InferenceSession(source), ours.RunOptions()
+    (y,) = session.run_with_ort_values(None, {"trips": 10**5, "start": 0.0})
+    assert y.is_tensor() and y.shape() == []
     threading.Timer(0.2, setattr, (options, "terminate", True)).start()
     with pytest.raises(ge.Cancelled):
         session.run(None, {"trips": 2**62, "start": 0.0}, options)
