@@ -7,14 +7,6 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import (
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-)
 
 from ge_core.engines.native.kernel import NativeCall, NativeKernel
 from ge_core.errors import GraphError, Unsupported
@@ -35,6 +27,14 @@ from ge_core.onnx import (
     standard,
 )
 from ge_core.onnx.labels import MOVERS
+from ge_core.onnx.messages import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from ge_core.onnx.narrow import BFLOAT16
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
