@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.edge import Edge, ObjectConstant, OptionalInput
 from ge_core.graph.ir import MAX_NODES, Dag
 from ge_core.graph.source import current_depth
-from ge_core.graph.types import FLOAT32, OBJECT, Array, is_tensor_dtype
+from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
 from ge_core.onnx import (
     control,
     fallback,
     functions,
     microsoft,
     ml,
+    narrow,
     objects,
     qdq,
     quantised,
@@ -35,7 +37,6 @@ from ge_core.onnx.messages import (
     TensorProto,
     ValueInfoProto,
 )
-from ge_core.onnx.narrow import BFLOAT16
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
     bodies_of,
@@ -62,7 +63,6 @@ EXPANSIONS: dict[str, Mapping[str, Expansion]] = {
     "com.microsoft": microsoft.EXPANSIONS | quantised.EXPANSIONS,
 }
 _TAKING_OBJECTS = {*control.EXPANSIONS, *ml.encoders.EXPANSIONS}
-_MOVING = {*MOVERS, "Concat", "Expand", "Shape", "Size", "Split"}
 _CONSTANT_DTYPES: dict[str, Any] = {"value": None, "sparse_value": None} | {
     f"value_{kind}{plural}": dtype
     for kind, dtype in [("float", np.float32), ("int", np.int64), ("string", object)]
@@ -153,46 +153,14 @@ class Importer:
         if full_type in self._kernels:
             return self._add_user_kernel(scope, node, name, inputs, self._kernels[full_type])
         count = len(scope.dag.nodes)
+        add = partial(self._add_native, scope, node, name)
         try:
-            return self._add_widened(scope, node, name, inputs)
+            if kind in _TAKING_OBJECTS:
+                return add(inputs)
+            return narrow.add_in_float32(scope, node, inputs, add)
         except Unsupported:
-            scope.model.narrow.forget(scope.dag.nodes[count:])
-            del scope.dag.nodes[count:]
+            scope.take_back(count)
         return self._add_by_spec(scope, node, name, inputs)
-
-    def _add_widened(
-        self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
-    ) -> Sequence[Edge]:
-        """As `_add_native`, but with float32 in place of narrow floats. See narrow.py."""
-        narrow, kind = scope.model.narrow, node.op_type
-        types = [narrow.type_of(scope, edge) for edge in inputs]
-        if kind in ("Cast", "CastLike") and inputs and inputs[0] and not domain_of(node):
-            named = [attribute.i for attribute in node.attribute if attribute.name == "to"]
-            x = narrow.widened(scope, inputs[0])
-            if BFLOAT16 in (*named, *types[1:]) and not x.dtype.hasobject:
-                return [narrow.rounded_to_bfloat16(scope, x)]
-            return self._add_native(scope, node, name, [x, *inputs[1:]])
-        if kind == "DequantizeLinear":
-            inputs = [_in_bytes(scope, edge) for edge in inputs]
-        # Until float16 has been widened, moving it as it is takes less time and rounds nothing.
-        only_moves = kind in _MOVING and BFLOAT16 not in types
-        only_moves = only_moves and not any(narrow.is_widened(scope, edge) for edge in inputs)
-        if not any(types) or only_moves or kind in _TAKING_OBJECTS or kind == "Identity":
-            return self._add_native(scope, node, name, inputs)
-        outputs = self._add_native(scope, node, name, [narrow.widened(scope, x) for x in inputs])
-        names_type = any(a.name in ("dtype", "output_dtype") and a.i for a in node.attribute)
-        result = (
-            None
-            if names_type or domain_of(node) == "ai.onnx.ml"
-            else narrow.result_type(scope, inputs)
-        )
-        count = 1 if kind == "LayerNormalization" else len(outputs)  # its statistics are float32
-        return [
-            narrow.narrowed(scope, x, result)
-            if result and i < count and x and x.dtype == FLOAT32
-            else x
-            for i, x in enumerate(outputs)
-        ]
 
     def _add_by_spec(
         self, scope: Scope, node: NodeProto, name: str, inputs: list[Any]
@@ -240,6 +208,8 @@ class Importer:
             raise Unsupported
         if kind == "Identity" and len(inputs) == 1 and inputs[0] and inputs[0].dtype.hasobject:
             return inputs
+        if kind == "DequantizeLinear":
+            inputs = [_in_bytes(scope, edge) for edge in inputs]
         if kind not in _TAKING_OBJECTS and any(x and x.dtype.hasobject for x in inputs):
             raise Unsupported
         attrs = read_attributes(node)
@@ -314,7 +284,7 @@ def _in_bytes(scope: Scope, edge: Edge | None) -> Edge | None:
 
 def _drop_unread(scope: Scope, results: Sequence[Edge]) -> None:
     """Of the conversions that narrow.py and qdq.py leave. Folding some would take long."""
-    conversions, needed, kept = scope.model.narrow.conversions, set[Edge | None](results), []
+    conversions, needed, kept = scope.model.narrowings, set[Edge | None](results), []
     for node in reversed(scope.dag.nodes):
         is_spare = node.op is DEQUANTIZE_LINEAR or node in conversions
         if not (is_spare and needed.isdisjoint(node.outputs)):

@@ -7,89 +7,104 @@ bfloat16 is no tensor dtype of ours, and so is an object where it is read or giv
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ge_core import forks
 from ge_core.graph.edge import Edge, ObjectConstant
-from ge_core.graph.ir import Dag, Node
 from ge_core.graph.types import FLOAT32, Array
 from ge_core.kernels.ufuncs._ufuncs import nearest_bfloat16
-from ge_core.onnx.protos import read_shape, tensor_type
+from ge_core.onnx.labels import MOVERS
+from ge_core.onnx.messages import NodeProto, TensorProto
+from ge_core.onnx.protos import domain_of, read_shape, tensor_type
+from ge_core.onnx.scope import Scope
 from ge_core.ops.custom import PythonCall, TensorCall, python_tensor_call
 from ge_core.ops.elementwise import ufunc_operator
 
-if TYPE_CHECKING:
-    from ge_core.onnx.scope import Scope
-
-FLOAT16, BFLOAT16 = 10, 16  # in TensorProto.DataType
+_FLOAT16, _BFLOAT16 = TensorProto.FLOAT16, TensorProto.BFLOAT16
+_MOVING = {*MOVERS, "Concat", "Expand", "Shape", "Size", "Split"}
 
 
 def _converted(dtype: Any, array: Array) -> Array:
     return array.astype(dtype)
 
 
-class Narrow:
-    """The narrow edges of one model, and their float32 twins."""
+def _narrow_type(scope: Scope, edge: Edge | None) -> int | None:
+    if edge is None or not edge.dtype.hasobject:
+        return _FLOAT16 if edge is not None and edge.dtype.char == "e" else None
+    return _BFLOAT16 if scope.model.type_of(edge).tensor_type.elem_type == _BFLOAT16 else None
 
-    def __init__(self) -> None:
-        self._wide: dict[tuple[Dag, Edge], Edge] = {}
-        self.conversions = set[Node]()  # to a narrow type; most are never read
 
-    def type_of(self, scope: Scope, edge: Edge | None) -> int | None:
-        """FLOAT16, BFLOAT16 or None."""
-        if edge is None or not edge.dtype.hasobject:
-            return FLOAT16 if edge is not None and edge.dtype.char == "e" else None
-        return BFLOAT16 if scope.model.type_of(edge).tensor_type.elem_type == BFLOAT16 else None
-
-    def is_widened(self, scope: Scope, edge: Edge | None) -> bool:
-        return (scope.dag, edge) in self._wide
-
-    def forget(self, nodes: Sequence[Node]) -> None:
-        """For nodes that are taken out of their graph again."""
-        made = {edge for node in nodes for edge in node.outputs}
-        self._wide = (
-            {key: x for key, x in self._wide.items() if x not in made} if made else self._wide
-        )
-
-    def widened(self, scope: Scope, edge: Any) -> Any:
-        if (kind := self.type_of(scope, edge)) is None:
-            return edge
-        if (key := (scope.dag, edge)) in self._wide:
-            return self._wide[key]
-        if kind == FLOAT16:
-            wide = scope.cast(edge, FLOAT32)
-        elif type(edge) is ObjectConstant:
-            wide = scope.constant(np.asarray(edge.value).astype(FLOAT32))
-        else:
-            op = python_tensor_call([(FLOAT32, read_shape(scope.model.type_of(edge)))])
-            node = TensorCall(partial(_converted, FLOAT32), [edge], "from bfloat16", op, False)
-            (wide,) = scope.dag.add(node).outputs
-        self._wide[key] = wide
-        return wide
-
-    def narrowed(self, scope: Scope, wide: Edge, kind: int) -> Edge:
-        """The edge for a result that operators will read unrounded."""
-        if kind == FLOAT16:
-            edge: Edge = scope.Cast(wide, to=np.float16)
-        else:
-            dtype = np.dtype(forks.imported("ml_dtypes").bfloat16)
-            node = scope.dag.add(PythonCall(partial(_converted, dtype), [wide], "to bfloat16"))
-            edge = scope.model.note_type(node.outputs[0], tensor_type(dtype, wide.shape))
-        self._wide[scope.dag, edge] = wide
-        self.conversions.add(scope.dag.nodes[-1])
+def _widened(scope: Scope, edge: Any) -> Any:
+    if (kind := _narrow_type(scope, edge)) is None:
         return edge
+    if (key := (scope.dag, edge)) in scope.model.wide:
+        return scope.model.wide[key]
+    if kind == _FLOAT16:
+        wide = scope.cast(edge, FLOAT32)
+    elif type(edge) is ObjectConstant:
+        wide = scope.constant(np.asarray(edge.value).astype(FLOAT32))
+    else:
+        op = python_tensor_call([(FLOAT32, read_shape(scope.model.type_of(edge)))])
+        node = TensorCall(partial(_converted, FLOAT32), [edge], "from bfloat16", op, False)
+        (wide,) = scope.dag.add(node).outputs
+    scope.model.wide[key] = wide
+    return wide
 
-    def rounded_to_bfloat16(self, scope: Scope, x: Edge) -> Edge:
-        wide = scope.emit(ufunc_operator(nearest_bfloat16), scope.cast(x, FLOAT32))
-        return self.narrowed(scope, wide, BFLOAT16)
 
-    def result_type(self, scope: Scope, inputs: Sequence[Edge | None]) -> int | None:
-        """An operator's float results have the type of its first float input."""
-        for edge in filter(None, inputs):
-            if (kind := self.type_of(scope, edge)) or edge.dtype.kind == "f":
-                return kind
+def _narrowed(scope: Scope, wide: Edge, kind: int) -> Edge:
+    """The edge for a result that operators will read unrounded."""
+    if kind == _FLOAT16:
+        edge: Edge = scope.Cast(wide, to=np.float16)
+    else:
+        dtype = np.dtype(forks.imported("ml_dtypes").bfloat16)
+        node = scope.dag.add(PythonCall(partial(_converted, dtype), [wide], "to bfloat16"))
+        edge = scope.model.note_type(node.outputs[0], tensor_type(dtype, wide.shape))
+    scope.model.wide[scope.dag, edge] = wide
+    scope.model.narrowings.add(scope.dag.nodes[-1])
+    return edge
+
+
+def _stays_in_float16(scope: Scope, node: NodeProto, inputs: Sequence[Edge | None]) -> bool:
+    if node.op_type == "Clip":  # a bound that is missing is the last finite number of its type
+        return len(node.attribute) + sum(edge is not None for edge in inputs[1:]) < 2
+    # Until it has been widened, moving it as it is takes less time and rounds nothing.
+    return node.op_type in _MOVING and not any((scope.dag, x) in scope.model.wide for x in inputs)
+
+
+def _result_type(scope: Scope, node: NodeProto, inputs: Sequence[Edge | None]) -> int | None:
+    """An operator's float results have the type of its first float input, unless it names one."""
+    named = [a.i for a in node.attribute if a.name in ("dtype", "output_dtype") and a.i]
+    if named or domain_of(node) == "ai.onnx.ml":
         return None
+    for edge in filter(None, inputs):
+        if (kind := _narrow_type(scope, edge)) or edge.dtype.kind == "f":
+            return kind
+    return None
+
+
+def add_in_float32(
+    scope: Scope, node: NodeProto, inputs: list[Any], add: Callable[[list[Any]], Sequence[Edge]]
+) -> Sequence[Edge]:
+    """`add(inputs)` adds the node. Here it gets float32 in place of any narrow floats."""
+    kind, types = node.op_type, [_narrow_type(scope, edge) for edge in inputs]
+    if kind in ("Cast", "CastLike") and inputs and inputs[0] and not domain_of(node):
+        named = [attribute.i for attribute in node.attribute if attribute.name == "to"]
+        x = _widened(scope, inputs[0])
+        if _BFLOAT16 not in (*named, *types[1:]) or x.dtype.hasobject:
+            return add([x, *inputs[1:]])
+        rounded = scope.emit(ufunc_operator(nearest_bfloat16), scope.cast(x, FLOAT32))
+        return [_narrowed(scope, rounded, _BFLOAT16)]
+    if not any(types) or (_BFLOAT16 not in types and _stays_in_float16(scope, node, inputs)):
+        return add(inputs)
+    outputs, result = add([_widened(scope, x) for x in inputs]), _result_type(scope, node, inputs)
+    statistics = (1, 2) if kind == "LayerNormalization" or kind.startswith("Skip") else ()
+    return [
+        _narrowed(scope, x, result)
+        if result and x and x.dtype == FLOAT32 and i not in statistics
+        else x
+        for i, x in enumerate(outputs)
+    ]

@@ -7,11 +7,10 @@ from typing import Any
 
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, ObjectConstant
-from ge_core.graph.ir import Dag
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.types import OBJECT
 from ge_core.onnx.labels import Labels
 from ge_core.onnx.messages import GraphProto, TypeProto
-from ge_core.onnx.narrow import Narrow
 from ge_core.onnx.protos import initializer_names, tensor_type
 from ge_core.ops.composite import Builder
 
@@ -21,7 +20,9 @@ class ModelState:
 
     def __init__(self, read_graph: Callable[[Scope, GraphProto], list[Edge]]) -> None:
         self.read_graph, self.labels = read_graph, Labels()
-        self.narrow = Narrow()
+        # For narrow.py: each narrow edge's float32 twin, and the nodes that make narrow edges.
+        self.wide: dict[tuple[Dag, Edge | None], Edge] = {}
+        self.narrowings = set[Node]()
         self._types: dict[Edge, TypeProto] = {}  # of objects, where that is known
 
     def type_of(self, edge: Edge | None) -> TypeProto:
@@ -71,6 +72,12 @@ class Scope(Builder):
         if outer.data is not None or type(outer) is ObjectConstant:
             return outer
         return self.captures.setdefault(outer, self.model.unshaped(outer))
+
+    def take_back(self, count: int) -> None:
+        """Removes all but the first `count` nodes."""
+        if made := {edge for node in self.dag.nodes[count:] for edge in node.outputs}:
+            self.model.wide = {key: x for key, x in self.model.wide.items() if x not in made}
+        del self.dag.nodes[count:]
 
     def nested(self) -> Scope:
         """The scope of a branch or loop body, with a Dag of its own."""
