@@ -24,7 +24,6 @@ from ge_core.onnx import (
     narrow,
     objects,
     qdq,
-    quantised,
     recurrent,
     standard,
 )
@@ -50,6 +49,7 @@ from ge_core.onnx.protos import (
     tensor_type,
 )
 from ge_core.onnx.scope import Expansion, ModelState, Scope
+from ge_core.onnx.standard.variants import variant_of
 from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import PythonCall
@@ -60,7 +60,7 @@ from ge_core.ops.quantised import DEQUANTIZE_LINEAR
 EXPANSIONS: dict[str, Mapping[str, Expansion]] = {
     "": control.EXPANSIONS | recurrent.EXPANSIONS | standard.EXPANSIONS,
     "ai.onnx.ml": ml.EXPANSIONS,
-    "com.microsoft": microsoft.EXPANSIONS | quantised.EXPANSIONS,
+    "com.microsoft": microsoft.EXPANSIONS,
 }
 _TAKING_OBJECTS = {*control.EXPANSIONS, *ml.encoders.EXPANSIONS}
 _CONSTANT_DTYPES: dict[str, Any] = {"value": None, "sparse_value": None} | {
@@ -204,16 +204,18 @@ class Importer:
     ) -> Sequence[Edge]:
         """Adds our own operator or expansion. Raises Unsupported if there is none that fits."""
         domain, kind = domain_of(node), node.op_type
-        if not _is_native(node, domain, kind, scope.opsets):
+        variant = variant_of(scope, node, inputs)
+        if not (variant or _is_native(node, domain, kind, scope.opsets)):
             raise Unsupported
         if kind == "Identity" and len(inputs) == 1 and inputs[0] and inputs[0].dtype.hasobject:
             return inputs
         if kind == "DequantizeLinear":
             inputs = [_in_bytes(scope, edge) for edge in inputs]
-        if kind not in _TAKING_OBJECTS and any(x and x.dtype.hasobject for x in inputs):
+        takes_objects = variant or kind in _TAKING_OBJECTS
+        if not takes_objects and any(x and x.dtype.hasobject for x in inputs):
             raise Unsupported
         attrs = read_attributes(node)
-        expansion = EXPANSIONS.get(domain, {}).get(kind)
+        expansion = variant or EXPANSIONS.get(domain, {}).get(kind)
         op = registry.OPERATORS.get(f"{domain}.{kind}")
         op = op or (None if expansion else registry.OPERATORS.get(kind))
         if op is not None:

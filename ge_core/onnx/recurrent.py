@@ -15,6 +15,7 @@ from ge_core.graph.types import INT64, Shape, TensorInfo, is_static, shapes_agre
 from ge_core.onnx.control import add_loop
 from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.layout import REQUIRE_SHAPE
+from ge_core.ops.quantised import scaled_product
 
 Activation = Callable[[Scope, Edge], Any]
 
@@ -35,6 +36,13 @@ class _Cell(NamedTuple):
     extra: Edge | None  # a GRU's recurrent bias, or an LSTM's peepholes
     activations: Sequence[Activation]
     is_variant: bool  # linear_before_reset, or input_forget
+    terms: Sequence[Edge] = ()  # R's scale and zero point, if it is quantised
+
+
+def _product(b: Scope, x: Edge, weights: Edge, terms: Sequence[Edge]) -> Any:
+    if not terms:
+        return b.MatMul(x, weights)
+    return scaled_product(b, *b.DynamicQuantizeLinear(x), weights, *terms)
 
 
 def _activate(name: str, numbers: Sequence[float], clip: float | None, b: Scope, x: Edge) -> Any:
@@ -86,7 +94,9 @@ def _gru(b: Scope, cell: _Cell, row: Edge, h: Edge) -> list[Edge]:
 
 def _lstm(b: Scope, cell: _Cell, row: Edge, h: Edge, c: Edge) -> list[Edge]:
     gate, squash_input, squash_output = cell.activations
-    totals = b.Split(b.Add(b.MatMul(h, cell.recurrence), row), axis=-1, num_outputs=4)
+    totals = b.Split(
+        b.Add(_product(b, h, cell.recurrence, cell.terms), row), axis=-1, num_outputs=4
+    )
     peepholes = cell.extra and b.Split(cell.extra, num_outputs=3)
 
     def opening(index: int, memory: Edge) -> Any:
@@ -149,7 +159,9 @@ def _one_direction(
     def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
         *old, row = values
         inner = cell._replace(
-            recurrence=body.capture(cell.recurrence), extra=cell.extra and body.capture(cell.extra)
+            recurrence=body.capture(cell.recurrence),
+            extra=cell.extra and body.capture(cell.extra),
+            terms=[*map(body.capture, cell.terms)],
         )
         new = step(body, inner, row, *old)
         if lengths is None:
@@ -162,8 +174,14 @@ def _one_direction(
 
 
 def _recurrent(
-    step: CellRule, scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
+    step: CellRule,
+    scope: Scope,
+    name: str,
+    inputs: list[Any],
+    attrs: dict[str, Any],
+    terms: Sequence[Edge] = (),
 ) -> Sequence[Edge]:
+    """`terms` are the scales and zero points of W and then R, if those are quantised."""
     x, *others = inputs + [None] * (8 - len(inputs))
     directions = _DIRECTIONS.get(attrs.pop("direction", b"forward"))
     if directions is None or None in (x, *others[:2]) or len(inputs) > (8 if step is _lstm else 6):
@@ -186,7 +204,8 @@ def _recurrent(
     results = []
     for index, reverse in enumerate(directions):
         own = [edge and scope.Gather(edge, index) for edge in (w, r, bias, peepholes, h, c)]
-        rows, extra = scope.MatMul(x, scope.Transpose(own[0])), own[3]
+        own_terms = [scope.Gather(edge, index) for edge in terms]
+        rows, extra = _product(scope, x, scope.Transpose(own[0]), own_terms[:2]), own[3]
         if bias is not None:
             first, second = scope.Split(own[2], num_outputs=2)
             rows = scope.Add(rows, first if step is _gru else scope.Add(first, second))
@@ -196,7 +215,11 @@ def _recurrent(
             for edge in own[4 : 6 if step is _lstm else 5]
         ]
         cell = _Cell(
-            scope.Transpose(own[1]), extra, activations[index * count :][:count], is_variant
+            scope.Transpose(own[1]),
+            extra,
+            activations[index * count :][:count],
+            is_variant,
+            own_terms[2:],
         )
         results.append(_one_direction(scope, name, step, cell, rows, state, lengths, reverse))
 
@@ -213,6 +236,7 @@ def _recurrent(
     return [y, *(stacked(edges, int(bool(batch_first))) for edges in last)]
 
 
+quantised_lstm = partial(_recurrent, _lstm)
 EXPANSIONS: dict[str, Expansion] = {
     "RNN": partial(_recurrent, _rnn),
     "GRU": partial(_recurrent, _gru),

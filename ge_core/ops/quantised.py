@@ -191,6 +191,11 @@ def _linear(plain: Operator, b: Builder, *operands: Any, **attrs: Any) -> Any:
     return _quantised(b, REQUANTISE, sums, scale, b.reshape(y_zero))
 
 
+def scaled_product(b: Builder, *operands: Any) -> Any:
+    """In floats. The operands are each factor, followed by its scale and its zero point."""
+    return b.emit(SCALED_MATMUL, *operands, None, None, None)
+
+
 def _product(name: str, inputs: str, plain: Operator, define: Any, second: int) -> Operator:
     """`second` is the position of the second factor."""
 

@@ -59,10 +59,38 @@ def test_conversions_around_float_operators_become_integer_products(name, signed
     assert " gemm" not in (text := kernels_of(spelled_out, feeds[0])) and "_gemm" in text
 
 
-def test_the_published_minilm_and_what_the_optimiser_makes_of_it(tmp_path):
+def test_the_published_minilm_and_what_the_optimiser_makes_of_it():
     feeds = assets.EXPORTED["MiniLM, 16 tokens"]()[1]
     assert_agrees(assets.minilm_int8(), feeds)
     assert_agrees(narrowed.optimised(assets.minilm_int8()), feeds)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_an_lstm(per_channel):
+    model, feeds = narrowed.lstm(5, 12)
+    model = narrowed.quantised(model, feeds, "dynamic", per_channel=per_channel)
+    assert_agrees(model, feeds)
+    assert " gemm" not in kernels_of(model, feeds[0])
+
+
+def test_fused_embeddings_and_attention():
+    net, ids = narrowed.Network(), np.int32([[3, 1, 4, 1, 5]])
+    tables = [net.weights(size, 16) for size in (9, 8, 2)]
+    terms = *tables, net.weights(16) + 1, net.weights(16)
+    x = net.EmbedLayerNormalization("x", ids // 4, *terms, domain="com.microsoft")
+    net.nodes[-1].output.append("count")
+    net.Attention(
+        x, net.weights(16, 48), net.weights(48), np.int32([4]), num_heads=2, domain="com.microsoft"
+    )
+    model, _ = net.finished([1, 5], [1, 5, 16])
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT32
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    kinds, floats = ["Attention", "EmbedLayerNormalization"], {"DefaultTensorType": 1}
+    model = narrowed.quantised(
+        model, [], "dynamic", op_types_to_quantize=kinds, extra_options=floats
+    )
+    assert b"QAttention" in model and b"QEmbedLayerNormalization" in model
+    assert_agrees(model, [{"x": ids}])
 
 
 @pytest.mark.parametrize("zeros", [None, np.uint8([[0x37, 0x0A]] * 5)])

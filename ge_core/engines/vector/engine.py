@@ -16,6 +16,21 @@ from ge_core.engines.vector import (
     layout,
     product,
     quantised,
+    random,
+    reduce,
+    trees,
+)
+
+_FAMILIES = (
+    conv,
+    dots,
+    elementwise,
+    fused,
+    indexing,
+    layout,
+    product,
+    quantised,
+    random,
     reduce,
     trees,
 )
@@ -23,20 +38,7 @@ from ge_core.engines.vector import (
 
 class VectorEngine(RecipeEngine):
     recipes: ClassVar[Recipes] = {
-        key: recipe
-        for family in (
-            conv,
-            dots,
-            elementwise,
-            fused,
-            indexing,
-            layout,
-            product,
-            quantised,
-            reduce,
-            trees,
-        )
-        for key, recipe in family.RECIPES.items()
+        key: recipe for family in _FAMILIES for key, recipe in family.RECIPES.items()
     }
 
     def gen_mem_copy_task(self, count: int) -> TaskDef:
