@@ -15,6 +15,7 @@ from ge_core.graph.types import INT64, Shape, TensorInfo, is_static, shapes_agre
 from ge_core.onnx.control import add_loop
 from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.layout import REQUIRE_SHAPE
+from ge_core.ops.quantised import scaled_product
 
 Activation = Callable[[Scope, Edge], Any]
 
@@ -35,6 +36,13 @@ class _Cell(NamedTuple):
     extra: Edge | None  # a GRU's recurrent bias, or an LSTM's peepholes
     activations: Sequence[Activation]
     is_variant: bool  # linear_before_reset, or input_forget
+    terms: Sequence[Edge] = ()  # R's scale and zero point, if it is quantised
+
+
+def _product(b: Scope, x: Edge, weights: Edge, terms: Sequence[Edge]) -> Any:
+    if not terms:
+        return b.MatMul(x, weights)
+    return scaled_product(b, *b.DynamicQuantizeLinear(x), weights, *terms)
 
 
 def _activate(name: str, numbers: Sequence[float], clip: float | None, b: Scope, x: Edge) -> Any:
@@ -86,7 +94,9 @@ def _gru(b: Scope, cell: _Cell, row: Edge, h: Edge) -> list[Edge]:
 
 def _lstm(b: Scope, cell: _Cell, row: Edge, h: Edge, c: Edge) -> list[Edge]:
     gate, squash_input, squash_output = cell.activations
-    totals = b.Split(b.Add(b.MatMul(h, cell.recurrence), row), axis=-1, num_outputs=4)
+    totals = b.Split(
+        b.Add(_product(b, h, cell.recurrence, cell.terms), row), axis=-1, num_outputs=4
+    )
     peepholes = cell.extra and b.Split(cell.extra, num_outputs=3)
 
     def opening(index: int, memory: Edge) -> Any:
@@ -162,7 +172,9 @@ def _one_direction(
     def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
         *old, row = values
         inner = cell._replace(
-            recurrence=body.capture(cell.recurrence), extra=cell.extra and body.capture(cell.extra)
+            recurrence=body.capture(cell.recurrence),
+            extra=cell.extra and body.capture(cell.extra),
+            terms=[*map(body.capture, cell.terms)],
         )
         new = step(body, inner, row, *old)
         if lengths is None:
@@ -175,8 +187,14 @@ def _one_direction(
 
 
 def _recurrent(
-    step: CellRule, scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
+    step: CellRule,
+    scope: Scope,
+    name: str,
+    inputs: list[Any],
+    attrs: dict[str, Any],
+    terms: Sequence[Edge] = (),
 ) -> Sequence[Edge]:
+    """`terms` are the scales and zero points of W and then R, if those are quantised."""
     x, *others = inputs + [None] * (8 - len(inputs))
     directions = _DIRECTIONS.get(attrs.pop("direction", b"forward"))
     if directions is None or None in (x, *others[:2]) or len(inputs) > (8 if step is _lstm else 6):
@@ -201,7 +219,8 @@ def _recurrent(
 
     results = []
     for index, reverse in enumerate(directions):
-        rows = scope.MatMul(x, _transposed(scope, w, index))
+        own_terms = [scope.Gather(edge, index) for edge in terms]
+        rows = _product(scope, x, _transposed(scope, w, index), own_terms[:2])
         extra = peepholes and scope.Gather(peepholes, index)
         if bias is not None:
             first, second = _halves(scope, bias, index)
@@ -209,7 +228,11 @@ def _recurrent(
             extra = second if step is _gru else extra
         state: list[Any] = [scope.Gather(edge, index) if edge else zeros for edge in starts]
         cell = _Cell(
-            _transposed(scope, r, index), extra, activations[index * count :][:count], is_variant
+            _transposed(scope, r, index),
+            extra,
+            activations[index * count :][:count],
+            is_variant,
+            own_terms[2:],
         )
         results.append(_one_direction(scope, name, step, cell, rows, state, lengths, reverse))
 
@@ -226,6 +249,7 @@ def _recurrent(
     return [y, *(stacked(edges, int(bool(batch_first))) for edges in last)]
 
 
+quantised_lstm = partial(_recurrent, _lstm)
 EXPANSIONS: dict[str, Expansion] = {
     "RNN": partial(_recurrent, _rnn),
     "GRU": partial(_recurrent, _gru),

@@ -12,6 +12,7 @@ from ge_core.ops import (
     placement,
     pooling,
     product,
+    quantised,
     reduce,
     registry,
     resize,
@@ -23,8 +24,8 @@ from ge_core.ops import pickling as pickling
 
 _PRIMITIVE = conv, elementwise, indexing, layout, product, reduce
 _COMPOSITE = (
-    detection, einsum, formulas, fourier, placement, pooling, resize, sampling, selection,
-    statistics,
+    detection, einsum, formulas, fourier, placement, pooling, quantised, resize, sampling,
+    selection, statistics,
 )  # fmt: skip
 BUILT_IN = [op for family in (*_PRIMITIVE, *_COMPOSITE) for op in family.OPERATORS]
 for _op in BUILT_IN:

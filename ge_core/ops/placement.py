@@ -16,6 +16,9 @@ from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.selection import FROM_START
 
+# Along an axis of Col2Im, each takes a few nodes. Blocks that overlap more are scattered instead.
+_MOST_OVERLAPS = 16
+
 
 def _zeros(b: Builder, dtype: DType, *shape: int) -> Any:
     return b.ConstantOfShape(b.constant(shape, INT64), value=np.zeros((), dtype))
@@ -100,6 +103,22 @@ def _unpool(b: Builder, x: Edge, indices: Edge, output_shape: Edge | None, **att
     return b.reshape(y, *shape)
 
 
+def _overlapped(b: Builder, x: Edge, rank: int, stride: int, length: int) -> Any:
+    """Adds up the blocks along one axis. Their taps are axis 1, and their starts axis `rank + 1`.
+
+    Taps that lie less than a stride apart never meet, so each such run is laid out in one step.
+    """
+    order = [0, *range(2, rank + 2), 1, *range(rank + 2, len(x.sizes))]
+    x = b.Pad(x, [0, -x.sizes[1] % stride], None, [1]) if x.sizes[1] % stride else x
+    span, total = x.sizes[rank + 1] * stride, None
+    for first in range(0, x.sizes[1], stride):
+        run = b.Transpose(b.Slice(x, [first], [first + stride], [1]), perm=order)
+        run = b.reshape(run, *run.sizes[:rank], span, *run.sizes[rank + 2 :])
+        run = b.Pad(run, [first, length - first - span], None, [rank])
+        total = run if total is None else b.Add(total, run)
+    return total
+
+
 def _columns_to_image(
     b: Builder, x: Edge, image_shape: Edge, block_shape: Edge, **attrs: Any
 ) -> Any:
@@ -114,18 +133,25 @@ def _columns_to_image(
     (batch, depth, blocks), taps = x.sizes, math.prod(block)
     if depth % taps or blocks != math.prod(counts) or any(count < 1 for count in counts):
         raise GraphError(f"{format_shape(x.sizes)} is not the columns of blocks of {block}")
+    planes = batch * (depth // taps)
+    crop = [-width for width in (0, 0, *before, 0, 0, *after)]
+    axes = [*zip(block, strides, dilations, strict=True)]
+    if all(gap == 1 and step <= size <= _MOST_OVERLAPS * step for size, step, gap in axes):
+        y = b.reshape(x, planes, *block, *counts)
+        for stride, length in zip(strides, padded, strict=True):
+            y = _overlapped(b, y, rank, stride, length)
+        return b.Pad(b.reshape(y, batch, depth // taps, *padded), crop)
     positions = b.constant(0)
     for i in range(rank):
         within = b.along(b.Mul(b.count(block[i]), dilations[i]), i, 2 * rank)
         starts = b.along(b.Mul(b.count(counts[i]), strides[i]), i, rank)
         positions = b.Add(b.Mul(positions, padded[i]), b.Add(within, starts))
     # With the planes innermost, each position takes a whole row.
-    planes = batch * (depth // taps)
     rows = b.Transpose(b.reshape(x, planes, taps * blocks))
     y = _zeros(b, x.dtype, math.prod(padded), planes)
     y = b.ScatterND(y, b.reshape(positions, taps * blocks, 1), rows, reduction="add")
     y = b.reshape(b.Transpose(y), batch, depth // taps, *padded)
-    return b.Pad(y, [-width for width in (0, 0, *before, 0, 0, *after)])
+    return b.Pad(y, crop)
 
 
 _WINDOW = dict.fromkeys(["pads", "strides"], (rules.integers, ()))

@@ -113,12 +113,15 @@ def test_placements():
     agrees("Col2Im", sample((2, 12, 12)), [4, 6], [2, 3])
     window = {"pads": [1, 0, 2, 1], "strides": [2, 1], "dilations": [1, 2]}
     agrees("Col2Im", sample((2, 12, 9)), Constant([4, 6]), Constant([2, 3]), **window)
+    agrees("Col2Im", sample((2, 20, 12)), [10, 8], [5, 2], strides=[2, 2], pads=[0, 1, 0, 0])
     agrees("Col2Im", sample((1, 8, 12)), [3, 4, 3], [2, 2, 2])
 
 
 def test_det_and_bit_cast():
     agrees("Det", IMAGES[..., :3, :3])
     assert_same(result_of("BitCast", IMAGES, to=6, opset=26), IMAGES.view(np.int32))
+    halves = IMAGES.astype(np.float16)
+    assert_same(result_of("BitCast", halves, to=5, opset=26), halves.view(np.int16))
 
 
 def test_bad_nodes_are_refused():

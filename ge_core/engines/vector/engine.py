@@ -15,12 +15,25 @@ from ge_core.engines.vector import (
     indexing,
     layout,
     product,
+    quantised,
     random,
     reduce,
     trees,
 )
 
-_FAMILIES = conv, dots, elementwise, fused, indexing, layout, product, random, reduce, trees
+_FAMILIES = (
+    conv,
+    dots,
+    elementwise,
+    fused,
+    indexing,
+    layout,
+    product,
+    quantised,
+    random,
+    reduce,
+    trees,
+)
 
 
 class VectorEngine(RecipeEngine):

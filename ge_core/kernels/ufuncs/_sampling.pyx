@@ -127,8 +127,8 @@ cdef void take_sample(const Job* job, npy_intp sample, real* kind) noexcept nogi
 
 
 cdef void blend_planes(const Job* job, npy_intp first, npy_intp end, real* kind) noexcept nogil:
-    """At most BLOCK linear samples of rank 2. Those whose four pixels are all inside go a channel at
-    a time, since the planes of an image may all fall in one set of the cache."""
+    """At most BLOCK linear samples of rank 2. Those whose four pixels are all inside go a channel
+    at a time, since the planes of an image may all fall in one set of the cache."""
     cdef npy_intp sources[BLOCK]
     cdef npy_intp targets[BLOCK]
     cdef real weights[BLOCK][4]
@@ -185,8 +185,8 @@ cdef void sample_images(
 MOST_TAPS = MAX_TAPS
 PADDINGS = ("zeros", "border", "reflection")
 # From an image whose axes are flattened, their positive lengths, positions, and four settings: the
-# taps along an axis, the index of the padding, `aligns_corners` and `is_normalised`. The lengths and
-# the settings are contiguous.
+# taps along an axis, the index of the padding, `aligns_corners` and `is_normalised`. The lengths
+# and the settings are contiguous.
 sample = make_ufunc(
     b"sample",
     {

@@ -6,6 +6,7 @@ from ge_core.onnx.microsoft import (
     grouped,
     norms,
     products,
+    quantised,
     rotary,
     tokenizer,
 )
@@ -17,6 +18,7 @@ EXPANSIONS: dict[str, Expansion] = {
     **grouped.EXPANSIONS,
     **norms.EXPANSIONS,
     **products.EXPANSIONS,
+    **quantised.EXPANSIONS,
     **rotary.EXPANSIONS,
     **tokenizer.EXPANSIONS,
 }

@@ -124,7 +124,8 @@ class Merger:
     def path(self) -> Path:
         t, paths = self._t, self._paths
         changed = (item for path in paths.values() for item, _ in path.changes.values())
-        older = [x for x in changed if t.heap.birth(x) < t.run_start]
+        viewed = {id(entries) for *_, entries in t.views.values() if self._can_keep(entries)}
+        older = [x for x in changed if t.heap.birth(x) < t.run_start or id(x) in viewed]
         roots = {id(x): x for x in (*older, *t.heap.touched_since(t.run_start))}
         frames = {side: tuple(path.frames) for side, path in paths.items()}
         if len(paths) > 1:
@@ -370,7 +371,9 @@ class Merger:
         """`merged` is given for the `__dict__` of a new object."""
         first, t = _first(column), self._t
         merged = self._found(column) if merged is None else merged
-        if merged is None and _are_one(column) and self._can_keep(first):
+        # Sides on which it has another form may have taken the object itself already.
+        is_free = id(first) not in self._walked
+        if merged is None and is_free and _are_one(column) and self._can_keep(first):
             merged = first
         elif merged is None:
             merged = t.heap.made(heap.blank(type(first), heap.setting_of(first)))
