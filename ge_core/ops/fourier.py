@@ -143,6 +143,7 @@ def _mel_weights(b: Builder, *inputs: Edge, output_datatype: Any) -> Any:
     """Triangles whose corners lie on whole bins, evenly spaced on the mel scale."""
     names = "num_mel_bins", "dft_length", "sample_rate"
     count, length, rate = (int(_length(*pair)) for pair in zip(inputs, names, strict=False))
+    rules.common_dtype(inputs[3:], rules.FLOAT)
     edges = [value for edge in inputs[3:] for value in edge.values()]
     bins = length // 2 + 1
     if len(edges) != 2 or not all(0 <= hertz * (length + 1) / rate < bins for hertz in edges):

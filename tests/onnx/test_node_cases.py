@@ -48,13 +48,13 @@ def test_only_the_listed_cases_fail(outcomes):
 
 def test_the_counts_of_plain_cases(outcomes):
     plain = {name for name, case in CASES.items() if is_plain(case)}
-    assert len(plain & named(outcomes, "native")) >= 1750
+    assert len(plain & named(outcomes, "native")) >= 1780
     assert len(plain & named(outcomes, "native", "fallback")) >= 1805
 
 
 def test_every_operator_has_a_native_case(outcomes):
     tested = set().union(*(operators(CASES[name]) for name in named(outcomes, "native")))
-    assert tested >= {op.name for op in BUILT_IN}
+    assert tested >= {op.name for op in BUILT_IN} - {"MaxRoiPool"}  # of which ONNX has no case
 
 
 @pytest.mark.parametrize("tier", [*tiers.USABLE][:-1])
