@@ -4,7 +4,6 @@ kernels."""
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -41,8 +40,8 @@ def add_text_call(
 
 def padded(rows: Sequence[Sequence[str]], filler: str, outer: Sequence[int]) -> Array:
     """The rows, filled to one length, along a last axis after the `outer` ones."""
-    table: Any = np.empty((len(rows), max(map(len, rows), default=0)), OBJECT)
-    table.fill(filler)
-    for line, row in zip(table, rows, strict=True):
-        line[: len(row)] = row
-    return table.reshape(*outer, table.shape[1])  # type: ignore[no-any-return]
+    width, items = max(map(len, rows), default=0), list[str]()
+    for row in rows:
+        items += row
+        items += [filler] * (width - len(row))
+    return np.fromiter(items, OBJECT, len(items)).reshape(*outer, width)

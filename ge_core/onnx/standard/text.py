@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError, KernelError
 from ge_core.graph.edge import Edge
-from ge_core.graph.types import FLOAT32, INT64, OBJECT, Array, check_limits
+from ge_core.graph.types import FLOAT32, OBJECT, Array, check_limits
+from ge_core.kernels._grams import count_grams
 from ge_core.onnx import strings
 from ge_core.onnx.operands import positive, unpacked
 from ge_core.onnx.scope import Expansion, Scope
@@ -28,7 +29,8 @@ def _normalised(
         raise ValueError(f"it takes one row of strings, not the shape {x.shape}")
     texts = x.ravel().tolist()
     kept = [text for text in texts if key(text) not in stopwords] if stopwords else texts
-    return np.array([*map(change, kept)] or [""], OBJECT).reshape(*x.shape[:-1], -1)
+    row = np.array([*map(change, kept)] or [""], OBJECT)
+    return row if x.ndim == 1 else row[None]
 
 
 def _normaliser(
@@ -43,57 +45,33 @@ def _normaliser(
     return [strings.add_text_call(scope, name, kernel, [x], len(shape) if shape else None)]
 
 
-class _Grams(NamedTuple):
-    """What TfIdfVectorizer counts."""
-
-    # By length: each n-gram's column. An n-gram is a tuple, or for a length of 1 the item.
-    columns: Mapping[int, Mapping[Any, int]]
-    most_skipped: int
-    weights: Array  # by column
-    is_binary: bool
-
-    def _in_row(self, row: list[Any]) -> Iterator[Iterator[int | None]]:
-        for length, table in self.columns.items():
-            if length == 1:
-                yield map(table.get, row)
-                continue
-            for step in range(1, min(self.most_skipped + 1, len(row)) + 1):
-                yield map(table.get, zip(*(row[i * step :] for i in range(length)), strict=False))
-
-    def counted(self, x: Array) -> Array:
-        if x.ndim not in (1, 2):
-            raise KernelError(f"TfIdfVectorizer takes a tensor of rank 1 or 2, not {x.ndim}")
-        rows, width = x.tolist() if x.ndim == 2 else [x.tolist()], len(self.weights)
-        places = [
-            number * width + column
-            for number, row in enumerate(rows)
-            for column in chain.from_iterable(self._in_row(row))
-            if column is not None
-        ]
-        found, out = np.array(places, INT64), np.zeros(len(rows) * width, FLOAT32)
-        if self.is_binary:
-            out[found] = self.weights[found % width]
-        else:
-            np.add.at(out, found, self.weights[found % width])
-        return out.reshape(*x.shape[:-1], width)
+def _counted(trie: dict[Any, Any], skipped: int, is_binary: bool, width: int, x: Array) -> Array:
+    if x.ndim not in (1, 2):
+        raise KernelError(f"TfIdfVectorizer takes a tensor of rank 1 or 2, not {x.ndim}")
+    rows = x.tolist() if x.ndim == 2 else [x.tolist()]
+    out = np.zeros((len(rows), width), np.float32)
+    count_grams(rows, trie, skipped, is_binary, out)
+    return out if x.ndim == 2 else out[0]
 
 
-def _columns_by_length(
-    pool: Sequence[Any], starts: Sequence[int], indices: Sequence[int]
-) -> dict[int, dict[Any, int]]:
+def _grams(pool: Sequence[Any], starts: Sequence[int]) -> Iterator[Sequence[Any]]:
     """The pool has all its 1-grams, then its 2-grams, and so on."""
-    grams: dict[int, Sequence[Any]] = {}
     for length, (start, end) in enumerate(pairwise([*starts, len(pool)]), 1):
         if not 0 <= start <= end <= len(pool) or (end - start) % length:
             raise GraphError(f"ngram_counts doesn't give whole {length}-grams of the pool")
-        if length == 1:
-            grams[1] = pool[start:end]
-        elif start < end:
-            grams[length] = [tuple(pool[i : i + length]) for i in range(start, end, length)]
-    if sum(map(len, grams.values())) != len(indices) or min(indices, default=-1) < 0:
-        raise GraphError("ngram_indexes must give a column for each n-gram of the pool")
-    columns = iter(indices)
-    return {length: dict(zip(keys, columns, strict=False)) for length, keys in grams.items()}
+        yield from (pool[i : i + length] for i in range(start, end, length))
+
+
+def _trie(entries: Iterable[tuple[Sequence[Any], int, float]], lengths: range) -> dict[Any, Any]:
+    """As `count_grams` takes it, from n-grams with their columns and weights."""
+    root: dict[Any, Any] = {}
+    for gram, column, weight in entries:
+        if len(gram) in lengths:
+            level = root
+            for token in gram[:-1]:
+                level = level.setdefault(token, (-1, 0.0, {}))[2]
+            level[gram[-1]] = column, weight, {}  # no longer n-gram has come yet
+    return root
 
 
 def _vectoriser(
@@ -107,17 +85,21 @@ def _vectoriser(
         rules.check_kind(x.dtype, "i")
     shape = strings.shape_of_strings(scope, x) if texts else x.shape
     indices = rules.integers(attrs.pop("ngram_indexes", []))
-    columns = _columns_by_length(pool, rules.integers(attrs.pop("ngram_counts", [])), indices)
-    lengths = range(positive(attrs, "min_gram_length"), positive(attrs, "max_gram_length") + 1)
-    check_limits(FLOAT32, (width := max(indices) + 1,))
-    weights, given = np.zeros(width, FLOAT32), attrs.pop("weights", [])
-    if given and len(given) != len(indices):
+    grams = [*_grams(pool, rules.integers(attrs.pop("ngram_counts", [])))]
+    weights = [*map(rules.real, attrs.pop("weights", []))]
+    if len(grams) != len(indices) or min(indices, default=-1) < 0:
+        raise GraphError("ngram_indexes must give a column for each n-gram of the pool")
+    if weights and len(weights) != len(grams):
         raise GraphError("weights must have an item for each n-gram of the pool")
-    weights[[*indices]] = given if given and mode != "TF" else 1
-    used = {length: table for length, table in columns.items() if length in lengths}
-    grams = _Grams(used, rules.integer(attrs.pop("max_skip_count", 0)), weights, mode == "IDF")
+    check_limits(FLOAT32, (width := max(indices) + 1,))
+    weights = weights if weights and mode != "TF" else [1.0] * len(grams)
+    lengths = range(positive(attrs, "min_gram_length"), positive(attrs, "max_gram_length") + 1)
+    trie = _trie(zip(grams, indices, weights, strict=True), lengths)
+    kernel = partial(
+        _counted, trie, rules.integer(attrs.pop("max_skip_count", 0)), mode == "IDF", width
+    )
     op = python_tensor_call([(FLOAT32, (*[None] * (len(shape) - 1), width) if shape else None)])
-    return scope.dag.add(TensorCall(grams.counted, [x], name, op, returns_tuple=False)).outputs
+    return scope.dag.add(TensorCall(kernel, [x], name, op, returns_tuple=False)).outputs
 
 
 EXPANSIONS: dict[str, Expansion] = {"StringNormalizer": _normaliser, "TfIdfVectorizer": _vectoriser}
