@@ -11,7 +11,28 @@ ELEMENT_NS = 0.25
 NUMPY_ELEMENT_NS = 2.0
 MULTIPLY_ADD_NS = 0.03
 DOT_TERM_NS = 0.1
-TREE_NS = 20.0
+TREE_NS = 10.0
+
+# The fewest rows that go through trees as a block. Too low, and a block's empty lanes cost more
+# than each row's walk would; too high, and small batches are slow. From bench/test_tabular.py.
+FEWEST_TREE_ROWS = 8
+
+# A block of rows meets every fork of a tree that has at most this many for each row, and else each
+# row follows its path. Too low, and small trees get no SIMD; too high, and large trees spend their
+# time on forks that no row reaches. From bench/test_tabular.py.
+SWEPT_FORKS = 3
+
+# TopK sorts whole rows only to take more than one element in this many. Too low, and a heap does a
+# sort's work; too high, and rows are sorted for a few elements. From bench/test_tabular.py.
+SORTED_SHARE = 2
+
+# The most constant indices of a Gather that are searched for a run, which is then copied whole. Too
+# low, and a table's columns are moved one element at a time; too high, and planning is slow.
+LONGEST_INDEX_RUN = 4096
+
+# An encoder lists every integer in the range of its keys, if that is at most this many for each key.
+# Too low, and it searches where it could index; too high, and sparse keys waste memory.
+KEY_TABLE_SPREAD = 32
 
 # Bytes of plans that one Executor keeps. Too low, and changing shapes are planned again and
 # again; too high, and shapes that never return hold memory.

@@ -11,7 +11,7 @@ from ge_core._chain import BAD_INDEX, CANCELLED, KernelText
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import Kernel
 from ge_core.engines.costs import OpenCost, total_cost
-from ge_core.errors import Cancelled, GraphError, KernelError, KernelIndexError, add_note
+from ge_core.errors import Cancelled, GraphError, InputError, KernelError, KernelIndexError, add_note
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.source import FAILED_SITE, TriedSource, located
@@ -28,7 +28,8 @@ def kernel_failure(node: Node, status: int, cause: BaseException | None) -> Base
     if isinstance(cause, GraphError) and node.op.follows_numpy:
         return located(cause, node.source)
     label = f"{node}" if node.source is None else f"{node} at {node.source}"
-    is_general = isinstance(cause, MemoryError) or not isinstance(cause, Exception)  # or Ctrl-C
+    # What is no Exception is Ctrl-C, for one.
+    is_general = isinstance(cause, MemoryError | InputError) or not isinstance(cause, Exception)
     keeps_type = node.op.follows_numpy or node.op.from_user or is_general
     if cause is not None and keeps_type:
         add_note(cause, f"{'inside' if node.bodies else 'raised by'} {label}")

@@ -9,6 +9,7 @@ from typing import Any
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import INT64
+from ge_core.onnx.ml.neighbours import scanned_distances
 from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.control import NO_LIMIT, loop_node, switch_node
 from ge_core.ops.layout import MOVE_AXIS
@@ -71,6 +72,8 @@ def _scan(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> 
     count = attrs.pop("num_scan_inputs", 0)
     if scope.opsets[""] < 9 or not 0 < count <= len(inputs) or None in inputs:
         raise GraphError("it needs opset 9 or later, and num_scan_inputs of its inputs")
+    if count == 1 and (distances := scanned_distances(scope, inputs, attrs)):
+        return distances
 
     def arranged(side: str, edges: Sequence[Edge]) -> list[Edge]:
         axes, directions = (

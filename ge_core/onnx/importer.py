@@ -23,7 +23,7 @@ from ge_core.graph.ir import MAX_NODES, Dag
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
 from ge_core.onnx import control, fallback, functions, microsoft, ml, objects, recurrent, standard
-from ge_core.onnx.labels import MOVERS
+from ge_core.onnx.ml import neighbours, vocabulary
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
     bodies_of,
@@ -46,9 +46,9 @@ from ge_core.ops.labels import DECODE, ZIP_MAP
 EXPANSIONS: dict[str, Mapping[str, Expansion]] = {
     "": control.EXPANSIONS | recurrent.EXPANSIONS | standard.EXPANSIONS,
     "ai.onnx.ml": ml.EXPANSIONS,
-    "com.microsoft": microsoft.EXPANSIONS,
+    "com.microsoft": microsoft.EXPANSIONS | neighbours.MICROSOFT_EXPANSIONS,
 }
-_TAKING_OBJECTS = {*control.EXPANSIONS, *ml.encoders.EXPANSIONS}
+_TAKING_OBJECTS = {*control.EXPANSIONS, *ml.TAKING_OBJECTS}
 _CONSTANT_DTYPES: dict[str, Any] = {"value": None, "sparse_value": None} | {
     f"value_{kind}{plural}": dtype
     for kind, dtype in [("float", np.float32), ("int", np.int64), ("string", object)]
@@ -124,10 +124,13 @@ class Importer:
         function = self._functions.get(functions.key_of(node)) if self._functions else None
         if function is not None and full_type not in self._kernels:
             return self._inline(scope, node, inputs, function)
-        if (table := scope.labels.tables.get(inputs[0]) if inputs else None) is not None:
-            if kind == "Cast" and [a.i for a in node.attribute] == [TensorProto.STRING]:
+        if scope.labels.tables and inputs and full_type not in self._kernels:
+            is_coded = inputs[0] in scope.labels.tables
+            if is_coded and kind == "Cast" and [a.i for a in node.attribute] == [TensorProto.STRING]:
                 return inputs
-            if kind in MOVERS and full_type not in self._kernels:
+            if is_coded and kind in vocabulary.ENCODERS and domain_of(node) == "ai.onnx.ml":
+                return self._add_native(scope, node, name, inputs)
+            if (table := scope.labels.shared_table(scope, kind, inputs)) is not None:
                 (moved,) = self._add_native(scope, node, name, inputs)
                 scope.labels.tables[moved] = table
                 return [moved]
@@ -287,7 +290,7 @@ def _add_call(dag: Dag, name: str, function: Callable[[Any], Any], edge: Edge) -
     return dag.add(PythonCall(function, [edge], name)).outputs[0]
 
 
-def _add_input(scope: Scope, info: ValueInfoProto) -> None:
+def _add_input(scope: Scope, info: ValueInfoProto, table: Array | None) -> None:
     """Declares an input. An object gets a node that checks it; the Executor checks tensors."""
     try:
         edge = edge_of_type(info.type, is_required=True)
@@ -296,7 +299,9 @@ def _add_input(scope: Scope, info: ValueInfoProto) -> None:
     if info.type.HasField("optional_type"):
         edge = OptionalInput()
     scope.dag.inputs[info.name] = edge
-    if edge.dtype.hasobject:
+    if table is not None:
+        edge = vocabulary.encoded(scope, edge, info, table)
+    elif edge.dtype.hasobject:
         edge = _add_call(scope.dag, info.name, objects.input_checker(info.name, info.type), edge)
     scope.define(info.name, scope.model.note_type(edge, info.type))
 
@@ -329,9 +334,10 @@ def import_model(
             raise GraphError(f"the name {info.name!r} is not UTF-8")
     scope = Scope(ModelState(importer.read_graph), opsets)
     initialised = initializer_names(graph)
+    tables = vocabulary.vocabularies(graph, [*kernels, *(f.name for f in model.functions)])
     for info in graph.input:
         if info.name not in initialised or info.name in overridden:
-            _add_input(scope, info)
+            _add_input(scope, info, tables.get(info.name))
     lacking = set[str]() if may_fall_back else importer.by_reference
     try:
         outputs = importer.read_graph(scope, graph)
@@ -344,4 +350,5 @@ def import_model(
         message = f"these operators run slowly, through onnx.reference: {listed}"
         warnings.warn(message, UserWarning, stacklevel=current_depth())
     _add_outputs(scope.dag, graph.output, outputs)
+    ml.encoders.join_one_hots(scope.dag)
     return scope.dag

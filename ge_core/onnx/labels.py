@@ -1,23 +1,26 @@
-"""String constants, such as class labels. They flow as int64 codes, until something needs text."""
+"""Strings, such as class labels and categories. They flow as int64 codes, until something needs
+text."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import INT64, OBJECT, Array
 from ge_core.ops.composite import Builder
 from ge_core.ops.labels import DECODE
 
-# Operators that only move the elements of their first input, and so work on codes as on strings.
-MOVERS = frozenset({
+# Operators that only move elements, and so work on codes as on strings; and which inputs they move.
+MOVERS = dict.fromkeys((
     "ArrayFeatureExtractor", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze",
     "Transpose", "Unsqueeze",
-})  # fmt: skip
+), slice(1)) | {"Concat": slice(None), "Where": slice(1, None)}  # fmt: skip
 
 
 class Labels:
-    """The edges of a model that hold codes, and the strings that the codes stand for."""
+    """The edges of a model that hold codes, and the strings that the codes stand for. None in such
+    a table stands for any string that the model doesn't know: see ml/vocabulary.py."""
 
     def __init__(self) -> None:
         self.tables: dict[Edge, Array] = {}
@@ -31,5 +34,28 @@ class Labels:
         """If the edge holds codes, the edge of an object array of their strings. Else itself."""
         if edge not in self.tables:
             return edge
+        if None in self.tables[edge].tolist():
+            raise GraphError("a node needs the text of a string input that only encoders may read")
         text: Edge = builder.emit(DECODE, edge, labels=self.tables[edge])
         return text
+
+    def shared_table(self, builder: Builder, kind: str, inputs: list[Edge]) -> Array | None:
+        """If the operator moves only codes, their table. Those `inputs` that have another table are
+        replaced with codes for this one."""
+        moved = range(len(inputs))[MOVERS.get(kind, slice(0))]
+        if not moved or not all(inputs[i] in self.tables for i in moved):
+            return None
+        table = max((self.tables[inputs[i]] for i in moved), key=len)
+        others = [i for i in moved if self.tables[inputs[i]] is not table]
+        if not others:
+            return table
+        texts = table.tolist()
+        codes = {text: code for code, text in enumerate(texts)}
+        for i in others:
+            own = self.tables[inputs[i]].tolist()
+            for text in own:
+                if codes.setdefault(text, len(texts)) == len(texts):
+                    texts.append(text)
+            if own != texts[: len(own)]:
+                inputs[i] = builder.Gather(np.array([*map(codes.get, own)], INT64), inputs[i])
+        return table if len(texts) == len(table) else np.array(texts, OBJECT)

@@ -29,7 +29,7 @@ def with_arguments(node: NodeProto, arguments: Mapping[str, Any]) -> NodeProto:
 
 def without_inputs(node: NodeProto, absent: set[str]) -> NodeProto:
     """The node, with the function inputs that the caller left out marked as absent."""
-    if not absent or absent.isdisjoint(_names_read(node)):
+    if not absent or absent.isdisjoint(names_read(node)):
         return node
     copy = NodeProto()
     copy.CopyFrom(node)
@@ -40,11 +40,11 @@ def without_inputs(node: NodeProto, absent: set[str]) -> NodeProto:
     return copy
 
 
-def _names_read(node: NodeProto) -> set[str]:
+def names_read(node: NodeProto) -> set[str]:
     """The node's inputs, and the outer names that its bodies use."""
     names = {*node.input[:]}
     for body in bodies_of(node) if node.attribute else ():
-        used = {info.name for info in body.output}.union(*map(_names_read, body.node))
+        used = {info.name for info in body.output}.union(*map(names_read, body.node))
         own = {info.name for info in body.input} | initializer_names(body)
         names |= used - own.union(*(inner.output for inner in body.node))
     return names
@@ -56,7 +56,7 @@ def in_dependency_order(nodes: Sequence[NodeProto], defined: Container[str]) -> 
     `defined` grows as the nodes are read. Sorting starts only if a node reads an undefined name.
     """
     for position, node in enumerate(nodes):
-        for name in _names_read(node):
+        for name in names_read(node):
             if name and name not in defined:
                 yield from _sorted([*nodes[position:]])
                 return
@@ -65,7 +65,7 @@ def in_dependency_order(nodes: Sequence[NodeProto], defined: Container[str]) -> 
 
 def _sorted(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
     producers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
-    awaited = [sorted(producers[x] for x in _names_read(node) if x in producers) for node in nodes]
+    awaited = [sorted(producers[x] for x in names_read(node) if x in producers) for node in nodes]
     if all(earlier < i for i, sources in enumerate(awaited) for earlier in sources):
         return iter(nodes)
     try:

@@ -176,7 +176,7 @@ OPERATORS = [
         ("X", "k"),
         lambda inputs, attrs: [rules.check_kind(inputs[0].dtype, REAL), INT64],
         _top,
-        ("numpy",),
+        ("vector", "numpy"),
         attributes={
             "axis": (rules.integer, -1),
             "largest": (rules.flag, True),

@@ -11,7 +11,7 @@ import numpy as np
 from ge_core.errors import GraphError, Unsupported
 from ge_core.graph.edge import Edge, NotKnownYet
 from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
-from ge_core.graph.types import BOOL, FLOAT64, INT64, DType, Shape, Sizes, format_shape
+from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape, Sizes, format_shape
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
@@ -164,6 +164,21 @@ def _one_hot(b: Builder, indices: Edge, depth: Edge, pair: Edge, axis: int) -> A
     wanted = b.Where(b.Less(wanted, 0), b.Add(wanted, count), wanted)
     off, on = b.Split(b.reshape(pair, 2), num_outputs=2)
     return b.Where(b.Equal(wanted, b.along(b.count(count), axis, rank)), on, off)
+
+
+def _marked_rows(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    dims = inputs[0].dims
+    for edge in inputs[1:]:
+        if len(edge.dims) != len(dims):
+            raise GraphError("its inputs differ in rank")
+        pairs = zip(dims, edge.dims, strict=True)
+        dims = tuple(rules.equal_dims(*pair, "the sizes of its inputs") for pair in pairs)
+    return [(*dims, sum(attrs["widths"]))]
+
+
+# Side by side along a new last axis: for each int64 input, rows of its own of attrs["widths"], with
+# a one at the input's place, if that is in the row.
+ONE_HOTS = Operator("one_hots", ("places+",), lambda *_: [FLOAT32], _marked_rows, ("vector",))
 
 
 def _compress(b: Builder, x: Edge, condition: Edge, axis: int | None) -> Any:

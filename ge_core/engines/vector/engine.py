@@ -9,6 +9,7 @@ from ge_core.engines.recipes import RecipeEngine, Recipes
 from ge_core.engines.steps import COPY
 from ge_core.engines.vector import (
     conv,
+    distances,
     dots,
     elementwise,
     fused,
@@ -16,6 +17,7 @@ from ge_core.engines.vector import (
     layout,
     product,
     reduce,
+    selection,
     trees,
 )
 
@@ -23,7 +25,7 @@ from ge_core.engines.vector import (
 class VectorEngine(RecipeEngine):
     recipes: ClassVar[Recipes] = {
         key: recipe
-        for family in (conv, dots, elementwise, fused, indexing, layout, product, reduce, trees)
+        for family in (conv, distances, dots, elementwise, fused, indexing, layout, product, reduce, selection, trees)
         for key, recipe in family.RECIPES.items()
     }
 

@@ -11,6 +11,7 @@ from ge_core.engines.costs import cost_of
 from ge_core.engines.numpy.loops import binary_loop
 from ge_core.engines.recipes import Recipe, Recipes, place_update
 from ge_core.engines.steps import Steps
+from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Node
 from ge_core.graph.sizes import highest, lowest
 from ge_core.graph.types import BOOL, INT64
@@ -35,8 +36,21 @@ def _around(view: View, axis: int) -> tuple[View, int]:
     return both, axis + len(both.shape) - len(inner.shape)
 
 
+def _as_slice(data: View, axis: int, indices: Edge) -> View | None:
+    """What the indices pick, if they are constant, in range and in a run, as columns often are."""
+    if indices.data is None or not 0 < indices.data.size <= tuning.LONGEST_INDEX_RUN:
+        return None
+    first, *rest = indices.data.ravel().tolist()
+    end = first + 1 + len(rest)
+    is_run = first >= 0 and end <= lowest(data.shape[axis]) and rest == [*range(first + 1, end)]
+    return data.sliced(axis, first, end - first) if is_run else None
+
+
 def _take(node: Node, steps: Steps, axis: int, allow_negative: bool) -> None:
     data, indices, out = node.input(0).view, node.input(1).view, node.outputs[0].view
+    if (picked := _as_slice(data, axis % len(data.shape), node.input(1))) is not None:
+        steps.copy((picked, out.flattened(*picked.shape)))
+        return
     if lowest(out.size) >= highest(data.size) or len(data.shape) + 2 > MAX_RANK:
         data = steps.contiguous(data)  # which costs less than the result, and has faster rows
     data, axis = _around(data, axis % len(data.shape))

@@ -7,6 +7,7 @@
 #include "cast.hpp"
 #include "correlate.hpp"
 #include "depthwise.hpp"
+#include "distances.hpp"
 #include "dots.hpp"
 #include "elementwise.hpp"
 #include "gemm.hpp"
@@ -14,6 +15,7 @@
 #include "softmax.hpp"
 #include "standardise.hpp"
 #include "tiny_product.hpp"
+#include "trees.hpp"
 
 namespace {
 
@@ -81,6 +83,9 @@ const ge_tier_entry kEntries[] = {
     GE_TINY_PRODUCT(6),
     GE_TINY_PRODUCT(7),
     GE_TINY_PRODUCT(8),
+    GE_ENTRY("sum_trees", trees::sum_trees),
+    GE_ENTRY("squared_distances", distances, true),
+    GE_ENTRY("city_block_distances", distances, false),
 };
 
 }  // namespace

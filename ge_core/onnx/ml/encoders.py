@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ge_core import tuning
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
+from ge_core.graph.ir import Dag, Node
 from ge_core.graph.types import FLOAT32, FLOAT64, INT64, OBJECT, Array, DType
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.onnx.ml.parts import (
@@ -23,7 +25,8 @@ from ge_core.onnx.protos import read_shape
 from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.custom import TensorCall, python_tensor_call
 from ge_core.ops.gufunc import gufunc_operator
-from ge_core.ops.selection import FROM_START
+from ge_core.ops.layout import CONCAT
+from ge_core.ops.selection import FROM_START, ONE_HOTS
 
 _SUFFIXES: dict[str, DType] = {"int64": INT64, "float": FLOAT32, "string": OBJECT}
 _DEFAULTS = {"i": -1, "f": -0.0, "O": "_Unused"}
@@ -34,15 +37,12 @@ def _text_positions(positions: Mapping[str, int], missing: int, texts: Array) ->
     return np.fromiter(found, INT64, texts.size).reshape(texts.shape)
 
 
-def _positions(scope: Scope, name: str, x: Edge, keys: Array) -> Any:
-    """Of each element among the keys, or else the keys' count. The first of equal keys counts."""
-    if (x.dtype == OBJECT) != (keys.dtype == OBJECT) or not len(keys):
-        raise GraphError("it needs keys of its input's type")
-    if x.dtype == OBJECT:
-        table = {key: position for position, key in reversed([*enumerate(keys.tolist())])}
-        op = python_tensor_call([(INT64, read_shape(scope.model.type_of(x)))])
-        kernel = partial(_text_positions, table, len(keys))
-        return scope.dag.add(TensorCall(kernel, [x], name, op, False)).outputs[0]
+def _holds_text(scope: Scope, x: Edge) -> bool:
+    return x.dtype == OBJECT or x in scope.labels.tables
+
+
+def _searched(scope: Scope, x: Edge, keys: Array) -> Any:
+    """The position of each number among the keys, or else the keys' count."""
     wide = FLOAT64 if keys.dtype.kind == "f" else INT64
     x, (distinct, firsts) = scope.cast(x, wide), np.unique(keys.astype(wide), return_index=True)
     place = scope.emit(gufunc_operator(_ufuncs.search_left), scope.constant(distinct[:-1]), x)
@@ -52,11 +52,44 @@ def _positions(scope: Scope, name: str, x: Edge, keys: Array) -> Any:
     return scope.Where(is_found, scope.Gather(firsts, place), len(keys))
 
 
+def _tabulated(scope: Scope, x: Edge, keys: Array) -> tuple[Any, Array] | None:
+    """As `_located`, for integers whose range is small enough to list."""
+    low, high = int(keys.min()) - 1, int(keys.max()) + 1
+    if high - low > tuning.KEY_TABLE_SPREAD * len(keys) or max(-low, high) >> 62:
+        return None
+    table = np.full(high - low + 1, len(keys))
+    np.minimum.at(table, keys.astype(INT64) - low, np.arange(len(keys)))
+    x = scope.Clip(scope.cast(x, INT64), low, high)
+    if low <= 0 <= high:  # Gather counts a negative index from the end
+        return x, np.roll(table, low)
+    return scope.Sub(x, low), table
+
+
+def _located(scope: Scope, name: str, x: Edge, keys: Array) -> tuple[Any, Array]:
+    """Indices, and the table in which they find the position of each element among the keys, or
+    else the keys' count. The first of equal keys counts."""
+    if _holds_text(scope, x) != (keys.dtype == OBJECT) or not len(keys):
+        raise GraphError("it needs keys of its input's type")
+    each = np.arange(len(keys) + 1)
+    if keys.dtype != OBJECT:
+        found = _tabulated(scope, x, keys) if keys.dtype.kind == "i" else None
+        return found or (_searched(scope, x, keys), each)
+    positions = {key: position for position, key in reversed([*enumerate(keys.tolist())])}
+    kernel = partial(_text_positions, positions, len(keys))
+    if x in scope.labels.tables:
+        return x, kernel(scope.labels.tables[x])
+    op = python_tensor_call([(INT64, read_shape(scope.model.type_of(x)))])
+    return scope.dag.add(TensorCall(kernel, [x], name, op, False)).outputs[0], each
+
+
 def _mapped(scope: Scope, name: str, x: Edge, keys: Array, values: Array, default: Any) -> Any:
     if len(keys) != len(values):
         raise GraphError(f"it has {len(keys)} keys, but {len(values)} values")
     choices = np.append(values, np.array(default, values.dtype))
-    return label_at(scope, choices, _positions(scope, name, x, keys))
+    indices, table = _located(scope, name, x, keys)
+    if choices.dtype == OBJECT:
+        return label_at(scope, choices, scope.Gather(table, indices))
+    return scope.Gather(choices[table], indices)
 
 
 def _listed(attrs: Attrs, prefix: str) -> Array:
@@ -76,7 +109,7 @@ def _defaults(attrs: Attrs) -> dict[str, Any]:
 
 
 def _either_way(scope: Scope, name: str, x: Edge, texts: Array, codes: Array, attrs: Attrs) -> Any:
-    keys, values = (texts, codes) if x.dtype == OBJECT else (codes, texts)
+    keys, values = (texts, codes) if _holds_text(scope, x) else (codes, texts)
     return _mapped(scope, name, x, keys, values, _defaults(attrs)[values.dtype.kind])
 
 
@@ -96,12 +129,31 @@ def _category_mapper(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
 
 def _one_hot_encoder(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
     (x,), keys, allows_unknown = inputs, _listed(attrs, "cats"), attrs.pop("zeros", 1)
-    if allows_unknown and x.dtype != OBJECT and keys.dtype == INT64:
-        x = scope.cast(x, INT64)
+    is_run = keys.dtype == INT64 and len(keys) > 0 and (np.diff(keys) == 1).all()
+    if is_run and allows_unknown and not _holds_text(scope, x):
+        places = scope.Sub(scope.cast(x, INT64), keys[0])
     else:
-        x, keys = _positions(scope, name, x, keys), np.arange(len(keys))
-        x = x if allows_unknown else scope.emit(FROM_START, x, scope.constant(len(keys), INT64))
-    return [scope.cast(scope.Equal(scope.Unsqueeze(x, [-1]), keys), FLOAT32)]
+        places, table = _located(scope, name, x, keys)
+        if not np.array_equal(table, np.arange(len(table))):
+            places = scope.Gather(table, places)
+    if not allows_unknown:
+        places = scope.emit(FROM_START, places, scope.constant(len(keys), INT64))
+    return [scope.emit(ONE_HOTS, places, widths=(len(keys),))]
+
+
+def join_one_hots(dag: Dag) -> None:
+    """Has one node write the rows that a Concat would join from several one-hot encoders."""
+    makers: dict[Edge | None, Node] = {}
+    for position, node in enumerate(dag.nodes):
+        if node.op is ONE_HOTS:
+            makers[node.outputs[0]] = node
+        elif makers and node.op is CONCAT and all(edge in makers for edge in node.inputs):
+            if node.attrs["axis"] in (-1, len(node.outputs[0].shape or ()) - 1):
+                parts = [makers[edge] for edge in node.inputs]
+                places = [edge for part in parts for edge in part.inputs]
+                widths = tuple(width for part in parts for width in part.attrs["widths"])
+                dag.nodes[position] = Node(ONE_HOTS, places, {"widths": widths}, node.name)
+                dag.nodes[position].outputs = node.outputs
 
 
 EXPANSIONS: dict[str, Expansion] = {

@@ -21,7 +21,7 @@ from ge_core.onnx.ml.parts import (
     transformed,
 )
 from ge_core.onnx.scope import Expansion, Scope
-from ge_core.ops import trees
+from ge_core.ops import tree_tables, trees
 from ge_core.ops.trees import EQUAL, GREATER, LESS
 
 # The forks are in the order of their codes.
@@ -62,6 +62,12 @@ class _NodeFinder:
         return self._order[places]
 
 
+def _rows(scope: Scope, inputs: Sequence[Edge]) -> Any:
+    """In the narrower of float32 and float64 that holds them."""
+    is_narrow = all(np.can_cast(x.dtype, FLOAT32) for x in inputs)
+    return as_rows(scope, inputs, FLOAT32 if is_narrow else FLOAT64)
+
+
 def _totals(scope: Scope, x: Edge, forest: trees.Forest, targets: int, aggregate: bytes) -> Any:
     """In float64, without base values."""
     forks, roots, votes = forest
@@ -71,10 +77,9 @@ def _totals(scope: Scope, x: Edge, forest: trees.Forest, targets: int, aggregate
     if aggregate not in _AGGREGATES:
         raise GraphError(f"its aggregate_function must be among {b', '.join(_AGGREGATES).decode()}")
     extreme = {b"MIN": -1, b"MAX": 1}.get(aggregate, 0)
-    tables = map(scope.constant, trees.tables(forest, keeps_zeros=bool(extreme)))
+    tables = map(scope.constant, tree_tables.tables(forest, x.dtype, keeps_zeros=bool(extreme)))
     features = int(forks.features[forks.tests != trees.LEAF].max(initial=0)) + 1
-    counts = {"trees": len(roots), "features": features, "targets": targets}
-    totals = scope.emit(trees.SUM_TREES, x, *tables, extreme=extreme, **counts)
+    totals = scope.emit(trees.SUM_TREES, x, *tables, extreme=extreme, features=features, targets=targets)
     return scope.Div(totals, len(roots)) if aggregate == b"AVERAGE" else totals
 
 
@@ -115,7 +120,7 @@ def _with_base(scope: Scope, totals: Edge, base: Array) -> Any:
 
 def _tree_regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
     aggregate = attrs.pop("aggregate_function", b"SUM")
-    x, targets = as_rows(scope, inputs, FLOAT64), operator.index(attrs.pop("n_targets", 1))
+    x, targets = _rows(scope, inputs), operator.index(attrs.pop("n_targets", 1))
     totals = _totals(scope, x, _forest(attrs, "target"), targets, aggregate)
     scores = _with_base(scope, totals, numbers_of(attrs, "base_values", FLOAT64))
     return [transformed(scope, scores, attrs.pop("post_transform", b"NONE"))]
@@ -124,7 +129,7 @@ def _tree_regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) ->
 def _tree_classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
     labels = class_labels(attrs, "classlabels_int64s")
     base = numbers_of(attrs, "base_values", FLOAT64)
-    transform, x = attrs.pop("post_transform", b"NONE"), as_rows(scope, inputs, FLOAT64)
+    transform, x = attrs.pop("post_transform", b"NONE"), _rows(scope, inputs)
     if len(labels) != 2 or len({*attrs.get("class_ids", [])}) != 1:
         scores = _with_base(
             scope, _totals(scope, x, _forest(attrs, "class"), len(labels), b"SUM"), base
@@ -194,7 +199,7 @@ def _numbered_forest(attrs: Attrs) -> trees.Forest:
 def _tree_ensemble(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
     aggregate = dict(enumerate(_AGGREGATES)).get(attrs.pop("aggregate_function", 1), b"")
     transform = dict(enumerate(TRANSFORMS)).get(attrs.pop("post_transform", 0), b"")
-    x, targets = as_rows(scope, inputs, FLOAT64), operator.index(attrs.pop("n_targets", 1))
+    x, targets = _rows(scope, inputs), operator.index(attrs.pop("n_targets", 1))
     totals = _totals(scope, x, _numbered_forest(attrs), targets, aggregate)
     return [scope.cast(transformed(scope, totals, transform), inputs[0].dtype)]
 

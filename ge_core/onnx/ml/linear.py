@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ge_core.errors import Unsupported
+from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.onnx.ml.parts import (
     Attrs,
@@ -27,9 +27,12 @@ def _linear(scope: Scope, x: Edge, attrs: Attrs, count: int) -> Any:
 def _linear_classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
     labels = class_labels(attrs, "classlabels_ints")
     attrs.pop("multi_class", None)  # it says how the model was trained
-    if len(attrs.get("intercepts", labels)) != len(labels) or len(labels) == 1:
-        raise Unsupported("it needs a score for each class")
-    scores = _linear(scope, as_rows(scope, inputs), attrs, len(labels))
+    count = len(attrs.get("intercepts", labels))
+    if count != len(labels) and (count, len(labels)) != (1, 2):
+        raise GraphError("it needs a score for each class, or one for two classes")
+    scores = _linear(scope, as_rows(scope, inputs), attrs, count)
+    if count < len(labels):
+        scores = scope.Concat(scope.Neg(scores), scores, axis=1)
     best = label_at(scope, labels, scope.ArgMax(scores, axis=1, keepdims=False))
     return best, transformed(scope, scores, attrs.pop("post_transform", b"NONE"))
 

@@ -1,2 +1,2 @@
-GROUP: int
+MOST_INSERTED: int
 KERNELS: dict[str, int]

@@ -1,0 +1,59 @@
+"""TopK, and one-hot rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ge_core import tuning
+from ge_core.engines.base import Kernel, TaskDef, params_of
+from ge_core.engines.costs import cost_of
+from ge_core.engines.recipes import Recipe, Recipes
+from ge_core.engines.steps import Steps
+from ge_core.graph.ir import Node
+from ge_core.graph.sizes import example
+from ge_core.graph.types import FLOAT32, INT64
+from ge_core.graph.view import View
+from ge_core.kernels import _selection
+from ge_core.ops.reduce import TOP_K
+from ge_core.ops.selection import ONE_HOTS
+
+_TOP_K = Kernel("top_k", _selection.KERNELS["top_k"])
+_ONE_HOTS = Kernel("one_hots", _selection.KERNELS["one_hots"])
+
+
+def _takes_few(node: Node) -> bool:
+    """If not, the `numpy` engine sorts the rows."""
+    source, axis = node.input(0), node.attrs["axis"]
+    length, count = (example(edge.sizes[axis]) for edge in (source, node.outputs[0]))
+    is_few = count <= _selection.MOST_INSERTED or count * tuning.SORTED_SHARE <= length
+    return is_few and source.dtype != np.uint64
+
+
+def _axis_innermost(node: Node) -> list[int]:
+    axes = [*range(len(node.input(0).sizes))]
+    axes.append(axes.pop(node.attrs["axis"]))
+    return axes
+
+
+def _top(node: Node, steps: Steps) -> None:
+    order = _axis_innermost(node)
+    rows, values, places = (e.view.transposed(order) for e in (node.input(0), *node.outputs))
+    wide = np.promote_types(rows.dtype, FLOAT32 if rows.dtype.kind == "f" else INT64)
+    found = values if wide == values.dtype else View.allocate(wide, values.shape)
+    views = steps.contiguous(steps.converted(rows, wide)), found, places
+    source, *outputs = (view.flattened(view.size // view.shape[-1], view.shape[-1]) for view in views)
+    cost = cost_of(tuning.NUMPY_ELEMENT_NS, source.size)
+    steps.add_sliced(TaskDef(_TOP_K, [source], outputs, int(node.attrs["largest"]), (), cost), [0])
+    if found is not values:
+        steps.cast(found, values)
+
+
+def _one_hots(node: Node, steps: Steps) -> None:
+    count, out = node.input(0).view.size, node.outputs[0].view
+    places = [steps.contiguous(edge.view).flattened(count) for edge in node.operands]
+    out, params = out.flattened(count, out.shape[-1]), params_of(b"", node.attrs["widths"])
+    cost = cost_of(tuning.ELEMENT_NS, out.size)
+    steps.add_sliced(TaskDef(_ONE_HOTS, places, [out], params, (), cost), [0])
+
+
+RECIPES: Recipes = {TOP_K: Recipe(_top, _takes_few, _axis_innermost), ONE_HOTS: Recipe(_one_hots)}

@@ -1,0 +1,267 @@
+// The total of the votes of decision trees. ops/tree_tables.py builds and checks the tables.
+//
+// A row's features first become integer keys, one for each column of the table, so that every kind
+// of fork is the one test `(key & mask) > threshold`. Then there are two ways to the leaves:
+// - A walk follows many paths by turns, so that one's load doesn't wait for another's.
+// - A sweep puts each fork of a small tree to a whole block of rows, which are the vectors' lanes.
+// Either way a row's votes are added in float64 in the order of the trees, so the bits are the same.
+#pragma once
+
+#include "simd.hpp"
+#include "tier.h"
+
+namespace {
+namespace trees {
+
+// The signed integers that are as wide as T.
+template <class T>
+using Keys = decltype(Vec<T>{} < Vec<T>{});
+template <class T>
+struct KeyOf {
+  using Type = int32_t;
+};
+template <>
+struct KeyOf<double> {
+  using Type = int64_t;
+};
+template <class T>
+using Key = typename KeyOf<T>::Type;
+
+constexpr int kBlockVectors = 8;
+template <class T>
+constexpr int kBlockRows = kBlockVectors * kLanes<T>;
+constexpr int kMostPaths = 256;  // of one walk
+constexpr int kMissingBit = 30;  // of a set's key. The bits below it are for the members.
+
+enum ColumnKind { kMissingIsLow, kMissingIsHigh, kMembers };
+
+struct Column {
+  int32_t feature, kind;
+  int32_t first_member, member_count;
+};
+
+// A child is a later fork, or else the complement of a leaf's number.
+template <class T>
+struct Fork {
+  Key<T> mask, threshold;
+  Key<T> column;
+  int32_t children[2];
+};
+
+struct Tree {
+  int32_t root;
+  int32_t fork_count;  // from the root on, which takes in all that it leads to
+};
+
+struct Vote {
+  double weight;
+  int64_t target;
+};
+
+struct TreeParams {
+  int64_t extreme;      // 0 to add the weights, and 1 or -1 for the greatest or the least
+  int64_t fewest_rows;  // that are worth a block
+  int64_t swept_forks;  // the most in a tree, for each row of a block, that are worth a sweep
+};
+
+template <class T>
+struct Forest {
+  const Column* columns;
+  const T* members;
+  const Tree* trees;
+  const Fork<T>* forks;
+  const int32_t* vote_starts;  // [leaves + 1], or null if each leaf has one vote, to be added
+  const Vote* votes;
+  int64_t column_count, tree_count, width, targets;
+  bool has_sets;
+  TreeParams params;
+};
+
+template <class T>
+GE_INLINE Keys<T> splat_key(Key<T> key) {
+  return key + Keys<T>{};
+}
+
+// Integers in the order of the numbers. `K` and `X` are both scalars or both vectors.
+template <class T, class K, class X>
+GE_INLINE K ordered_key(X x, int kind) {
+  constexpr int sign = 8 * sizeof(T) - 1;
+  constexpr Key<T> highest = Key<T>((uint64_t(1) << sign) - 1);
+  const X with_one_zero = x + T(0);
+  K bits;
+  memcpy(&bits, &with_one_zero, sizeof bits);
+  const K missing = K{} + (kind == kMissingIsHigh ? highest : ~highest);
+  return x == x ? bits ^ (bits >> sign & highest) : missing;
+}
+
+template <class T, class K, class X>
+GE_INLINE K key_of(const Forest<T>& forest, const Column& column, X x) {
+  if (column.kind != kMembers) return ordered_key<T, K>(x, column.kind);
+  K key = x == x ? K{} : K{} + (1 << kMissingBit);
+  for (int i = 0; i < column.member_count; ++i)
+    key |= x == forest.members[column.first_member + i] ? K{} + (1 << i) : K{};
+  return key;
+}
+
+// The keys of a block, as [columns, kBlockRows]. Rows past `count` repeat the last one.
+template <class T>
+void find_block_keys(const Forest<T>& forest, const T* rows, int count, Key<T>* keys) {
+  const int64_t step = forest.width * sizeof(T);
+  for (int first = 0; first < kBlockRows<T>; first += kLanes<T>) {
+    const T* row = rows + smaller(first, count - 1) * forest.width;
+    const int lanes = count - smaller(first, count - 1);
+    for (int64_t c = 0; c < forest.column_count; ++c) {
+      const char* source = reinterpret_cast<const char*>(row + forest.columns[c].feature);
+      const Vec<T> x =
+          lanes >= kLanes<T> ? load_strided<T>(source, step) : load_strided<T>(source, step, lanes);
+      const Keys<T> found = key_of<T, Keys<T>>(forest, forest.columns[c], x);
+      memcpy(keys + c * kBlockRows<T> + first, &found, sizeof found);
+    }
+  }
+}
+
+// Takes `count` paths from the nodes in `at` to leaves. Each is for its own row of a block, or
+// all are for one row. A path that ends leaves the list with no branch, since none is predictable.
+template <class T, bool kOfBlock>
+GE_INLINE void walk(const Fork<T>* forks, const Key<T>* keys, int count, Key<T>* at) {
+  // Each entry is a fork, above the number of the path that has reached it.
+  int64_t lists[2][kMostPaths], open = 0;
+  for (int path = 0; path < count; ++path)
+    lists[0][open] = int64_t(at[path]) * kMostPaths + path, open += at[path] >= 0;
+  for (int turn = 0; open; turn ^= 1) {
+    const int64_t *entry = lists[turn], *end = entry + open;
+    int64_t* next = lists[turn ^ 1];
+    for (open = 0; entry < end; ++entry) {
+      const int64_t path = uint64_t(*entry) % kMostPaths;
+      const Fork<T>& fork = forks[uint64_t(*entry) / kMostPaths];
+      const Key<T> key = keys[kOfBlock ? int64_t(fork.column) * kBlockRows<T> + path : fork.column];
+      const int64_t child = fork.children[(key & fork.mask) > fork.threshold];
+      at[path] = child, next[open] = child * kMostPaths + path;
+      open += child >= 0;
+    }
+  }
+}
+
+// Takes all the rows of a block to leaves. A fork moves the rows that have reached it.
+template <class T, bool kHasSets>
+GE_INLINE void sweep(const Fork<T>* forks, Tree tree, const Key<T>* keys, Key<T>* leaves) {
+  Keys<T> at[kBlockVectors], here = splat_key<T>(tree.root);
+  GE_UNROLL
+  for (int v = 0; v < kBlockVectors; ++v) at[v] = here;
+  for (int i = 0; i < tree.fork_count; ++i, here += 1) {
+    const Fork<T>& fork = forks[tree.root + i];
+    const Key<T>* column = keys + int64_t(fork.column) * kBlockRows<T>;
+    const Keys<T> mask = splat_key<T>(fork.mask), threshold = splat_key<T>(fork.threshold);
+    const Keys<T> low = splat_key<T>(fork.children[0]), high = splat_key<T>(fork.children[1]);
+    GE_UNROLL
+    for (int v = 0; v < kBlockVectors; ++v) {
+      Keys<T> key;
+      memcpy(&key, column + v * kLanes<T>, sizeof key);
+      if (kHasSets) key &= mask;
+      const Keys<T> child = key > threshold ? high : low;
+      at[v] = at[v] == here ? child : at[v];
+    }
+  }
+  GE_UNROLL
+  for (int v = 0; v < kBlockVectors; ++v) memcpy(leaves + v * kLanes<T>, &at[v], sizeof at[v]);
+}
+
+// Counts the votes of each leaf, in totals that lie `step` apart.
+template <class T>
+GE_INLINE void add_votes(const Forest<T>& forest, const Key<T>* leaves, int count, double* totals,
+                         int64_t step) {
+  const Vote* votes = forest.votes;
+  if (!forest.vote_starts && forest.targets == 1 && !step) {
+    double total = *totals;  // kept in a register
+    for (int i = 0; i < count; ++i) total += votes[~leaves[i]].weight;
+    *totals = total;
+  } else if (!forest.vote_starts) {
+    for (int i = 0; i < count; ++i, totals += step)
+      totals[votes[~leaves[i]].target] += votes[~leaves[i]].weight;
+  } else {
+    const double extreme = forest.params.extreme;
+    for (int i = 0; i < count; ++i, totals += step) {
+      const int32_t* starts = forest.vote_starts + ~leaves[i];
+      for (const Vote *vote = votes + starts[0], *end = votes + starts[1]; vote < end; ++vote) {
+        double& total = totals[vote->target];
+        if (!forest.params.extreme)
+          total += vote->weight;
+        else if (!(total * extreme >= vote->weight * extreme))
+          total = vote->weight;
+      }
+    }
+  }
+}
+
+template <class T>
+void score_row(const Forest<T>& forest, const T* row, Key<T>* keys, double* totals) {
+  for (int64_t c = 0; c < forest.column_count; ++c)
+    keys[c] = key_of<T, Key<T>>(forest, forest.columns[c], row[forest.columns[c].feature]);
+  Key<T> at[kMostPaths];
+  for (int64_t first = 0; first < forest.tree_count; first += kMostPaths) {
+    const int count = smaller<int64_t>(kMostPaths, forest.tree_count - first);
+    for (int i = 0; i < count; ++i) at[i] = forest.trees[first + i].root;
+    walk<T, false>(forest.forks, keys, count, at);
+    add_votes(forest, at, count, totals, 0);
+  }
+}
+
+template <class T>
+void score_block(const Forest<T>& forest, const T* rows, int count, Key<T>* keys, double* totals) {
+  find_block_keys(forest, rows, count, keys);
+  Key<T> at[kBlockRows<T>];
+  for (int64_t t = 0; t < forest.tree_count; ++t) {
+    const Tree tree = forest.trees[t];
+    if (tree.fork_count > forest.params.swept_forks * count) {
+      for (int i = 0; i < count; ++i) at[i] = tree.root;
+      walk<T, true>(forest.forks, keys, count, at);
+    } else if (forest.has_sets) {
+      sweep<T, true>(forest.forks, tree, keys, at);
+    } else {
+      sweep<T, false>(forest.forks, tree, keys, at);
+    }
+    add_votes(forest, at, count, totals, forest.targets);
+  }
+}
+
+// From contiguous rows and the six tables, into float64 totals. The workspace holds a block's keys.
+template <class T>
+int sum_trees(ge_context* context) {
+  const ge_operand* operands = ge_operands(context);
+  const auto data = [=](int i) { return operands[i].chain->data; };
+  const auto length = [=](int i) { return operands[i].desc->shape[0]; };
+  const Forest<T> forest{static_cast<const Column*>(data(1)),
+                         static_cast<const T*>(data(2)),
+                         static_cast<const Tree*>(data(3)),
+                         static_cast<const Fork<T>*>(data(4)),
+                         length(5) ? static_cast<const int32_t*>(data(5)) : nullptr,
+                         static_cast<const Vote*>(data(6)),
+                         length(1),
+                         length(3),
+                         operands[0].desc->shape[1],
+                         operands[7].desc->shape[1],
+                         length(2) > 0,
+                         *static_cast<const TreeParams*>(context->user_data)};
+  const T* rows = static_cast<const T*>(data(0));
+  double* totals = static_cast<double*>(data(7));
+  Key<T>* keys = static_cast<Key<T>*>(data(8));
+  const int64_t size = operands[7].desc->size, extreme = forest.params.extreme;
+
+  if (!extreme) memset(totals, 0, size * sizeof(double));
+  for (int64_t i = 0; extreme && i < size; ++i) totals[i] = __builtin_nan("");
+  for (int64_t row = 0, count; row < length(0); row += count) {
+    count = smaller<int64_t>(kBlockRows<T>, length(0) - row);
+    if (count >= forest.params.fewest_rows) {
+      score_block(forest, rows + row * forest.width, count, keys, totals + row * forest.targets);
+    } else {
+      score_row(forest, rows + row * forest.width, keys, totals + row * forest.targets);
+      count = 1;
+    }
+  }
+  for (int64_t i = 0; extreme && i < size; ++i)
+    if (totals[i] != totals[i]) totals[i] = 0;  // it has had no vote
+  return GE_OK;
+}
+
+}  // namespace trees
+}  // namespace
