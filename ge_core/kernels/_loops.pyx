@@ -70,6 +70,27 @@ cdef int map_flat_checked(KernelContext* context) noexcept nogil:
     return GE_FAILED if ge_exception_pending() else GE_OK
 
 
+cdef void map_binary_planes(
+    const LoopParams* params, const Operand* operands, npy_intp* steps
+) noexcept nogil:
+    """Steps from row to row in registers. On short rows a general walk costs more than the loop."""
+    cdef int axis = operands.desc.rank - 2
+    cdef int64_t row, rows = operands.desc.shape[axis], a = operands[0].desc.strides[axis]
+    cdef int64_t b = operands[1].desc.strides[axis], out = operands[2].desc.strides[axis]
+    cdef npy_intp* length = <npy_intp*>&operands.desc.shape[axis + 1]
+    cdef char* planes[3]
+    cdef char* arguments[3]
+    cdef int64_t index[GE_MAX_RANK]
+    start_walk(operands, 3, 1, axis, planes, index)
+    while True:
+        for row in range(rows):
+            arguments[0], arguments[1] = planes[0] + row * a, planes[1] + row * b
+            arguments[2] = planes[2] + row * out
+            params.loop(arguments, length, steps, params.data)
+        if not advance(operands, 3, 1, axis, planes, index):
+            return
+
+
 cdef int map_strided(KernelContext* context) noexcept nogil:
     cdef const LoopParams* params = <LoopParams*>context.user_data
     cdef const Operand* operands = operands_of(context)
@@ -83,6 +104,9 @@ cdef int map_strided(KernelContext* context) noexcept nogil:
         return GE_OK
     for i in range(count):
         steps[i] = operands[i].desc.strides[inner]
+    if count == 3 and inner:
+        map_binary_planes(params, operands, steps)
+        return GE_OK
     start_walk(operands, count, 1, inner, pointers, index)
     while True:
         for i in range(count):  # some loops move the pointers that they are given

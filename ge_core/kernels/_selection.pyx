@@ -1,8 +1,8 @@
-"""Kernels that pick the best few elements of each row, or mark one place in each row."""
+"""Kernels that pick the best few elements of each row, mark a place in each, or look keys up."""
 
 from libc.math cimport isnan
-from libc.stdint cimport int64_t, uintptr_t
-from libc.string cimport memset
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.string cimport memcpy, memset
 
 from ge_core._chain cimport GE_FLOAT32, GE_FLOAT64, GE_OK, KernelContext, Operand, operands_of
 
@@ -125,5 +125,35 @@ cdef int one_hots(KernelContext* context) noexcept nogil:
     return GE_OK
 
 
+cdef inline void copy_entries(
+    const Operand* operands, uint64_t lowest, int64_t itemsize
+) noexcept nogil:
+    cdef const uint64_t* keys = <uint64_t*>operands[0].chain.data
+    cdef const char* table = <char*>operands[1].chain.data
+    cdef char* out = <char*>operands[2].chain.data
+    cdef uint64_t last = operands[1].desc.size - 1
+    cdef int64_t i
+    for i in range(operands[0].desc.size):
+        memcpy(out + i * itemsize, table + min(keys[i] - lowest, last) * itemsize, itemsize)
+
+
+cdef int entries(KernelContext* context) noexcept nogil:
+    """From int64 keys and a table, all contiguous. user_data is the int64 key of the first entry.
+    The last entry is for any key that is out of range."""
+    cdef const Operand* operands = operands_of(context)
+    cdef uint64_t lowest = (<uint64_t*>context.user_data)[0]
+    if operands[1].desc.itemsize == 8:  # a constant size makes each copy one instruction
+        copy_entries(operands, lowest, 8)
+    elif operands[1].desc.itemsize == 4:
+        copy_entries(operands, lowest, 4)
+    else:
+        copy_entries(operands, lowest, operands[1].desc.itemsize)
+    return GE_OK
+
+
 MOST_INSERTED = INSERTED
-KERNELS = {"top_k": <uintptr_t>&top_k, "one_hots": <uintptr_t>&one_hots}
+KERNELS = {
+    "top_k": <uintptr_t>&top_k,
+    "one_hots": <uintptr_t>&one_hots,
+    "entries": <uintptr_t>&entries,
+}

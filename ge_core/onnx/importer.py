@@ -31,6 +31,7 @@ from ge_core.onnx.protos import (
     edge_of_type,
     initializer_names,
     read_array,
+    read_array_attributes,
     read_attributes,
     read_opsets,
     read_sparse,
@@ -193,7 +194,7 @@ class Importer:
             return inputs
         if kind not in _TAKING_OBJECTS and any(x and x.dtype.hasobject for x in inputs):
             raise Unsupported
-        attrs = read_attributes(node)
+        attrs = (read_array_attributes if domain == "ai.onnx.ml" else read_attributes)(node)
         expansion = EXPANSIONS.get(domain, {}).get(kind)
         op = registry.OPERATORS.get(f"{domain}.{kind}")
         op = op or (None if expansion else registry.OPERATORS.get(kind))

@@ -188,6 +188,14 @@ def read_attributes(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: _read_attribute(attribute) for attribute in node.attribute[:]}
 
 
+def read_array_attributes(node: NodeProto) -> dict[str, Any]:
+    """With arrays for lists of numbers. Recent releases of protobuf fill those without a loop."""
+    return {
+        a.name: np.array(a.ints or a.floats) if a.ints or a.floats else _read_attribute(a)
+        for a in node.attribute[:]
+    }
+
+
 def domain_of(item: Any) -> str:
     return "" if (domain := item.domain) == "ai.onnx" else str(domain)
 

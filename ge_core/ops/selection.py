@@ -181,6 +181,13 @@ def _marked_rows(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 ONE_HOTS = Operator("one_hots", ("places+",), lambda *_: [FLOAT32], _marked_rows, ("vector",))
 
 
+# For each int64 key, the entry of a vector whose first is for the key attrs["lowest"], and whose
+# last is for every key that is out of range.
+ENTRIES = Operator(
+    "entries", ("keys", "table"), lambda inputs, _: [inputs[1].dtype], rules.same_shape, ("vector",)
+)
+
+
 def _compress(b: Builder, x: Edge, condition: Edge, axis: int | None) -> Any:
     positions = b.emit(POSITIONS, condition)
     return b.Gather(_flat(b, x) if axis is None else x, positions, axis=axis or 0)

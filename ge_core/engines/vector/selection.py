@@ -1,4 +1,4 @@
-"""TopK, and one-hot rows."""
+"""TopK, and the encoders' kernels."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from ge_core.graph.types import FLOAT32, INT64
 from ge_core.graph.view import View
 from ge_core.kernels import _selection
 from ge_core.ops.reduce import TOP_K
-from ge_core.ops.selection import ONE_HOTS
+from ge_core.ops.selection import ENTRIES, ONE_HOTS
 
 _TOP_K = Kernel("top_k", _selection.KERNELS["top_k"])
 _ONE_HOTS = Kernel("one_hots", _selection.KERNELS["one_hots"])
+_ENTRIES = Kernel("entries", _selection.KERNELS["entries"])
 
 
 def _takes_few(node: Node) -> bool:
@@ -56,4 +57,10 @@ def _one_hots(node: Node, steps: Steps) -> None:
     steps.add_sliced(TaskDef(_ONE_HOTS, places, [out], params, (), cost), [0])
 
 
-RECIPES: Recipes = {TOP_K: Recipe(_top, _takes_few, _axis_innermost), ONE_HOTS: Recipe(_one_hots)}
+def _entries(node: Node, steps: Steps) -> None:
+    operands, out = [steps.contiguous(edge.view) for edge in node.operands], node.outputs[0].view
+    params, cost = params_of(b"", [node.attrs["lowest"]]), cost_of(tuning.ELEMENT_NS, out.size)
+    steps.add(TaskDef(_ENTRIES, operands, [out], params, (), cost))
+
+
+RECIPES: Recipes = {ENTRIES: Recipe(_entries), TOP_K: Recipe(_top, _takes_few, _axis_innermost), ONE_HOTS: Recipe(_one_hots)}

@@ -41,14 +41,39 @@ GE_INLINE void softmax_row(const T* x, T* out, int64_t length) {
   store_first(out + whole, out_tail * scale, rest);
 }
 
+// kLanes rows that are each shorter than a vector, one in each lane. The terms are added in the
+// order of sum_lanes, so the bits are those of softmax_row.
+template <class T>
+GE_INLINE void softmax_short_rows(const T* x, T* out, int length) {
+  Vec<T> columns[kLanes<T>], sums[kLanes<T>] = {}, peaks = splat(T(-__builtin_inf()));
+  for (int i = 0; i < length; ++i) {
+    columns[i] = load_strided<T>(reinterpret_cast<const char*>(x + i), length * sizeof(T));
+    peaks = peaks > columns[i] ? peaks : columns[i];
+  }
+  for (int i = 0; i < length; ++i) sums[i] = columns[i] = exp_nonpositive<T>(columns[i] - peaks);
+  GE_UNROLL
+  for (int half = kLanes<T> / 2; half > 0; half /= 2) {
+    GE_UNROLL
+    for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
+  }
+  const Vec<T> scales = 1 / sums[0];
+  for (int i = 0; i < length; ++i) {
+    const Vec<T> shares = columns[i] * scales;
+    GE_UNROLL
+    for (int lane = 0; lane < kLanes<T>; ++lane) out[lane * length + i] = shares[lane];
+  }
+}
+
 template <class T>
 int softmax(ge_context* context) {
   const ge_operand* operands = ge_operands(context);
   const T* x = static_cast<const T*>(operands[0].chain->data);
   T* out = static_cast<T*>(operands[1].chain->data);
   const int64_t rows = operands[0].desc->shape[0], length = operands[0].desc->shape[1];
-  for (int64_t row = 0; row < rows; ++row)
-    softmax_row(x + row * length, out + row * length, length);
+  int64_t row = 0;
+  for (; length < kLanes<T> && row + kLanes<T> <= rows; row += kLanes<T>)
+    softmax_short_rows(x + row * length, out + row * length, length);
+  for (; row < rows; ++row) softmax_row(x + row * length, out + row * length, length);
   return GE_OK;
 }
 

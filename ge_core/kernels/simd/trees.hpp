@@ -103,7 +103,7 @@ GE_INLINE K key_of(const Forest<T>& forest, const Column& column, X x) {
   return key;
 }
 
-// The keys of a block, as [columns, kBlockRows]. Rows past `count` repeat the last one.
+// The keys of a block, as [columns, kBlockRows]. Rows past `count` get keys of no meaning.
 template <class T>
 void find_block_keys(const Forest<T>& forest, const T* rows, int count, Key<T>* keys) {
   const int64_t step = forest.width * sizeof(T);
@@ -124,19 +124,22 @@ void find_block_keys(const Forest<T>& forest, const T* rows, int count, Key<T>* 
 // all are for one row. A path that ends leaves the list with no branch, since none is predictable.
 template <class T, bool kOfBlock>
 GE_INLINE void walk(const Fork<T>* forks, const Key<T>* keys, int count, Key<T>* at) {
-  // Each entry is a fork, above the number of the path that has reached it.
-  int64_t lists[2][kMostPaths], open = 0;
-  for (int path = 0; path < count; ++path)
-    lists[0][open] = int64_t(at[path]) * kMostPaths + path, open += at[path] >= 0;
-  for (int turn = 0; open; turn ^= 1) {
-    const int64_t *entry = lists[turn], *end = entry + open;
-    int64_t* next = lists[turn ^ 1];
-    for (open = 0; entry < end; ++entry) {
-      const int64_t path = uint64_t(*entry) % kMostPaths;
-      const Fork<T>& fork = forks[uint64_t(*entry) / kMostPaths];
-      const Key<T> key = keys[kOfBlock ? int64_t(fork.column) * kBlockRows<T> + path : fork.column];
-      const int64_t child = fork.children[(key & fork.mask) > fork.threshold];
-      at[path] = child, next[open] = child * kMostPaths + path;
+  // As two arrays, or packed into integers, this list made walks up to four times slower on Zen 3.
+  struct Path {
+    int32_t fork, number;
+  } paths[kMostPaths];
+  int64_t open = 0;
+  for (int i = 0; i < count; ++i) paths[open] = {int32_t(at[i]), i}, open += at[i] >= 0;
+  while (open) {
+    const int64_t listed = open;
+    open = 0;
+    for (int64_t i = 0; i < listed; ++i) {
+      const Path path = paths[i];
+      const Fork<T>& fork = forks[path.fork];
+      const int64_t place = fork.column;
+      const Key<T> key = keys[kOfBlock ? place * kBlockRows<T> + path.number : place];
+      const int32_t child = fork.children[(key & fork.mask) > fork.threshold];
+      at[path.number] = child, paths[open] = {child, path.number};
       open += child >= 0;
     }
   }

@@ -26,7 +26,7 @@ from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.custom import TensorCall, python_tensor_call
 from ge_core.ops.gufunc import gufunc_operator
 from ge_core.ops.layout import CONCAT
-from ge_core.ops.selection import FROM_START, ONE_HOTS
+from ge_core.ops.selection import ENTRIES, FROM_START, ONE_HOTS
 
 _SUFFIXES: dict[str, DType] = {"int64": INT64, "float": FLOAT32, "string": OBJECT}
 _DEFAULTS = {"i": -1, "f": -0.0, "O": "_Unused"}
@@ -52,44 +52,41 @@ def _searched(scope: Scope, x: Edge, keys: Array) -> Any:
     return scope.Where(is_found, scope.Gather(firsts, place), len(keys))
 
 
-def _tabulated(scope: Scope, x: Edge, keys: Array) -> tuple[Any, Array] | None:
-    """As `_located`, for integers whose range is small enough to list."""
-    low, high = int(keys.min()) - 1, int(keys.max()) + 1
-    if high - low > tuning.KEY_TABLE_SPREAD * len(keys) or max(-low, high) >> 62:
-        return None
-    table = np.full(high - low + 1, len(keys))
-    np.minimum.at(table, keys.astype(INT64) - low, np.arange(len(keys)))
-    x = scope.Clip(scope.cast(x, INT64), low, high)
-    if low <= 0 <= high:  # Gather counts a negative index from the end
-        return x, np.roll(table, low)
-    return scope.Sub(x, low), table
-
-
-def _located(scope: Scope, name: str, x: Edge, keys: Array) -> tuple[Any, Array]:
-    """Indices, and the table in which they find the position of each element among the keys, or
-    else the keys' count. The first of equal keys counts."""
+def _located(scope: Scope, name: str, x: Edge, keys: Array) -> tuple[Any, Array, int]:
+    """The operands of ENTRIES, and its lowest key, that give the position of each element among the
+    keys, or else the keys' count. The first of equal keys counts."""
     if _holds_text(scope, x) != (keys.dtype == OBJECT) or not len(keys):
         raise GraphError("it needs keys of its input's type")
     each = np.arange(len(keys) + 1)
+    if keys.dtype.kind == "i":
+        lowest, highest = int(keys.min()), int(keys.max())
+        if highest - lowest < tuning.KEY_TABLE_SPREAD * len(keys):
+            table = np.full(highest - lowest + 2, len(keys))
+            np.minimum.at(table, keys.astype(INT64) - lowest, each[:-1])
+            return scope.cast(x, INT64), table, lowest
     if keys.dtype != OBJECT:
-        found = _tabulated(scope, x, keys) if keys.dtype.kind == "i" else None
-        return found or (_searched(scope, x, keys), each)
+        return _searched(scope, x, keys), each, 0
     positions = {key: position for position, key in reversed([*enumerate(keys.tolist())])}
     kernel = partial(_text_positions, positions, len(keys))
     if x in scope.labels.tables:
-        return x, kernel(scope.labels.tables[x])
+        return x, np.append(kernel(scope.labels.tables[x]), len(keys)), 0
     op = python_tensor_call([(INT64, read_shape(scope.model.type_of(x)))])
-    return scope.dag.add(TensorCall(kernel, [x], name, op, False)).outputs[0], each
+    return scope.dag.add(TensorCall(kernel, [x], name, op, False)).outputs[0], each, 0
+
+
+def _looked_up(scope: Scope, name: str, x: Edge, keys: Array, choices: Array) -> Any:
+    """There is a choice for each key, and then one for anything else."""
+    found, table, lowest = _located(scope, name, x, keys)
+    return scope.emit(ENTRIES, found, scope.constant(choices[table]), lowest=lowest)
 
 
 def _mapped(scope: Scope, name: str, x: Edge, keys: Array, values: Array, default: Any) -> Any:
     if len(keys) != len(values):
         raise GraphError(f"it has {len(keys)} keys, but {len(values)} values")
     choices = np.append(values, np.array(default, values.dtype))
-    indices, table = _located(scope, name, x, keys)
-    if choices.dtype == OBJECT:
-        return label_at(scope, choices, scope.Gather(table, indices))
-    return scope.Gather(choices[table], indices)
+    if choices.dtype != OBJECT:
+        return _looked_up(scope, name, x, keys, choices)
+    return label_at(scope, choices, _looked_up(scope, name, x, keys, np.arange(len(choices))))
 
 
 def _listed(attrs: Attrs, prefix: str) -> Array:
@@ -129,13 +126,7 @@ def _category_mapper(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
 
 def _one_hot_encoder(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
     (x,), keys, allows_unknown = inputs, _listed(attrs, "cats"), attrs.pop("zeros", 1)
-    is_run = keys.dtype == INT64 and len(keys) > 0 and (np.diff(keys) == 1).all()
-    if is_run and allows_unknown and not _holds_text(scope, x):
-        places = scope.Sub(scope.cast(x, INT64), keys[0])
-    else:
-        places, table = _located(scope, name, x, keys)
-        if not np.array_equal(table, np.arange(len(table))):
-            places = scope.Gather(table, places)
+    places = _looked_up(scope, name, x, keys, np.arange(len(keys) + 1))
     if not allows_unknown:
         places = scope.emit(FROM_START, places, scope.constant(len(keys), INT64))
     return [scope.emit(ONE_HOTS, places, widths=(len(keys),))]

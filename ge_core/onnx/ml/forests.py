@@ -92,18 +92,21 @@ def _forest(attrs: Attrs, prefix: str) -> trees.Forest:
     tracks_true = numbers_of(attrs, "nodes_missing_value_tracks_true", INT64)
     numbers_of(attrs, "nodes_hitrates")  # only a hint about speed
     modes, thresholds = attrs.pop("nodes_modes", []), numbers_of(attrs, "nodes_values", FLOAT64)
-    if not _TESTS.keys() >= {*modes}:
-        raise GraphError(f"its nodes' modes must be among {b', '.join(_TESTS).decode()}")
-    tests = np.array([*map(_TESTS.__getitem__, modes)], INT64)
+    try:
+        tests = np.fromiter(map(_TESTS.__getitem__, modes), INT64, len(modes))
+    except KeyError:
+        raise GraphError(f"its nodes' modes must be among {b', '.join(_TESTS).decode()}") from None
     if len({*map(len, (tree_ids, features, *branches, tests, thresholds))}) > 1:
         raise GraphError("the lists that describe its nodes differ in length")
     if len(tracks_true):
         tests |= (tracks_true != 0) * trees.MISSING
     find, is_fork = _NodeFinder(tree_ids, node_ids), tests != trees.LEAF
     children = np.zeros((len(tests), 2), INT64)
+    places = np.flatnonzero(is_fork)
     for side, ids in enumerate(branches):
-        children[is_fork, side] = find(tree_ids[is_fork], ids[is_fork])
-    roots = np.sort(np.unique(tree_ids, return_index=True)[1])
+        children[places, side] = find(tree_ids[places], ids[places])
+    changes = np.flatnonzero(np.diff(tree_ids, prepend=-1))
+    roots = changes[np.sort(np.unique(tree_ids[changes], return_index=True)[1])]
 
     *owners, chosen = (
         numbers_of(attrs, f"{prefix}_{x}", INT64) for x in ("treeids", "nodeids", "ids")
@@ -130,7 +133,7 @@ def _tree_classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
     labels = class_labels(attrs, "classlabels_int64s")
     base = numbers_of(attrs, "base_values", FLOAT64)
     transform, x = attrs.pop("post_transform", b"NONE"), _rows(scope, inputs)
-    if len(labels) != 2 or len({*attrs.get("class_ids", [])}) != 1:
+    if len(labels) != 2 or len(np.unique(attrs.get("class_ids", []))) != 1:
         scores = _with_base(
             scope, _totals(scope, x, _forest(attrs, "class"), len(labels), b"SUM"), base
         )
@@ -138,7 +141,7 @@ def _tree_classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
         # The one score is for the second class: a probability, or else a margin.
         weights: Any = attrs.get("class_weights_as_tensor", attrs.get("class_weights", []))
         whole = int(transform == b"NONE" and np.min(weights, initial=0) >= 0)
-        attrs["class_ids"] = [0] * len(attrs["class_ids"])
+        attrs["class_ids"] = np.zeros_like(attrs["class_ids"])
         score = _with_base(scope, _totals(scope, x, _forest(attrs, "class"), 1, b"SUM"), base[-1:])
         scores = scope.Concat(scope.Sub(whole, score), score, axis=1)
     best = label_at(scope, labels, scope.ArgMax(scores, axis=1, keepdims=False))

@@ -17,7 +17,7 @@ Attrs = dict[str, Any]
 
 
 def numbers_of(attrs: Attrs, name: str, dtype: Any = FLOAT32) -> Array:
-    return np.array(attrs.pop(f"{name}_as_tensor", attrs.pop(name, [])), dtype).ravel()
+    return np.asarray(attrs.pop(f"{name}_as_tensor", attrs.pop(name, [])), dtype).ravel()
 
 
 def texts_of(attrs: Attrs, name: str) -> Array:
