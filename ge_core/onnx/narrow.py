@@ -80,7 +80,7 @@ def _result_type(scope: Scope, node: NodeProto, inputs: Sequence[Edge | None]) -
     named = [a.i for a in node.attribute if a.name in ("dtype", "output_dtype") and a.i]
     if named or domain_of(node) == "ai.onnx.ml":
         return None
-    for edge in filter(None, inputs):
+    for edge in filter(None, inputs[2:] if node.op_type == "OneHot" else inputs):
         if (kind := _narrow_type(scope, edge)) or edge.dtype.kind == "f":
             return kind
     return None

@@ -59,7 +59,7 @@ def cases():
         return {case.name: case for case in load_model_tests(kind="node") if case.model}
 
 
-def _as_value(item):
+def as_value(item):
     return numpy_helper.to_array(item) if isinstance(item, TensorProto) else item
 
 
@@ -69,7 +69,7 @@ def _check(got, expected, case):
         for pair in zip(got, expected, strict=True):
             _check(*pair, case)
         return
-    got, expected = np.asarray(got), np.asarray(_as_value(expected))
+    got, expected = np.asarray(got), np.asarray(as_value(expected))
     if expected.dtype.kind in "OU":
         assert got.tolist() == expected.tolist()
         return
@@ -89,7 +89,7 @@ def outcome(case, **options):
         try:
             prepared = backend.prepare(case.model, **options)
             for inputs, outputs in case.data_sets:
-                _check(prepared.run([*map(_as_value, inputs)]), outputs, case)
+                _check(prepared.run([*map(as_value, inputs)]), outputs, case)
         except ge.Error as error:
             return "refused", error
         except AssertionError as error:

@@ -5,26 +5,39 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 from onnx import helper
+from onnx.backend.test.runner import Runner
 
 import ge_core.onnx
 from ge_core.engines import tiers
 from ge_core.ops.built_in import BUILT_IN
-from tests.onnx.conformance import cases, is_plain, operators, outcome
+from tests.onnx.conformance import as_value, cases, is_plain, operators, outcome
 
 RANDOM = {"Bernoulli", "RandomUniformLike"}  # their expected numbers come from no known seed
 WRONG = {
     # Their own graphs take the logarithm of a sum that has rounded to 1.
     *(
         f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}"
-        for dtype in ("float16", "float32", "float64")
+        for dtype in ("float32", "float64")
         for axis in (0, 1, -1)
         for version in ("", "_ver18")
     ),
     # In float16, two units in the last place.
-    "test_attention_4d_causal_fp16",
     "test_attention_4d_causal_fp16_expanded",
     # It counts taps beyond the padding. Like onnxruntime, we don't.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+}
+# Their references round each step to bfloat16, and we round once. That is within what ONNX's own
+# runner allows for that type, but not within these cases' tolerance, which is under one unit.
+ROUNDED_ONCE = {
+    f"test_attention_{kind}_bf16{form}"
+    for kind in (
+        "3d_causal",
+        "4d_causal",
+        "4d_attn_mask_causal",
+        "4d_padded_kv",
+        "4d_causal_padded_kv",
+    )
+    for form in ("", "_expanded")
 }
 REFUSED = {"test_scan_sum"}  # in opset 8
 CASES = {name: case for name, case in cases().items() if not RANDOM & operators(case)}
@@ -42,8 +55,16 @@ def named(outcomes, *results):
 @pytest.mark.generated
 def test_only_the_listed_cases_fail(outcomes):
     images = {name for name in CASES if "image_decoder" in name and not find_spec("PIL")}
-    assert named(outcomes, "wrong") == WRONG
+    assert named(outcomes, "wrong") == WRONG | ROUNDED_ONCE
     assert named(outcomes, "refused") == REFUSED | images
+
+
+@pytest.mark.parametrize("name", sorted(ROUNDED_ONCE))
+def test_onnxs_own_runner_accepts_the_cases_that_are_rounded_once(name):
+    case = CASES[name]
+    for inputs, outputs in case.data_sets:
+        got = ge_core.onnx.backend.prepare(case.model).run([*map(as_value, inputs)])
+        Runner.assert_similar_outputs([*map(as_value, outputs)], got, case.rtol, case.atol)
 
 
 def test_the_counts_of_plain_cases(outcomes):
