@@ -63,11 +63,16 @@ class Builder:
         return self.Slice(x, last, beyond_first, axes, [-1] * len(axes))
 
     def reshape(self, x: Edge, *shape: int) -> Any:
+        if not shape and x.shape == ():
+            return x
         return self.Reshape(x, shape, allowzero=True)
 
     def along(self, vector: Edge, axis: int, rank: int) -> Any:
         """The vector, with unit axes that make it broadcast along that axis."""
-        return self.Reshape(vector, [-1, *[1] * (rank - axis - 1)])
+        shape = [-1, *[1] * (rank - axis - 1)]
+        if vector.data is not None and vector.data.size:  # far quicker than folding a node
+            return self.dag.constant(vector.data.reshape(shape))
+        return self.Reshape(vector, shape)
 
     def count(self, length: int | Edge) -> Any:
         """The integers from 0 to length - 1. They are made by nodes, so the limits on folding

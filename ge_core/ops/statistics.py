@@ -122,6 +122,13 @@ def _by_channel(b: Builder, x: Edge, scale: Edge, shift: Edge) -> Any:
 
 
 def _batch_norm(b: Builder, x: Edge, *parameters: Edge, epsilon: float, **attrs: Any) -> Any:
+    if all(edge.data is not None and edge.shape == parameters[0].shape for edge in parameters):
+        # As they nearly always are. Folding the nodes below would be most of a network's loading.
+        scale, bias, mean, variance = (np.asarray(edge.data, FLOAT64) for edge in parameters)
+        with np.errstate(all="ignore"):
+            factor = scale / np.sqrt(variance + epsilon)
+            terms = [b.constant(term, x.dtype) for term in (factor, bias - mean * factor)]
+        return _by_channel(b, x, *terms)
     scale, bias, mean, variance = (b.cast(edge, FLOAT64) for edge in parameters)
     factor = b.Div(scale, b.Sqrt(b.Add(variance, epsilon)))
     return _by_channel(b, x, factor, b.Sub(bias, b.Mul(mean, factor)))
