@@ -56,6 +56,43 @@ def test_convolution_with_what_follows_it(isa, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("taps", [3, 5])
+def test_the_usual_depthwise_filters(taps, seed, isa):
+    rng = random.Random(seed)
+    channels, pads = rng.choice([16, 21]), [rng.randrange(taps + 1) for _ in range(4)]
+    attrs = {"group": channels, "pads": pads, "strides": [rng.randint(1, 2)] * 2}
+    constants = {"w": sample((channels, 1, taps, taps)), "b": sample(channels)}
+    x = sample((2, channels, 6, rng.randint(5, 34)))
+    check([make_node("Conv", ["x", "w", "b"], ["y"], **attrs)], x, constants)
+
+
+ENDINGS = {
+    "ReLU6": [make_node("Clip", ["c", "zero", "six"], ["y"])],
+    "ReLU6 in two": [make_node("Relu", ["c"], ["r"]), make_node("Min", ["six", "r"], ["y"])],
+    "hard tanh": [make_node("Clip", ["c", "low", "six"], ["y"])],
+    "LeakyRelu": [make_node("LeakyRelu", ["c"], ["y"], alpha=1.5)],
+    "PRelu": [make_node("PRelu", ["c", "low"], ["y"])],
+    "SiLU": [make_node("Sigmoid", ["c"], ["s"]), make_node("Mul", ["s", "c"], ["y"])],
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    ("op", "w", "attrs"),
+    [
+        ("Conv", (24, 16, 1, 1), {}),
+        ("Conv", (16, 1, 3, 3), {"group": 16}),
+        ("MatMul", (12, 37), {}),
+        ("MatMul", (12,), {}),
+    ],
+)
+def test_activations_join_their_product(op, w, attrs, ending, isa):
+    constants = {"w": sample(w), "zero": np.float32(0), "six": np.float32(6), "low": np.float32(-1)}
+    nodes = [make_node(op, ["x", "w"], ["c"], **attrs), *ENDINGS[ending]]
+    assert {*check(nodes, 3 * sample((2, 16, 5, 12)), constants)} - {"Identity"} == {op}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_transposed_convolution(seed):
     rng = random.Random(seed)
     rank, groups = rng.randint(1, 2), rng.choice([1, 2, 4])
@@ -77,7 +114,7 @@ def test_pooling(op, seed):
     if op == "AveragePool":
         attrs["count_include_pad"] = rng.randint(0, 1)
     outputs = ["y", "indices"][: 1 + (op == "MaxPool" and seed % 2)]
-    x = sample((2, 3, *rng.sample(range(4, 12), rank))).round()  # with ties
+    x = sample((2, rng.choice([3, 5, 20]), *rng.sample(range(4, 12), rank))).round()  # with ties
     check([make_node(op, ["x"], outputs, **attrs)], x)
 
 

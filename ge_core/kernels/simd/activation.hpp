@@ -195,13 +195,19 @@ GE_INLINE Vec<T> leaky_relu(Vec<T> x, Vec<T> slope) {
 template <class T>
 struct Activation {
   int kind;
-  T low, high, slope;
+  T low, high, slope, zero;
 
   GE_INLINE Activation(const ge_activation& given = {})
-      : kind(given.kind), low(given.low), high(given.high), slope(given.slope) {}
+      : kind(given.kind),
+        low(given.low),
+        high(given.high),
+        slope(given.slope),
+        zero(given.low == 0 ? 0.0 : -0.0) {}
 
+  // Each line is one instruction, which keeps a NaN. Adding zero makes -0.0 what relu would.
   GE_INLINE Vec<T> clipped(Vec<T> x) const {
-    x = x <= low ? splat(low) : x;  // as relu does it
+    x += zero;
+    x = splat(low) > x ? splat(low) : x;
     return splat(high) < x ? splat(high) : x;
   }
 };

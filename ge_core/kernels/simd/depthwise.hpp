@@ -70,6 +70,68 @@ __attribute__((noinline)) void filter_channels(const FilterRows<T>& f, const T* 
                                          smaller(channel, f.channels - kLanes<T>));
 }
 
+// For the usual filters, whose neighbouring pixels share their reads. `x` is under the first tap,
+// and of the columns from there, those in [first, end) exist. Only `Columns - 1` at an end may not.
+template <class T, int Pixels, int Columns, int Stride>
+void filter_sharing(const FilterRows<T>& f, const T* x, int first, int end, T* out) {
+  constexpr int span = (Pixels - 1) * Stride + Columns;
+  const int64_t x_tap = f.x_tap, channels = f.channels, out_pixel = f.out_pixel, rows = f.rows;
+  with_cheap_activation<T>(f.activation, [&](auto activate) __attribute__((always_inline)) {
+    for (int64_t next = 0; next < channels; next += kLanes<T>) {
+      const int64_t channel = smaller(next, channels - kLanes<T>);
+      Vec<T> sums[Pixels] = {};
+      for (int64_t row = 0; row < rows; ++row) {
+        const T* under = x + row * f.x_row + channel;
+        Vec<T> weights[Columns];
+        GE_UNROLL
+        for (int c = 0; c < Columns; ++c)
+          weights[c] = load(f.w + (row * Columns + c) * channels + channel);
+        GE_UNROLL
+        for (int j = 0; j < span; ++j, under += x_tap) {
+          if ((j < Columns - 1 && j < first) || (j > span - Columns && j >= end)) continue;
+          const Vec<T> value = load(under);
+          GE_UNROLL
+          for (int c = 0; c < Columns; ++c) {
+            const int p = (j - c) / Stride;
+            if (j >= c && (j - c) % Stride == 0 && p < Pixels)
+              sums[p] = mul_add(value, weights[c], sums[p]);
+          }
+        }
+      }
+      const Vec<T> bias = load(f.bias + channel);
+      GE_UNROLL
+      for (int p = 0; p < Pixels; ++p)
+        store(out + p * out_pixel + channel, activate(sums[p] + bias));
+    }
+  });
+}
+
+template <class T>
+using SharingFilter = void (*)(const FilterRows<T>&, const T*, int, int, T*);
+
+#define GE_SHARING(Columns, Stride)                                              \
+  {filter_sharing<T, 6, Columns, Stride>, filter_sharing<T, 7, Columns, Stride>, \
+   filter_sharing<T, 8, Columns, Stride>}
+
+// Indexed by [columns == 5][stride - 1][pixels - 6].
+template <class T>
+constexpr SharingFilter<T> kSharingFilters[2][2][3] = {{GE_SHARING(3, 1), GE_SHARING(3, 2)},
+                                                       {GE_SHARING(5, 1), GE_SHARING(5, 2)}};
+
+// The number of pixels for filter_sharing that wastes least on a row, or 0 if it can't be used.
+GE_INLINE int sharing_pixels(const ge_depthwise_params& params, int64_t columns, int64_t width,
+                             int64_t out_width) {
+  const int64_t stride = params.strides[1], before = params.before[1];
+  const int64_t after = (out_width - 1) * stride + columns - before - width;
+  if ((columns != 3 && columns != 5) || stride > 2 || params.dilations[1] != 1) return 0;
+  if (before >= columns || after >= columns || out_width < 6) return 0;
+  const auto covered = [=](int pixels) { return (out_width + pixels - 1) / pixels * pixels; };
+  int best = 6;
+  for (int pixels = 7; pixels <= smaller<int64_t>(out_width, 8); ++pixels)
+    if (covered(pixels) <= covered(best)) best = pixels;
+  return best;
+}
+
 // The taps [first, end) that meet an axis of `size`, when tap 0 lies at `origin`.
 struct Taps {
   int64_t first, end;
@@ -103,6 +165,8 @@ int depthwise(ge_context* context) {
   const int64_t reach = (f.columns - 1) * params.dilations[1];
   int64_t inner_end = out.shape[2];  // of the pixels whose taps don't pass the right edge
   while (inner_end > 0 && origin_of(1, inner_end - 1) + reach >= x.shape[2]) --inner_end;
+  const bool may_share = sizeof(T) == 4 && !Deep && f.channels >= kLanes<T>;
+  const int shared = may_share ? sharing_pixels(params, f.columns, x.shape[2], out.shape[2]) : 0;
 
   for (int64_t image = 0; image < out.shape[0]; ++image) {
     for (int64_t row = 0; row < out.shape[1]; ++row) {
@@ -111,7 +175,15 @@ int depthwise(ge_context* context) {
       f.x = data(0) + image * step(x, 0) + origin_of(0, row) * step(x, 1) + rows.first * f.x_row;
       f.w = data(1) + rows.first * f.columns * f.channels;
       f.out = data(3) + image * step(out, 0) + row * step(out, 1);
-      for (int64_t pixel = 0; pixel < out.shape[2];) {
+      if constexpr (sizeof(T) == 4) {
+        for (int64_t pixel = 0; shared && pixel < out.shape[2]; pixel += shared) {
+          const int64_t start = smaller(pixel, out.shape[2] - shared), left = origin_of(1, start);
+          kSharingFilters<T>[f.columns == 5][params.strides[1] - 1][shared - 6](
+              f, f.x + left* step(x, 2), -smaller<int64_t>(left, 0),
+              smaller<int64_t>(x.shape[2] - left, 64), f.out + start* f.out_pixel);
+        }
+      }
+      for (int64_t pixel = 0; !shared && pixel < out.shape[2];) {
         // The last block may overlap the one before it.
         const int64_t start = smaller(pixel, inner_end - kPixels);
         if (pixel < inner_end && start >= 0 && origin_of(1, start) >= 0) {

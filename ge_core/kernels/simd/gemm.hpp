@@ -68,26 +68,37 @@ void pack_panels(const char* b, const ge_tensor_desc& desc, int64_t first, T* pa
   }
 }
 
+// Tiles of nearly equal height, since a short last tile would wait on FMA latency.
+struct RowTiles {
+  int count, height, full;
+
+  GE_INLINE RowTiles(int rows, int tallest)
+      : count((rows + tallest - 1) / tallest),
+        height(count == 1 ? rows : (rows + count - 1) / count),
+        full(rows - count * (height - 1)) {}
+};
+
 // Multiplies a block of rows by columns [first, end); `b` begins at `first`.
 template <class T>
 void multiply_block(const Product<T>& p, const Row* rows, int row_count, Panels<T> b, int64_t first,
                     int64_t end) {
-  // Tiles of nearly equal height, since a short last tile would wait on FMA latency.
-  const int tiles = (row_count + kMaxTileRows - 1) / kMaxTileRows;
-  const int height = tiles == 1 ? row_count : (row_count + tiles - 1) / tiles;
-  const int full_tiles = row_count - tiles * (height - 1);
+  RowTiles tiles(row_count, kMaxTileRows);
   const bool is_deep = p.segment_count * p.segment_length > kBlockTerms;
   const auto& kinds = is_deep ? kTiles<T, true> : kTiles<T, false>;
   for (int64_t column = first; column < end;) {
     const int64_t left = (end - column + kLanes<T> - 1) / kLanes<T>;
-    const int vectors = left == 1 ? 1 : smaller<int64_t>(left & ~int64_t(1), widest_tile(height));
+    int vectors = left == 1 ? 1 : smaller<int64_t>(left, widest_tile(tiles.height)) & ~1;
+    if (left == 3) {  // a tile of one vector has too few sums to keep the processor busy
+      vectors = 3;
+      if (widest_tile(tiles.height) < 3) tiles = RowTiles(row_count, 4);
+    }
     const Row* tile_rows = rows;
     b.ahead = reinterpret_cast<const char*>(b.data + vectors / kPanelVectors * b.panel_step);
-    b.ahead_step = (vectors * kVectorBytes + tiles - 1) / tiles;
-    for (int tile = 0; tile < tiles; ++tile) {
-      const int tile_height = tile < full_tiles ? height : height - 1;
-      kinds[tile_height - 1][vectors / 2](p, tile_rows, b, column);
-      tile_rows += tile_height;
+    b.ahead_step = (vectors * kVectorBytes + tiles.count - 1) / tiles.count;
+    for (int tile = 0; tile < tiles.count; ++tile) {
+      const int height = tile < tiles.full ? tiles.height : tiles.height - 1;
+      kinds[height - 1][tile_index(vectors)](p, tile_rows, b, column);
+      tile_rows += height;
       b.ahead += b.ahead_step * p.segment_count * p.segment_length;
     }
     column += vectors * kLanes<T>;

@@ -17,7 +17,7 @@ constexpr int kPanelColumns = kPanelVectors * kLanes<T>;
 // As many accumulators as the registers hold: few rows need many columns to hide FMA latency.
 constexpr int widest_tile(int rows) {
   if (kRegisters == 32) return rows <= 3 ? 8 : 4;
-  return rows == 1 ? 8 : rows == 2 ? 6 : rows == 3 ? 4 : 2;
+  return rows == 1 ? 8 : rows == 2 ? 6 : rows == 3 ? 4 : rows == 4 ? 3 : 2;
 }
 
 // Element (k, n) is at data[n / kPanelColumns * panel_step + k * depth_step + n % kPanelColumns].
@@ -158,12 +158,15 @@ constexpr TileFunction<T> tile_if_it_fits() {
 }
 
 #define GE_TILE(Rows, Vectors) tile_if_it_fits<T, Rows, Vectors, Deep>()
-#define GE_TILES_OF(Rows) \
-  {GE_TILE(Rows, 1), GE_TILE(Rows, 2), GE_TILE(Rows, 4), GE_TILE(Rows, 6), GE_TILE(Rows, 8)}
+#define GE_TILES_OF(Rows)                                \
+  {GE_TILE(Rows, 1), GE_TILE(Rows, 2), GE_TILE(Rows, 3), \
+   GE_TILE(Rows, 4), GE_TILE(Rows, 6), GE_TILE(Rows, 8)}
 
-// Indexed by [rows - 1][vectors / 2].
+constexpr int tile_index(int vectors) { return vectors <= 4 ? vectors - 1 : vectors / 2 + 1; }
+
+// Indexed by [rows - 1][tile_index(vectors)].
 template <class T, bool Deep>
-constexpr TileFunction<T> kTiles[kMaxTileRows][5] = {
+constexpr TileFunction<T> kTiles[kMaxTileRows][6] = {
     GE_TILES_OF(1), GE_TILES_OF(2), GE_TILES_OF(3), GE_TILES_OF(4), GE_TILES_OF(5), GE_TILES_OF(6)};
 
 }  // namespace

@@ -4,7 +4,8 @@
 // of fork is the one test `(key & mask) > threshold`. Then there are two ways to the leaves:
 // - A walk follows many paths by turns, so that one's load doesn't wait for another's.
 // - A sweep puts each fork of a small tree to a whole block of rows, which are the vectors' lanes.
-// Either way a row's votes are added in float64 in the order of the trees, so the bits are the same.
+// Either way a row's votes are added in float64 in the order of the trees, so the bits are the
+// same.
 #pragma once
 
 #include "simd.hpp"
