@@ -24,7 +24,7 @@ zoo: $(VENV)/built $(VENV)/group-test $(VENV)/group-zoo
 	$(BIN)/python -m pytest -q -p no:benchmark tests/zoo
 
 # The two OpenBLAS overrides would keep NumPy from choosing its best kernels.
-bench: $(VENV)/built $(VENV)/group-test $(VENV)/group-bench
+bench: $(VENV)/built $(VENV)/group-test $(VENV)/group-bench $(VENV)/group-zoo
 	$(BIN)/python -m compileall -q ge_core
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
 		$(BIN)/python -m pytest -q -rs bench --benchmark-quiet $(or $(BENCH),--publish)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bench.sessions import compare_warm
 from ge_core.onnx import InferenceSession
 from tests import assets
 from tests.support import assert_same
@@ -22,6 +23,12 @@ def test_silero(compare, record):
         units=len(assets.speech_frames()),
     )
     record("Silero VAD, largest difference", f"{difference:.1e}", "onnxruntime")
+
+
+def test_piper(compare):
+    ids = np.random.default_rng(0).integers(1, 130, (1, 60))
+    feed = {"input": ids, "input_lengths": np.array([60]), "scales": np.float32([0, 1, 0])}
+    compare_warm(compare, "Piper, 60 phonemes, with no noise", assets.piper(), feed, 1.2)
 
 
 @pytest.mark.parametrize(("batch", "target"), [(1, 5), (256, None)])
