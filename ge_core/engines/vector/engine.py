@@ -9,6 +9,7 @@ from ge_core.engines.recipes import RecipeEngine, Recipes
 from ge_core.engines.steps import COPY
 from ge_core.engines.vector import (
     conv,
+    distances,
     dots,
     elementwise,
     fused,
@@ -18,22 +19,14 @@ from ge_core.engines.vector import (
     quantised,
     random,
     reduce,
+    selection,
     trees,
 )
 
 _FAMILIES = (
-    conv,
-    dots,
-    elementwise,
-    fused,
-    indexing,
-    layout,
-    product,
-    quantised,
-    random,
-    reduce,
-    trees,
-)
+    conv, distances, dots, elementwise, fused, indexing, layout, product, quantised,
+    random, reduce, selection, trees,
+)  # fmt: skip
 
 
 class VectorEngine(RecipeEngine):
