@@ -33,6 +33,21 @@ def one_node(op, x, *constants, opset=21, outputs=1, **attrs):
     return helper.make_model(graph, opset_imports=imports, ir_version=10), {"x": x}
 
 
+def ml_node(kind, inputs, opset=4, outputs=1, **attrs):
+    """A model of one node of ai.onnx.ml, and its feeds."""
+    feeds = {f"x{position}": x for position, x in enumerate(inputs)}
+    names = [f"y{position}" for position in range(outputs)]
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    node = helper.make_node(kind, feeds, names, domain="ai.onnx.ml", **attrs)
+    results = map(helper.make_empty_tensor_value_info, names)
+    graph = helper.make_graph([node], "g", declared, results)
+    opsets = [helper.make_opsetid("ai.onnx.ml", opset), helper.make_opsetid("", 21)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+
+
 def ours(model, feeds):
     return InferenceSession(model).run(None, feeds)
 

@@ -4,31 +4,19 @@ import pickle
 
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 import ge_core as ge
 from ge_core.onnx import InferenceSession
-from tests.onnx.models import onnxruntimes
+from ge_core.onnx.importer import import_model
+from ge_core.ops.labels import ENCODE
+from tests.onnx.models import ml_node, onnxruntimes, parsed
 from tests.support import assert_same, assert_same_outputs
 
 FLOATS = np.float32([[1, np.nan, 2.5], [-0.0, 7, np.inf]])
 NUMBERS = np.int64([[1, 5, 2], [0, -1, 2**40]])
 TEXTS = np.array([["a", "ẞ", ""], ["other", "a", "b"]], object)
 ROWS = np.random.default_rng(0).integers(0, 6, (40, 3)).astype(np.float32)
-
-
-def model_of(kind, inputs, opset=4, outputs=1, **attrs):
-    feeds = {f"x{position}": x for position, x in enumerate(inputs)}
-    names = [f"y{position}" for position in range(outputs)]
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for name, x in feeds.items()
-    ]
-    node = helper.make_node(kind, feeds, names, domain="ai.onnx.ml", **attrs)
-    results = map(helper.make_empty_tensor_value_info, names)
-    graph = helper.make_graph([node], "g", declared, results)
-    opsets = [helper.make_opsetid("ai.onnx.ml", opset), helper.make_opsetid("", 21)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
 def run(model, feeds):
@@ -53,6 +41,8 @@ def check(model, feeds):
         ("CategoryMapper", TEXTS, {"cats_strings": ["b", "ẞ"], "cats_int64s": [3, 5]}),
         ("CategoryMapper", NUMBERS, {"cats_strings": ["b", "ẞ"], "cats_int64s": [2, 5]}),
         ("LabelEncoder", NUMBERS, {"keys_int64s": [2**40, 0], "values_floats": [0.5, 2.0]}),
+        ("LabelEncoder", NUMBERS, {"keys_int64s": [2, -1, 5], "values_floats": [0.5, 2.0, 3.0]}),
+        ("LabelEncoder", NUMBERS, {"keys_int64s": [2**63 - 1], "values_int64s": [4]}),
         ("LabelEncoder", NUMBERS, {"keys_int64s": [5], "values_strings": ["ẞ"]}),
         ("LabelEncoder", NUMBERS, {"keys_int64s": [0, 1, 2], "values_int64s": [0, 1, 2]}),
         ("LabelEncoder", FLOATS, {"keys_floats": [np.nan, 0, 7], "values_int64s": [1, 2, 3]}),
@@ -62,34 +52,78 @@ def check(model, feeds):
     ],
 )
 def test_steps(kind, x, attrs):
-    check(*model_of(kind, [x], **attrs))
+    check(*ml_node(kind, [x], **attrs))
 
 
 @pytest.mark.parametrize("x", [TEXTS, NUMBERS])
 def test_the_first_label_encoder(x):
-    check(*model_of("LabelEncoder", [x], 1, classes_strings=["b", "a", "ẞ"], default_string="?"))
+    check(*ml_node("LabelEncoder", [x], 1, classes_strings=["b", "a", "ẞ"], default_string="?"))
 
 
 def test_an_unknown_category_can_be_an_error():
     with pytest.raises((ge.KernelError, IndexError)):
-        run(*model_of("OneHotEncoder", [NUMBERS], cats_int64s=[1, 2], zeros=0))
+        run(*ml_node("OneHotEncoder", [NUMBERS], cats_int64s=[1, 2], zeros=0))
 
 
 def test_features_are_cut_or_padded():
-    check(*model_of("FeatureVectorizer", [ROWS, ROWS + 1, ROWS + 2], inputdimensions=[2, 3, 5]))
+    check(*ml_node("FeatureVectorizer", [ROWS, ROWS + 1, ROWS + 2], inputdimensions=[2, 3, 5]))
 
 
 @pytest.mark.parametrize("transform", ["NONE", "PROBIT"])
 def test_a_regressor_is_transformed(transform):
     weights = {"coefficients": [0.05, 0.02, 0.1], "intercepts": [0.01]}
-    check(*model_of("LinearRegressor", [ROWS], post_transform=transform, **weights))
+    check(*ml_node("LinearRegressor", [ROWS], post_transform=transform, **weights))
 
 
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"])
 def test_a_classifier_is_transformed(transform):
     weights = {"coefficients": [0.5, -0.2, 0.1, 0, 0, 0, 1, 0, 0.01], "intercepts": [1.0, 0, 0.3]}
     attrs = {"classlabels_ints": [4, 5, 6], "post_transform": transform}
-    check(*model_of("LinearClassifier", [ROWS], outputs=2, **attrs, **weights))
+    check(*ml_node("LinearClassifier", [ROWS], outputs=2, **attrs, **weights))
+
+
+@pytest.mark.parametrize("transform", ["NONE", "LOGISTIC"])
+def test_two_classes_can_share_a_score(transform):
+    attrs = {"coefficients": [0.1, -0.2, 0.1], "intercepts": [0.05], "post_transform": transform}
+    check(*ml_node("LinearClassifier", [ROWS], outputs=2, classlabels_ints=[4, 5], **attrs))
+
+
+@pytest.mark.parametrize("form", ["DENSE", "SPARSE"])
+@pytest.mark.parametrize("target", ["FLOAT", "INT64", "STRING"])
+def test_a_map_is_cast(form, target):
+    node = f'ai.onnx.ml.CastMap<cast_to="TO_{target}", map_form="{form}", max_map=4>'
+    model = parsed(f"g (map(int64, float) x) => (y) {{ y = {node}(x) }}")
+    check(model, {"x": {3: 2.5, 0: -1.0, 7: 4.0}})
+
+
+ENCODER = 'ai.onnx.ml.LabelEncoder<keys_strings=["a", "ẞ", "c"], values_int64s=[1, 2, 3]>'
+OTHER = 'ai.onnx.ml.LabelEncoder<keys_strings=["b", ""], values_strings=["c", "d"]>'
+
+
+@pytest.mark.filterwarnings("ignore:these operators run slowly")
+@pytest.mark.parametrize(
+    ("nodes", "coded"),
+    [
+        (f"t = Concat<axis=0>(x, z) y = {ENCODER}(t) w = {OTHER}(x)", 2),
+        (f"o = {OTHER}(z) t = Concat<axis=1>(o, x, k) y = {ENCODER}(t) w = Identity(o)", 2),
+        (f"t = Where(m, k, x) y = {ENCODER}(t) w = {OTHER}(z)", 2),
+        (f"y = {ENCODER}(x) w = Transpose(z)", 1),
+        (f"t = Concat<axis=0>(x, z) y = {ENCODER}(t) w = Identity(z)", 0),
+        (f"y = {ENCODER}(t) t = Transpose(x) w = Identity(t)", 0),
+        (
+            f"y = {ENCODER}(z) w = If(yes) <then_branch = a () => (string[2, 3] u) "
+            "{ u = Identity(x) }, else_branch = b () => (string[2, 3] v) { v = Identity(k) }>",
+            1,
+        ),
+    ],
+)
+def test_an_input_becomes_codes_unless_its_text_is_needed(nodes, coded):
+    constants = 'string[2, 3] k = {"c", "k", "a", "", "k", "b"}, bool[3] m = {1, 0, 0}'
+    inputs = "string[2, 3] x, string[2, 3] z"
+    model = parsed(f"g ({inputs}) => (y, w) <{constants}, bool yes = {{1}}> {{ {nodes} }}")
+    feeds, session = {"x": TEXTS, "z": TEXTS[::-1].copy()}, InferenceSession(model)
+    assert_same_outputs(session.run(None, feeds), onnxruntimes(model, feeds))
+    assert [node.op for node in import_model(model, True, {}).nodes].count(ENCODE) == coded
 
 
 def ensemble(x=ROWS, **changes):
@@ -108,7 +142,7 @@ def ensemble(x=ROWS, **changes):
     }  # fmt: skip
     for name, value in (tensors | changes).items():
         attrs[name] = numpy_helper.from_array(value) if name in tensors else value
-    return model_of("TreeEnsemble", [x], 5, **attrs)
+    return ml_node("TreeEnsemble", [x], 5, **attrs)
 
 
 def walked(row):

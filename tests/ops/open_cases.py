@@ -316,6 +316,19 @@ for outputs, node in (
 ):
     case(f"{outputs} = ai.onnx.ml.{node}(x)", x="a, 2")
 case('y = ai.onnx.ml.CategoryMapper<cats_int64s=[1], cats_strings=["one"]>(x)', x="int64 a, b")
+case(
+    "h = ai.onnx.ml.OneHotEncoder<cats_int64s=[0,2]>(x) "
+    "k = ai.onnx.ml.OneHotEncoder<cats_int64s=[1,2,900]>(z) y = Concat<axis=-1>(h, k)",
+    x="int64 a, b",
+    z="int64 a, b",
+)
+case(
+    "t, y = Scan<num_scan_inputs=1, body=b (m, p) => (n, d) "
+    "{ n = Identity(m) g = Sub(m, p) d = ReduceSumSquare<axes=[1], keepdims=0>(g) }>(x, z)",
+    opset=17,
+    x="a, 3",
+    z="b, 3",
+)
 ENSEMBLE = (
     "tree_roots=[0], nodes_modes=uint8[1]{0}, nodes_featureids=[1], nodes_splits=double[1]{0.0}, "
     "nodes_truenodeids=[0], nodes_trueleafs=[1], nodes_falsenodeids=[1], nodes_falseleafs=[1], "

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 
 import ge_core as ge
 from ge_core.onnx.importer import EXPANSIONS
+from ge_core.onnx.ml import maps
 from ge_core.ops.built_in import BUILT_IN
 from tests.onnx.models import parsed
 from tests.ops.open_cases import CASES
@@ -69,6 +70,7 @@ def bits_of(x):
 
 def test_the_cases_cover_every_operator():
     covered = {name for case in CASES for name in operators_of(case)}
+    covered |= {*maps.EXPANSIONS}  # which take no tensor
     assert not {*(op.name for op in BUILT_IN), *EXPANSIONS[""], *EXPANSIONS["ai.onnx.ml"]} - covered
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
+from ge_core.graph.types import INT64
 from ge_core.onnx.ml.parts import (
     Attrs,
     as_rows,
@@ -31,10 +32,13 @@ def _linear_classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs)
     if count != len(labels) and (count, len(labels)) != (1, 2):
         raise GraphError("it needs a score for each class, or one for two classes")
     scores = _linear(scope, as_rows(scope, inputs), attrs, count)
-    if count < len(labels):
-        scores = scope.Concat(scope.Neg(scores), scores, axis=1)
-    best = label_at(scope, labels, scope.ArgMax(scores, axis=1, keepdims=False))
-    return best, transformed(scope, scores, attrs.pop("post_transform", b"NONE"))
+    transform = attrs.pop("post_transform", b"NONE")
+    if count == len(labels):
+        best = scope.ArgMax(scores, axis=1, keepdims=False)
+    else:  # the one score is for the second class
+        best = scope.cast(scope.Greater(scope.Squeeze(scores, [1]), 0), INT64)
+        scores = scope.Concat(scope.Sub(int(transform == b"NONE"), scores), scores, axis=1)
+    return label_at(scope, labels, best), transformed(scope, scores, transform)
 
 
 def _linear_regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:

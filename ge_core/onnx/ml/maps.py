@@ -62,7 +62,7 @@ def _in_key_order(width: int | None, dtype: DType, entries: Mapping[int, Any]) -
         raise ValueError("the keys must not be negative")
     keys = sorted(entries) if width is None else range(width)
     if dtype == OBJECT:
-        texts = (entries.get(key, "0.0") for key in keys)
+        texts = (entries.get(key, "0.f") for key in keys)  # as onnxruntime pads
         return np.array([[x if isinstance(x, str) else f"{x:f}" for x in texts]], OBJECT)
     number = int if dtype == INT64 else float
     return np.array([[number(entries.get(key, 0)) for key in keys]], dtype)
