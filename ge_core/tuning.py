@@ -13,18 +13,23 @@ MULTIPLY_ADD_NS = 0.03
 DOT_TERM_NS = 0.1
 TREE_NS = 10.0
 
-# The fewest rows that go through trees as a block. Too low, and a block's empty lanes cost more
-# than each row's walk would; too high, and small batches are slow. From bench/test_tabular.py.
-FEWEST_TREE_ROWS = 8
+# The fewest rows that go through large trees as a block. Too low, and a walk has too few paths to
+# hide its loads; too high, and each row brings the whole forest through the cache. From
+# bench/test_tabular.py's forests, at 4 to 100 rows.
+FEWEST_TREE_ROWS = 24
 
-# A block of rows meets every fork of a tree that has at most this many for each row, and else each
-# row follows its path. Too low, and small trees get no SIMD; too high, and large trees spend their
-# time on forks that no row reaches. From bench/test_tabular.py.
-SWEPT_FORKS = 3
+# A block of rows meets every fork of a tree if that takes at most this many vector tests for each
+# row, and else each row follows its path. Too low, and small trees get no SIMD; too high, and large
+# trees spend their time on forks that no row reaches. From the same forests.
+SWEPT_FORKS = 27
 
-# TopK sorts whole rows only to take more than one element in this many. Too low, and a heap does a
-# sort's work; too high, and rows are sorted for a few elements. From bench/test_tabular.py.
-SORTED_SHARE = 2
+# The most elements that TopK keeps in order by insertion. Too low, and it reads each row twice for
+# a few elements; too high, and each insertion moves many. From bench/test_tabular.py.
+MOST_INSERTED = 8
+
+# For more than that it gathers candidates, and sorts them when it has twice its count and this many
+# more. Too low, and it sorts often; too high, and its bar rises late.
+SPARE_CANDIDATES = 64
 
 # The most constant indices of a Gather that are searched for a run, which is then copied whole. Too
 # low, and a table's columns are moved one element at a time; too high, and planning is slow.

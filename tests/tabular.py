@@ -80,7 +80,9 @@ def _exported(make, fitted, unseen, options=None, **about):
         estimator = make().fit(rows, targets)
         is_zipped = is_classifier(estimator) and hasattr(estimator, "predict_proba")
         options = (options or {}) | ({"zipmap": False} if is_zipped else {})
-        model = to_onnx(estimator, rows[:1], options=options, target_opset={"": 21, "ai.onnx.ml": 3})
+        model = to_onnx(
+            estimator, rows[:1], options=options, target_opset={"": 21, "ai.onnx.ml": 3}
+        )
     return Exported(estimator, model.SerializeToString(), unseen_rows)
 
 

@@ -11,7 +11,14 @@ from ge_core._chain import BAD_INDEX, CANCELLED, KernelText
 from ge_core.compiler.lowering import Lowered
 from ge_core.engines.base import Kernel
 from ge_core.engines.costs import OpenCost, total_cost
-from ge_core.errors import Cancelled, GraphError, InputError, KernelError, KernelIndexError, add_note
+from ge_core.errors import (
+    Cancelled,
+    GraphError,
+    InputError,
+    KernelError,
+    KernelIndexError,
+    add_note,
+)
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
 from ge_core.graph.source import FAILED_SITE, TriedSource, located

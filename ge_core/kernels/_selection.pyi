@@ -1,2 +1,1 @@
-MOST_INSERTED: int
 KERNELS: dict[str, int]

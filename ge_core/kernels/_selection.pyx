@@ -2,86 +2,163 @@
 
 from libc.math cimport isnan
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
 from ge_core._chain cimport GE_FLOAT32, GE_FLOAT64, GE_OK, KernelContext, Operand, operands_of
 
 cdef enum:
-    # The most elements that are kept in order by insertion. More are kept in a heap.
-    INSERTED = 64
+    # Elements that are passed over at once if none can be among the best. C compilers make vector
+    # code of that test.
+    RUN = 16
 
 ctypedef fused number:
     float
     double
     int64_t
 
+ctypedef int (*Sort)(void* row, int64_t count, void* array) noexcept nogil
+
+cdef struct TopParams:
+    int64_t largest
+    Sort sort         # NumPy's, or NULL to keep the best in order by insertion
+    int64_t capacity  # of the buffer of candidates. It is above the count of the best.
+
 
 cdef inline bint beats(number a, number b, bint largest) noexcept nogil:
     """As in NumPy's sort, NaN is larger than any number."""
     if largest:
-        return not a <= b and not isnan(<double>b)
-    return not a >= b and not isnan(<double>a)
+        return (not a <= b) & (not isnan(<double>b))
+    return (not a >= b) & (not isnan(<double>a))
+
+
+cdef inline bint is_worse_run(const number* run, number worst, bint largest) noexcept nogil:
+    cdef int i, worse = 0
+    if largest:
+        for i in range(RUN):
+            worse += run[i] < worst
+    else:
+        for i in range(RUN):
+            worse += run[i] > worst
+    return worse == RUN
+
+
+cdef inline int64_t next_run(
+    const number* row, int64_t start, int64_t length, number worst, bint largest
+) noexcept nogil:
+    """Where the next run starts that may hold something as good as `worst`."""
+    while start + RUN <= length and is_worse_run(row + start, worst, largest):
+        start += RUN
+    return start
+
+
+cdef inline void insert(
+    number x, int64_t place, number* values, int64_t* places, int64_t at, bint largest
+) noexcept nogil:
+    while at and beats(x, values[at - 1], largest):
+        values[at], places[at] = values[at - 1], places[at - 1]
+        at -= 1
+    values[at], places[at] = x, place
 
 
 cdef inline void insert_best(
     const number* row, int64_t length, number* values, int64_t* places, int64_t count, bint largest
 ) noexcept nogil:
-    cdef int64_t i, at
-    cdef number x, worst = 0
-    for i in range(length):
-        x = row[i]
-        if i >= count and not beats(x, worst, largest):
-            continue
-        at = min(i, count - 1)
-        while at and beats(x, values[at - 1], largest):
-            values[at], places[at] = values[at - 1], places[at - 1]
-            at -= 1
-        values[at], places[at] = x, i
-        worst = values[min(i, count - 1)]
+    cdef int64_t i, start = count
+    for i in range(count):
+        insert(row[i], i, values, places, i, largest)
+    while start < length:
+        start = next_run(row, start, length, values[count - 1], largest)
+        for i in range(start, min(start + RUN, length)):
+            if beats(row[i], values[count - 1], largest):
+                insert(row[i], i, values, places, count - 1, largest)
+        start += RUN
 
 
-cdef inline bint is_after(const number* row, int64_t a, int64_t b, bint largest) noexcept nogil:
-    return beats(row[b], row[a], largest) or (a > b and not beats(row[a], row[b], largest))
-
-
-cdef inline void sift_down(
-    const number* row, int64_t* heap, int64_t count, int64_t at, int64_t place, bint largest
+cdef inline number keep_best(
+    number* kept, int64_t held, int64_t count, const TopParams* params
 ) noexcept nogil:
-    """Puts `place` at or below `at`, in a heap of places that has the worst on top."""
-    cdef int64_t child = 2 * at + 1
-    while child < count:
-        child += child + 1 < count and is_after(row, heap[child + 1], heap[child], largest)
-        if not is_after(row, heap[child], place, largest):
-            break
-        heap[at] = heap[child]
-        at, child = child, 2 * child + 1
-    heap[at] = place
+    """Moves the best to the front, in ascending order, and gives the worst of those."""
+    params.sort(kept, held, NULL)
+    if not params.largest:
+        return kept[count - 1]
+    memmove(kept, kept + held - count, count * sizeof(number))
+    return kept[0]
 
 
-cdef inline void heap_best(
-    const number* row, int64_t length, number* values, int64_t* places, int64_t count, bint largest
+cdef inline number sift_best(
+    const number* row, int64_t length, number* kept, int64_t count, const TopParams* params
 ) noexcept nogil:
-    cdef int64_t i, worst
-    for i in range(count - 1, -1, -1):
-        sift_down(row, places, count, i, i, largest)
-    for i in range(count, length):
-        if beats(row[i], row[places[0]], largest):
-            sift_down(row, places, count, 0, i, largest)
-    for i in range(count - 1, -1, -1):
-        worst = places[0]
-        sift_down(row, places, i, 0, places[i], largest)
-        values[i], places[i] = row[worst], worst
+    """As keep_best, for a row. Candidates gather in `kept`, which is cut back when it is full."""
+    cdef int64_t i, held, start = min(length, params.capacity)
+    memcpy(kept, row, start * sizeof(number))
+    cdef number worst = keep_best(kept, start, count, params)
+    cdef bint largest = params.largest
+    held = count
+    while start < length:
+        start = next_run(row, start, length, worst, largest)
+        for i in range(start, min(start + RUN, length)):
+            kept[held] = row[i]
+            held += beats(row[i], worst, largest)
+            if held == params.capacity:
+                worst, held = keep_best(kept, held, count, params), count
+        start += RUN
+    return worst if held == count else keep_best(kept, held, count, params)
+
+
+cdef inline bint comes_before(number a, number x, bint or_equals) noexcept nogil:
+    return a <= x if or_equals else beats(a, x, False)
+
+
+cdef inline int64_t rank_of(
+    number x, const number* kept, int64_t count, bint largest
+) noexcept nogil:
+    """How many of the ascending `kept` beat x. The search has no branch that depends on them."""
+    cdef int64_t half, low = 0, left = count
+    if isnan(<double>x) and largest:
+        return 0
+    while left > 1:
+        half = left // 2
+        low += half * comes_before(kept[low + half], x, largest)
+        left -= half
+    low += comes_before(kept[low], x, largest)
+    return count - low if largest else low
+
+
+cdef inline void select_best(
+    const number* row, int64_t length, number* values, int64_t* places, int64_t count,
+    const TopParams* params, int64_t* ties,
+) noexcept nogil:
+    """Finds the best values, and then their places. `ties` counts the places found for each value,
+    and the buffer of candidates follows it."""
+    cdef number* kept = <number*>(ties + count)
+    cdef number worst = sift_best(row, length, kept, count, params)
+    cdef int64_t i, rank, at, start = 0, missing = count
+    cdef bint largest = params.largest
+    memset(ties, 0, count * sizeof(int64_t))
+    while start < length and missing:
+        start = next_run(row, start, length, worst, largest)
+        for i in range(start, min(start + RUN, length)):
+            if not beats(worst, row[i], largest):
+                rank = rank_of(row[i], kept, count, largest)
+                at = count if rank == count else rank + ties[rank]
+                if at < count:
+                    values[at], places[at] = row[i], i
+                    ties[rank] += 1
+                    missing -= 1
+        start += RUN
 
 
 cdef inline void best_of_rows(
-    const number* row, number* values, const Operand* operands, bint largest
+    const number* row, number* values, const Operand* operands, const TopParams* params
 ) noexcept nogil:
     cdef int64_t* places = <int64_t*>operands[2].chain.data
     cdef int64_t length = operands[0].desc.shape[1], count = operands[1].desc.shape[1]
     for _ in range(operands[0].desc.shape[0] if count else 0):
-        if count > INSERTED:
-            heap_best(row, length, values, places, count, largest)
-        elif largest:  # a loop for each direction
+        if params.sort != NULL:
+            select_best(
+                row, length, values, places, count, params, <int64_t*>operands[3].chain.data
+            )
+        elif params.largest:  # a loop for each direction
             insert_best(row, length, values, places, count, True)
         else:
             insert_best(row, length, values, places, count, False)
@@ -92,17 +169,18 @@ cdef inline void best_of_rows(
 
 cdef int top_k(KernelContext* context) noexcept nogil:
     """From contiguous [rows, length], the best values in order, and their places. The first of
-    equal values comes first. user_data is 1 for the largest."""
+    equal values comes first. With a sort, it has a word of workspace for each of the best, and for
+    each candidate."""
     cdef const Operand* operands = operands_of(context)
+    cdef const TopParams* params = <TopParams*>context.user_data
     cdef void* rows = operands[0].chain.data
     cdef void* values = operands[1].chain.data
-    cdef bint largest = context.user_data != NULL
     if operands.desc.dtype == GE_FLOAT32:
-        best_of_rows(<float*>rows, <float*>values, operands, largest)
+        best_of_rows(<float*>rows, <float*>values, operands, params)
     elif operands.desc.dtype == GE_FLOAT64:
-        best_of_rows(<double*>rows, <double*>values, operands, largest)
+        best_of_rows(<double*>rows, <double*>values, operands, params)
     else:
-        best_of_rows(<int64_t*>rows, <int64_t*>values, operands, largest)
+        best_of_rows(<int64_t*>rows, <int64_t*>values, operands, params)
     return GE_OK
 
 
@@ -151,7 +229,6 @@ cdef int entries(KernelContext* context) noexcept nogil:
     return GE_OK
 
 
-MOST_INSERTED = INSERTED
 KERNELS = {
     "top_k": <uintptr_t>&top_k,
     "one_hots": <uintptr_t>&one_hots,

@@ -127,7 +127,11 @@ class Importer:
             return self._inline(scope, node, inputs, function)
         if scope.labels.tables and inputs and full_type not in self._kernels:
             is_coded = inputs[0] in scope.labels.tables
-            if is_coded and kind == "Cast" and [a.i for a in node.attribute] == [TensorProto.STRING]:
+            if (
+                is_coded
+                and kind == "Cast"
+                and [a.i for a in node.attribute] == [TensorProto.STRING]
+            ):
                 return inputs
             if is_coded and kind in vocabulary.ENCODERS and domain_of(node) == "ai.onnx.ml":
                 return self._add_native(scope, node, name, inputs)

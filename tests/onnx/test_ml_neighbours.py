@@ -62,14 +62,17 @@ def test_only_a_scan_of_distances_becomes_one_node(body, is_distance):
     assert is_distance != ("control" in {task.engine for task in exe.explain(*inputs).tasks})
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i4", "i8", "u8"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i8", "u8"])
 @pytest.mark.parametrize("largest", [0, 1])
-@pytest.mark.parametrize(("axis", "count"), [(1, 0), (0, 3), (1, 1), (1, 64), (1, 65), (-2, 200)])
+@pytest.mark.parametrize(
+    ("axis", "count"), [(1, 0), (0, 3), (1, 1), (1, 8), (1, 9), (1, 70), (-2, 400)]
+)
 def test_top_k_is_a_stable_sort(dtype, largest, axis, count):
-    x = np.random.default_rng(0).integers(0, 50, (3, 200, 2)).astype(dtype)
+    x = np.random.default_rng(0).integers(0, 50, (3, 400, 2)).astype(dtype)
     keys = x.astype(float)
     if x.dtype.kind == "f":
-        x[keys == 7], keys[keys == 7] = np.nan, 99
+        is_nan = keys < np.reshape([0, 1, 49], (3, 1, 1))
+        x[is_nan], keys[is_nan] = np.nan, 99
     order = np.argsort(-keys if largest else keys, axis, "stable").take(range(count), axis)
     model, _ = one_node("TopK", x, [count], outputs=2, axis=axis, largest=largest)
     assert_same(ge.load_onnx(model)(x), (np.take_along_axis(x, order, axis), order))

@@ -88,6 +88,6 @@ def test_random_trees(isa, tiny_slices, dtype, count, depth, votes, in_order):
                 totals[target] += weight
     model = regressor(rng, trees, weights, rows, in_order)
     exe = ge.load_onnx(model)
-    for length in (150, 0, 1, 7, 9, 64, 67):
+    for length in (150, 0, 1, 3, 7, 9, 20, 30, 64, 67):
         assert_same(exe(rows[:length]), expected[:length])
     assert_same(ge.load_onnx(model, threads=2, scheduler="parallel")(rows), expected)

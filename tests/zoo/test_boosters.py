@@ -46,5 +46,7 @@ def test_xgboost(form, classes):
     kind = xgboost.XGBClassifier if classes else xgboost.XGBRegressor
     types = ["c" if i < 3 and "categ" in form else "q" for i in range(tabular.FEATURES)]
     depth = 2 if "categ" in form else 6  # the converter copies a subtree for each category
-    estimator = kind(n_estimators=8, max_depth=depth, n_jobs=1, enable_categorical=True, feature_types=types)
+    estimator = kind(
+        n_estimators=8, max_depth=depth, n_jobs=1, enable_categorical=True, feature_types=types
+    )
     check(tabular.booster(estimator, *tabular.table(2000, 300, classes, FORMS[form])))

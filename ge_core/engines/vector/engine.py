@@ -25,7 +25,19 @@ from ge_core.engines.vector import (
 class VectorEngine(RecipeEngine):
     recipes: ClassVar[Recipes] = {
         key: recipe
-        for family in (conv, distances, dots, elementwise, fused, indexing, layout, product, reduce, selection, trees)
+        for family in (
+            conv,
+            distances,
+            dots,
+            elementwise,
+            fused,
+            indexing,
+            layout,
+            product,
+            reduce,
+            selection,
+            trees,
+        )
         for key, recipe in family.RECIPES.items()
     }
 

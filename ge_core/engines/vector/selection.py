@@ -8,12 +8,13 @@ from ge_core import tuning
 from ge_core.engines.base import Kernel, TaskDef, params_of
 from ge_core.engines.costs import cost_of
 from ge_core.engines.recipes import Recipe, Recipes
+from ge_core.engines.slices import cut
 from ge_core.engines.steps import Steps
 from ge_core.graph.ir import Node
 from ge_core.graph.sizes import example
 from ge_core.graph.types import FLOAT32, INT64
 from ge_core.graph.view import View
-from ge_core.kernels import _selection
+from ge_core.kernels import _selection, _sorting
 from ge_core.ops.reduce import TOP_K
 from ge_core.ops.selection import ENTRIES, ONE_HOTS
 
@@ -22,12 +23,9 @@ _ONE_HOTS = Kernel("one_hots", _selection.KERNELS["one_hots"])
 _ENTRIES = Kernel("entries", _selection.KERNELS["entries"])
 
 
-def _takes_few(node: Node) -> bool:
+def _fits_int64_or_floats(node: Node) -> bool:
     """If not, the `numpy` engine sorts the rows."""
-    source, axis = node.input(0), node.attrs["axis"]
-    length, count = (example(edge.sizes[axis]) for edge in (source, node.outputs[0]))
-    is_few = count <= _selection.MOST_INSERTED or count * tuning.SORTED_SHARE <= length
-    return is_few and source.dtype != np.uint64
+    return node.input(0).dtype != np.uint64
 
 
 def _axis_innermost(node: Node) -> list[int]:
@@ -42,9 +40,20 @@ def _top(node: Node, steps: Steps) -> None:
     wide = np.promote_types(rows.dtype, FLOAT32 if rows.dtype.kind == "f" else INT64)
     found = values if wide == values.dtype else View.allocate(wide, values.shape)
     views = steps.contiguous(steps.converted(rows, wide)), found, places
-    source, *outputs = (view.flattened(view.size // view.shape[-1], view.shape[-1]) for view in views)
+    source, *outputs = (
+        view.flattened(view.size // view.shape[-1], view.shape[-1]) for view in views
+    )
     cost = cost_of(tuning.NUMPY_ELEMENT_NS, source.size)
-    steps.add_sliced(TaskDef(_TOP_K, [source], outputs, int(node.attrs["largest"]), (), cost), [0])
+    count = values.shape[-1]
+    is_few = example(count) <= tuning.MOST_INSERTED
+    sort = 0 if is_few else _sorting.sort_address(wide, gives_order=False, stable=False)
+    capacity = 2 * count + tuning.SPARE_CANDIDATES
+    params = params_of(b"", [int(node.attrs["largest"]), sort, capacity])
+    task = TaskDef(_TOP_K, [source], outputs, params, (), cost)
+    steps.add_concurrent(
+        part._replace(workspace=[View.workspace(8 * (count + capacity))] if sort else ())
+        for part in cut(task, [0], steps.slice_count(cost))
+    )
     if found is not values:
         steps.cast(found, values)
 
@@ -63,4 +72,8 @@ def _entries(node: Node, steps: Steps) -> None:
     steps.add(TaskDef(_ENTRIES, operands, [out], params, (), cost))
 
 
-RECIPES: Recipes = {ENTRIES: Recipe(_entries), TOP_K: Recipe(_top, _takes_few, _axis_innermost), ONE_HOTS: Recipe(_one_hots)}
+RECIPES: Recipes = {
+    ENTRIES: Recipe(_entries),
+    TOP_K: Recipe(_top, _fits_int64_or_floats, _axis_innermost),
+    ONE_HOTS: Recipe(_one_hots),
+}

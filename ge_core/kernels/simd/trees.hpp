@@ -4,7 +4,8 @@
 // of fork is the one test `(key & mask) > threshold`. Then there are two ways to the leaves:
 // - A walk follows many paths by turns, so that one's load doesn't wait for another's.
 // - A sweep puts each fork of a small tree to a whole block of rows, which are the vectors' lanes.
-// Either way a row's votes are added in float64 in the order of the trees, so the bits are the same.
+// Either way a row's votes are added in float64 in the order of the trees, so the bits are the
+// same.
 #pragma once
 
 #include "simd.hpp"
@@ -60,8 +61,8 @@ struct Vote {
 
 struct TreeParams {
   int64_t extreme;      // 0 to add the weights, and 1 or -1 for the greatest or the least
-  int64_t fewest_rows;  // that are worth a block
-  int64_t swept_forks;  // the most in a tree, for each row of a block, that are worth a sweep
+  int64_t fewest_rows;  // that are worth a block whatever the trees' size
+  int64_t swept_forks;  // the most vector tests, for each row, that a sweep may take
 };
 
 template <class T>
@@ -103,11 +104,23 @@ GE_INLINE K key_of(const Forest<T>& forest, const Column& column, X x) {
   return key;
 }
 
+// How many of a block's vectors a sweep of this many rows works on.
+template <class T>
+GE_INLINE int vectors_for(int64_t rows) {
+  return rows <= 2 * kLanes<T> ? 2 : rows <= 4 * kLanes<T> ? 4 : kBlockVectors;
+}
+
+// Reading a fork costs about as much as one more vector.
+template <class T>
+GE_INLINE bool is_worth_sweeping(const Forest<T>& forest, int64_t forks, int64_t rows) {
+  return forks * (vectors_for<T>(rows) + 1) <= forest.params.swept_forks * rows;
+}
+
 // The keys of a block, as [columns, kBlockRows]. Rows past `count` get keys of no meaning.
 template <class T>
 void find_block_keys(const Forest<T>& forest, const T* rows, int count, Key<T>* keys) {
   const int64_t step = forest.width * sizeof(T);
-  for (int first = 0; first < kBlockRows<T>; first += kLanes<T>) {
+  for (int first = 0; first < vectors_for<T>(count) * kLanes<T>; first += kLanes<T>) {
     const T* row = rows + smaller(first, count - 1) * forest.width;
     const int lanes = count - smaller(first, count - 1);
     for (int64_t c = 0; c < forest.column_count; ++c) {
@@ -145,19 +158,20 @@ GE_INLINE void walk(const Fork<T>* forks, const Key<T>* keys, int count, Key<T>*
   }
 }
 
-// Takes all the rows of a block to leaves. A fork moves the rows that have reached it.
-template <class T, bool kHasSets>
+// Takes the rows in the first vectors of a block to leaves. A fork moves the rows that have reached
+// it.
+template <class T, int kVectors, bool kHasSets>
 GE_INLINE void sweep(const Fork<T>* forks, Tree tree, const Key<T>* keys, Key<T>* leaves) {
-  Keys<T> at[kBlockVectors], here = splat_key<T>(tree.root);
+  Keys<T> at[kVectors], here = splat_key<T>(tree.root);
   GE_UNROLL
-  for (int v = 0; v < kBlockVectors; ++v) at[v] = here;
+  for (int v = 0; v < kVectors; ++v) at[v] = here;
   for (int i = 0; i < tree.fork_count; ++i, here += 1) {
     const Fork<T>& fork = forks[tree.root + i];
     const Key<T>* column = keys + int64_t(fork.column) * kBlockRows<T>;
     const Keys<T> mask = splat_key<T>(fork.mask), threshold = splat_key<T>(fork.threshold);
     const Keys<T> low = splat_key<T>(fork.children[0]), high = splat_key<T>(fork.children[1]);
     GE_UNROLL
-    for (int v = 0; v < kBlockVectors; ++v) {
+    for (int v = 0; v < kVectors; ++v) {
       Keys<T> key;
       memcpy(&key, column + v * kLanes<T>, sizeof key);
       if (kHasSets) key &= mask;
@@ -166,7 +180,7 @@ GE_INLINE void sweep(const Fork<T>* forks, Tree tree, const Key<T>* keys, Key<T>
     }
   }
   GE_UNROLL
-  for (int v = 0; v < kBlockVectors; ++v) memcpy(leaves + v * kLanes<T>, &at[v], sizeof at[v]);
+  for (int v = 0; v < kVectors; ++v) memcpy(leaves + v * kLanes<T>, &at[v], sizeof at[v]);
 }
 
 // Counts the votes of each leaf, in totals that lie `step` apart.
@@ -209,19 +223,19 @@ void score_row(const Forest<T>& forest, const T* row, Key<T>* keys, double* tota
   }
 }
 
-template <class T>
+template <class T, int kVectors>
 void score_block(const Forest<T>& forest, const T* rows, int count, Key<T>* keys, double* totals) {
   find_block_keys(forest, rows, count, keys);
   Key<T> at[kBlockRows<T>];
   for (int64_t t = 0; t < forest.tree_count; ++t) {
     const Tree tree = forest.trees[t];
-    if (tree.fork_count > forest.params.swept_forks * count) {
+    if (!is_worth_sweeping(forest, tree.fork_count, count)) {
       for (int i = 0; i < count; ++i) at[i] = tree.root;
       walk<T, true>(forest.forks, keys, count, at);
     } else if (forest.has_sets) {
-      sweep<T, true>(forest.forks, tree, keys, at);
+      sweep<T, kVectors, true>(forest.forks, tree, keys, at);
     } else {
-      sweep<T, false>(forest.forks, tree, keys, at);
+      sweep<T, kVectors, false>(forest.forks, tree, keys, at);
     }
     add_votes(forest, at, count, totals, forest.targets);
   }
@@ -249,16 +263,25 @@ int sum_trees(ge_context* context) {
   double* totals = static_cast<double*>(data(7));
   Key<T>* keys = static_cast<Key<T>*>(data(8));
   const int64_t size = operands[7].desc->size, extreme = forest.params.extreme;
+  const int64_t mean_forks = forest.tree_count ? length(4) / forest.tree_count : 0;
 
   if (!extreme) memset(totals, 0, size * sizeof(double));
   for (int64_t i = 0; extreme && i < size; ++i) totals[i] = __builtin_nan("");
   for (int64_t row = 0, count; row < length(0); row += count) {
     count = smaller<int64_t>(kBlockRows<T>, length(0) - row);
-    if (count >= forest.params.fewest_rows) {
-      score_block(forest, rows + row * forest.width, count, keys, totals + row * forest.targets);
-    } else {
-      score_row(forest, rows + row * forest.width, keys, totals + row * forest.targets);
+    const T* x = rows + row * forest.width;
+    double* out = totals + row * forest.targets;
+    const bool is_block = count >= smaller<int64_t>(forest.params.fewest_rows, kBlockRows<T>) ||
+                          (count > 2 && is_worth_sweeping(forest, mean_forks, count));
+    if (!is_block) {
+      score_row(forest, x, keys, out);
       count = 1;
+    } else if (vectors_for<T>(count) == 2) {
+      score_block<T, 2>(forest, x, count, keys, out);
+    } else if (vectors_for<T>(count) == 4) {
+      score_block<T, 4>(forest, x, count, keys, out);
+    } else {
+      score_block<T, kBlockVectors>(forest, x, count, keys, out);
     }
   }
   for (int64_t i = 0; extreme && i < size; ++i)

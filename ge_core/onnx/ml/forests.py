@@ -79,7 +79,9 @@ def _totals(scope: Scope, x: Edge, forest: trees.Forest, targets: int, aggregate
     extreme = {b"MIN": -1, b"MAX": 1}.get(aggregate, 0)
     tables = map(scope.constant, tree_tables.tables(forest, x.dtype, keeps_zeros=bool(extreme)))
     features = int(forks.features[forks.tests != trees.LEAF].max(initial=0)) + 1
-    totals = scope.emit(trees.SUM_TREES, x, *tables, extreme=extreme, features=features, targets=targets)
+    totals = scope.emit(
+        trees.SUM_TREES, x, *tables, extreme=extreme, features=features, targets=targets
+    )
     return scope.Div(totals, len(roots)) if aggregate == b"AVERAGE" else totals
 
 
