@@ -35,8 +35,8 @@ SPARE_CANDIDATES = 64
 # low, and a table's columns are moved one element at a time; too high, and planning is slow.
 LONGEST_INDEX_RUN = 4096
 
-# An encoder lists every integer in the range of its keys, if that is at most this many for each key.
-# Too low, and it searches where it could index; too high, and sparse keys waste memory.
+# An encoder lists every integer in the range of its keys, if that is at most this many for each
+# key. Too low, and it searches where it could index; too high, and sparse keys waste memory.
 KEY_TABLE_SPREAD = 32
 
 # Bytes of plans that one Executor keeps. Too low, and changing shapes are planned again and

@@ -25,7 +25,7 @@ _MOST_ENTRIES = (1 << 31) - 1
 
 
 class _Tests(NamedTuple):
-    """Forks in the kernel's form. Each child is a fork's position, or the complement of a leaf's."""
+    """Forks in the kernel's form. A child is a fork's position, or the complement of a leaf's."""
 
     masks: Array
     thresholds: Array

@@ -132,19 +132,22 @@ def _one_hot_encoder(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
     return [scope.emit(ONE_HOTS, places, widths=(len(keys),))]
 
 
+def _joins_last_axis(node: Node) -> bool:
+    return node.op is CONCAT and node.attrs["axis"] in (-1, len(node.outputs[0].shape or ()) - 1)
+
+
 def join_one_hots(dag: Dag) -> None:
     """Has one node write the rows that a Concat would join from several one-hot encoders."""
     makers: dict[Edge | None, Node] = {}
     for position, node in enumerate(dag.nodes):
         if node.op is ONE_HOTS:
             makers[node.outputs[0]] = node
-        elif makers and node.op is CONCAT and all(edge in makers for edge in node.inputs):
-            if node.attrs["axis"] in (-1, len(node.outputs[0].shape or ()) - 1):
-                parts = [makers[edge] for edge in node.inputs]
-                places = [edge for part in parts for edge in part.inputs]
-                widths = tuple(width for part in parts for width in part.attrs["widths"])
-                dag.nodes[position] = Node(ONE_HOTS, places, {"widths": widths}, node.name)
-                dag.nodes[position].outputs = node.outputs
+        elif makers and _joins_last_axis(node) and all(edge in makers for edge in node.inputs):
+            parts = [makers[edge] for edge in node.inputs]
+            places = [edge for part in parts for edge in part.inputs]
+            widths = tuple(width for part in parts for width in part.attrs["widths"])
+            dag.nodes[position] = Node(ONE_HOTS, places, {"widths": widths}, node.name)
+            dag.nodes[position].outputs = node.outputs
 
 
 EXPANSIONS: dict[str, Expansion] = {

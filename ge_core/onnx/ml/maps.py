@@ -17,7 +17,7 @@ from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.custom import PythonCall, TensorCall, python_tensor_call
 from ge_core.ops.rules import element_type
 
-_CASTS = {b"TO_FLOAT": FLOAT32, b"TO_INT64": INT64, b"TO_STRING": OBJECT}
+_CASTS: dict[bytes, DType] = {b"TO_FLOAT": FLOAT32, b"TO_INT64": INT64, b"TO_STRING": OBJECT}
 _STRING = 8  # in TensorProto.DataType
 
 

@@ -34,13 +34,13 @@ def _measures_distance(scope: Scope, graph: Any, rows: Edge) -> bool:
     """Whether a body that has one of those lists of operators passes the rows on unchanged, and
     gives the distance from each to the point that it is given."""
     body, given = scope.nested(), [Edge(rows.dtype, (None, None)), Edge(rows.dtype, (None,))]
-    results, sources = body.read_body(graph, given), {}
-    chain = []
+    results, sources = body.read_body(graph, given), dict[Edge, Edge]()
+    chain: list[Node] = []
     for node in body.dag.nodes:
         first = sources.get(node.input(0), node.input(0))
         if node.op.name == "Identity":
             sources[node.outputs[0]] = first
-        elif first is chain[-1].outputs[0] if chain else {*node.inputs} == {*given}:
+        elif (first is chain[-1].outputs[0]) if chain else ({*node.inputs} == {*given}):
             chain.append(node)
         else:
             return False
