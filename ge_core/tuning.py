@@ -11,6 +11,7 @@ ELEMENT_NS = 0.25
 NUMPY_ELEMENT_NS = 2.0
 MULTIPLY_ADD_NS = 0.03
 DOT_TERM_NS = 0.1
+DRAW_NS = 8.0
 TREE_NS = 10.0
 
 # The fewest rows that go through large trees as a block. Too low, and a walk has too few paths to
@@ -67,6 +68,10 @@ MOST_SCRATCH_PATIENCE = 1024
 # Constants up to this many bytes are copied into each plan, side by side. Too low, and a long
 # chain (bench/test_small.py) misses the cache on each; too high, and plans stop sharing memory.
 SMALL_CONSTANT_BYTES = 256
+
+# The taps of a pooling window that is taken whole. Too low, and small windows take a pass for each
+# axis, several times slower; too high, and large ones reread their overlap.
+MOST_POOLED_TAPS = 49
 
 # Bytes by which folding a node may grow the constants. Too low, and masks and tables are rebuilt
 # at every call; too high, and a small model can fill memory while it is planned.
@@ -456,3 +461,8 @@ MOST_UNSETTLED_TRACES = 32
 # The longest cosine or sine transform that is a matrix product. Too low, and it runs as a Python
 # kernel; too high, and the product is slower than that.
 LONGEST_MATRIX_TRANSFORM = 256
+
+# The longest real Fourier transform of ONNX's that is a matrix product. Too low, and short frames
+# pay the FFT's cost for each row; too high, and the product's n * n work is the slower. Timed on
+# STFTs of one second at 16 kHz.
+LONGEST_FOURIER_PRODUCT = 48

@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import (
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-)
 
 from ge_core.engines.native.kernel import NativeCall, NativeKernel
 from ge_core.errors import GraphError, Unsupported
@@ -22,7 +15,26 @@ from ge_core.graph.edge import Edge, ObjectConstant, OptionalInput
 from ge_core.graph.ir import MAX_NODES, Dag
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import OBJECT, Array, is_tensor_dtype
-from ge_core.onnx import control, fallback, functions, microsoft, ml, objects, recurrent, standard
+from ge_core.onnx import (
+    control,
+    fallback,
+    functions,
+    microsoft,
+    ml,
+    narrow,
+    objects,
+    qdq,
+    recurrent,
+    standard,
+)
+from ge_core.onnx.messages import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from ge_core.onnx.ml import neighbours, vocabulary
 from ge_core.onnx.nodes import in_dependency_order, with_arguments, without_inputs
 from ge_core.onnx.protos import (
@@ -38,10 +50,12 @@ from ge_core.onnx.protos import (
     tensor_type,
 )
 from ge_core.onnx.scope import Expansion, ModelState, Scope
+from ge_core.onnx.standard.variants import variant_of
 from ge_core.ops import registry
 from ge_core.ops.control import MAX_NESTING
 from ge_core.ops.custom import PythonCall
 from ge_core.ops.labels import DECODE, ZIP_MAP
+from ge_core.ops.quantised import DEQUANTIZE_LINEAR
 
 # By domain: the operators that become several nodes, or nested graphs.
 EXPANSIONS: dict[str, Mapping[str, Expansion]] = {
@@ -94,7 +108,10 @@ class Importer:
         scope.declared = {info.name: info.type for info in infos if info.type.WhichOneof("value")}
         self._read_nodes(scope, graph.node)
         outputs = (scope.find(info.name, "the graph's output") for info in graph.output)
-        return [self._as_text(scope, edge) for edge in outputs]
+        results = [self._as_text(scope, edge) for edge in outputs]
+        qdq.use_integers(scope.dag, results)
+        _drop_unread(scope, results)
+        return results
 
     def _as_text(self, scope: Scope, edge: Edge) -> Edge:
         """An edge of strings if this one holds their codes (see labels.py), and else itself."""
@@ -144,10 +161,13 @@ class Importer:
         if full_type in self._kernels:
             return self._add_user_kernel(scope, node, name, inputs, self._kernels[full_type])
         count = len(scope.dag.nodes)
+        add = partial(self._add_native, scope, node, name)
         try:
-            return self._add_native(scope, node, name, inputs)
+            if kind in _TAKING_OBJECTS:
+                return add(inputs)
+            return narrow.add_in_float32(scope, node, inputs, add)
         except Unsupported:
-            del scope.dag.nodes[count:]
+            scope.take_back(count)
         return self._add_by_spec(scope, node, name, inputs)
 
     def _add_by_spec(
@@ -192,14 +212,18 @@ class Importer:
     ) -> Sequence[Edge]:
         """Adds our own operator or expansion. Raises Unsupported if there is none that fits."""
         domain, kind = domain_of(node), node.op_type
-        if not _is_native(node, domain, kind, scope.opsets):
+        variant = variant_of(scope, node, inputs)
+        if not (variant or _is_native(node, domain, kind, scope.opsets)):
             raise Unsupported
         if kind == "Identity" and len(inputs) == 1 and inputs[0] and inputs[0].dtype.hasobject:
             return inputs
-        if kind not in _TAKING_OBJECTS and any(x and x.dtype.hasobject for x in inputs):
+        if kind == "DequantizeLinear":
+            inputs = [_in_bytes(scope, edge) for edge in inputs]
+        takes_objects = variant or kind in _TAKING_OBJECTS
+        if not takes_objects and any(x and x.dtype.hasobject for x in inputs):
             raise Unsupported
         attrs = (read_array_attributes if domain == "ai.onnx.ml" else read_attributes)(node)
-        expansion = EXPANSIONS.get(domain, {}).get(kind)
+        expansion = variant or EXPANSIONS.get(domain, {}).get(kind)
         op = registry.OPERATORS.get(f"{domain}.{kind}")
         op = op or (None if expansion else registry.OPERATORS.get(kind))
         if op is not None:
@@ -259,6 +283,24 @@ class Importer:
             ):
                 unknown.add(full_type)
         return unknown
+
+
+def _in_bytes(scope: Scope, edge: Edge | None) -> Edge | None:
+    """Constant integers of under 8 bits, which are no tensor dtype of ours, as int8."""
+    if type(edge) is ObjectConstant and "int" in (data := np.asarray(edge.value)).dtype.name:
+        return scope.constant(data.astype(np.int8))
+    return edge
+
+
+def _drop_unread(scope: Scope, results: Sequence[Edge]) -> None:
+    """Of the conversions that narrow.py and qdq.py leave. Folding some would take long."""
+    conversions, needed, kept = scope.model.narrowings, set[Edge | None](results), []
+    for node in reversed(scope.dag.nodes):
+        is_spare = node.op is DEQUANTIZE_LINEAR or node in conversions
+        if not (is_spare and needed.isdisjoint(node.outputs)):
+            needed.update(node.inputs)
+            kept.append(node)
+    scope.dag.nodes = kept[::-1]
 
 
 def _full_type(node: NodeProto) -> str:

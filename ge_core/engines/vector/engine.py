@@ -16,29 +16,22 @@ from ge_core.engines.vector import (
     indexing,
     layout,
     product,
+    quantised,
+    random,
     reduce,
     selection,
     trees,
 )
 
+_FAMILIES = (
+    conv, distances, dots, elementwise, fused, indexing, layout, product, quantised,
+    random, reduce, selection, trees,
+)  # fmt: skip
+
 
 class VectorEngine(RecipeEngine):
     recipes: ClassVar[Recipes] = {
-        key: recipe
-        for family in (
-            conv,
-            distances,
-            dots,
-            elementwise,
-            fused,
-            indexing,
-            layout,
-            product,
-            reduce,
-            selection,
-            trees,
-        )
-        for key, recipe in family.RECIPES.items()
+        key: recipe for family in _FAMILIES for key, recipe in family.RECIPES.items()
     }
 
     def gen_mem_copy_task(self, count: int) -> TaskDef:
