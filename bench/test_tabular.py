@@ -72,7 +72,7 @@ def test_model(compare, name, count):
 def test_against_lleaves(compare, tmp_path, name):
     lleaves, (estimator, model, rows) = pytest.importorskip("lleaves"), exported(name)
     if not hasattr(pytest.importorskip("llvmlite.binding"), "PassManagerBuilder"):
-        pytest.skip("lleaves needs llvmlite 0.44 or older")
+        pytest.skip("lleaves needs an older llvmlite, such as 0.43")
     estimator.booster_.save_model(tmp_path / "model.txt")
     ours, peer = assets.our_session(model), lleaves.Model(str(tmp_path / "model.txt"))
     peer.compile()
@@ -84,7 +84,7 @@ def test_against_lleaves(compare, tmp_path, name):
 
 @pytest.mark.parametrize(("count", "length"), [(5, 2000), (50, 50_000), (1000, 50_000)])
 def test_top_k(compare, count, length):
-    model, feeds = one_node("TopK", sample(20, length), [count], outputs=2)
+    model, feeds = one_node("TopK", sample((20, length)), [count], outputs=2)
     model = model.SerializeToString()
     ours, peer = assets.our_session(model), assets.onnxruntime_session(model)
     assert_same(ours.run(None, feeds), peer.run(None, feeds))

@@ -24,6 +24,7 @@ from sklearn import (
     tree,
 )
 from sklearn.base import is_classifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
 FEATURES = 20
@@ -61,6 +62,12 @@ def as_frame(rows):
     return pd.DataFrame(numbers).join(pd.DataFrame(words, columns=[*"abc"], dtype=object))
 
 
+def as_sentences(rows):
+    """A word for each feature, by its value."""
+    words = [[f"w{i}x{int(8 * x) % 60}" for i, x in enumerate(row)] for row in rows]
+    return np.array([" ".join(row).capitalize() + "." for row in words], object)
+
+
 def table(fitted, unseen, classes=3, form=np.asarray):
     """Rows to fit, their classes or else numbers, and rows to predict."""
     rows, labels = datasets.make_classification(
@@ -79,7 +86,7 @@ def _exported(make, fitted, unseen, options=None, **about):
         warnings.simplefilter("ignore")
         estimator = make().fit(rows, targets)
         is_zipped = is_classifier(estimator) and hasattr(estimator, "predict_proba")
-        options = (options or {}) | ({"zipmap": False} if is_zipped else {})
+        options = (options or {}) | ({id(estimator): {"zipmap": False}} if is_zipped else {})
         model = to_onnx(
             estimator, rows[:1], options=options, target_opset={"": 21, "ai.onnx.ml": 3}
         )
@@ -122,11 +129,18 @@ ESTIMATORS = {
     "Columns, target encoder": _case(
         _then_logistic(partial(_columns, preprocessing.TargetEncoder)), form=as_frame, classes=2
     ),
+    "TF-IDF, logistic": _case(
+        _then_logistic(partial(TfidfVectorizer, ngram_range=(1, 2), min_df=3)),
+        options={TfidfVectorizer: {"locale": "C"}},
+        form=as_sentences,
+    ),
     "PCA, logistic": _case(_then_logistic(partial(decomposition.PCA, 8))),
     "SVC": _case(_seeded(svm.SVC, probability=True)),
     "SVR": _case(svm.SVR, classes=0),
     "Neighbours": _case(neighbors.KNeighborsClassifier),
-    "Neighbours, CDist": _case(neighbors.KNeighborsClassifier, options={"optim": "cdist"}),
+    "Neighbours, CDist": _case(
+        neighbors.KNeighborsClassifier, options={neighbors.KNeighborsClassifier: {"optim": "cdist"}}
+    ),
     "Neighbours, city block": _case(partial(neighbors.KNeighborsRegressor, p=1), classes=0),
     "Naive Bayes": _case(naive_bayes.GaussianNB),
     "Calibrated": _case(lambda: calibration.CalibratedClassifierCV(svm.LinearSVC(), cv=2)),

@@ -1,4 +1,4 @@
-"""Kernels that pick the best few elements of each row, mark a place in each, or look keys up."""
+"""Kernels that pick the best few elements of each row, and those that look keys up."""
 
 from libc.math cimport isnan
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
@@ -229,7 +229,62 @@ cdef int entries(KernelContext* context) noexcept nogil:
     return GE_OK
 
 
+cdef struct Branch:
+    int64_t key
+    int64_t node
+
+cdef struct GramParams:
+    int64_t unknown
+    int64_t steps
+    int64_t is_binary
+
+
+cdef inline int64_t follow(const Branch* branches, int64_t count, int64_t key) noexcept nogil:
+    """The node that a key leads to, or -1. There is at least one branch."""
+    cdef int64_t half
+    while count > 1:
+        half = count // 2
+        branches += half * (branches[half].key <= key)
+        count -= half
+    return branches.node if branches.key == key else -1
+
+
+cdef inline void add_gram(
+    const Operand* operands, int64_t node, float* out, bint is_binary
+) noexcept nogil:
+    cdef int64_t column = (<int64_t*>operands[2].chain.data)[node]
+    if column >= 0:
+        out[column] = (<float*>operands[3].chain.data)[column] + (0 if is_binary else out[column])
+
+
+cdef int count_grams(KernelContext* context) noexcept nogil:
+    """From contiguous [rows, length] and the tables of ops.selection.COUNT_GRAMS."""
+    cdef const Operand* operands = operands_of(context)
+    cdef const GramParams* params = <GramParams*>context.user_data
+    cdef const int64_t* codes = <int64_t*>operands[0].chain.data
+    cdef const Branch* branches = <Branch*>operands[1].chain.data
+    cdef float* out = <float*>operands[4].chain.data
+    cdef int64_t first, step, at, node, length = operands[0].desc.shape[1]
+    cdef int64_t count = operands[1].desc.shape[0], steps = params.steps if count else 0
+    memset(out, 0, operands[4].desc.size * sizeof(float))
+    for _ in range(operands[0].desc.shape[0]):
+        for first in range(length):
+            add_gram(operands, codes[first], out, params.is_binary)
+            for step in range(1, min(steps + 1, length - first)):
+                node, at = codes[first], first + step
+                while at < length and codes[at] != params.unknown:
+                    node = follow(branches, count, node * (params.unknown + 1) + codes[at])
+                    if node < 0:
+                        break
+                    add_gram(operands, node, out, params.is_binary)
+                    at += step
+        codes += length
+        out += operands[4].desc.shape[1]
+    return GE_OK
+
+
 KERNELS = {
+    "count_grams": <uintptr_t>&count_grams,
     "top_k": <uintptr_t>&top_k,
     "one_hots": <uintptr_t>&one_hots,
     "entries": <uintptr_t>&entries,

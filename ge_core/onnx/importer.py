@@ -347,7 +347,7 @@ def _add_input(scope: Scope, info: ValueInfoProto, table: Array | None) -> None:
         edge = OptionalInput()
     scope.dag.inputs[info.name] = edge
     if table is not None:
-        edge = vocabulary.encoded(scope, edge, info, table)
+        edge = vocabulary.encoded_input(scope, edge, info, table)
     elif edge.dtype.hasobject:
         edge = _add_call(scope.dag, info.name, objects.input_checker(info.name, info.type), edge)
     scope.define(info.name, scope.model.note_type(edge, info.type))

@@ -188,6 +188,25 @@ ENTRIES = Operator(
 )
 
 
+def _gram_counts(inputs: Inputs, attrs: Attrs) -> list[Shape]:
+    if len(dims := inputs[0].dims) not in (1, 2):
+        raise GraphError(f"it takes a tensor of rank 1 or 2, not {len(dims)}")
+    return [(*dims[:-1], *inputs[3].dims)]
+
+
+# For rows of int64 codes from 0 to attrs["unknown"], the sum of a column's weight over its n-grams,
+# or with attrs["is_binary"] the weight once. An n-gram's items are up to attrs["steps"] apart. The
+# n-grams form a trie, whose first nodes are the codes. `branches` has sorted pairs of
+# node * (unknown + 1) + code and the node that it leads to, and `columns` each node's column or -1.
+COUNT_GRAMS = Operator(
+    "count_grams",
+    ("codes", "branches", "columns", "weights"),
+    lambda *_: [FLOAT32],
+    _gram_counts,
+    ("vector",),
+)
+
+
 def _compress(b: Builder, x: Edge, condition: Edge, axis: int | None) -> Any:
     positions = b.emit(POSITIONS, condition)
     return b.Gather(_flat(b, x) if axis is None else x, positions, axis=axis or 0)

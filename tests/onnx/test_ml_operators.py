@@ -8,8 +8,7 @@ from onnx import numpy_helper
 
 import ge_core as ge
 from ge_core.onnx import InferenceSession
-from ge_core.onnx.importer import import_model
-from ge_core.ops.labels import ENCODE
+from ge_core.onnx.ml.vocabulary import vocabularies
 from tests.onnx.models import ml_node, onnxruntimes, parsed
 from tests.support import assert_same, assert_same_outputs
 
@@ -123,7 +122,7 @@ def test_an_input_becomes_codes_unless_its_text_is_needed(nodes, coded):
     model = parsed(f"g ({inputs}) => (y, w) <{constants}, bool yes = {{1}}> {{ {nodes} }}")
     feeds, session = {"x": TEXTS, "z": TEXTS[::-1].copy()}, InferenceSession(model)
     assert_same_outputs(session.run(None, feeds), onnxruntimes(model, feeds))
-    assert [node.op for node in import_model(model, True, {}).nodes].count(ENCODE) == coded
+    assert len(vocabularies(model.graph, ())) == coded
 
 
 def ensemble(x=ROWS, **changes):

@@ -22,7 +22,7 @@ def test_estimators(name):
     for batch in (exported.feeds(1), feeds):
         assert_same_outputs(found := ours.run(None, batch), peer.run(None, batch))
     engines = {task.engine for task in ours._executor.explain(**feeds).tasks}
-    assert not engines & {"python", "control"}
+    assert "control" not in engines and ("python" in engines) == ("TF-IDF" in name)  # to tokenise
     if hasattr(exported.estimator, "predict_proba"):
         expected = exported.estimator.predict_proba(exported.rows)
     else:

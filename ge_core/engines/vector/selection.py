@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ge_core import tuning
@@ -16,10 +18,11 @@ from ge_core.graph.types import FLOAT32, INT64
 from ge_core.graph.view import View
 from ge_core.kernels import _selection, _sorting
 from ge_core.ops.reduce import TOP_K
-from ge_core.ops.selection import ENTRIES, ONE_HOTS
+from ge_core.ops.selection import COUNT_GRAMS, ENTRIES, ONE_HOTS
 
 _TOP_K = Kernel("top_k", _selection.KERNELS["top_k"])
 _ONE_HOTS = Kernel("one_hots", _selection.KERNELS["one_hots"])
+_COUNT_GRAMS = Kernel("count_grams", _selection.KERNELS["count_grams"])
 _ENTRIES = Kernel("entries", _selection.KERNELS["entries"])
 
 
@@ -72,7 +75,17 @@ def _entries(node: Node, steps: Steps) -> None:
     steps.add(TaskDef(_ENTRIES, operands, [out], params, (), cost))
 
 
+def _count_grams(node: Node, steps: Steps) -> None:
+    codes, *tables = (steps.contiguous(edge.view) for edge in node.operands)
+    rows = math.prod(codes.shape[:-1])
+    codes, out = (view.flattened(rows, view.shape[-1]) for view in (codes, node.outputs[0].view))
+    params = params_of(b"", [node.attrs[name] for name in ("unknown", "steps", "is_binary")])
+    cost = cost_of(tuning.ELEMENT_NS, out.size + codes.size)
+    steps.add(TaskDef(_COUNT_GRAMS, [codes, *tables], [out], params, (), cost))
+
+
 RECIPES: Recipes = {
+    COUNT_GRAMS: Recipe(_count_grams),
     ENTRIES: Recipe(_entries),
     TOP_K: Recipe(_top, _fits_int64_or_floats, _axis_innermost),
     ONE_HOTS: Recipe(_one_hots),

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,20 +20,15 @@ from ge_core.onnx.ml.parts import (
     numbers_of,
     texts_of,
 )
-from ge_core.onnx.protos import read_shape
+from ge_core.onnx.ml.vocabulary import encoded
+from ge_core.onnx.protos import read_shape, tensor_type
 from ge_core.onnx.scope import Expansion, Scope
-from ge_core.ops.custom import TensorCall, python_tensor_call
 from ge_core.ops.gufunc import gufunc_operator
 from ge_core.ops.layout import CONCAT
 from ge_core.ops.selection import ENTRIES, FROM_START, ONE_HOTS
 
 _SUFFIXES: dict[str, DType] = {"int64": INT64, "float": FLOAT32, "string": OBJECT}
 _DEFAULTS = {"i": -1, "f": -0.0, "O": "_Unused"}
-
-
-def _text_positions(positions: Mapping[str, int], missing: int, texts: Array) -> Array:
-    found = map(positions.get, texts.ravel().tolist(), itertools.repeat(missing))
-    return np.fromiter(found, INT64, texts.size).reshape(texts.shape)
 
 
 def _holds_text(scope: Scope, x: Edge) -> bool:
@@ -67,14 +61,15 @@ def _located(scope: Scope, name: str, x: Edge, keys: Array) -> tuple[Any, Array,
     if keys.dtype != OBJECT:
         return _searched(scope, x, keys), each, 0
     positions = {key: position for position, key in reversed([*enumerate(keys.tolist())])}
-    kernel = partial(_text_positions, positions, len(keys))
     if x in scope.labels.tables:
-        return x, np.append(kernel(scope.labels.tables[x]), len(keys)), 0
-    op = python_tensor_call([(INT64, read_shape(scope.model.type_of(x)))])
-    return scope.dag.add(TensorCall(kernel, [x], name, op, False)).outputs[0], each, 0
+        texts = scope.labels.tables[x].tolist()
+    else:
+        texts = [*positions]
+        x = encoded(scope, x, name, tensor_type(OBJECT, read_shape(scope.model.type_of(x))), texts)
+    return x, np.array([*map(positions.get, texts, itertools.repeat(len(keys))), len(keys)]), 0
 
 
-def _looked_up(scope: Scope, name: str, x: Edge, keys: Array, choices: Array) -> Any:
+def looked_up(scope: Scope, name: str, x: Edge, keys: Array, choices: Array) -> Any:
     """There is a choice for each key, and then one for anything else."""
     found, table, lowest = _located(scope, name, x, keys)
     return scope.emit(ENTRIES, found, scope.constant(choices[table]), lowest=lowest)
@@ -85,8 +80,8 @@ def _mapped(scope: Scope, name: str, x: Edge, keys: Array, values: Array, defaul
         raise GraphError(f"it has {len(keys)} keys, but {len(values)} values")
     choices = np.append(values, np.array(default, values.dtype))
     if choices.dtype != OBJECT:
-        return _looked_up(scope, name, x, keys, choices)
-    return label_at(scope, choices, _looked_up(scope, name, x, keys, np.arange(len(choices))))
+        return looked_up(scope, name, x, keys, choices)
+    return label_at(scope, choices, looked_up(scope, name, x, keys, np.arange(len(choices))))
 
 
 def _listed(attrs: Attrs, prefix: str) -> Array:
@@ -126,7 +121,7 @@ def _category_mapper(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
 
 def _one_hot_encoder(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
     (x,), keys, allows_unknown = inputs, _listed(attrs, "cats"), attrs.pop("zeros", 1)
-    places = _looked_up(scope, name, x, keys, np.arange(len(keys) + 1))
+    places = looked_up(scope, name, x, keys, np.arange(len(keys) + 1))
     if not allows_unknown:
         places = scope.emit(FROM_START, places, scope.constant(len(keys), INT64))
     return [scope.emit(ONE_HOTS, places, widths=(len(keys),))]

@@ -6,7 +6,7 @@ that is no encoder's key needs no identity of its own, so the keys are the whole
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +21,7 @@ from ge_core.onnx.scope import Scope
 from ge_core.ops.labels import ENCODE, Vocabulary
 
 if TYPE_CHECKING:
-    from onnx import GraphProto, NodeProto, ValueInfoProto
+    from onnx import GraphProto, NodeProto, TypeProto, ValueInfoProto
 
 ENCODERS = frozenset({"CategoryMapper", "LabelEncoder", "OneHotEncoder"})
 _KEYS = frozenset({"cats_strings", "classes_strings", "keys_strings", "keys_tensor"})
@@ -87,10 +87,16 @@ def vocabularies(graph: GraphProto, replaced: Container[str]) -> dict[str, Array
     return {}
 
 
-def encoded(scope: Scope, texts: Edge, info: ValueInfoProto, table: Array) -> Edge:
-    """Checks an input, and gives its codes in a table from `vocabularies`."""
-    codes = {text: code for code, text in enumerate(table[:-1].tolist())}
-    words = Vocabulary(codes, read_shape(info.type), objects.input_checker(info.name, info.type))
+def encoded(scope: Scope, texts: Edge, name: str, kind: TypeProto, known: Sequence[str]) -> Edge:
+    """Checks strings of this type, and gives each one's position in `known`, or else its length."""
+    codes = {text: code for code, text in enumerate(known)}
+    words = Vocabulary(codes, read_shape(kind), objects.input_checker(name, kind))
     edge: Edge = scope.emit(ENCODE, texts, labels=words)
+    return edge
+
+
+def encoded_input(scope: Scope, texts: Edge, info: ValueInfoProto, table: Array) -> Edge:
+    """The codes of an input, in its table from `vocabularies`."""
+    edge = encoded(scope, texts, info.name, info.type, table[:-1].tolist())
     scope.labels.tables[edge] = table
     return edge

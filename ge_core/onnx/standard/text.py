@@ -13,10 +13,10 @@ from ge_core.errors import GraphError, KernelError
 from ge_core.graph.edge import Edge
 from ge_core.graph.types import FLOAT32, INT64, OBJECT, Array, check_limits
 from ge_core.onnx import strings
+from ge_core.onnx.ml.grams import counted_grams
 from ge_core.onnx.operands import positive, unpacked
 from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops import rules
-from ge_core.ops.custom import TensorCall, python_tensor_call
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
@@ -103,9 +103,10 @@ def _vectoriser(
     texts = [text.decode() for text in attrs.pop("pool_strings", [])]
     pool = texts or attrs.get("pool_int64s", [])
     attrs.pop("pool_int64s", None)
-    if not texts:
+    if texts:
+        strings.shape_of_strings(scope, x)
+    else:
         rules.check_kind(x.dtype, "i")
-    shape = strings.shape_of_strings(scope, x) if texts else x.shape
     indices = rules.integers(attrs.pop("ngram_indexes", []))
     columns = _columns_by_length(pool, rules.integers(attrs.pop("ngram_counts", [])), indices)
     lengths = range(positive(attrs, "min_gram_length"), positive(attrs, "max_gram_length") + 1)
@@ -115,9 +116,8 @@ def _vectoriser(
         raise GraphError("weights must have an item for each n-gram of the pool")
     weights[[*indices]] = given if given and mode != "TF" else 1
     used = {length: table for length, table in columns.items() if length in lengths}
-    grams = _Grams(used, rules.integer(attrs.pop("max_skip_count", 0)), weights, mode == "IDF")
-    op = python_tensor_call([(FLOAT32, (*[None] * (len(shape) - 1), width) if shape else None)])
-    return scope.dag.add(TensorCall(grams.counted, [x], name, op, returns_tuple=False)).outputs
+    most_skipped = rules.integer(attrs.pop("max_skip_count", 0))
+    return [counted_grams(scope, name, x, used, most_skipped, weights, mode == "IDF")]
 
 
 EXPANSIONS: dict[str, Expansion] = {"StringNormalizer": _normaliser, "TfIdfVectorizer": _vectoriser}
