@@ -14,25 +14,30 @@ DOT_TERM_NS = 0.1
 DRAW_NS = 8.0
 TREE_NS = 10.0
 
-# The fewest rows that go through trees as a block. Too low, and a block's empty lanes cost more
-# than each row's walk would; too high, and small batches are slow. From bench/test_tabular.py.
-FEWEST_TREE_ROWS = 8
+# The fewest rows that go through large trees as a block. Too low, and a walk has too few paths to
+# hide its loads; too high, and each row brings the whole forest through the cache. From
+# bench/test_tabular.py's forests, at 4 to 100 rows.
+FEWEST_TREE_ROWS = 24
 
-# A block of rows meets every fork of a tree that has at most this many for each row, and else each
-# row follows its path. Too low, and small trees get no SIMD; too high, and large trees spend their
-# time on forks that no row reaches. From bench/test_tabular.py.
-SWEPT_FORKS = 3
+# A block of rows meets every fork of a tree if that takes at most this many vector tests for each
+# row, and else each row follows its path. Too low, and small trees get no SIMD; too high, and large
+# trees spend their time on forks that no row reaches. From the same forests.
+SWEPT_FORKS = 27
 
-# TopK sorts whole rows only to take more than one element in this many. Too low, and a heap does a
-# sort's work; too high, and rows are sorted for a few elements. From bench/test_tabular.py.
-SORTED_SHARE = 2
+# The most elements that TopK keeps in order by insertion. Too low, and it reads each row twice for
+# a few elements; too high, and each insertion moves many. From bench/test_tabular.py.
+MOST_INSERTED = 8
+
+# For more than that it gathers candidates, and sorts them when it has twice its count and this many
+# more. Too low, and it sorts often; too high, and its bar rises late.
+SPARE_CANDIDATES = 64
 
 # The most constant indices of a Gather that are searched for a run, which is then copied whole. Too
 # low, and a table's columns are moved one element at a time; too high, and planning is slow.
 LONGEST_INDEX_RUN = 4096
 
-# An encoder lists every integer in the range of its keys, if that is at most this many for each key.
-# Too low, and it searches where it could index; too high, and sparse keys waste memory.
+# An encoder lists every integer in the range of its keys, if that is at most this many for each
+# key. Too low, and it searches where it could index; too high, and sparse keys waste memory.
 KEY_TABLE_SPREAD = 32
 
 # Bytes of plans that one Executor keeps. Too low, and changing shapes are planned again and

@@ -151,15 +151,6 @@ def _inferred(scope: Scope, node: NodeProto, schema: Any, inputs: Sequence[Edge 
         raise GraphError(str(error)) from None
 
 
-def _numbered_labels(node: NodeProto) -> list[str]:
-    """Numbers a classifier's string labels, which onnx.reference mishandles, and returns them."""
-    for attribute in node.attribute if node.op_type == "LinearClassifier" else ():
-        if attribute.name == "classlabels_strings" and (labels := _as_text([*attribute.strings])):
-            attribute.CopyFrom(helper.make_attribute("classlabels_ints", [*range(len(labels))]))
-            return list(labels)
-    return []
-
-
 def _corrected(
     scope: Scope, node: NodeProto, inputs: Sequence[Edge | None], types: Sequence[TypeProto]
 ) -> Callable[..., list[Any]] | None:
@@ -180,7 +171,6 @@ def by_reference(
     node.domain = schema.domain
     node.input[:] = [old and f"input {position}" for position, old in enumerate(node.input)]
     node.output[:] = [f"output {position}" for position in range(len(node.output))]
-    labels = _numbered_labels(node)
     inferred = _inferred(scope, node, schema, inputs)
     types = [inferred.get(output, TypeProto()) for output in node.output]
     for kind, output in zip(types, given.output, strict=True):
@@ -195,9 +185,6 @@ def by_reference(
             return None
     call = PythonCall(kernel, (), name, REFERENCE_CALL)
     first = inputs[0] if node.op_type in _KEEPING_SHAPE and inputs else None
-    outputs = _add_call(
+    return _add_call(
         scope, call, inputs, types, first if first and not first.dtype.hasobject else None
     )
-    if labels and outputs:
-        scope.labels.tables[outputs[0]] = np.array(labels, object)
-    return outputs

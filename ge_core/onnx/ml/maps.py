@@ -17,7 +17,7 @@ from ge_core.onnx.scope import Expansion, Scope
 from ge_core.ops.custom import PythonCall, TensorCall, python_tensor_call
 from ge_core.ops.rules import element_type
 
-_CASTS = {b"TO_FLOAT": FLOAT32, b"TO_INT64": INT64, b"TO_STRING": OBJECT}
+_CASTS: dict[bytes, DType] = {b"TO_FLOAT": FLOAT32, b"TO_INT64": INT64, b"TO_STRING": OBJECT}
 _STRING = 8  # in TensorProto.DataType
 
 
@@ -62,7 +62,7 @@ def _in_key_order(width: int | None, dtype: DType, entries: Mapping[int, Any]) -
         raise ValueError("the keys must not be negative")
     keys = sorted(entries) if width is None else range(width)
     if dtype == OBJECT:
-        texts = (entries.get(key, "0.0") for key in keys)
+        texts = (entries.get(key, "0.f") for key in keys)  # as onnxruntime pads
         return np.array([[x if isinstance(x, str) else f"{x:f}" for x in texts]], OBJECT)
     number = int if dtype == INT64 else float
     return np.array([[number(entries.get(key, 0)) for key in keys]], dtype)
