@@ -1,7 +1,8 @@
 """float16 and bfloat16, whose operators work in float32.
 
 A name in the model still has an edge of its declared type. But an operator reads the float32 edge
-that this one was rounded from, so only outputs, bodies' results and a Cast are ever rounded.
+that this one was rounded from, so only outputs, bodies' results, a Cast and what is compared are
+ever rounded.
 bfloat16 is no tensor dtype of ours, and so is an object where it is read or given.
 """
 
@@ -19,13 +20,16 @@ from ge_core.graph.types import FLOAT32, Array
 from ge_core.kernels.ufuncs._ufuncs import nearest_bfloat16
 from ge_core.onnx.labels import MOVERS
 from ge_core.onnx.messages import NodeProto, TensorProto
-from ge_core.onnx.protos import domain_of, read_shape, tensor_type
+from ge_core.onnx.protos import domain_of, read_array, read_shape, tensor_type
 from ge_core.onnx.scope import Scope
 from ge_core.ops.custom import PythonCall, TensorCall, python_tensor_call
 from ge_core.ops.elementwise import ufunc_operator
 
 _FLOAT16, _BFLOAT16 = TensorProto.FLOAT16, TensorProto.BFLOAT16
 _MOVING = {*MOVERS, "Concat", "Expand", "Shape", "Size", "Split"}
+# A last bit can turn their answer round, and onnxruntime gives them rounded operands too.
+_DECIDING = {"Equal", "Greater", "GreaterOrEqual", "IsInf", "Less", "LessOrEqual"}
+_STATISTICS = 1, 2  # the positions of a normalisation's mean and spread among its outputs
 
 
 def _converted(dtype: Any, array: Array) -> Array:
@@ -68,9 +72,17 @@ def _narrowed(scope: Scope, wide: Edge, kind: int) -> Edge:
     return edge
 
 
+def _with_bounds(scope: Scope, inputs: list[Any]) -> list[Any]:
+    """The inputs of a float16 Clip. A bound that is missing is the last finite float16."""
+    (x, low, high), limits = [*inputs, None, None][:3], np.finfo(np.float16)
+    return [x, low or scope.constant(limits.min), high or scope.constant(limits.max), *inputs[3:]]
+
+
 def _stays_in_float16(scope: Scope, node: NodeProto, inputs: Sequence[Edge | None]) -> bool:
-    if node.op_type == "Clip":  # a bound that is missing is the last finite number of its type
-        return len(node.attribute) + sum(edge is not None for edge in inputs[1:]) < 2
+    if node.op_type == "BitCast":
+        return True
+    if node.op_type == "Clip":  # of an old opset, where a missing bound is no input to fill in
+        return len(inputs) == 1 and len(node.attribute) < 2
     # Until it has been widened, moving it as it is takes less time and rounds nothing.
     return node.op_type in _MOVING and not any((scope.dag, x) in scope.model.wide for x in inputs)
 
@@ -86,6 +98,12 @@ def _result_type(scope: Scope, node: NodeProto, inputs: Sequence[Edge | None]) -
     return None
 
 
+def _keeps_statistics_wide(kind: str, types: Sequence[int | None]) -> bool:
+    if kind == "BatchNormalization":  # they have the type of the given ones
+        return not any(types[3:])
+    return kind.endswith("LayerNormalization") and "Embed" not in kind
+
+
 def add_in_float32(
     scope: Scope, node: NodeProto, inputs: list[Any], add: Callable[[list[Any]], Sequence[Edge]]
 ) -> Sequence[Edge]:
@@ -98,10 +116,18 @@ def add_in_float32(
             return add([x, *inputs[1:]])
         rounded = scope.emit(ufunc_operator(nearest_bfloat16), scope.cast(x, FLOAT32))
         return [_narrowed(scope, rounded, _BFLOAT16)]
+    if kind == "ConstantOfShape" and [a.t.data_type for a in node.attribute] == [_BFLOAT16]:
+        value = read_array(node.attribute[0].t).astype(FLOAT32)
+        return [_narrowed(scope, scope.ConstantOfShape(*inputs, value=value), _BFLOAT16)]
+    if _FLOAT16 in types and kind in _DECIDING:
+        pairs = zip(inputs, types, strict=True)
+        return add([scope.cast(x, FLOAT32) if own == _FLOAT16 else x for x, own in pairs])
+    if kind == "Clip" and types[:1] == [_FLOAT16] and scope.opsets[""] >= 11:
+        inputs = _with_bounds(scope, inputs)
     if not any(types) or (_BFLOAT16 not in types and _stays_in_float16(scope, node, inputs)):
         return add(inputs)
     outputs, result = add([_widened(scope, x) for x in inputs]), _result_type(scope, node, inputs)
-    statistics = (1, 2) if kind == "LayerNormalization" or kind.startswith("Skip") else ()
+    statistics = _STATISTICS if _keeps_statistics_wide(kind, types) else ()
     return [
         _narrowed(scope, x, result)
         if result and x and x.dtype == FLOAT32 and i not in statistics

@@ -3,13 +3,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 import ge_core as ge
 from ge_core.onnx import InferenceSession
 from tests import assets
 from tests.onnx import narrowed
-from tests.onnx.models import parsed
+from tests.onnx.models import onnxruntimes, ours, parsed
 from tests.support import assert_same
 
 TYPES = {"float16": np.dtype(np.float16), "bfloat16": np.dtype(ml_dtypes.bfloat16)}
@@ -63,6 +63,44 @@ def test_bodies_and_outputs_of_other_types(name, dtype, verified):
     expected = 4 * (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True)
     np.testing.assert_allclose(y.astype(np.float32), expected, 2**-7)
     assert exe(x, False)[0].tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        *(
+            f"t = Div(x, three) r = Cast<to=10>(t) y = {kind}(t, r)"
+            for kind in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+        ),
+        "t = Mul(x, huge) y = IsInf(t)",
+        "t = Neg(x) y = BitCast<to=5>(t)",
+        "t = Neg(x) y = BitCast<to=10>(t)",
+        "t = Mul(x, huge) y = Clip(t, three)",
+        't = Mul(x, huge) y = Clip(t, "", three)',
+        "t, y = SimplifiedLayerNormalization(x, narrow)",
+        "t, y, v = BatchNormalization<training_mode=1>(x, wide, wide, wide, wide)",
+        "t, y, v = BatchNormalization<training_mode=1>(x, narrow, narrow, mean, narrow)",
+    ],
+)
+def test_where_the_declared_type_shows(nodes):
+    model = parsed(f"g (float16[3, 20] x) => (y) {{ {nodes} }}", 26)
+    constants = {"three": np.float16(3), "huge": np.float16(6e4)}
+    constants |= {"wide": np.ones(20, np.float32), "narrow": np.ones(20, np.float16)}
+    constants["mean"] = np.zeros(20, np.float16)
+    model.graph.initializer.extend(numpy_helper.from_array(x, key) for key, x in constants.items())
+    feeds = {"x": np.float16(X)}
+    (got,), (expected,) = ours(model, feeds), onnxruntimes(model, feeds)
+    assert_same(got, expected, 1e-6 if expected.dtype == np.float32 else 0)
+
+
+def test_a_shape_filled_with_bfloat16():
+    model = parsed("g (int64[1] x) => (y) { y = ConstantOfShape(x) }")
+    value = np.full(1, 1.5, TYPES["bfloat16"])
+    model.graph.node[0].attribute.append(
+        helper.make_attribute("value", numpy_helper.from_array(value))
+    )
+    y = ge.load_onnx(model, fallback=False)(np.int64([3]))
+    assert (y.dtype, y.tolist()) == (value.dtype, [1.5] * 3)
 
 
 @pytest.mark.parametrize("make", [narrowed.mlp, narrowed.gated_convolutions, narrowed.lstm])
