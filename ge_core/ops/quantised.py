@@ -15,10 +15,11 @@ import numpy as np
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, DTypeRule, Inputs, Kind, Operator
-from ge_core.graph.types import FLOAT32, FLOAT64, UINT8, DType, Shape
+from ge_core.graph.types import FLOAT32, FLOAT64, UINT8, DType, Shape, format_shape
 from ge_core.ops import rules
 from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.conv import CONV
+from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.product import MATMUL
 
 INT32 = np.dtype(np.int32)
@@ -80,10 +81,21 @@ def _spread(b: Builder, term: Edge, x: Edge, axis: int, block_size: int = 0) -> 
         return b.reshape(term)
     axis = rules.normalise_axis(axis, len(x.dims))
     if block_size > 0:
-        return b.Gather(term, b.Div(b.count(sizes(x)[axis]), block_size), axis=axis)
-    if len(term.sizes) != 1:
+        blocks = [*sizes(x)]
+        blocks[axis] = -(-blocks[axis] // block_size)
+        if [*term.sizes] != blocks:
+            raise GraphError(
+                f"its blocks need scales and zero points of {format_shape((*blocks,))}"
+            )
+    elif len(term.sizes) != 1:
         raise GraphError("without a block_size, a scale or zero point has one axis at most")
-    rules.equal_dims(term.sizes[0], x.dims[axis], "the scales and the size of their axis")
+    else:
+        rules.equal_dims(term.sizes[0], x.dims[axis], "the scales and the size of their axis")
+    # Zero points are mostly all alike, and the kernels are far quicker with just one.
+    if term.data is not None and term.data.size and (term.data == term.data.flat[0]).all():
+        return b.constant(term.data.flat[0])
+    if block_size > 0:
+        return b.Gather(term, b.Div(b.count(x.sizes[axis]), block_size), axis=axis)
     return b.along(term, axis, len(x.dims))
 
 
@@ -92,9 +104,10 @@ def _quantised(b: Builder, op: Operator, x: Edge, scale: Edge, zero: Edge) -> An
     if zero.dtype in BYTES:
         return b.emit(op, x, scale, zero)
     limits, steps = np.iinfo(zero.dtype), b.Div(x, scale) if op is QUANTISE else b.Mul(x, scale)
-    shifted = b.Add(b.cast(b.Round(steps), FLOAT64), b.cast(zero, FLOAT64))
-    shifted = b.Where(b.IsNaN(shifted), limits.min, shifted)
-    return b.cast(b.Clip(shifted, limits.min, limits.max), zero.dtype)
+    exact = np.promote_types(zero.dtype, FLOAT32)  # holds each integer of that type
+    shifted = b.Add(b.cast(b.Round(steps), exact), b.cast(zero, exact))
+    shifted = b.emit(ufunc_operator(np.fmax), shifted, b.constant(limits.min, exact))  # also of NaN
+    return b.cast(b.Min(shifted, limits.max), zero.dtype)
 
 
 def _quantised_dtype(inputs: Inputs, attrs: Attrs) -> list[DType]:

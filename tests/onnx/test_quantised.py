@@ -105,6 +105,19 @@ def test_weights_of_four_bits(zeros):
     np.testing.assert_allclose(got, onnxruntimes(model, feeds), 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("shape", [(2, 5, 6), (2, 3, 5, 6)])
+def test_pooling_with_channels_last_and_no_declared_rank(shape):
+    x, terms = (
+        np.random.default_rng(0).integers(0, 256, shape, np.uint8),
+        (np.float32(1), np.uint8(3)),
+    )
+    model, feeds = one_node("QLinearGlobalAveragePool", x, *terms, *terms, channels_last=1)
+    model.graph.node[0].domain = "com.microsoft"
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    assert_agrees(model.SerializeToString(), [feeds])
+
+
 @pytest.mark.parametrize("opset", [10, 13, 18, 21])
 def test_dequantising_at_each_opset(opset):
     model, feeds = one_node(

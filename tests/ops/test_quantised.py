@@ -51,6 +51,18 @@ def test_conversions(dtype, axis, isa):
         assert_same(back, np.float32(q.astype(int) - wide[1]) * wide[0])
 
 
+@pytest.mark.parametrize("dtype", [*BYTES, np.int16, np.uint16])
+@pytest.mark.parametrize("alike", [False, True])
+def test_conversions_by_blocks(dtype, alike):
+    x, scale = np.float32(RANDOM.normal(0, 50, (3, 10))), np.float32(RANDOM.random((3, 3)) + 0.1)
+    zero = np.full((3, 3), 7, dtype) if alike else integers(dtype, 3, 3)
+    x[0, 0], wide = np.nan, [term.repeat(4, 1)[:, :10] for term in (scale, zero)]
+    q = run(lambda g, x: g.op("QuantizeLinear", x, scale, zero, block_size=4), x)
+    assert_same(q, rounded(np.fmax(x, -np.inf) / wide[0], wide[1]))
+    with pytest.raises(ge.GraphError, match="its blocks need"):
+        run(lambda g, x: g.op("QuantizeLinear", x, scale, zero, block_size=5), x)
+
+
 SHAPES = [
     (1, 1, 1),
     (1, 70, 33),

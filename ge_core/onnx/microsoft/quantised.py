@@ -19,6 +19,8 @@ from ge_core.onnx.microsoft import norms
 from ge_core.onnx.microsoft.attention import attention_of_projection
 from ge_core.onnx.operands import unpacked
 from ge_core.onnx.scope import Expansion, Scope
+from ge_core.ops.composite import Builder
+from ge_core.ops.conv import spatial_axes
 from ge_core.ops.quantised import scaled_product
 
 Attrs = dict[str, Any]
@@ -38,6 +40,12 @@ def _taken(attrs: Attrs) -> Attrs:
     return {name: attrs.pop(name) for name in [*attrs]}
 
 
+def _moved_axis(b: Builder, x: Edge, source: int, target: int) -> Any:
+    order = [*range(spatial_axes(x).stop)]
+    order.insert(target % len(order), order.pop(source))
+    return b.Transpose(x, perm=order)
+
+
 def _wrapped(
     kind: str, count: int, scope: Scope, name: str, inputs: list[Any], attrs: Attrs
 ) -> Any:
@@ -45,10 +53,9 @@ def _wrapped(
     *operands, scale, zero = unpacked(inputs, f"{_OPERAND} " * count + _RESULT)
     floats, is_last = _floats(scope, operands), attrs.pop("channels_last", 0)
     if is_last:
-        rank = len(operands[0].shape or ()) or len(attrs.get("kernel_shape", (1, 1))) + 2
-        floats = [scope.Transpose(floats[0], perm=[0, rank - 1, *range(1, rank - 1)])]
+        floats = [scope.defer(_moved_axis, floats[0], source=-1, target=1)]
     y = getattr(scope, kind)(*floats, **_taken(attrs))
-    y = scope.Transpose(y, perm=[0, *range(2, rank), 1]) if is_last else y
+    y = scope.defer(_moved_axis, y, source=1, target=-1) if is_last else y
     return _like(scope, y, scale, zero, operands[0])
 
 
