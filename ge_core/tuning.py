@@ -31,7 +31,7 @@ SORTED_SHARE = 2
 # low, and a table's columns are moved one element at a time; too high, and planning is slow.
 LONGEST_INDEX_RUN = 4096
 
-# An encoder lists every integer in the range of its keys, if that is at most this many for each key.
+# An encoder lists every integer in the range of its keys, if that is at most this many per key.
 # Too low, and it searches where it could index; too high, and sparse keys waste memory.
 KEY_TABLE_SPREAD = 32
 
@@ -67,6 +67,11 @@ SMALL_CONSTANT_BYTES = 256
 # The taps of a pooling window that is taken whole. Too low, and small windows take a pass for each
 # axis, several times slower; too high, and large ones reread their overlap.
 MOST_POOLED_TAPS = 49
+
+# How many times the zeros between a transposed filter's taps may multiply its work, before the
+# products are scattered instead. Too low, and common layers pay for scattering; too high, and a
+# large stride or dilation multiplies mostly zeros.
+MOST_TRANSPOSED_WASTE = 4
 
 # Bytes by which folding a node may grow the constants. Too low, and masks and tables are rebuilt
 # at every call; too high, and a small model can fill memory while it is planned.

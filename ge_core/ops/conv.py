@@ -10,6 +10,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ge_core import tuning
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, Inputs, Operator
@@ -154,20 +155,47 @@ def _by_phase(
     return b.reshape(w, groups * math.prod(strides) * filters, channels // groups, *depths)
 
 
+def _scattered(b: Builder, x: Edge, w: Edge, groups: int, image: Sequence[int], **how: Any) -> Any:
+    """Each pixel times each tap, added up where they land in the uncropped `image`."""
+    (channels, filters, *taps), (batch, _, *pixels) = w.sizes, x.sizes
+    depth, rows, count = channels // groups, filters * math.prod(taps), math.prod(pixels)
+    w = b.Transpose(b.reshape(w, groups, depth, rows), perm=[0, 2, 1])
+    columns = b.MatMul(w, b.reshape(x, batch, groups, depth, count))
+    return b.Col2Im(b.reshape(columns, batch, groups * rows, count), image, taps, **how)
+
+
 def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: Any) -> Any:
-    """A convolution with filters for each phase of the strides, whose results are interleaved."""
+    """A convolution with filters for each phase of the strides, whose results are interleaved.
+
+    If those filters would be mostly zeros, the products are scattered instead.
+    """
     axes, groups = [*spatial_axes(x)], attrs["group"]
     if len(sizes(w)) != len(sizes(x)) or groups < 1 or w.sizes[0] % groups:
         raise GraphError("X and W must have one rank, and W's channels must divide into groups")
     rank, (_, filters, *taps) = len(axes), w.sizes
     if [*(attrs["kernel_shape"] or taps)] != taps:
         raise GraphError("W and kernel_shape differ")
+    equal_dims(x.sizes[1], w.sizes[0], "the channels of X and of W")
     strides, dilations = (per_axis(attrs, name, rank, 1) for name in ("strides", "dilations"))
     extras = per_axis(attrs, "output_padding", rank, 0)
     plain = [x.sizes[axis] * stride for axis, stride in zip(axes, strides, strict=True)]
     reaches = [(n - 1) * dilation for n, dilation in zip(taps, dilations, strict=True)]
     full = [plain[i] - strides[i] + extras[i] + reaches[i] + 1 for i in range(rank)]
     pads = _transposed_pads(attrs, full, plain)
+    lengths = [full[i] - pads[i] - pads[rank + i] for i in range(rank)]
+    if any(n < 1 for n in lengths):
+        raise GraphError("its pads leave nothing of the result")
+
+    filled = math.prod(
+        (n // stride + 1) * stride for n, stride in zip(reaches, strides, strict=True)
+    )
+    if max(strides) > 1 and filled > tuning.MOST_TRANSPOSED_WASTE * math.prod(taps):
+        image = [*map(operator.sub, full, extras)]
+        y = _scattered(b, x, w, groups, image, strides=strides, dilations=dilations)
+        room = [greatest(extras[i] - pads[rank + i], 0) for i in range(rank)]
+        y = b.Pad(y, [0] * rank + room, 0, axes)
+        y = b.Slice(y, pads[:rank], [*map(operator.add, pads, lengths)], axes)
+        return y if bias is None else b.Add(y, b.reshape(bias, groups * filters, *[1] * rank))
 
     if max(strides) > 1 and max(dilations) > 1:
         w, taps, dilations = _spread_out(b, w, dilations), [n + 1 for n in reaches], (1,) * rank
@@ -195,9 +223,6 @@ def _conv_transpose(b: Builder, x: Edge, w: Edge, bias: Edge | None, **attrs: An
     y = b.Transpose(y, perm=[0, *pairs, 1, rank + 2])
     y = b.reshape(y, batch, *map(operator.mul, positions, strides), groups * filters)
     y = b.Transpose(y, perm=[0, rank + 1, *range(1, rank + 1)])
-    lengths = [full[i] - pads[i] - pads[rank + i] for i in range(rank)]
-    if any(n < 1 for n in lengths):
-        raise GraphError("its pads leave nothing of the result")
     return b.Slice(y, starts, [*map(operator.add, starts, lengths)], axes)
 
 

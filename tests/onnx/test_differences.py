@@ -100,6 +100,9 @@ ROWS = {
             ERROR,
         ),
     ],
+    '`ConvTranspose` with `auto_pad="SAME_*"` and a stride longer than the filter': [
+        (one_node("ConvTranspose", ROW, ONE, strides=[2], auto_pad="SAME_UPPER"), [3, 0], [0, 3])
+    ],
     "Nearest `Resize` by sizes, at a position on a pixel or midway between two": [
         (resize(30, None, None, [1, 9], nearest_mode="round_prefer_ceil"), [25, 28], [24, 28]),
         (resize(13, None, None, [1, 1], nearest_mode="floor"), [6], [5]),

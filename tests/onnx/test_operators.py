@@ -104,6 +104,22 @@ def test_transposed_convolution(seed):
     check([node], sample((2, 4, *[6] * rank)), constants)
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"pads": [0, 3, 5, 0], "output_padding": [1, 2]},
+        {"output_shape": [42, 20]},
+        {"auto_pad": "SAME_LOWER"},
+    ],
+)
+def test_a_transposed_convolution_does_not_multiply_the_gaps_between_its_taps(attrs, groups):
+    constants = {"w": sample((4, 3, 3, 2)), "b": sample(3 * groups)}
+    attrs = attrs | {"strides": [2, 3], "dilations": [16, 5], "group": groups}
+    node = make_node("ConvTranspose", ["x", "w", "b"], ["y"], **attrs)
+    assert "Conv" not in check([node], sample((2, 4, 6, 6)), constants)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 @pytest.mark.generated

@@ -190,6 +190,7 @@ for how in ("pads=[1,1,1,1]", "strides=[2,2]", f"strides=[2,3], {SAME}"):
     case(f"y = Conv<{how}>(x, w)", x="1, 4, a, b", w=weights(5, 4, 3, 3))
     case(f"y = Conv<{how}, group=4>(x, w)", x="1, 4, a, b", w=weights(4, 1, 3, 3))
     case(f"y = ConvTranspose<{how}>(x, w)", x="1, 4, a, b", w=weights(4, 2, 3, 3))
+case("y = ConvTranspose<strides=[2], dilations=[9]>(x, w)", x="a, 4, b", w=weights(4, 2, 3))
 case("y = Conv<strides=[2]>(x, w)", x="a, 4, b", w=weights(4, 4, 1))
 case("y = ConvTranspose<strides=[4], pads=[2,2]>(x, w)", x="a, 4, b", w=weights(4, 2, 8))
 POOL = "MaxPool<kernel_shape=[2,2], strides=[2,2]>"
