@@ -26,7 +26,9 @@ ROUNDED_OTHERWISE = {"float16": 4e-3, ("Gated convolutions over time", "QDQ"): 6
 def test_minilm(compare, form):
     model, (feed,) = assets.EXPORTED["MiniLM, 16 tokens"]()
     model = assets.minilm_int8() if form == "int8" else narrowed.in_float16(onnx.load(model))
-    compare_warm(compare, f"MiniLM, 16 tokens, {form}", model, feed, 1, ROUNDED_OTHERWISE.get(form, 1e-4))
+    compare_warm(
+        compare, f"MiniLM, 16 tokens, {form}", model, feed, 1, ROUNDED_OTHERWISE.get(form, 1e-4)
+    )
 
 
 @pytest.mark.parametrize("form", ["float32", "dynamic", "QDQ"])

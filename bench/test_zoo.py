@@ -5,23 +5,12 @@ import time
 
 import pytest
 
+from bench.sessions import MAKERS, compare_warm
 from ge_core.text import duration
 from tests import assets
-from tests.support import assert_same_outputs
 from tests.zoo.exports import EXPORTS, needs_torch, optimised
 
-MAKERS = assets.our_session, assets.onnxruntime_session
 LOAD_TARGET = 0.7
-
-
-def compare_warm(compare, title, model, feed, target):
-    ours, peer = (make(model) for make in MAKERS)
-    assert_same_outputs(ours.run(None, feed), peer.run(None, feed))
-    start = time.perf_counter()
-    peer.run(None, feed)
-    calls = int(0.03 / (time.perf_counter() - start)) + 1
-    peers = {"onnxruntime": ("peer.run(None, feed)", target)}
-    compare(title, "ours.run(None, feed)", peers, locals(), calls, rounds=21)
 
 
 @needs_torch

@@ -142,7 +142,8 @@ class Importer:
         function = self._functions.get(functions.key_of(node)) if self._functions else None
         if function is not None and full_type not in self._kernels:
             return self._inline(scope, node, inputs, function)
-        if scope.labels.tables and inputs and full_type not in self._kernels:
+        users = registry.USERS_OPERATORS.get(full_type)
+        if scope.labels.tables and inputs and not (users or full_type in self._kernels):
             is_coded = inputs[0] in scope.labels.tables
             if (
                 is_coded
@@ -160,6 +161,10 @@ class Importer:
             inputs = [edge and self._as_text(scope, edge) for edge in inputs]
         if full_type in self._kernels:
             return self._add_user_kernel(scope, node, name, inputs, self._kernels[full_type])
+        if users and not any(edge and edge.dtype.hasobject for edge in inputs):
+            return registry.add_operation(
+                scope.dag, users, inputs, read_attributes(node), name=name
+            ).outputs
         count = len(scope.dag.nodes)
         add = partial(self._add_native, scope, node, name)
         try:
@@ -227,7 +232,7 @@ class Importer:
         op = registry.OPERATORS.get(f"{domain}.{kind}")
         op = op or (None if expansion else registry.OPERATORS.get(kind))
         if op is not None:
-            if "num_outputs" in (op.attributes or ()) and not op.from_user:
+            if "num_outputs" in (op.attributes or ()):
                 used = (position for position, output in enumerate(node.output, 1) if output)
                 attrs["num_outputs"] = len(node.output) if kind == "Split" else max(used, default=1)
             opset = max(scope.opsets.get("", 0), registry.OLDEST_OPSET)
@@ -277,6 +282,7 @@ class Importer:
             full_type = _full_type(node)
             if not (
                 full_type in self._kernels
+                or full_type in registry.USERS_OPERATORS
                 or functions.key_of(node) in self._functions
                 or _is_native(node, domain_of(node), node.op_type, opsets)
                 or functions.schema_of(node, opsets.get(domain_of(node), 0))

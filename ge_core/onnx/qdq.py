@@ -34,7 +34,7 @@ from ge_core.ops.quantised import (
 # These only choose among their first input's elements, and so can choose among the integers.
 _CHOOSING = frozenset(
     map(
-        registry.find_operator,
+        registry.built_in,
         ["Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"],
     )
 )

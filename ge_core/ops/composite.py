@@ -29,7 +29,7 @@ class Builder:
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
-        return partial(self._operation, registry.find_operator(op_type))
+        return partial(self._operation, registry.built_in(op_type))
 
     def _operation(self, op: Operator, /, *inputs: Any, **attrs: Any) -> Any:
         given = registry.typed_literals(op, inputs, self.constant)

@@ -38,6 +38,8 @@ def _reduce(op: Operator) -> tuple[Any, ...]:
     if op.made_by is not None:
         return op.made_by
     if registry.OPERATORS.get(op.name) is op:
+        return registry.built_in, (op.name,)
+    if registry.USERS_OPERATORS.get(op.name) is op:
         return registry.find_operator, (op.name,)
     return _variable, _variable_of(op)
 

@@ -16,11 +16,13 @@ from ge_core.graph.op_desc import is_variadic, port_name, snapshot
 from ge_core.graph.operator import REQUIRED, Operator
 from ge_core.graph.sizes import Size, holds_open_size
 from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType, frozen_array
+from ge_core.ops.reserved import RESERVED_NAMES
 
 DEFAULT_OPSET = 23
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
-OPERATORS: dict[str, Operator] = {}
+OPERATORS: dict[str, Operator] = {}  # the built-in ones
+USERS_OPERATORS: dict[str, Operator] = {}
 
 # The values of inputs of these names decide the outputs' shapes.
 _INTEGER_PORTS = [
@@ -39,15 +41,22 @@ _TYPED = (Edge, np.ndarray, np.generic)
 
 
 def register(op: Operator) -> None:
-    if OPERATORS.setdefault(op.name, op) is not op:
+    known = USERS_OPERATORS if op.from_user else OPERATORS
+    if (op.from_user and op.name in RESERVED_NAMES) or known.setdefault(op.name, op) is not op:
         raise GraphError(f"operator {op.name!r} is already registered")
 
 
-def find_operator(name: str) -> Operator:
+def built_in(name: str) -> Operator:
     try:
         return OPERATORS[name]
     except (KeyError, TypeError):
         raise GraphError(f"operator {name!r} is not supported") from None
+
+
+def find_operator(name: str) -> Operator:
+    """What a user means by a name: their own operator, or else the built-in one."""
+    is_users = isinstance(name, str) and name in USERS_OPERATORS
+    return USERS_OPERATORS[name] if is_users else built_in(name)
 
 
 def shape_inputs(node: Node) -> list[Edge]:

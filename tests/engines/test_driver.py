@@ -1,6 +1,7 @@
 """Users' engines and operators."""
 
 import itertools
+import pickle
 import subprocess
 import sys
 
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 
 import ge_core as ge
+from ge_core.ops import registry
+from tests.onnx.models import one_node
 from tests.support import assert_same, compile_function, reported
 
 X = np.arange(6.0)
@@ -228,3 +231,24 @@ def test_an_absent_input_is_none_to_a_function(kernel):
     op = operator_of(Standalone([ge.TaskDef(kernel)]), inputs=["x", "low?", "high?"])
     assert_same(ge.run_op(op, X, None, [2.0]), np.minimum(X, 2))
     assert_same(compile_function(lambda x: x.graph.op(op, x, [2.0]), X)(X), np.maximum(X, 2))
+
+
+@pytest.mark.parametrize("name", ["STFT", "QuantizeLinear", "RandomUniformLike", "Col2Im"])
+def test_a_users_operator_takes_a_name_that_was_free_in_the_first_release(name, monkeypatch):
+    monkeypatch.setattr(registry, "USERS_OPERATORS", {})
+    ge.register_engine(engine := next(NAMES), Engine([ge.TaskDef(np.negative)]))
+    ge.register_op(name, lambda inputs, attrs: inputs, engine=engine)
+    half = X.astype(np.float16)
+    model, feeds = one_node(name, half)
+    assert_same(ge.run_op(name, X), -X)
+    assert_same(pickle.loads(pickle.dumps(executor_of(name)))(X), -X[::-1])
+    assert_same(ge.load_onnx(model)(**feeds), -half)
+
+
+def test_a_users_operator_leaves_the_built_in_one_to_those_made_of_it(monkeypatch):
+    model, feeds = one_node("QuantizeLinear", X.astype(np.float32), np.float32(0.5), np.uint8(0))
+    model.graph.node[0].domain = model.opset_import.add(domain="com.microsoft", version=1).domain
+    monkeypatch.setattr(registry, "USERS_OPERATORS", {})
+    ge.register_engine(engine := next(NAMES), Engine([ge.TaskDef(np.negative)]))
+    ge.register_op("QuantizeLinear", lambda inputs, attrs: inputs, engine=engine)
+    assert_same(pickle.loads(pickle.dumps(ge.load_onnx(model)))(**feeds), (2 * X).astype(np.uint8))

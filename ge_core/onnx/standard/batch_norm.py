@@ -44,7 +44,7 @@ def _batch_norm(
     is_spatial, given = attrs.pop("spatial", 1), attrs.copy()
     attrs.clear()
     if is_spatial:
-        op = registry.find_operator("BatchNormalization")
+        op = registry.built_in("BatchNormalization")
         return registry.add_operation(scope.dag, op, operands, given, name=name).outputs
     if scope.opsets[""] >= 9:
         raise GraphError("it has no attribute 'spatial' from opset 9 on")

@@ -60,5 +60,5 @@ def upgraded(
         given["num_outputs"] = 2
     elif kind == "BatchNormalization":
         given.pop("spatial", None)  # it only says how to gather statistics in training
-    op = registry.find_operator(kind)
+    op = registry.built_in(kind)
     return registry.add_operation(scope.dag, op, inputs, given, registry.OLDEST_OPSET, name).outputs

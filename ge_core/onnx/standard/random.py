@@ -101,7 +101,7 @@ def _multinomial(
 def _dropout(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
     x, ratio, training = unpacked(inputs, "data ratio? training_mode?")
     if training is None or (training.data is not None and not training.data.any()):
-        op, given = registry.find_operator("Dropout"), {**attrs, "num_outputs": 2}
+        op, given = registry.built_in("Dropout"), {**attrs, "num_outputs": 2}
         attrs.clear()
         return registry.add_operation(scope.dag, op, inputs, given, scope.opsets[""], name).outputs
     ratio = scope.constant(0.5) if ratio is None else scope.cast(scope.reshape(ratio), FLOAT64)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from ge_core.errors import GraphError, KernelError
+from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
-from ge_core.graph.types import FLOAT32, INT64, OBJECT, Array, check_limits
+from ge_core.graph.types import FLOAT32, OBJECT, Array, check_limits
 from ge_core.onnx import strings
 from ge_core.onnx.ml.grams import counted_grams
 from ge_core.onnx.operands import positive, unpacked

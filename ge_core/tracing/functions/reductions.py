@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ge_core.errors import GraphError
 from ge_core.graph.types import BOOL, FLOAT64, INT64
 from ge_core.ops.reduce import accumulation, numpy_reduction
-from ge_core.ops.registry import find_operator
+from ge_core.ops.registry import built_in
 from ge_core.tracing.dispatch import UFUNC_RULES, Gives, Rule, traces
 from ge_core.tracing.functions.elementwise import mask
 from ge_core.tracing.functions.operands import (
@@ -237,7 +237,7 @@ def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> 
     a, axis = tensor(a), static(axis)
     if axis is not None and a.shape != ():
         attrs = {"axis": operator.index(axis), "keepdims": bool(keepdims)}
-        return emit(find_operator(name), [a], select_last_index=False, **attrs)
+        return emit(built_in(name), [a], select_last_index=False, **attrs)
     flat = _position(name, a.ravel(), 0)
     return flat.reshape([1] * a.ndim) if keepdims else flat
 
