@@ -236,7 +236,7 @@ def test_an_absent_input_is_none_to_a_function(kernel):
 @pytest.mark.parametrize("name", ["STFT", "QuantizeLinear", "RandomUniformLike", "Col2Im"])
 def test_a_users_operator_takes_a_name_that_was_free_in_the_first_release(name, monkeypatch):
     monkeypatch.setattr(registry, "USERS_OPERATORS", {})
-    ge.register_engine(engine := next(NAMES), Engine([ge.TaskDef(np.negative)]))
+    ge.register_engine(engine := next(NAMES), Standalone([ge.TaskDef(np.negative)]))
     ge.register_op(name, lambda inputs, attrs: inputs, engine=engine)
     half = X.astype(np.float16)
     model, feeds = one_node(name, half)
