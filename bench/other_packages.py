@@ -124,8 +124,9 @@ OTHER_STEPS = {
         lambda: gh.GHFilter(0.0, 0.0, 1.0, 0.8, 0.2), "update", _floats((0, 1))
     ),
     "filterpy, InformationFilter": _information,
+    # Of order 1: order 2 cubes its count of steps, which outgrows int64 after two million.
     "filterpy, LeastSquaresFilter": _method(
-        lambda: leastsq.LeastSquaresFilter(0.1, 2), "update", _floats((0, 1))
+        lambda: leastsq.LeastSquaresFilter(0.1, 1), "update", _floats((0, 1))
     ),
     "fluids, friction_factor": pure(fluids.friction_factor, _floats((1e3, 1e6), (0, 1e-3))),
     "geographiclib, Direct": pure(

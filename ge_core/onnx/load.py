@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Container, Mapping
 from functools import partial
 from importlib.util import find_spec
@@ -17,11 +18,13 @@ if TYPE_CHECKING:
     from ge_core.onnx.messages import ModelProto
     from ge_core.onnx.protos import Model
 
+_MESSAGES = "ge_core.onnx.messages"  # once it is imported, the search for onnx can be saved
+
 
 @collector_paused()
 def read_model(source: Model, options: Any = None) -> ModelProto:
     """The model, with any changes that a session's options ask for."""
-    if find_spec("onnx") is None:
+    if _MESSAGES not in sys.modules and find_spec("onnx") is None:
         raise ImportError("loading a model needs the onnx package: pip install onnx")
     with forks.delayed:
         from ge_core.onnx.overrides import apply_overrides, has_overrides

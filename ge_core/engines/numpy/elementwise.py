@@ -10,7 +10,7 @@ import numpy as np
 
 from ge_core.engines.numpy.loops import division_loop, ufunc_loop
 from ge_core.engines.recipes import Recipe, Recipes, axes_like_inputs
-from ge_core.engines.steps import Loop, Steps, scalar
+from ge_core.engines.steps import Loop, Steps, scalar, with_long_rows
 from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
 from ge_core.graph.types import DType
@@ -18,6 +18,8 @@ from ge_core.graph.view import View, iteration_space, memory_order
 from ge_core.ops.elementwise import RELU, loop_dtypes
 
 _dtype_of = attrgetter("dtype")
+# Exact at any stride, and slow to start on each row.
+_COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
 
 
 @lru_cache(maxsize=1024)
@@ -37,11 +39,14 @@ def _apply(steps: Steps, ufunc: np.ufunc, inputs: list[View], outputs: list[View
     if first.dtype != dtypes[count]:
         results = [View.allocate(dtypes[-1], first.shape, memory_order(first))]
     operands = iteration_space(operands + results, results[0])
-    for i, view in enumerate(operands[:count]):
-        # NumPy's last bit can depend on the stride, and we promise the contiguous result.
-        if view.strides[-1] not in (0, view.dtype.itemsize) and view.dtype.kind in "fc":
-            operands[i] = View.allocate(view.dtype, view.shape)
-            steps.copy((view, operands[i]))
+    if ufunc in _COMPARISONS:
+        operands = with_long_rows(operands)
+    else:
+        for i, view in enumerate(operands[:count]):
+            # NumPy's last bit can depend on the stride, and we promise the contiguous result.
+            if view.strides[-1] not in (0, view.dtype.itemsize) and view.dtype.kind in "fc":
+                operands[i] = View.allocate(view.dtype, view.shape)
+                steps.copy((view, operands[i]))
     steps.run_loop(loop, operands, count)
     if results is not outputs:
         steps.cast(results[0], first)
