@@ -119,6 +119,15 @@ def test_a_row_gives_the_same_bits_in_any_batch_and_layout(isa, depth, columns, 
         assert_same(product_in_layouts(rows[:count], "rows", weights, layout), expected[:count])
 
 
+@pytest.mark.parametrize("depth", [1023, 1024, 1025, 2048, 2500])
+def test_blocks_that_are_summed_side_by_side_keep_their_order(isa, depth):
+    for dtype, columns in itertools.product(FLOATS, (2, 7, 13, 30)):
+        rows, weights = sample((6, depth), dtype), sample((depth, columns), dtype)
+        expected = ge.run_op("MatMul", rows, weights)
+        for count in (1, 2):
+            assert_same(ge.run_op("MatMul", rows[:count], weights), expected[:count])
+
+
 def test_a_constant_row_gives_the_same_bits_among_others(isa):
     weights, v = sample((40, 300)), sample(300)
     assert_same(ge.jit(lambda v: weights[:1] @ v)(v), ge.jit(lambda v: weights @ v)(v)[:1])

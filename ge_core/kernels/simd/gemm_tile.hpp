@@ -40,6 +40,35 @@ struct Product : Epilogue<T> {
   Vec<T>* levels;  // for the BlockSums of one tile
 };
 
+// A tile of so few sums would wait on FMA latency, so it works on several blocks at once.
+constexpr int kFewSums = kPanelVectors, kSideBySide = 4;
+
+// Sums the next kSideBySide blocks. `blocks` takes all but the last, which is left in `sums`.
+template <class T, int Rows, int Vectors>
+GE_INLINE void sum_side_by_side(const char* const* a, int64_t offset, int64_t a_step, const T* b,
+                                int64_t depth_step, BlockSums<Vec<T>>& blocks,
+                                Vec<T> (&sums)[Rows * Vectors]) {
+  Vec<T> parts[kSideBySide][Rows * Vectors] = {};
+  for (int64_t k = 0; k < kBlockTerms; ++k) {
+    GE_UNROLL
+    for (int block = 0; block < kSideBySide; ++block) {
+      const int64_t term = block * kBlockTerms + k;
+      GE_UNROLL
+      for (int i = 0; i < Rows * Vectors; ++i) {
+        const T x = *reinterpret_cast<const T*>(a[i / Vectors] + offset + term * a_step);
+        const Vec<T> weights = load(b + term * depth_step + i % Vectors * kLanes<T>);
+        parts[block][i] = mul_add(splat(x), weights, parts[block][i]);
+      }
+    }
+  }
+  GE_UNROLL
+  for (int block = 0; block < kSideBySide; ++block) {
+    if (block > 0) blocks.take_held(sums);
+    GE_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = parts[block][i];
+  }
+}
+
 // `b.data` points at the panel of `first_column`. `Deep` says that there are several blocks.
 template <class T, int Rows, int Vectors, bool Deep>
 void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int64_t first_column) {
@@ -96,6 +125,14 @@ void multiply_tile(const Product<T>& p, const Row* rows, const Panels<T>& b, int
     } else {
       for (int64_t left = p.segment_length; left > 0;) {
         if (room == 0) blocks.take_held(sums), room = kBlockTerms;
+        if constexpr (Rows * Vectors <= kFewSums) {
+          if (room == kBlockTerms && left >= kSideBySide * kBlockTerms) {
+            sum_side_by_side<T, Rows, Vectors>(a, offset, a_step, b_row, depth_step, blocks, sums);
+            constexpr int64_t count = kSideBySide * kBlockTerms;
+            left -= count, room = 0, offset += count * a_step, b_row += count * depth_step;
+            continue;
+          }
+        }
         const int64_t count = smaller(left, room);
         left -= count, room -= count;
         add_terms(offset, count);
