@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
 
 from ge_core import forks
 from ge_core.compiler.options import Options
@@ -67,6 +71,9 @@ class InferenceSession:
         except Exception as error:
             raise_widened(error, COMPILING)
         self._describe(model)
+        # Private in onnxruntime too, but programs read it to find the files beside a model.
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(cast(str, path_or_bytes)) if is_path else None
         self._content = model.SerializeToString() if self._optional else b""
         self._overriding: dict[frozenset[str], Executor] = {}
         if path := getattr(options, "optimized_model_filepath", ""):
@@ -89,10 +96,12 @@ class InferenceSession:
     def _describe(self, model: ModelProto) -> None:
         with forks.delayed:
             from ge_core.onnx.declarations import metadata, node_arg, output_args
+            from ge_core.onnx.protos import read_shape
 
         declared = [node_arg(info.name, info.type) for info in model.graph.input]
         needed = {info.name for info in self._executor.inputs}
         self._inputs = [arg for arg in declared if arg.name in needed]
+        self._scalars = [info.name for info in model.graph.input if read_shape(info.type) == ()]
         # Before IR version 4, every initializer had to be listed as an input.
         self._optional = {
             x.name: x for x in declared if x.name not in needed and model.ir_version > 3
@@ -117,8 +126,30 @@ class InferenceSession:
                 run_feeds = self._executor_for(input_feed)._run_feeds
                 outputs = _stoppably(run_options, run_feeds, input_feed)
             return self._chosen(output_names, outputs) if output_names else outputs
+        except InputError as error:
+            if (feeds := self._with_scalars(input_feed)) is input_feed:
+                raise_widened(error, RUNNING)
         except Exception as error:
             raise_widened(error, RUNNING)
+        return InferenceSession.run(self, output_names, feeds, run_options)
+
+    def _with_scalars(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+        """onnxruntime doesn't check a scalar input's rank, so programs give it as `[value]`.
+
+        Reshapes such arrays of one element. If there are none, gives `feeds` itself.
+        """
+        for name in self._scalars if isinstance(feeds, Mapping) else ():
+            value = feeds.get(name)
+            if isinstance(value, list | tuple):
+                while isinstance(value, list | tuple) and len(value) == 1:
+                    value = value[0]
+                if np.isscalar(value):
+                    feeds = {**feeds, name: value}
+            elif hasattr(value, "__array__"):
+                with suppress(InputError):  # an OrtValue may hold no tensor
+                    if (array := np.asarray(value)).ndim and array.size == 1:
+                        feeds = {**feeds, name: array.reshape(())}
+        return feeds
 
     def _chosen(self, names: Sequence[str], outputs: Sequence[Any]) -> list[Any]:
         positions, chosen = self._positions, []
@@ -158,7 +189,7 @@ class InferenceSession:
         try:
             self._chosen(names, self._outputs)
             executor = self._executor_for(input_feed)
-            call = partial(executor._run, *executor._take((), dict(input_feed)))
+            call = partial(executor._run, *executor._take((), dict(self._with_scalars(input_feed))))
         except Exception as error:
             raise_widened(error, RUNNING)
 
@@ -194,6 +225,7 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         def run(names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
             try:
+                feeds = self._with_scalars(feeds)
                 outputs = _stoppably(run_options, self._executor_for(feeds)._run_feeds, feeds)
                 return self._chosen(names, outputs)
             except Exception as error:

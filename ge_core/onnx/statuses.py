@@ -70,6 +70,7 @@ Additions = Mapping[type[Exception], Kinds]
 
 READING: Additions = {
     FileNotFoundError: (NoSuchFile,),
+    IsADirectoryError: (InvalidProtobuf,),
     GraphError: (InvalidProtobuf, InvalidArgument, Fail),
 }
 COMPILING: Additions = {GraphError: (InvalidGraph, NotImplemented, InvalidArgument, Fail)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -41,6 +41,15 @@ def _type_name_of(value: Any) -> str:
         items = {str: "string", int: "int64"}.get(type(item), "float")
         return f"map({'string' if isinstance(key, str) else 'int64'},tensor({items}))"
     return type_name(tensor_type(value.dtype, None))
+
+
+class _Exporter(NamedTuple):
+    """Offers a DLPack capsule to NumPy, which takes only objects that can make one."""
+
+    capsule: Any
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
 
 
 class OrtValue:
@@ -85,7 +94,9 @@ class OrtValue:
 
     @staticmethod
     def from_dlpack(data: Any, /) -> OrtValue:
-        return OrtValue.ortvalue_from_numpy(np.from_dlpack(data))
+        """Takes a tensor of any library, or a capsule, as PyTorch's `to_dlpack` gives."""
+        source: Any = _Exporter(data) if type(data).__name__ == "PyCapsule" else data
+        return OrtValue.ortvalue_from_numpy(np.from_dlpack(source))
 
     def numpy(self) -> Array:
         """The tensor itself, not a copy."""

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import pickle
 import queue
 import threading
@@ -325,6 +326,7 @@ def test_ort_values(ort):
     value.update_inplace(2 * X)
     assert_same(x, 2 * X)
     assert_same(ort.OrtValue.from_dlpack(x).numpy(), x)
+    assert_same(ort.OrtValue.from_dlpack(x.__dlpack__()).numpy(), x)
     assert_same(ort.OrtValue.ortvalue_from_numpy(x.T).numpy(), x.T)
     session, rows = ort.InferenceSession(PICK), ort.OrtValue.ortvalue_from_numpy(ROW)
     assert_same(session.run(None, {"x": value, "i": ROW})[1], -x)
@@ -394,3 +396,39 @@ def test_an_output_may_be_bound_over_an_input():
     assert_same(state, X * np.float32([1, 8]))
     with pytest.raises(ge.InputError, match="not the address"):
         binding.bind_input("x", "cpu", 0, np.float32, [3, 2], 0)
+
+
+SHIFT = model("g (float[n, 2] x, float by) => (float[n, 2] y) { y = Add(x, by) }")
+
+
+def test_a_scalar_may_come_as_an_array_of_one_element(ort):
+    session, by = ort.InferenceSession(SHIFT), np.float32([2])
+    for given in (by, by[None], [2.0], ort.OrtValue.ortvalue_from_numpy(by)):
+        assert_same(session.run(None, {"x": X, "by": given})[0], X + 2)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_cpu_input("by", by)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu()[0], X + 2)
+    with pytest.raises(status(ort, "InvalidArgument")):
+        session.run(None, {"x": X[0], "by": by})
+
+
+def test_an_asynchronous_run_takes_such_a_scalar_too():
+    results, feeds = queue.SimpleQueue(), {"x": X, "by": np.float32([2])}
+    ours.InferenceSession(SHIFT).run_async(None, feeds, lambda y, *_: results.put(y), None)
+    assert_same(results.get(timeout=PATIENCE)[0], X + 2)
+
+
+def test_a_session_knows_its_path(ort, tmp_path):
+    (path := tmp_path / "pick.onnx").write_bytes(PICK)
+    assert ort.InferenceSession(path)._model_path == str(path)
+    assert ort.InferenceSession(PICK)._model_path is None
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows reports a PermissionError")
+def test_a_folder_is_not_a_model(tmp_path):
+    with pytest.raises(status(ours, "InvalidProtobuf")) as caught:
+        ours.InferenceSession(tmp_path)
+    assert isinstance(caught.value, IsADirectoryError)
