@@ -30,6 +30,7 @@ from ge_core.ops.rules import element_type
 
 # Gives a value in the form that kernels read, or raises a Mismatch.
 Reader = Callable[[Any], Any]
+_FLOATS = float, np.floating
 
 
 def _kind_of(value: Any) -> str:
@@ -44,14 +45,25 @@ def _unchecked(value: Any) -> Any:
     return value
 
 
+def _is_missing(item: Any) -> bool:
+    """Whether it is one of the marks that pandas leaves for a gap in a column of strings."""
+    if isinstance(item, _FLOATS):
+        return bool(item != item)
+    return item is None or type(item).__name__ == "NAType"
+
+
 def _strings(value: Any) -> Array:
+    """A gap becomes its text, as in onnxruntime: skl2onnx writes such a category as "nan"."""
     try:
-        array = np.array(value, object)
+        array = np.array(value, object, order="C")
     except ValueError:
         raise Mismatch(f"{_kind_of(value)} of uneven shape") from None
-    for item in array.flat:
+    items = array.reshape(-1)  # a view
+    for position, item in enumerate(items.tolist()):
         if not isinstance(item, str):
-            raise Mismatch(f"{type(item).__name__} items, which must be strings")
+            if value is None or not _is_missing(item):
+                raise Mismatch(f"{type(item).__name__} items, which must be strings")
+            items[position] = "nan" if type(item) is float else str(item)
     return array
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy import inf, nan
 
 import ge_core as ge
-from tests.onnx.models import one_node, onnxruntimes, ours, parsed
+from tests.onnx.models import ml_node, one_node, onnxruntimes, ours, parsed
 from tests.onnx.test_ml_operators import ensemble
 
 pytestmark = pytest.mark.filterwarnings("ignore:these operators run slowly")
@@ -20,6 +20,12 @@ ONLY_PADDING = {"kernel_shape": [2], "dilations": [4], "pads": [1, 1]}
 ONE = np.ones((1, 1, 1), f)
 SOFTMAX, LOGISTIC = [0.5621765, 0.4378235], [0.5, 0.4378235]  # of 0 and -0.25
 UNSHARED = {"nodes_falseleafs": [0, 1, 1, 1]}
+ONE_VOTE = {
+    "n_targets": 2, "base_values": [2.0, 4.0], "nodes_modes": ["LEAF"], "nodes_values": [0.0],
+    "target_weights": [1.0],
+    **{f"nodes_{x}ids": [0] for x in ("tree", "node", "feature", "truenode", "falsenode")},
+    **{f"target_{x}ids": [0] for x in ("tree", "node", "")},
+}  # fmt: skip
 LOOP = parsed("""g (float x) => (float y) {
     n = Constant<value_int = 10>()
     y = Loop(n, "", x) <body = b (int64 i, bool c, float v) => (bool more, float w) {
@@ -174,6 +180,10 @@ ROWS = {
     ],
     "Numbers in an object array for a string input": [
         (identity("string[1]", np.array([7], object)), ERROR, [7])
+    ],
+    "Several elements for a scalar input": [(identity("float", f([1, 2])), ERROR, [1, 2])],
+    "A tree regressor's target that no leaf of the row votes for": [
+        (ml_node("TreeEnsembleRegressor", [ROW[0]], 3, **ONE_VOTE), [3, 4], [3, 0])
     ],
     "`TreeEnsemble` with `post_transform` 1 or 2": [
         (ensemble(ROW[0] * 0, **UNSHARED, post_transform=1), SOFTMAX, LOGISTIC),

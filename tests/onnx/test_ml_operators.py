@@ -60,7 +60,7 @@ def test_the_first_label_encoder(x):
 
 
 def test_an_unknown_category_can_be_an_error():
-    with pytest.raises((ge.KernelError, IndexError)):
+    with pytest.raises((ge.KernelError, IndexError), match="unknown category"):
         run(*ml_node("OneHotEncoder", [NUMBERS], cats_int64s=[1, 2], zeros=0))
 
 

@@ -3,10 +3,12 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import DictionaryType, FloatTensorType, StringTensorType
 from sklearn.feature_extraction import DictVectorizer
+from sklearn.preprocessing import OneHotEncoder
 
 import ge_core as ge
 from ge_core.onnx import InferenceSession
@@ -58,7 +60,7 @@ def test_strings_come_in_any_form(columns, form):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (np.full((6, 1), None), "NoneType items"),
+        (np.full((6, 1), b"low", object), "bytes items"),
         (np.ones((6, 1)), "float items"),
         (np.full(6, "low", object), "shape"),
         (np.full((6, 2), "low", object), "shape"),
@@ -67,6 +69,18 @@ def test_strings_come_in_any_form(columns, form):
 def test_bad_strings_are_refused(columns, value, message):
     with pytest.raises(ge.InputError, match=f"input 'b' must be .*{message}"):
         InferenceSession(columns.model).run(None, columns.feeds() | {"b": value})
+
+
+@pytest.mark.parametrize("gap", [np.nan, None, pd.NA])
+def test_a_gap_among_strings_is_a_category(gap):
+    rows = np.array([["a", "b"], [np.nan, "b"], ["c", None]], object)
+    encoder = OneHotEncoder(handle_unknown="ignore").fit(rows)
+    model = to_onnx(encoder, initial_types=[("x", StringTensorType([None, 2]))]).SerializeToString()
+    x = np.array([[gap, "b"], ["c", gap], ["a", "b"]], object)
+    expected = assets.onnxruntime_session(model).run(None, {"x": x})
+    for given in (x, np.asfortranarray(x), x.tolist()):
+        assert_same_outputs(InferenceSession(model).run(None, {"x": given}), expected)
+    assert x[0, 0] is gap
 
 
 def test_columns_of_unequal_lengths_are_refused(columns):

@@ -23,6 +23,7 @@ from ge_core.onnx.ml.parts import (
 from ge_core.onnx.ml.vocabulary import encoded
 from ge_core.onnx.protos import read_shape, tensor_type
 from ge_core.onnx.scope import Expansion, Scope
+from ge_core.ops.composite import Builder
 from ge_core.ops.gufunc import gufunc_operator
 from ge_core.ops.layout import CONCAT
 from ge_core.ops.selection import ENTRIES, FROM_START, ONE_HOTS
@@ -123,7 +124,8 @@ def _one_hot_encoder(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
     (x,), keys, allows_unknown = inputs, _listed(attrs, "cats"), attrs.pop("zeros", 1)
     places = looked_up(scope, name, x, keys, np.arange(len(keys) + 1))
     if not allows_unknown:
-        places = scope.emit(FROM_START, places, scope.constant(len(keys), INT64))
+        checker = Builder(scope.dag, f"{name}: check for an unknown category")
+        places = checker.emit(FROM_START, places, scope.constant(len(keys), INT64))
     return [scope.emit(ONE_HOTS, places, widths=(len(keys),))]
 
 
