@@ -206,6 +206,8 @@ class Symbols:
             size = -size
         if (guard := Guard(code, size // step)) not in self.guards:
             self.guards[guard] = "" if self.reader is None else str(self.reader)
+            if guard.size.register < 0:
+                self._work_out_atoms(guard.size)
             self._emit(code, self._register_of(guard.size), 0)
             # Two bounds that meet are a pin. A Python loop up to a size ends so.
             is_tight = code is Code.IS_NOT_NEGATIVE and not guard.size.example

@@ -8,12 +8,12 @@ import pytest
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import DictionaryType, FloatTensorType, StringTensorType
 from sklearn.feature_extraction import DictVectorizer
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
 import ge_core as ge
 from ge_core.onnx import InferenceSession
 from tests import assets, tabular
-from tests.support import assert_same, assert_same_outputs
+from tests.support import assert_same, assert_same_outputs, sample
 
 
 @pytest.mark.parametrize("name", tabular.ESTIMATORS)
@@ -30,6 +30,15 @@ def test_estimators(name):
     else:
         expected = exported.estimator.predict(exported.rows)
     np.testing.assert_allclose(found[expected.ndim - 1].squeeze(), expected, 1e-4, 1e-4)
+
+
+def test_hundreds_of_live_columns_of_open_length():
+    rows = sample((9, 20), np.float32)
+    features = PolynomialFeatures(2).fit(rows)
+    model = to_onnx(features, rows[:1])
+    exe = ge.load_onnx(model, fallback=False)
+    for count in (5, 7, 9):
+        assert_same(exe(rows[:count]), features.transform(rows[:count]))
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core import tuning
-from ge_core.core._reads import Fetch, are_alike
+from ge_core.core._reads import Fetch, are_alike, fetch_from
 from ge_core.errors import Refusal
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import Array
@@ -31,6 +31,9 @@ def _parts(item: Any) -> list[Any]:
         return [*item.operands]
     if kind is weakref.ref:
         return [item()]
+    # Python 3.13 lists an instance's attributes, but not the `__dict__` that has them.
+    if not issubclass(kind, type) and type(own := fetch_from(item, Fetch.VARS, None)) is dict:
+        parts.append(own)
     return [*parts, *item.flat] if kind is np.ndarray and item.dtype == object else parts
 
 
