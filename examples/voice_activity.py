@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import struct
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ RATE, FRAME, CONTEXT = 16_000, 512, 64
 # Speech starts at a probability above the first, and ends after a pause below the second.
 ONSET, OFFSET = 0.5, 0.35
 SHORTEST_PAUSE, SHORTEST_SPEECH = 0.1, 0.25  # seconds
+SILENCE = np.zeros(CONTEXT, np.float32), np.zeros((2, 1, 128), np.float32)
 
 Samples = NDArray[np.float32]
 
@@ -38,17 +40,19 @@ def read_audio(path: Path) -> Samples:
     return np.asarray(resample_poly(samples, RATE, rate), np.float32)
 
 
-def listener(model: ge.Executor, threads: int = 1) -> ge.Stream:
-    """Takes frames of FRAME samples, one at a time or many by `scan`, and gives probabilities."""
+def step_of(model: ge.Executor) -> Callable[..., Any]:
+    """A step from FRAME samples to the probability of speech. Its first state is SILENCE."""
 
     def step(state: tuple[Samples, Samples], frame: Samples) -> tuple[Any, Any]:
         context, memory = state
         probability, memory = model(np.concatenate([context, frame])[None], memory, RATE)
         return (frame[-CONTEXT:], memory), probability[0, 0]
 
-    return ge.Stream(
-        step, (np.zeros(CONTEXT, np.float32), np.zeros((2, 1, 128), np.float32)), threads
-    )
+    return step
+
+
+def listener(model: ge.Executor, threads: int = 1) -> ge.Stream:
+    return ge.Stream(step_of(model), SILENCE, threads)
 
 
 def speech_probabilities(model: ge.Executor, samples: Samples) -> list[float]:
@@ -72,8 +76,8 @@ def installed_model() -> str:
     return str(package.locate_file("silero_vad/data/silero_vad_16k_op15.onnx"))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments(parser: argparse.ArgumentParser) -> tuple[Any, Samples, ge.Executor]:
+    """The options, with the recording and the model that they name."""
     parser.add_argument("wav", type=Path)
     parser.add_argument("--model", help="silero_vad_16k_op15.onnx (default: silero-vad's copy)")
     options = parser.parse_args()
@@ -87,6 +91,11 @@ def main() -> None:
         raise SystemExit("no model: pip install --no-deps silero-vad==6.3, or --model") from None
     except (OSError, ge.Error) as error:
         raise SystemExit(f"can't load the model: {error}") from None
+    return options, samples, model
+
+
+def main() -> None:
+    _, samples, model = parse_arguments(argparse.ArgumentParser(description=__doc__))
     for start, end in speech_segments(speech_probabilities(model, samples), len(samples) / RATE):
         print(f"{start:.2f}\t{end:.2f}")
 

@@ -30,10 +30,10 @@ __all__ = [
     "AllocType", "BufferPool", "Cancelled", "Chain", "Error", "Event", "Executor", "Explanation",
     "Graph", "GraphError", "InputError", "KernelContext", "KernelContextHolder", "KernelError",
     "KernelRunContextBuilder", "MemUtils", "Mode", "NativeKernel", "OpDesc", "OpsKernelBuilder",
-    "Position", "Profile", "RunContext", "StateError", "Stream", "SubgraphContext", "TBufConfig",
-    "TQueConfig", "TaskDef", "TopologicalResourceGuard", "Value", "call", "compile", "cond",
-    "get_include", "jit", "load_onnx", "register_engine", "register_op", "run_op", "scan", "switch",
-    "while_loop",
+    "Position", "Profile", "RunContext", "StateError", "Stream", "StreamBatch", "SubgraphContext",
+    "TBufConfig", "TQueConfig", "TaskDef", "TopologicalResourceGuard", "Value", "call", "compile",
+    "cond", "get_include", "jit", "load_onnx", "register_engine", "register_op", "run_op", "scan",
+    "switch", "vmap", "while_loop",
 ]  # fmt: skip
 
 _HOMES = {
@@ -58,9 +58,10 @@ _HOMES = {
         "runtime.subscribers": "Event",
         "tracing.control": "cond scan switch while_loop",
         "tracing.graph": "Graph",
-        "tracing.decorators": "compile jit",
+        "tracing.decorators": "compile jit vmap",
         "tracing.kernel_calls": "call",
         "tracing.stream": "Stream",
+        "tracing.stream_batch": "StreamBatch",
         "tracing.value": "Value",
     }.items()
     for name in names.split()
@@ -91,10 +92,11 @@ if TYPE_CHECKING:
     from ge_core.runtime.subgraph_context import SubgraphContext
     from ge_core.runtime.subscribers import Event
     from ge_core.tracing.control import cond, scan, switch, while_loop
-    from ge_core.tracing.decorators import compile, jit
+    from ge_core.tracing.decorators import compile, jit, vmap
     from ge_core.tracing.graph import Graph
     from ge_core.tracing.kernel_calls import call
     from ge_core.tracing.stream import Stream
+    from ge_core.tracing.stream_batch import StreamBatch
     from ge_core.tracing.value import Value
 else:
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+FAILED_ROW = "_failed_row"  # the attribute by which an exception carries its row of a batch
+
 
 class Error(Exception):
     """Base of every exception that ge_core defines."""
@@ -53,6 +55,10 @@ class ArgumentsError(InputError, TypeError):
     """A call of a jitted function doesn't fit its parameters."""
 
 
+class BatchError(InputError, ValueError):
+    """An argument or a result of a batch doesn't have the axis, or the rows, that it needs."""
+
+
 class KernelError(Error):
     """A kernel failed while running."""
 
@@ -72,6 +78,15 @@ class StateError(Error, RuntimeError):
 def add_note(error: BaseException, note: str) -> None:
     """Works on users' exceptions that refuse new attributes, such as frozen dataclasses."""
     vars(error).setdefault("__notes__", []).append(note)
+
+
+def name_row(error: BaseException, row: int) -> None:
+    """Says which row of a batch failed. The message of an exception that isn't ours stays."""
+    vars(error)[FAILED_ROW], place = row, f"in row {row} of the batch"
+    if isinstance(error, Error) and len(error.args) == 1:
+        error.args = (f"{error.args[0]}\n  {place}",)
+    else:
+        add_note(error, place)
 
 
 def without_frames(error: GraphError) -> GraphError:

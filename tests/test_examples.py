@@ -66,3 +66,13 @@ def test_voice_activity_on_an_empty_recording_and_on_a_text_file(tmp_path):
     assert (result.returncode, result.stdout) == (0, "")
     result = run_example("voice_activity.py", __file__, "--model", assets.silero())
     assert result.returncode == 1 and result.stderr.startswith("can't read")
+
+
+def test_the_voice_server_gives_each_caller_the_answers_of_a_stream_of_its_own():
+    options = "--model", assets.silero(), "--calls", "24", "--slots", "6", "--seconds", "0.3"
+    result = run_example("voice_server.py", assets.speech_file(), *options)
+    assert result.returncode == 0, result.stderr
+    lines = dict(line.split(": ", 1) for line in result.stdout.splitlines())
+    assert lines["Calls"].startswith("24,")
+    assert float(lines["Largest difference from separate Streams"]) < 1e-5
+    assert "p99" in lines["Latency"] and int(lines["Streams that one core holds"].split()[0]) > 0

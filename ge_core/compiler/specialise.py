@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ge_core import tuning
+from ge_core.compiler.batching import batched
 from ge_core.compiler.shape_arithmetic import fold_sizes
 from ge_core.errors import GraphError, GraphValueError, NestingError, without_frames
 from ge_core.graph.edge import Edge, constant_of_sizes
@@ -158,6 +159,8 @@ def _copy_nodes(
             results = _inlined(dag, node, folder, must_stay)
             if results is None:
                 results = _add(dag, node, original, folder, is_bound)
+                if type(node) is Loop and node.wants_batching and (body := batched(node)):
+                    results = _put_in_place_of(dag.nodes.pop(), dag, body, {}, folder, must_stay)
             copies.update(zip(original.outputs, results, strict=True))
         if is_bound:
             dag.bound |= {copies[edge]: bound[edge] for edge in original.outputs if edge in bound}
@@ -175,6 +178,13 @@ def _inlined(dag: Dag, node: Node, folder: Folder, must_stay: bool) -> Sequence[
         folder.charge(node, body)
     else:
         return None
+    return _put_in_place_of(node, dag, body, inside, folder, must_stay)
+
+
+def _put_in_place_of(
+    node: Node, dag: Dag, body: Dag, inside: dict[Any, Any], folder: Folder, must_stay: bool
+) -> Sequence[Edge]:
+    """`inside` has the edges that replace the body's inputs, if those aren't the node's own."""
     _copy_nodes(body, dag, inside, folder, node)
     results = [inside.get(edge, edge) for _, edge in body.outputs]
     return [_own_copy(dag, node, edge) for edge in results] if must_stay else results

@@ -1,12 +1,19 @@
-"""The native half of a Stream: its state, for which calls take turns."""
+"""The native half of a Stream or a StreamBatch: its state, for which calls take turns."""
 
 cimport numpy as cnp
+from libc.stdint cimport int64_t
 
 from ge_core.core._call cimport Dispatcher
 from ge_core.core._lock cimport TurnLock
+from ge_core.core._parts cimport container_of
+
+import reprlib
+from numbers import Integral
+
+import numpy as np
 
 from ge_core import tuning
-from ge_core.errors import StateError
+from ge_core.errors import FAILED_ROW, GraphError, InputError, StateError, add_note
 
 cnp.import_array()
 
@@ -57,3 +64,114 @@ cdef class StateHolder:
         self.lock.take(REENTRY)
         self._state = state
         self.lock.release()
+
+
+cdef list arrays_in(state, list found):
+    if cnp.PyArray_CheckExact(state):
+        found.append(state)
+    elif isinstance(state, (tuple, list, dict)):
+        for item in state.values() if isinstance(state, dict) else state:
+            arrays_in(item, found)
+    return found
+
+
+cdef object with_dtypes(state, model):
+    """`state`, whose arrays are converted to the dtypes of those in `model`."""
+    if cnp.PyArray_CheckExact(state):
+        return state.astype(model.dtype, copy=False)
+    if not isinstance(state, (tuple, list, dict)):
+        return model
+    items = []
+    for key in state if isinstance(state, dict) else range(len(state)):
+        items.append(with_dtypes(state[key], model[key]))
+    return container_of(type(state), state, items)
+
+
+cdef class BatchHolder(StateHolder):
+    """Each array of the state has a row for each slot. A step of some slots writes their rows in
+    place, once it has succeeded. So nothing else may have those arrays, or read them out of turn.
+    """
+
+    cdef readonly Py_ssize_t size
+    cdef object all_slots
+
+    def _start(self, Dispatcher step not None, Py_ssize_t size, state):
+        self._step, self.size, self._state = step, size, state
+        self.all_slots = np.arange(size)
+
+    def __call__(self, xs=None, slots=None):
+        return BatchHolder._advance_slots(self, self._step, slots, (xs,))
+
+    def __len__(self):
+        return self.size
+
+    cpdef object _advance_slots(self, Dispatcher function, slots, tuple args):
+        """`function` takes the state, the slots, "all" or "some", and `args`. It gives the new
+        rows and the ys."""
+        if slots is None or function is None:
+            return StateHolder._advance(self, function, (self.all_slots, "all") + args)
+        slots = checked_slots(slots, self.size)
+        self.lock.take(REENTRY)
+        try:
+            rows, ys = function.call((self._state, slots, "some") + args, NO_KEYWORDS, None, None)
+            # The first step decides the dtypes of the Python numbers in the first state.
+            state = with_dtypes(self._state, rows)
+            put_rows(arrays_in(state, []), slots, arrays_in(rows, []))
+            self._state = state
+        except Exception as error:
+            if FAILED_ROW in vars(error):
+                add_note(error, f"that row is slot {slots[vars(error)[FAILED_ROW]]}")
+            raise
+        finally:
+            self.lock.release()
+        return ys
+
+    def _fill(self, slots, list leaves not None):
+        """Gives each of these slots the leaves."""
+        slots = checked_slots([slots] if isinstance(slots, Integral) else slots, self.size)
+        self.lock.take(REENTRY)
+        try:
+            for array, leaf in zip(arrays_in(self._state, []), leaves):
+                array[slots] = leaf
+        finally:
+            self.lock.release()
+
+    def _read(self, reader):
+        self.lock.take(REENTRY)
+        try:
+            return reader(self._state)
+        finally:
+            self.lock.release()
+
+
+cdef int put_rows(list arrays, cnp.ndarray slots, list rows) except -1:
+    """No array is written unless all fit."""
+    for array, new in zip(arrays, rows):
+        if array.shape[1:] != new.shape[1:]:
+            raise GraphError("a StreamBatch's state must keep its shape")
+    for array, new in zip(arrays, rows):
+        array[slots] = new
+    return 0
+
+
+cdef cnp.ndarray checked_slots(given, Py_ssize_t size):
+    """A private int64 vector of distinct slots."""
+    try:
+        found = np.asarray(given if hasattr(given, "__array__") else list(given))
+    except (TypeError, ValueError):
+        found = None
+    if found is None or found.ndim != 1 or (found.size and found.dtype.kind not in "iu"):
+        advice = "; for a mask, use np.flatnonzero" * (found is not None and found.dtype == bool)
+        raise InputError(f"slots must be a sequence of integers, not {reprlib.repr(given)}{advice}")
+    cdef cnp.ndarray slots = found.astype(np.int64, "C")
+    cdef const int64_t* numbers = <int64_t*>cnp.PyArray_DATA(slots)
+    cdef bytearray marks = bytearray(size // 8 + 1)
+    cdef unsigned char* is_taken = marks
+    cdef Py_ssize_t i
+    for i in range(len(slots)):
+        if not 0 <= numbers[i] < size:
+            raise InputError(f"slot {found[i]} is out of range for a batch of {size}")
+        if is_taken[numbers[i] >> 3] >> (numbers[i] & 7) & 1:
+            raise InputError(f"slot {numbers[i]} is repeated")
+        is_taken[numbers[i] >> 3] |= 1 << (numbers[i] & 7)
+    return slots

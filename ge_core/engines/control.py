@@ -91,7 +91,8 @@ def _loop_frame(loop: Loop, operands: Sequence[Any], trip_cost: float) -> FrameM
     trips_per_poll = 1
     if trip_cost < math.inf:
         trips_per_poll += 1000 * tuning.POLL_NS // (picoseconds_of(trip_cost) + _TASK_PICOSECONDS)
-    return FrameMaker(_control.Frame, loop.plans, len(slots), has_boxes, *form[1:], trips_per_poll)
+    arguments = loop.plans, len(slots), has_boxes, *form[1:], trips_per_poll
+    return FrameMaker(_control.Frame, *arguments, is_over_rows=loop.is_over_rows)
 
 
 class ControlEngine(BuiltInEngine):

@@ -69,6 +69,8 @@ class Operator:
     # Adds the nodes that stand for it with an ops.composite.Builder, and gives their results. None
     # leaves it as it is.
     expand: Callable[[Any, Operation], Sequence[Edge] | None] | None = None
+    # Does the node's work for many rows at once: see ops/batching.py. Without it, a loop does.
+    batch: Callable[[Any, Operation], Edge | Sequence[Edge] | None] | None = None
     # attribute -> the opset from which it is the input of that name
     became_inputs: Mapping[str, int] = field(default_factory=dict)
     # Rewrites the attributes of an older opset.
@@ -84,6 +86,8 @@ class Operator:
     takes_objects: bool = False
     # Whether NumPy could raise on these inputs. The node then runs even if nothing reads it.
     can_raise: Callable[[Inputs], bool] | None = None
+    # Whether its kernel might refuse this node's data. Without this, `can_raise` answers.
+    can_fail: Callable[[Operation], bool] | None = None
     # OBJECT or TOKEN, if that is its one result. Its rules are then not asked.
     object_result: DType | None = None
     # For an operator that a function makes: that function and its arguments, for pickle.

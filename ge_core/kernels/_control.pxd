@@ -70,6 +70,7 @@ cdef class Frame:
     cdef State state
     cdef readonly list bodies, runs
     cdef tuple catches  # exception types, for the branches after the first
+    cdef bint is_over_rows  # whether a trip is a row of a batch
 
 
 cdef inline char* workspace_of(KernelContext* context) noexcept nogil:

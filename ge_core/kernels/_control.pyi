@@ -21,6 +21,7 @@ class Frame:
         *,
         owner: Run,
         catches: tuple[type[BaseException], ...] = ...,
+        is_over_rows: bool = ...,
     ) -> Frame: ...
     @property
     def bodies(self) -> list[Plan | Exception]: ...

@@ -14,6 +14,8 @@ from ge_core.core._plan cimport Plan, Run
 
 import copy
 
+from ge_core.errors import name_row
+
 
 cdef int switch(KernelContext* context) noexcept nogil:
     cdef Tensor selector = tensor_of(operands_of(context))
@@ -101,12 +103,13 @@ cdef class Frame:
     def __cinit__(
         self, bodies, int output_count, bint has_boxes=False, slots=None, int carry_count=0,
         int sequence_count=0, bint has_condition=False, bint is_reversed=False, trips_per_poll=1,
-        *, Run owner not None, tuple catches not None=(),
+        *, Run owner not None, tuple catches not None=(), bint is_over_rows=False,
     ):
         cdef int i, j
         cdef Body* body
         cdef Slot* slot
         self.bodies, self.runs, self.catches = list(bodies), [], catches
+        self.is_over_rows = is_over_rows
         for plan in bodies:
             self.runs.append(Run(plan) if isinstance(plan, Plan) else None)
         self.state.bodies = <Body*>PyMem_RawCalloc(
@@ -156,7 +159,10 @@ cdef class Frame:
             return cause
         if self.runs[index] is None:
             return copy.copy(self.bodies[index])
-        return (<Plan>self.bodies[index]).failure(<Run>self.runs[index])
+        error = (<Plan>self.bodies[index]).failure(<Run>self.runs[index])
+        if self.is_over_rows:
+            name_row(error, self.state.progress.trip)
+        return error
 
     def forget_failure(self):
         index, self.state.failed_body = self.state.failed_body, -1

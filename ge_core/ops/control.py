@@ -108,9 +108,14 @@ class Loop(Control):
     condition only if `has_condition`.
     """
 
-    __slots__ = ("has_condition", "reverse", "sequence_count", "state_count")
+    __slots__ = (
+        "has_condition", "is_over_rows", "reverse", "sequence_count", "state_count",
+        "wants_batching",
+    )  # fmt: skip
 
     has_condition: bool
+    is_over_rows: bool  # whether its trips are the rows of a batch, which an error then names
+    wants_batching: bool  # whether compiler/batching.py has yet to replace it
     reverse: bool
     sequence_count: int
     state_count: int
@@ -141,6 +146,7 @@ class Loop(Control):
         node = super().rewired(inputs, after, name)
         node.state_count, node.sequence_count = self.state_count, self.sequence_count
         node.has_condition, node.reverse = self.has_condition, self.reverse
+        node.is_over_rows, node.wants_batching = self.is_over_rows, self.wants_batching
         return node
 
     def drop_constant_condition(self) -> None:
@@ -249,7 +255,7 @@ def loop_node(
     captures: Captures,
     name: str,
     reverse: bool = False,
-) -> Node:
+) -> Loop:
     """Makes the node. The body gives a condition, and gets its captured values as inputs here."""
     check_nesting(_depth([body]))
     inside = [*body.inputs.values(), *captures.values()]
@@ -257,5 +263,6 @@ def loop_node(
     loop = Loop(LOOP, [limit, condition, *carried, *sequences, *captures], [body], name)
     loop.state_count, loop.sequence_count = len(carried), len(sequences)
     loop.has_condition, loop.reverse = True, reverse
+    loop.is_over_rows = loop.wants_batching = False
     loop.drop_constant_condition()
     return loop

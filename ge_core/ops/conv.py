@@ -17,6 +17,7 @@ from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.sizes import greatest
 from ge_core.graph.types import Dim, Shape, known_size
 from ge_core.ops import rules
+from ge_core.ops.batching import on_fold
 from ge_core.ops.composite import Builder, composite, in_float32, sizes
 from ge_core.ops.rules import FLOAT, equal_dims
 
@@ -238,6 +239,7 @@ CONV = Operator(
     ("vector",),
     attributes={**SLIDING, "group": (rules.integer, 1)},
     expand=in_float32,
+    batch=on_fold,
 )
 
 OPERATORS = [

@@ -6,6 +6,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import FLOAT32, FLOAT64, DType, Shape
 from ge_core.ops import rules
+from ge_core.ops.batching import on_fold
 
 
 def _dtype(inputs: Inputs, attrs: Attrs) -> list[DType]:
@@ -24,4 +25,4 @@ def _pairs(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 # For each row of one matrix and each of the other, the sum of the squares of their differences if
 # attrs["squares"], and else of the magnitudes.
-DISTANCES = Operator("distances", ("rows", "points"), _dtype, _pairs, ("vector",))
+DISTANCES = Operator("distances", ("rows", "points"), _dtype, _pairs, ("vector",), batch=on_fold)

@@ -14,6 +14,7 @@ from ge_core.graph.types import BOOL, DType, Shape, tensor_dtype
 from ge_core.graph.view import View
 from ge_core.kernels.ufuncs import _detection, _linalg, _numbers, _ufuncs
 from ge_core.ops import rules
+from ge_core.ops.batching import by_element
 from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, REAL, all_alike
 
@@ -28,12 +29,21 @@ def _shapes(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [shape]
 
 
+def _has_bad_integers(node: Operation) -> bool:
+    """Whether ONNX's Div might meet a zero, or its Pow a negative exponent."""
+    last = node.operands[-1]
+    if node.op.ufunc not in (np.divide, np.power) or last.dtype.kind not in "iu":
+        return False
+    return last.data is None or bool((last.data < (node.op.ufunc is np.divide)).any())
+
+
 def _elementwise(
     name: str, inputs: tuple[str, ...], ufunc: np.ufunc | None, dtypes: DTypeRule
 ) -> Operator:
     # An operator with no ufunc has only the vector engine's kernels, and those lack float16.
     expand = in_float32 if ufunc is None else None
     options: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "ufunc": ufunc, "expand": expand}
+    options |= {"batch": by_element, "can_fail": _has_bad_integers}
     return Operator(name, inputs, dtypes, _shapes, _ENGINES, **options)
 
 
@@ -81,6 +91,7 @@ def ufunc_operator(ufunc: np.ufunc) -> Operator:
         _ENGINES,
         kind=Kind.ELEMENTWISE,
         ufunc=ufunc,
+        batch=by_element,
         follows_numpy=True,
         can_raise=lambda inputs: raises(ufunc, inputs[-1].dtype),
         made_by=(ufunc_operator, (ufunc,)),
@@ -119,6 +130,7 @@ CAST = Operator(
     ("vector",),
     attributes={"to": (rules.element_type, REQUIRED), **FLOAT8_ATTRIBUTES},
     views=_cast_views,
+    batch=by_element,
 )
 
 _UNARY: dict[str, tuple[np.ufunc | None, str]] = {

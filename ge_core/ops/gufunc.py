@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from ge_core.errors import GraphError, Unsupported
-from ge_core.graph.operator import Attrs, Inputs, Kind, Operator
+from ge_core.graph.operator import Attrs, Inputs, Kind, Operation, Operator
 from ge_core.graph.types import Dim, Shape
 from ge_core.ops import rules
+from ge_core.ops.batching import Batch
 from ge_core.ops.elementwise import ufunc_operator
 
 
@@ -47,9 +49,15 @@ def gufunc_operator(ufunc: np.ufunc) -> Operator:
         outer = rules.broadcast(outers)
         return [(*outer, *(sizes[name] for name in core)) for core in names[ufunc.nin :]]
 
+    def batch(b: Batch, node: Operation) -> Any:
+        outer_rank = len(node.outputs[0].dims) - len(names[ufunc.nin])
+        ranks = (outer_rank + len(core) for core in names)
+        return b.again(node, *map(b.aligned, node.operands, ranks))
+
     return replace(
         ufunc_operator(ufunc),
         shapes=shapes,
+        batch=batch,
         engines=("numpy",),
         kind=Kind.GUFUNC,
         made_by=(gufunc_operator, (ufunc,)),

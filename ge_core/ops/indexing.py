@@ -11,6 +11,7 @@ from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operation, Operator
 from ge_core.graph.types import INT64, Dim, DType, Shape, known_size
 from ge_core.graph.view import View
 from ge_core.ops import rules
+from ge_core.ops.batching import Batch, along_axis, moved, on_stack
 from ge_core.ops.layout import reshaped_views, view_operator
 from ge_core.ops.rules import ANY, normalise_axes, normalise_axis
 from ge_core.ops.slicing import onnx_slice, python_slice
@@ -49,6 +50,12 @@ def _slice_views(node: Operation, source: View) -> list[View]:
     for axis, bounds in _slice_bounds(node.inputs).items():
         source = source.sliced(axis, *onnx_slice(source.shape[axis], *bounds))
     return [source]
+
+
+def _batch_slice(b: Batch, node: Operation) -> Any:
+    data, starts, ends, _, steps = node.inputs
+    axes = b.constant(moved([*_slice_bounds(node.inputs)]), INT64)
+    return b.again(node, b.stacked(data), starts, ends, axes, steps)  # type: ignore[arg-type]
 
 
 def _split_count(inputs: Inputs, attrs: Attrs) -> int:
@@ -112,6 +119,24 @@ def _gather_views(node: Operation, source: View) -> list[View] | None:
     return reshaped_views(node, source.sliced(axis, index + size if index < 0 else index, 1))
 
 
+def _may_miss(node: Operation) -> bool:
+    """Whether an index might be out of range. ArrayFeatureExtractor takes no negative one."""
+    size, indices = node.input(0).sizes[node.attrs.get("axis", -1)], node.input(1).data
+    if indices is None or not indices.size:
+        return indices is None
+    return not (-size * ("axis" in node.attrs) <= int(indices.min()) and int(indices.max()) < size)
+
+
+def _batch_features(b: Batch, node: Operation) -> Any:
+    rows = b.aligned(node.input(0), len(node.outputs[0].dims))
+    return b.again(node, rows)
+
+
+def _batch_look_up(b: Batch, node: Operation) -> Any:
+    table, indices = node.operands
+    return None if b.varies(table) else b.again(node, b.shared(table), b.stacked(indices))
+
+
 def _extract_features(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     dims = inputs[0].dims
     if not dims:
@@ -157,7 +182,13 @@ def _index_views(node: Operation, source: View) -> list[View] | None:
 
 # NumPy's basic indexing. `key` holds ints, slices of ints, None and at most one Ellipsis.
 INDEX = view_operator(
-    "index", ("a",), _index, _index_views, attributes={"key": (tuple, REQUIRED)}, follows_numpy=True
+    "index",
+    ("a",),
+    _index,
+    _index_views,
+    attributes={"key": (tuple, REQUIRED)},
+    follows_numpy=True,
+    batch=lambda b, node: on_stack(b, node, key=(slice(None), *node.attrs["key"])),
 )
 
 GATHER = Operator(
@@ -168,6 +199,8 @@ GATHER = Operator(
     ("vector",),
     attributes={"axis": (rules.integer, 0)},
     views=_gather_views,
+    batch=along_axis,
+    can_fail=_may_miss,
 )
 TAKE = replace(GATHER, name="take", can_raise=lambda inputs: True)
 
@@ -178,6 +211,7 @@ LOOK_UP = Operator(
     _gather_dtypes,
     lambda inputs, attrs: [(*inputs[1].dims[:-1], inputs[0].dims[1])],
     ("vector",),
+    batch=_batch_look_up,
 )
 
 # The flat positions of the true elements.
@@ -201,6 +235,7 @@ OPERATORS = [
         _slice,
         _slice_views,
         became_inputs={"starts": 10, "ends": 10, "axes": 10},
+        batch=_batch_slice,
     ),
     view_operator(
         "Split",
@@ -210,8 +245,15 @@ OPERATORS = [
         dtypes=_split_dtypes,
         attributes={"axis": (rules.integer, 0), "num_outputs": (rules.integer, None)},
         became_inputs={"split": 13},
+        batch=along_axis,
     ),
     EXTRACT_FEATURES := Operator(
-        "ArrayFeatureExtractor", ("X", "indices"), _gather_dtypes, _extract_features, ("vector",)
+        "ArrayFeatureExtractor",
+        ("X", "indices"),
+        _gather_dtypes,
+        _extract_features,
+        ("vector",),
+        batch=_batch_features,
+        can_fail=_may_miss,
     ),
 ]

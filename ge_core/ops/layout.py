@@ -28,6 +28,7 @@ from ge_core.graph.types import (
 )
 from ge_core.graph.view import View
 from ge_core.ops import rules
+from ge_core.ops.batching import Batch, moved
 from ge_core.ops.rules import ANY, like_first, normalise_axes, normalise_axis
 
 _ENGINES = ("vector",)
@@ -48,6 +49,14 @@ def view_operator(
 def reshaped_views(node: Operation, source: View) -> list[View] | None:
     view = source.reshaped(node.outputs[0].sizes)
     return None if view is None else [view]
+
+
+def _batch_reshape(b: Batch, node: Operation) -> Any:
+    return b.reshape(b.stacked(node.input(0)), b.size, *node.outputs[0].sizes)
+
+
+def _reshaping(name: str, inputs: tuple[str, ...], shapes: ShapeRule, **options: Any) -> Operator:
+    return view_operator(name, inputs, shapes, reshaped_views, batch=_batch_reshape, **options)
 
 
 def _reshape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -117,6 +126,12 @@ def _transposed_views(node: Operation, source: View) -> list[View]:
     return [source.transposed(_permutation(node.attrs, len(source.shape)))]
 
 
+def _batch_transpose(b: Batch, node: Operation) -> Any:
+    rank = len(node.input(0).dims)
+    attrs = node.attrs if node.op is TRANSPOSE else _moved(node.attrs, rank)
+    return b.Transpose(b.stacked(node.input(0)), perm=[0, *moved(_permutation(attrs, rank))])
+
+
 def _moved(attrs: Attrs, rank: int) -> Attrs:
     axis, order = normalise_axis(attrs["axis"], rank), [*range(rank)]
     order.insert(*((axis, order.pop(0)) if attrs["back"] else (0, order.pop(axis))))
@@ -136,6 +151,15 @@ def _expand(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     shape = rules.broadcast([inputs[0].dims, _requested_shape(inputs[1])])
     # Only a node with an unknown size waits for the values, and so has them checked.
     return [shape if inputs[1].is_constant else (None,) * len(shape)]
+
+
+def _batch_expand(b: Batch, node: Operation) -> Any:
+    shape = node.outputs[0].sizes
+    return b.Expand(b.aligned(node.input(0), len(shape)), (b.size, *shape))
+
+
+def _batch_concat(b: Batch, node: Operation) -> Any:
+    return b.again(node, *map(b.stacked, node.operands), axis=moved([node.attrs["axis"]])[0])
 
 
 def _concat(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -185,6 +209,14 @@ def _pad(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [tuple(dims)]
 
 
+def _batch_pad(b: Batch, node: Operation) -> Any:
+    if b.varies(value := node.inputs[2]):
+        return None
+    before, after = zip((0, 0), *pad_widths(node.inputs), strict=True)
+    pads = b.constant([*before, *after])
+    return b.again(node, b.stacked(node.input(0)), pads, b.shared(value), None)
+
+
 def _pad_dtypes(inputs: Inputs, attrs: Attrs) -> list[DType]:
     dtype = rules.common_dtype([inputs[0], inputs[2]], ANY)
     with np.errstate(over="ignore"):
@@ -229,17 +261,14 @@ MOVE_AXIS = view_operator(
     ("a",),
     lambda inputs, attrs: _transpose(inputs, _moved(attrs, len(inputs[0].dims))),
     lambda node, source: [source.transposed(_moved(node.attrs, len(source.shape))["perm"])],
+    batch=_batch_transpose,
 )
 # Checks the shape of an input, such as that of an inlined Executor, against the TensorInfo in
 # attrs["input"]. attrs["reason"], if there is one, ends the message.
-REQUIRE_SHAPE = view_operator("require_shape", ("value",), _required_shape, reshaped_views)
-IDENTITY = view_operator("Identity", ("input",), rules.same_shape, reshaped_views)
-RESHAPE = view_operator(
-    "Reshape",
-    ("data", "shape"),
-    _reshape,
-    reshaped_views,
-    attributes={"allowzero": (rules.flag, False)},
+REQUIRE_SHAPE = _reshaping("require_shape", ("value",), _required_shape)
+IDENTITY = _reshaping("Identity", ("input",), rules.same_shape)
+RESHAPE = _reshaping(
+    "Reshape", ("data", "shape"), _reshape, attributes={"allowzero": (rules.flag, False)}
 )
 TRANSPOSE = view_operator(
     "Transpose",
@@ -247,6 +276,7 @@ TRANSPOSE = view_operator(
     _transpose,
     _transposed_views,
     attributes={"perm": (rules.integers, None)},
+    batch=_batch_transpose,
 )
 CONCAT = Operator(
     "Concat",
@@ -255,6 +285,7 @@ CONCAT = Operator(
     _concat,
     _ENGINES,
     attributes={"axis": (rules.integer, REQUIRED)},
+    batch=_batch_concat,
 )
 
 OPERATORS = [
@@ -262,21 +293,16 @@ OPERATORS = [
     RESHAPE,
     TRANSPOSE,
     CONCAT,
-    view_operator(
-        "Flatten", ("input",), _flatten, reshaped_views, attributes={"axis": (rules.integer, 1)}
-    ),
-    view_operator(
-        "Squeeze", ("data", "axes?"), _squeeze, reshaped_views, became_inputs={"axes": 13}
-    ),
-    UNSQUEEZE := view_operator(
-        "Unsqueeze", ("data", "axes"), _unsqueeze, reshaped_views, became_inputs={"axes": 13}
-    ),
+    _reshaping("Flatten", ("input",), _flatten, attributes={"axis": (rules.integer, 1)}),
+    _reshaping("Squeeze", ("data", "axes?"), _squeeze, became_inputs={"axes": 13}),
+    UNSQUEEZE := _reshaping("Unsqueeze", ("data", "axes"), _unsqueeze, became_inputs={"axes": 13}),
     EXPAND := view_operator(
         "Expand",
         ("input", "shape"),
         _expand,
         lambda node, source: [source.broadcast(node.outputs[0].sizes)],
         since=8,
+        batch=_batch_expand,
     ),
     PAD := Operator(
         "Pad",
@@ -290,6 +316,7 @@ OPERATORS = [
         },
         became_inputs={"pads": 11},
         upgrade=_upgrade_pad,
+        batch=_batch_pad,
     ),
     CONSTANT_OF_SHAPE := Operator(
         "ConstantOfShape",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs, Operation, Operator
@@ -11,6 +11,7 @@ from ge_core.graph.sizes import key_of
 from ge_core.graph.types import Shape, Sizes, shapes_agree
 from ge_core.graph.view import View, contiguous_strides
 from ge_core.ops import rules
+from ge_core.ops.batching import Batch, on_stack
 from ge_core.ops.layout import view_operator
 
 
@@ -29,6 +30,11 @@ class Place(NamedTuple):
             indices = (_unravelled(move, whole.shape) for move in (self.offset, *self.strides))
             moves = [sum(map(operator.mul, index, whole.strides)) for index in indices]
         return whole.restrided(self.shape, moves[1:], moves[0])
+
+    def in_each_row(self, count: int, row: Sizes) -> Place:
+        """The same elements of each of so many tensors of shape `row`, which are stacked."""
+        stride = contiguous_strides((count, *row), 1)[0]
+        return Place(self.offset, (count, *self.shape), (stride, *self.strides))
 
     def fits_any_layout(self, shape: Sizes) -> bool:
         """Whether no step runs over the end of one of the tensor's axes into the next."""
@@ -79,6 +85,17 @@ def starts_from_whole(update: Operation) -> bool:
     return bool(key_of(place) == whole and key_of(update.input(0).shape) == key_of(shape))
 
 
+def _batch_window(b: Batch, node: Operation) -> Any:
+    return on_stack(b, node, place=node.attrs["place"].in_each_row(b.size, node.input(0).sizes))
+
+
+def _batch_update(b: Batch, node: Operation) -> Any:
+    shape, places = node.attrs["shape"], node.attrs["places"]
+    values = map(b.aligned, node.operands, (len(place.shape) for place in places))
+    places = [place.in_each_row(b.size, shape) for place in places]
+    return b.again(node, *values, shape=(b.size, *shape), places=places)
+
+
 def _put_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     whole, indices, rows = (edge.dims for edge in inputs)
     target = attrs["place"].shape if "place" in attrs else whole
@@ -95,6 +112,7 @@ WINDOW = Operator(
     lambda inputs, attrs: [attrs["place"].shape],
     ("vector",),
     views=_window_views,
+    batch=_batch_window,
 )
 # Lays a tensor out in C order once, for all the nodes that need it so.
 CONTIGUOUS = view_operator(
@@ -102,6 +120,7 @@ CONTIGUOUS = view_operator(
     ("a",),
     rules.same_shape,
     lambda node, source: [source] if source.is_contiguous else None,
+    batch=on_stack,
 )
 # The real or, with attrs["part"] 1, the imaginary part.
 COMPLEX_PART = view_operator(
@@ -110,6 +129,7 @@ COMPLEX_PART = view_operator(
     rules.same_shape,
     _part_views,
     dtypes=lambda inputs, attrs: [inputs[0].dtype.type().real.dtype],
+    batch=on_stack,
 )
 # A tensor of attrs["shape"] with each value, broadcast, written at its one of attrs["places"].
 UPDATE = Operator(
@@ -118,6 +138,7 @@ UPDATE = Operator(
     rules.like_first(),
     _updated_shape,
     ("vector",),
+    batch=_batch_update,
 )
 # A tensor with the rows at the int64 indices replaced, or combined by the ufunc attrs["combine"].
 # With attrs["place"], they are the rows of that part of it.

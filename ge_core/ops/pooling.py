@@ -17,6 +17,7 @@ from ge_core.graph.sizes import any_open, greatest, is_surely, least
 from ge_core.graph.types import FLOAT32, FLOAT64, INT64, DType, Shape, Sizes
 from ge_core.graph.view import View
 from ge_core.ops import rules
+from ge_core.ops.batching import along_axis, on_fold
 from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.conv import SLIDING, Window, misfit, padded_window, per_axis, spatial_axes
 from ge_core.ops.layout import view_operator
@@ -41,7 +42,7 @@ def _slid_views(node: Operation, source: View) -> list[View]:
 
 # Along attrs["axis"], the positions of attrs["window"], and in a new last axis its taps. The input
 # is already padded, and the first window starts at attrs["start"].
-SLIDE = view_operator("slide", ("a",), _slid_shape, _slid_views)
+SLIDE = view_operator("slide", ("a",), _slid_shape, _slid_views, batch=along_axis)
 
 
 def _pooled_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
@@ -50,7 +51,7 @@ def _pooled_shape(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 # Over attrs["windows"], one for each of one or two axes. Their kernels have a channel in each lane.
 MAX_POOL, SUM_POOL = (
-    Operator(name, ("X",), rules.like_first(), _pooled_shape, ("vector",))
+    Operator(name, ("X",), rules.like_first(), _pooled_shape, ("vector",), batch=on_fold)
     for name in ("max_pool", "sum_pool")
 )
 

@@ -6,12 +6,13 @@ The optimiser may give either an "activation" attribute, and MatMul an addend as
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ge_core.errors import GraphError
-from ge_core.graph.operator import Attrs, Inputs, Operator
+from ge_core.graph.operator import Attrs, Inputs, Operation, Operator
 from ge_core.graph.types import Shape, format_shape
 from ge_core.ops import rules
+from ge_core.ops.batching import Batch
 from ge_core.ops.composite import in_float32
 from ge_core.ops.rules import ANY, FLOAT, equal_dims
 
@@ -45,7 +46,35 @@ def _gemm(inputs: Inputs, attrs: Attrs) -> list[Shape]:
     return [(*rows, columns)]
 
 
-MATMUL = Operator("MatMul", ("A", "B"), rules.all_alike(ANY), _matmul, ("vector", "numpy"))
+def _batch_matmul(b: Batch, node: Operation) -> Any:
+    """With a shared matrix, the rows of the batch become those of one product."""
+    left, right = node.operands
+    if not b.varies(right) and len(right.dims) <= 2:
+        return b.again(node, b.stacked(left))
+    if not b.varies(left) and len(left.dims) <= 2 and len(right.dims) == 1:
+        return b.again(node, b.stacked(right), b.Transpose(b.shared(left)))
+    rank = max(len(left.dims), len(right.dims), 2)
+    first = b.aligned(left, rank)
+    if len(right.dims) > 1:
+        second = b.aligned(right, rank)
+    else:
+        second = b.Unsqueeze(b.aligned(right, rank - 1), [-1])
+    product, shape = b.again(node, first, second), node.outputs[0].sizes
+    return product if len(shape) == rank else b.reshape(product, b.size, *shape)
+
+
+def _batch_gemm(b: Batch, node: Operation) -> Any:
+    left, right, addend = node.input(0), node.input(1), node.inputs[2]
+    if b.varies(right):
+        return None
+    addend = b.aligned(addend, len(node.outputs[0].dims))
+    is_transposed = node.attrs["transA"] and len(left.dims) > 1
+    return b.again(node, b.stacked(left), b.shared(right), addend, transA=is_transposed)
+
+
+MATMUL = Operator(
+    "MatMul", ("A", "B"), rules.all_alike(ANY), _matmul, ("vector", "numpy"), batch=_batch_matmul
+)
 GEMM = Operator(
     "Gemm",
     ("A", "B", "C?"),
@@ -59,6 +88,7 @@ GEMM = Operator(
         "transB": (rules.flag, False),
     },
     expand=in_float32,
+    batch=_batch_gemm,
 )
 
 OPERATORS = [MATMUL, GEMM]

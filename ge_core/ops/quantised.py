@@ -17,6 +17,7 @@ from ge_core.graph.edge import Edge
 from ge_core.graph.operator import Attrs, DTypeRule, Inputs, Kind, Operator
 from ge_core.graph.types import FLOAT32, FLOAT64, UINT8, DType, Shape, format_shape
 from ge_core.ops import rules
+from ge_core.ops.batching import by_element, on_fold, on_stack
 from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.conv import CONV
 from ge_core.ops.elementwise import ufunc_operator
@@ -42,7 +43,13 @@ def _conversion(name: str, dtypes: DTypeRule) -> Operator:
         return [rules.broadcast([edge.dims for edge in inputs])]
 
     return Operator(
-        name, ("x", "scale", "zero"), dtypes, shapes, ("vector",), kind=Kind.ELEMENTWISE
+        name,
+        ("x", "scale", "zero"),
+        dtypes,
+        shapes,
+        ("vector",),
+        kind=Kind.ELEMENTWISE,
+        batch=by_element,
     )
 
 
@@ -54,6 +61,7 @@ def _integer_product(name: str, plain: Operator) -> Operator:
         lambda inputs, attrs: [attrs.get("dtype", INT32)],
         lambda inputs, attrs: plain.shapes([*inputs[:2], None], attrs),
         ("vector",),
+        batch=on_fold if plain is CONV else on_stack,
     )
 
 

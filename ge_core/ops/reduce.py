@@ -14,6 +14,7 @@ from ge_core.graph.operator import Attrs, Inputs, Kind, Operation, Operator
 from ge_core.graph.types import INT64, Shape
 from ge_core.graph.view import View
 from ge_core.ops import rules
+from ge_core.ops.batching import Batch, along_axis, moved, on_stack
 from ge_core.ops.composite import in_float32
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.layout import reshaped_views
@@ -54,6 +55,11 @@ def _reduce_views(node: Operation, source: View) -> list[View] | None:
     return reshaped_views(node, source)
 
 
+def _batch_reduce(b: Batch, node: Operation) -> Any:
+    axes = b.constant(moved(reduced_axes(node.inputs, node.attrs)), INT64)
+    return b.again(node, b.stacked(node.input(0)), axes, noop_with_empty_axes=True)
+
+
 REDUCE_ATTRIBUTES = {"keepdims": (rules.flag, True), "noop_with_empty_axes": (rules.flag, False)}
 
 
@@ -70,6 +76,7 @@ def _reduction(
         kind=Kind.MEAN if mean else Kind.REDUCTION,
         ufunc=ufunc,
         views=_reduce_views,
+        batch=_batch_reduce,
         became_inputs={"axes": axes_since},
     )
 
@@ -94,6 +101,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Operator:
             "select_last_index": (rules.flag, False),
         },
         kind=Kind.ARG_EXTREME,
+        batch=along_axis,
         ufunc=ufunc,
     )
 
@@ -152,16 +160,19 @@ def accumulation(ufunc: np.ufunc) -> Operator:
         shapes=rules.same_shape,
         engines=("numpy",),
         kind=Kind.ACCUMULATION,
+        batch=along_axis,
         made_by=(accumulation, (ufunc,)),
     )
 
 
 # Along the last axis, stably if attrs["stable"].
-SORT = Operator("sort", ("a",), rules.like_first(), rules.same_shape, ("numpy",))
+SORT = Operator("sort", ("a",), rules.like_first(), rules.same_shape, ("numpy",), batch=on_stack)
 ARGSORT = replace(SORT, name="argsort", dtypes=rules.all_alike(ANY, INT64))
 
 # Each row less its mean, over the root of its variance plus attrs["epsilon"].
-STANDARDISE = Operator("standardise", ("a",), rules.like_first(), rules.same_shape, ("vector",))
+STANDARDISE = Operator(
+    "standardise", ("a",), rules.like_first(), rules.same_shape, ("vector",), batch=on_stack
+)
 
 OPERATORS = [
     _reduction("ReduceSum", np.add, REAL, axes_since=13),
@@ -183,6 +194,7 @@ OPERATORS = [
             "sorted": (rules.flag, True),
         },
         became_inputs={"k": 10},
+        batch=along_axis,
     ),
     SOFTMAX := Operator(
         "Softmax",
@@ -193,5 +205,6 @@ OPERATORS = [
         attributes={"axis": (rules.integer, -1), "to_last_axis": (rules.flag, False)},
         upgrade=_upgrade_softmax,
         expand=in_float32,
+        batch=along_axis,
     ),
 ]

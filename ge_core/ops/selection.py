@@ -14,6 +14,7 @@ from ge_core.graph.operator import REQUIRED, Attrs, Inputs, Operator
 from ge_core.graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape, Sizes, format_shape
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import rules
+from ge_core.ops.batching import on_stack
 from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.indexing import POSITIONS
@@ -178,13 +179,25 @@ def _marked_rows(inputs: Inputs, attrs: Attrs) -> list[Shape]:
 
 # Side by side along a new last axis: for each int64 input, rows of its own of attrs["widths"], with
 # a one at the input's place, if that is in the row.
-ONE_HOTS = Operator("one_hots", ("places+",), lambda *_: [FLOAT32], _marked_rows, ("vector",))
+ONE_HOTS = Operator(
+    "one_hots",
+    ("places+",),
+    lambda *_: [FLOAT32],
+    _marked_rows,
+    ("vector",),
+    batch=lambda b, node: b.again(node, *map(b.stacked, node.operands)),
+)
 
 
 # For each int64 key, the entry of a vector whose first is for the key attrs["lowest"], and whose
 # last is for every key that is out of range.
 ENTRIES = Operator(
-    "entries", ("keys", "table"), lambda inputs, _: [inputs[1].dtype], rules.same_shape, ("vector",)
+    "entries",
+    ("keys", "table"),
+    lambda inputs, _: [inputs[1].dtype],
+    rules.same_shape,
+    ("vector",),
+    batch=on_stack,
 )
 
 

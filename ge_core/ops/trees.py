@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ge_core.errors import GraphError
 from ge_core.graph.operator import Attrs, Inputs, Operator
 from ge_core.graph.types import FLOAT64, Array, Shape
+from ge_core.ops.batching import on_fold
 
 # Bits for a feature that is less than, equal to and greater than the threshold, and that is NaN.
 LESS, EQUAL, GREATER, MISSING = 1, 2, 4, 8
@@ -50,4 +51,5 @@ SUM_TREES = Operator(
     lambda *_: [FLOAT64],
     _totals,
     ("vector",),
+    batch=on_fold,
 )

@@ -1,4 +1,4 @@
-"""ge.compile and ge.jit."""
+"""ge.compile, ge.jit and ge.vmap."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 from ge_core.compiler.options import Options
 from ge_core.tracing.jit import JitFunction, Settings
+from ge_core.tracing.rows import Axes, checked_axes
 
 Function = Callable[..., Any]
 _Decorator = Callable[[Function], JitFunction]
@@ -28,8 +29,12 @@ def _names(names: str | Iterable[str]) -> frozenset[str]:
 
 def _executor(function: Function, settings: Settings) -> JitFunction:
     if not callable(function):
-        name = "compile" if settings.is_live else "jit"
+        name = "vmap" if settings.axes else "compile" if settings.is_live else "jit"
         raise TypeError(f"ge.{name} takes a function, not {type(function).__name__}")
+    if settings.axes and isinstance(function, JitFunction):
+        _, names, fallback, is_live, _ = function._settings
+        names, fallback = names | settings.static_names, fallback and settings.fallback
+        settings = settings._replace(static_names=names, fallback=fallback, is_live=is_live)
     return JitFunction(function, settings)
 
 
@@ -86,3 +91,37 @@ def jit(
     """
     options = Options(threads, scheduler, optimize, codegen)
     return _decorated(function, Settings(options, _names(static_argnames), bool(fallback), False))
+
+
+@overload
+def vmap(
+    function: Function, /, in_axes: Any = 0, out_axes: Any = 0, **options: Unpack[_Keywords]
+) -> JitFunction: ...
+@overload
+def vmap(
+    function: None = None, /, in_axes: Any = 0, out_axes: Any = 0, **options: Unpack[_Keywords]
+) -> _Decorator: ...
+def vmap(
+    function: Function | None = None,
+    /,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    *,
+    static_argnames: str | Iterable[str] = (),
+    threads: int | None = 1,
+    scheduler: str = "auto",
+    optimize: bool = True,
+    codegen: str = "auto",
+    fallback: bool = True,
+) -> Any:
+    """An Executor that applies a function or an Executor to each row of a batch. Also a decorator.
+
+    `in_axes` says which axis of each argument is the batch, or None for an argument that all rows
+    share. `out_axes` says where that axis goes in the results. Both may be nested as those are.
+    """
+    options = Options(threads, scheduler, optimize, codegen)
+    axes = Axes(checked_axes(in_axes, "in_axes"), checked_axes(out_axes, "out_axes"))
+    if type(axes.of_arguments) is dict:
+        raise TypeError("in_axes is an integer, or a tuple with an entry for each argument")
+    settings = Settings(options, _names(static_argnames), bool(fallback), False, axes)
+    return _decorated(function, settings)

@@ -33,6 +33,7 @@ from ge_core.tracing import live_calls
 from ge_core.tracing.nesting import sequence_like, static
 from ge_core.tracing.python import heap, kinds
 from ge_core.tracing.retracing import Retracing
+from ge_core.tracing.rows import Axes, over_rows
 from ge_core.tracing.trace import graph_for, run_traced
 from ge_core.tracing.traced_call import HIDDEN, Signature
 from ge_core.version import Stamp
@@ -49,6 +50,7 @@ class Settings(NamedTuple):
     static_names: frozenset[str] = frozenset()
     fallback: bool = True
     is_live: bool = False  # whether it is ge.compile's
+    axes: Axes | None = None  # if it is ge.vmap's
 
 
 def _parameters_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -104,13 +106,18 @@ class JitFunction(Retracing, Executor):
         self, function: Callable[..., Any], settings: Settings, cache: PlanCache | None = None
     ) -> None:
         Dispatcher.__init__(self, (), (), Traced, cache or PlanCache())
-        (options, static_names, _, self._is_live), self._settings = settings, settings
+        (options, static_names, _, self._is_live, axes), self._settings = settings, settings
         options.check()
         functools.update_wrapper(self, function, updated=())
-        self._function, self._options = function, options
+        self._original, self._options = function, options
         self._parameters = _parameters_of(function)
         parameters = self._parameters.parameters.values()
         self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
+        self._function = function  # what is traced
+        if axes is not None:
+            if isinstance(function, Executor) and not isinstance(function, JitFunction):
+                self._positional = [info.name for info in function.inputs]
+            self._function = over_rows(function, axes, self._positional, static_names)
         unknown = static_names - self._parameters.parameters.keys()
         if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters):
             raise ValueError(
@@ -149,17 +156,17 @@ class JitFunction(Retracing, Executor):
         ]
 
     def __repr__(self) -> str:
-        return f"<Executor of {self._function!r}>"
+        return f"<Executor of {self._original!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        is_decorator = _found_by_name(self._function) is self
-        function = self._twin if is_decorator else self._function
+        is_decorator = _found_by_name(self._original) is self
+        function = self._twin if is_decorator else self._original
         return _unpickled, (Stamp(), function, self._settings, self._is_method)
 
     @forks.cached_property
     def _twin(self) -> Callable[..., Any]:
         """The function, under a name by which pickle finds it. Its own now leads to this."""
-        function: Any = self._function
+        function: Any = self._original
         twin = types.FunctionType(
             function.__code__,
             function.__globals__,
@@ -238,7 +245,7 @@ class JitFunction(Retracing, Executor):
         return self._settings.fallback
 
     def _make_method(self) -> JitFunction:
-        method = JitFunction(self._function, self._settings, self._cache)
+        method = JitFunction(self._original, self._settings, self._cache)
         method._is_method = True
         with _making_method:  # threads that come together must share its plans
             self._as_method = method = self._as_method or method

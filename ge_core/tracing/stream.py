@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ge_core.compiler.options import Options
-from ge_core.core._parts import Part, part_of
 from ge_core.core._stream import StateHolder
 from ge_core.errors import GraphError, InputError
-from ge_core.graph.conversion import from_container
 from ge_core.graph.types import TensorInfo
 from ge_core.runtime.arguments import as_input
 from ge_core.runtime.profile import Profile
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
 from ge_core.tracing.control import checked_step, scan
-from ge_core.tracing.jit import JitFunction, Settings
 from ge_core.tracing.nesting import mapped
+from ge_core.tracing.programs import program_of, sequence, snapshot
 from ge_core.tracing.python.state import interpreted
 from ge_core.tracing.recorder import CURRENT
 from ge_core.tracing.trace import run_traced
@@ -39,38 +35,6 @@ def _step(step: Any, state: Any, x: Any) -> Any:
     return rebuilt(state, iter(leaves)), y
 
 
-class _Program:
-    """The Executors of one step function, which its Streams share."""
-
-    def __init__(self, step: Callable[..., Any], options: Options, fallback: bool) -> None:
-        self.function, self.options, self.fallback = step, options, fallback
-        settings = Settings(options, fallback=fallback)
-        self.step = JitFunction(partial(_step, step), settings)
-        self.scan = JitFunction(partial(_scan, step), settings, self.step._cache)
-
-    def is_current(self) -> bool:
-        """Whether all that its traces have captured is still as it was."""
-        traces = [plan.trace for plan in self.step._cache.plans() if plan.trace is not None]
-        captured = [trace.captured for trace in traces if trace.captured is not None]
-        return not any(reads.guards.is_partial or reads.failures((), {}) for reads in captured)
-
-
-_PROGRAMS: WeakValueDictionary[Any, _Program] = WeakValueDictionary()
-
-
-def _snapshot(state: Any) -> Any:
-    return mapped(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)
-
-
-def _sequence(leaf: Any) -> Any:
-    if leaf is None:
-        return None
-    array = None if part_of(leaf) in (Part.NUMBER, Part.STATIC) else from_container(leaf)
-    if array is None or not array.ndim:
-        raise InputError(f"xs are arrays with time as their first axis, not {leaf!r}")
-    return leaf if isinstance(leaf, np.ndarray) else array
-
-
 class Stream(StateHolder):
     """Runs `step(state, x) -> (state, y)` with the state kept between calls, which take turns.
 
@@ -87,21 +51,15 @@ class Stream(StateHolder):
         codegen: str = "auto",
         fallback: bool = True,
     ) -> None:
-        if not callable(step):
-            raise TypeError(f"a step is a function, not {type(step).__name__}")
         options = Options(threads, scheduler, optimize, codegen)
-        # A bound method is a new object each time. The program keeps both parts alive.
-        parts = getattr(step, "__func__", step), getattr(step, "__self__", None)
-        program = _PROGRAMS.get(key := (*map(id, parts), options, bool(fallback)))
-        if program is None or not program.is_current():
-            program = _PROGRAMS[key] = _Program(step, options, bool(fallback))
-        self._program, self._step = program, program.step
-        self._init = _snapshot(init)
+        self._program = program_of(step, (_step, _scan), options, fallback)
+        self._step = self._program.step
+        self._init = snapshot(init)
         self.reset()
 
     def scan(self, xs: Any, length: int | None = None) -> Any:
         """Takes a step for each row of `xs`, in one native call, and stacks the ys."""
-        return self._advance(self._program.scan, (mapped(_sequence, xs), length))
+        return self._advance(self._program.scan, (mapped(sequence, xs), length))
 
     def profile(self) -> Profile:
         """As `Executor.profile`. It also times the other Streams that share this one's plans."""
@@ -110,7 +68,7 @@ class Stream(StateHolder):
     @property
     def state(self) -> Any:
         """A copy of the state. A new state must be nested like the old, and takes its dtypes."""
-        return _snapshot(self._state)
+        return snapshot(self._state)
 
     @state.setter
     def state(self, value: Any) -> None:
@@ -151,6 +109,6 @@ def _unpickled(stamp: None, step: Any, init: Any, options: tuple[Any, ...], stat
 
 def _like(old: Any, new: Any) -> Any:
     if not isinstance(old, np.ndarray | np.generic):
-        return _snapshot(new)
+        return snapshot(new)
     array = as_input(TensorInfo("state", old.dtype, None), new).copy()
     return array if isinstance(old, np.ndarray) else array[()]

@@ -367,7 +367,9 @@ class ArrayValue(TensorValue):
     def _owner(self) -> str:
         """If the array can't be written: what it is, in words for the error. Otherwise empty."""
         if not self._buffer.owner and not self._buffer.can_be_written_here():
-            return "an array from outside this branch or loop body"
+            return (
+                "an array from outside this branch or loop body, or one that a batch's rows share"
+            )
         return self._buffer.owner or ("a read-only view" if self._is_locked else "")
 
     def _check_writable(self) -> None:

@@ -1,0 +1,195 @@
+"""ge.StreamBatch.
+
+Its state is a pair: a letter for each leaf, and the leaves stacked by slot. The letter says what
+one stream's leaf is, since a Python number and a NumPy scalar stack alike but promote differently.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ge_core.compiler.options import Options
+from ge_core.core._parts import Part, part_of
+from ge_core.core._stream import BatchHolder
+from ge_core.errors import GraphError, InputError
+from ge_core.graph.ir import Dag
+from ge_core.graph.types import Array, TensorInfo, describe, shapes_agree
+from ge_core.runtime.arguments import as_input, check_shape
+from ge_core.runtime.profile import Profile
+from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
+from ge_core.tracing.control import checked_step, scan
+from ge_core.tracing.functions.operands import cast, packed, tensor
+from ge_core.tracing.nesting import mapped
+from ge_core.tracing.programs import program_of, sequence, snapshot
+from ge_core.tracing.recorder import CURRENT
+from ge_core.tracing.rows import map_rows
+from ge_core.tracing.trace import run_traced
+from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue
+from ge_core.version import Stamp
+
+Function = Callable[..., Any]
+_KINDS = {"n": NumberValue, "s": ScalarValue, "a": ArrayValue}
+_LETTERS: dict[type, str] = {kind: letter for letter, kind in _KINDS.items()}
+
+
+class _Tick:
+    """Traces one step of all the rows. `types` are those of one stream's leaves."""
+
+    def __init__(self, step: Function, slots: Any, letters: str, state: Any) -> None:
+        self._step, self._slots, self._graph = step, slots, CURRENT.get()
+        pairs = zip(letters, leaves_of(state), strict=True)
+        self.types = [Type(_KINDS[letter], x.dtype, x.shape[1:]) for letter, x in pairs]
+
+    def _row(self, slot: Any, state: Any, x: Any) -> Any:
+        graph, pairs = self._graph, zip(self.types, leaves_of(state), strict=True)
+        given = (a.value_of(graph, x._edge_in(graph), "its state") for a, x in pairs)
+        new, y = checked_step(
+            lambda *args: run_traced(graph, self._step, args, {}), rebuilt(state, given), x
+        )
+        leaves = aligned(state, new, "the state before and after a step")
+        types = joined(self.types, leaves, "a StreamBatch's state")
+        for old, leaf in zip(self.types, map(Type.of, leaves), strict=True):
+            if leaf.shape is not None and not shapes_agree(old.shape or (), leaf.shape):
+                before, after = (describe(side.dtype, side.shape) for side in (old, leaf))
+                raise GraphError(
+                    f"a StreamBatch's state must keep its shape, but is {before} and {after}"
+                )
+        self.types = [a._replace(shape=b.shape) for a, b in zip(types, self.types, strict=True)]
+        return rebuilt(state, map(packed, leaves, (kind.dtype for kind in types))), y
+
+    def __call__(self, state: Any, xs: Any) -> Any:
+        return map_rows(self._row, {"slots": self._slots, "the state": state, "xs": xs})
+
+    def _converted(self, state: Any) -> Any:
+        dtypes = (kind.dtype for kind in self.types)
+        return rebuilt(state, map(cast, leaves_of(state), dtypes))
+
+    def settled(self, state: Any, xs: Any) -> Any:
+        """The state in the dtypes that its Python numbers will take, as in ge.scan."""
+        earlier = None
+        while self.types != earlier and any(kind.kind is NumberValue for kind in self.types):
+            earlier = self.types
+            with self._graph._scope(Dag()):
+                self(self._converted(state), xs)
+        return self._converted(state)
+
+    @property
+    def letters(self) -> str:
+        return "".join(_LETTERS[kind.kind] for kind in self.types)
+
+
+def _taken(state: Any, slots: Any, which: str) -> Any:
+    return state if which == "all" else rebuilt(state, (x[slots] for x in leaves_of(state)))
+
+
+def _step(step: Function, state: tuple[str, Any], slots: Any, which: str, xs: Any) -> Any:
+    tick = _Tick(step, slots, *state)
+    new, ys = tick(tick.settled(_taken(state[1], slots, which), xs), xs)
+    return (tick.letters, new), ys
+
+
+def _scan(
+    step: Function, state: tuple[str, Any], slots: Any, which: str, xs: Any, length: Any
+) -> Any:
+    tick = _Tick(step, slots, *state)
+    # Only the types of this tick matter, and there may be no first one.
+    like = rebuilt(xs, (np.sum(x[:0], 0, x.dtype) for x in leaves_of(xs)))
+    first = tick.settled(_taken(state[1], slots, which), like)
+    new, ys = scan(tick.__call__, first, xs, length)
+    return (tick.letters, new), ys
+
+
+def _stacked(init: Any, size: int) -> tuple[str, Any]:
+    letters, stacks = "", []
+    for leaf in leaves_of(init):
+        letters += {Part.NUMBER: "n", Part.STATIC: "n", Part.SCALAR: "s"}.get(part_of(leaf), "a")
+        stacks.append(np.repeat(tensor(leaf)[None], size, 0))
+    return letters, rebuilt(init, iter(stacks))
+
+
+class StreamBatch(BatchHolder):
+    """So many Streams of `step(state, x) -> (state, y)`, each in a slot, that step together.
+
+    A call takes a row of `xs` for each slot that it names, or for all. The other slots keep their
+    state, and so do all of them if the call fails. Calls take turns.
+    """
+
+    def __init__(
+        self,
+        step: Function,
+        init: Any,
+        size: int,
+        threads: int | None = 1,
+        scheduler: str = "auto",
+        optimize: bool = True,
+        codegen: str = "auto",
+        fallback: bool = True,
+    ) -> None:
+        options = Options(threads, scheduler, optimize, codegen)
+        self._program = program_of(step, (_step, _scan), options, fallback)
+        if (size := operator.index(size)) < 0:
+            raise ValueError(f"a StreamBatch can't have {size} slots")
+        self._init = snapshot(init)
+        self._start(self._program.step, size, _stacked(init, size))
+
+    def scan(self, xs: Any, length: int | None = None, slots: Iterable[int] | None = None) -> Any:
+        """Takes many ticks in one native call. `xs` and the result are [time, slot, ...]."""
+        return self._advance_slots(self._program.scan, slots, (mapped(sequence, xs), length))
+
+    def reset(self, slots: int | Iterable[int] | None = None) -> None:
+        """Gives these slots, or all, the first state again."""
+        if slots is None:
+            self._replace(_stacked(self._init, self.size))
+        else:
+            self._fill(slots, leaves_of(self._init))
+
+    def profile(self) -> Profile:
+        """As `Stream.profile`."""
+        return Profile(self._program.step, self._program.scan)
+
+    @property
+    def state(self) -> Any:
+        """A copy of the state, stacked by slot. A new one must be nested and shaped like it."""
+        return self._read(snapshot)[1]
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        letters, old = self._state
+        try:
+            pairs = zip(leaves_of(old), aligned(old, value, "the state"), strict=True)
+        except GraphError as error:
+            raise InputError(str(error)) from None
+        self._replace((letters, rebuilt(old, (_like(leaf, new) for leaf, new in pairs))))
+
+    def copy(self) -> Self:
+        """Another StreamBatch in the same state."""
+        other = type(self).__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        other._start(self._step, self.size, self._read(snapshot))
+        return other
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        program = self._program
+        arguments = program.function, self._init, self.size, *program.options, program.fallback
+        return _unpickled, (Stamp(), arguments, self._read(snapshot))
+
+
+def _unpickled(stamp: None, arguments: Sequence[Any], state: Any) -> StreamBatch:
+    batch = StreamBatch(*arguments)
+    batch._replace(snapshot(state))
+    return batch
+
+
+def _like(old: Array, new: Any) -> Array:
+    array = as_input(info := TensorInfo("state", old.dtype, old.shape), new)
+    check_shape(info, array.shape)
+    return array.copy()
