@@ -332,6 +332,11 @@ MOST_UNROLLED_TERMS = 512
 # The same for a matrix product's instructions, of which odd widths need more.
 MOST_UNROLLED_STEPS = 128
 
+# Under ge.vmap, a function that multiplies matrices stays one loop over the rows if none of its
+# tensors has more elements than this. Too low, and tiny products go through memory; too high, and
+# shared weights are read once for each row. From bench/test_batching.py's Kalman filters.
+MOST_LOOPED_ELEMENTS = 64
+
 # The most tasks in one region, and in one loop over elements. Too low, and values go through
 # memory between them; too high, and compiling is slow or the loop runs out of registers.
 MOST_REGION_TASKS = 1000
@@ -440,7 +445,7 @@ MOST_UNROLLED_NODES = 500
 MOST_UNROLLED_NODES_IN_LOOP = 50
 
 # Likewise, the most instructions to trace for a loop of ge.compile's that adds no nodes.
-MOST_UNROLLED_STEPS = 50_000
+MOST_TRACED_INSTRUCTIONS = 50_000
 
 # The fewest trips that are worth a loop in the graph, since making one takes tracing two or three.
 FEWEST_ROLLED_TRIPS = 4

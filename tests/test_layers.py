@@ -89,3 +89,13 @@ def test_each_form_of_import_in_cython_is_seen(tmp_path):
     path = tmp_path / "module.pyx"
     path.write_text("import os, ge_core.a as a\n  cimport ge_core.b.c\nfrom ge_core import d\n")
     assert {*imported_names(path)} == {"ge_core.a", "ge_core.b.c", "ge_core.d"}
+
+
+def test_no_tuning_constant_hides_another():
+    statements = ast.parse((ROOT / "tuning.py").read_text("utf-8")).body
+    names = [x.id for line in statements for x in ast.walk(line) if is_assigned(x)]
+    assert len(names) == len({*names}) > 50
+
+
+def is_assigned(node):
+    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)

@@ -6,15 +6,19 @@ first row that fails is the one reported, and users' kernels fire in a plain loo
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
+from ge_core import tuning
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, ObjectConstant, constant_of_sizes
 from ge_core.graph.ir import Dag, Node, rejection
+from ge_core.graph.sizes import all_at_most
 from ge_core.ops.batching import Batch
 from ge_core.ops.control import Control, Loop, Switch, loop_node
 from ge_core.ops.indexing import NONZERO, POSITIONS
+from ge_core.ops.product import MATMUL
 from ge_core.ops.registry import shape_inputs
 
 
@@ -185,6 +189,16 @@ def _check_sizes(loop: Loop, body: Dag, rows: Sequence[Edge]) -> None:
         raise rejection(loop, f"the size of a result would differ by row; {advice}", GraphError)
 
 
+def _is_quicker_by_row(body: Dag) -> bool:
+    """Machine code keeps tiny matrices in registers, and without it a loop is hardly slower."""
+    products = (node for node in body.nodes if node.op is MATMUL and node.has_fixed_operands)
+    if not any(len(x.outputs[0].sizes) > 1 and x.outputs[0].sizes[-2] > 1 for x in products):
+        return False
+    edges = (edge for node in body.nodes for edge in (*node.operands, *node.outputs))
+    counts = (math.prod(edge.sizes) for edge in edges if edge.is_fixed)
+    return all_at_most(tuning.MOST_LOOPED_ELEMENTS, [*counts])
+
+
 def batched(loop: Loop) -> Dag | None:
     """The nodes that stand for the loop, as a graph that reads its inputs. Its body has been
     specialised. None while sizes are unknown, or if the loop must stay as it is."""
@@ -196,6 +210,9 @@ def batched(loop: Loop) -> Dag | None:
         return None
     _check_sizes(loop, body, inner[: loop.sequence_count])
     if body.bound or not all(edge.is_fixed for edge in (*loop.sequences, *loop.outputs)):
+        return None
+    if _is_quicker_by_row(body):
+        loop.wants_batching = False
         return None
     b = Batch(Dag(), loop.sequences[0].sizes[0])
     for position, (edge, holder) in enumerate(zip(inner, loop.operands[2:], strict=True)):

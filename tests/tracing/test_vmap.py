@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ge_core as ge
+from ge_core import tuning
 from ge_core.tracing.nesting import leaves
 from tests import assets
 from tests.support import assert_same, sample
@@ -17,6 +18,11 @@ from tests.tracing.compare import assert_identical
 pytestmark = pytest.mark.usefixtures("verified")
 W = sample((4, 5), np.float64)
 SQUARE = sample((4, 4), np.float64) + 4 * np.eye(4)
+
+
+@pytest.fixture(autouse=True)
+def rules_for_tiny_matrices(monkeypatch):
+    monkeypatch.setattr(tuning, "MOST_LOOPED_ELEMENTS", 0)
 
 
 def by_loop(function, args, in_axes):
@@ -156,6 +162,13 @@ def test_nested(name):
     pairs = ge.vmap(ge.vmap(function, (None, 0)), (0, None))
     expected = by_loop(lambda x: by_loop(function, (x, b), (None, 0)), [a], [0])
     assert_identical(leaves(pairs(a, b)), expected, ulps=64)
+
+
+def test_only_tiny_matrices_are_multiplied_in_a_loop(monkeypatch):
+    monkeypatch.undo()
+    for side, is_looped in [(4, True), (20, False)]:
+        stack = sample((5, side, side), np.float64)
+        assert has_loop(check(lambda x: x @ x.T + 1, stack), stack) == is_looped
 
 
 STEPS = [

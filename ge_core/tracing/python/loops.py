@@ -200,7 +200,7 @@ def _is_worth_rolling(t: Tracer, trips: Trips, trips_left: float) -> bool:
     if trips_left < tuning.FEWEST_ROLLED_TRIPS:
         return False
     return trips_left * nodes > most or (
-        t.is_live and trips_left * steps > tuning.MOST_UNROLLED_STEPS
+        t.is_live and trips_left * steps > tuning.MOST_TRACED_INSTRUCTIONS
     )
 
 
