@@ -1,6 +1,5 @@
 """Times ge_core and its peers in alternating rounds, and reports each figure beside the peer's."""
 
-import json
 import statistics
 import timeit
 from pathlib import Path
@@ -19,11 +18,13 @@ def _verdict(target, met):
 
 @pytest.fixture
 def record(request):
-    """Adds a figure."""
+    """Adds a figure. The rows are saved after each, so that a run that dies loses none."""
 
     def add(title, ours, peer="", theirs="", target=None, met=None, speedup=None, quartiles=""):
         section, verdict = request.path.stem.removeprefix("test_"), _verdict(target, met)
         ROWS.append(report.Row(section, title, ours, peer, theirs, speedup, quartiles, verdict))
+        if path := request.config.getoption("--save-rows"):
+            report.save(ROWS, path)
 
     return add
 
@@ -61,13 +62,11 @@ def compare(benchmark, record):
 
 def pytest_addoption(parser):
     parser.addoption("--publish", action="store_true", help="rewrite docs/benchmarks.md's figures")
-    parser.addoption("--save-rows", type=Path, help="write the figures to this file, as JSON")
+    parser.addoption("--save-rows", type=Path, help="save the figures for bench.report, as JSON")
 
 
 def pytest_terminal_summary(terminalreporter, exitstatus, config):
     terminalreporter.section("ge_core beside its peers")
     terminalreporter.write_line(report.as_text(ROWS))
-    if saved := config.getoption("--save-rows"):
-        saved.write_text(json.dumps(ROWS))
     if config.getoption("--publish") and exitstatus == pytest.ExitCode.OK:
         report.publish(ROWS)

@@ -1,34 +1,47 @@
-"""A run's figures, for the terminal, and as the tables and chart of docs/benchmarks.md."""
+"""A run's figures, for the terminal, and as the tables and charts of docs/benchmarks.md.
 
+`python -m bench.report FILE...` publishes the rows that runs have saved with `--save-rows`.
+"""
+
+import argparse
+import json
 import platform
+import re
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from bench import charts
 from docs.make_tables import filled
 from ge_core import isa
 from ge_core.compiler.options import cpu_allowance
 from ge_core.text import table
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
-CHART = PAGE.with_name("speedups.svg")
 PACKAGES = ["numpy", "onnxruntime", "numba", "jax", "numexpr", "dask"]
-TITLES = "", "ge_core", "Peer", "", "Speed-up (quartiles)", "Target"
+HEADINGS = "Case", "ge_core", "Peer", "Peer's figure", "Speed-up (quartiles)"
+# For each section, a pattern for the titles whose case another section measures too. The page
+# gives each figure once, so only the terminal shows these rows.
+REPEATED = {
+    "onnx": r"(Digits MLP|Silero VAD), \d threads?",  # in models and threads
+    "loops": r"MLP, 20,000 random batch sizes, from cold|  growth over the last 10,000",  # in sizes
+    "threads": r"2 threads: .*, exported",  # in onnx
+}
 
 
 class Row(NamedTuple):
     section: str  # the name of its file, after test_
-    title: str
+    title: str  # indented if the row adds a detail to the row before it
     ours: str
     peer: str = ""
     theirs: str = ""
     speedup: float | None = None
     quartiles: str = ""
-    verdict: str = ""
+    verdict: str = ""  # whether it meets its target, for the terminal only
 
     def cells(self):
         speedup = "" if self.speedup is None else f"{self.speedup:,.2f}x {self.quartiles}".strip()
-        return self.title, self.ours, self.peer, self.theirs, speedup, self.verdict
+        return self.title, self.ours, self.peer, self.theirs, speedup
 
 
 def machine():
@@ -43,47 +56,82 @@ def machine():
 
 
 def as_text(rows):
-    return f"{machine()}\n{table([TITLES, *map(Row.cells, rows)])}"
+    lines = [(*HEADINGS, "Target"), *((*row.cells(), row.verdict) for row in rows)]
+    return f"{machine()}\n{table(lines)}"
+
+
+def save(rows, path):
+    path.write_text(json.dumps(rows), "utf-8")
+
+
+def load(paths):
+    """The rows in these files. A later file replaces each section for which it has any row."""
+    rows = []
+    for path in paths:
+        newer = [*map(Row._make, json.loads(path.read_text("utf-8")))]
+        replaced = {row.section for row in newer}
+        rows = [row for row in rows if row.section not in replaced] + newer
+    return rows
 
 
 def _as_markdown(rows):
-    lines, previous = [TITLES, ["---"] * len(TITLES)], None
+    """A table without empty columns, in which each case comes once, with all its peers."""
+    cases = {}
+    for position, row in enumerate(rows):
+        cases.setdefault(position if row.title.startswith(" ") else row.title, []).append(row)
+    lines = []
+    for first, *others in cases.values():
+        lines += [first.cells(), *(("", "", *row.cells()[2:]) for row in others)]
+    columns = [
+        (heading, "---", *(re.sub("^ +", "&emsp;", text).replace("*", r"\*") for text in column))
+        for heading, *column in zip(HEADINGS, *lines, strict=True)
+        if any(column)
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
+
+
+def _tables(rows):
+    sections = {}
     for row in rows:
-        cells = [text.replace("*", r"\*").strip() for text in row.cells()]
-        lines.append(["", "", *cells[2:]] if cells[:2] == previous else cells)
-        previous = cells[:2]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+        sections.setdefault(row.section, []).append(row)
+    return {name: _as_markdown(found) for name, found in sections.items()}
 
 
-def _draw(rows):
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    rows = sorted(rows, key=lambda row: row.speedup)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fixed", "font.size": 8}):
-        axes = Figure((9, 0.17 * len(rows) + 0.8), layout="constrained").subplots()
-        bars = axes.barh(
-            [f"{row.title}, vs {row.peer}" for row in rows],
-            [row.speedup - 1 for row in rows],
-            left=1,
-            color=["#2b6cb0" if row.speedup >= 1 else "#c53030" for row in rows],
-        )
-        axes.bar_label(
-            bars, [f"{row.speedup:,.{2 * (row.speedup < 10)}f}x" for row in rows], padding=3
-        )
-        axes.set(xscale="log", xlabel="The peer's time over ge_core's: below 1, ge_core is slower")
-        axes.set_xlim(rows[0].speedup / 2.5, rows[-1].speedup * 2.5)
-        axes.xaxis.set_major_formatter("{x:g}x")
-        axes.axvline(1, color="black", linewidth=0.6)
-        axes.margins(y=0.005)
-        axes.figure.savefig(CHART, metadata={"Date": None})
+def _is_repeated(row):
+    return row.section in REPEATED and re.fullmatch(REPEATED[row.section], row.title)
 
 
 def publish(rows):
-    sections = {row.section: [] for row in rows}
-    for row in rows:
-        sections[row.section].append(row)
-    parts = {name: _as_markdown(found) for name, found in sections.items()}
-    parts.setdefault("avx2", "Not measured: this processor has no AVX-512.")
-    PAGE.write_text(filled(PAGE, {**parts, "machine": f"{machine()}."}), "utf-8")
-    _draw([row for row in rows if row.speedup and row.section != "threads"])
+    """Rewrites the page and its charts. A missing row is a LookupError, before any writing."""
+    rows = [row for row in rows if not _is_repeated(row)]
+    links = (f"![{chart.question}](charts/{chart.name}.svg)" for chart in charts.CHARTS)
+    parts = {
+        "machine": f"{machine()}.",
+        "charts": "\n\n".join(links),
+        "avx2": "Not measured: this processor has no AVX-512.",
+        **_tables(rows),
+    }
+    places = {*re.findall(r"<!-- (\w+) -->", PAGE.read_text("utf-8"))} - {"end"}
+    if missing := sorted(places - parts.keys()):
+        raise LookupError(f"there are no rows for these sections: {', '.join(missing)}")
+    if homeless := sorted(parts.keys() - places):
+        raise LookupError(f"{PAGE.name} has no place for these sections: {', '.join(homeless)}")
+    speedups = [[charts.speedup_of(bar, rows) for bar in chart.bars] for chart in charts.CHARTS]
+    for chart, values in zip(charts.CHARTS, speedups, strict=True):
+        charts.draw(chart, values, PAGE.parent / "charts" / f"{chart.name}.svg")
+    PAGE.write_text(filled(PAGE, parts), "utf-8")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=f"Rewrites docs/{PAGE.name} from saved rows.")
+    parser.add_argument(
+        "files", nargs="+", type=Path, help="from --save-rows; later ones replace their sections"
+    )
+    try:
+        publish(load(parser.parse_args().files))
+    except (LookupError, OSError) as error:
+        parser.exit(1, f"Can't publish: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -158,7 +158,7 @@ def test_a_thousand_streams(record):
         stream(frame)
     growth = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
-    record("1,000 Silero streams, more than one", f"{growth:.1f} MB", "", "", "20 MB", growth < 20)
+    record("Memory for 999 more Silero Streams", f"{growth:.1f} MB", "", "", "20 MB", growth < 20)
 
 
 def test_time_to_stop(record):

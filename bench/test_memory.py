@@ -32,7 +32,7 @@ def test_a_million_warm_calls(record):
             exe(row)
         return resident_bytes() - before
 
-    record("The first million MLP calls, which load LLVM, growth", f"{resident_growth() >> 20} MiB")
+    record("The first million MLP calls, resident growth", f"{resident_growth() >> 20} MiB")
     title, growth = "A million more", resident_growth()
     record(f"{title}, resident growth", f"{growth} B", target="none", met=growth <= 0)
 

@@ -69,5 +69,5 @@ def test_peak_memory(record):
         for _, plain, shapes, largest in CASES
         for n, dtype in itertools.product((largest, largest // 10), FLOATS)
     )
-    title = "Peak memory over inputs and outputs, at worst"
+    title = "Peak memory as a multiple of inputs and outputs, at worst"
     record(title, f"{worst:.2f}x", target="3x", met=worst <= 3)

@@ -104,7 +104,7 @@ def test_idle_pool(record):
         time.sleep(0.2)
         used.append(sum(map(time.clock_gettime_ns, clocks)) - before)
     assert workers
-    record("Workers' CPU time, from 10 ms idle", f"{max(used)} ns", target="0", met=not any(used))
+    record("Workers' CPU time, once 10 ms idle", f"{max(used)} ns", target="0", met=not any(used))
 
 
 def _model(model, *inputs, **options):
