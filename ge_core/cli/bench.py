@@ -1,4 +1,4 @@
-"""ge-core bench"""
+"""`ge-core bench`: times a model, and compares it with onnxruntime if that is installed."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ _TOLERANCE = 1e-4
 
 
 def _peer(options: argparse.Namespace, feeds: Feeds) -> tuple[Callable[[], Any], Any] | None:
-    """A call of onnxruntime at its best settings, and what that gives."""
+    """A call of onnxruntime at its best settings, and its outputs, or None if it can't run the
+    model."""
     if find_spec(_PEER) is None:
         return None
     try:
@@ -53,7 +54,8 @@ def _agree(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
 
 
 def _in_plain_form(feeds: Feeds) -> Feeds:
-    """So that no call converts them. onnxruntime would also misread a foreign byte order."""
+    """The feeds in C order and native byte order, so that no call converts them. onnxruntime would
+    also misread a foreign byte order."""
     arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
     return feeds | {
         name: np.asarray(x, x.dtype.newbyteorder("="), order="C") for name, x in arrays.items()
@@ -97,6 +99,7 @@ def _profile_as_json(profile: Profile) -> dict[str, Any]:
 
 
 def main(options: argparse.Namespace) -> None:
+    """Times the model in each runtime, profiles it if asked, and prints the figures."""
     session = open_session(options)
     with sample_feeds(session, options) as given:
         feeds = _in_plain_form(given)

@@ -33,6 +33,7 @@ def step(reading: Any, state: Any) -> tuple[Any, Any]:
 
 
 def main(options: argparse.Namespace) -> None:
+    """Builds the graph, checks a thousand steps against NumPy, and prints both speeds."""
     graph = Graph()
     scores, next_state = step(
         graph.input("reading", np.float32, (SENSORS,)), graph.input("state", np.float32, (STATES,))

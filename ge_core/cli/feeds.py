@@ -46,7 +46,8 @@ def _load(path: str) -> Array | Feeds | Serialised:
 
 
 def _named_arrays(word: str, names: Sequence[str]) -> list[tuple[str | None, Any]]:
-    """None is the name of one that goes by its position."""
+    """The arrays that one command-line argument gives, each with its input's name, or with None if
+    it goes by position."""
     if os.path.isdir(word):
         return [pair for path in input_files(word) for pair in _named_arrays(path, names)]
     name, path = None, word
@@ -114,7 +115,8 @@ def _made_up(info: TensorInfo, shape: Sizes | None, is_run: bool) -> Array:
 
 @contextmanager
 def sample_feeds(session: InferenceSession, options: argparse.Namespace) -> Iterator[Feeds]:
-    """Those in files, with the rest made up. An error in the block says what was made up."""
+    """Yields the inputs from files, with the rest made up. An error in the block says what was made
+    up."""
     feeds, executor = read_feeds(session, options.inputs), session._executor
     infos = [x for x in executor.inputs if x.name in feeds or x.name not in executor._optional]
     shapes: Mapping[str, Sizes] = dict(options.shape)

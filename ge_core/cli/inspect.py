@@ -1,4 +1,4 @@
-"""ge-core inspect"""
+"""`ge-core inspect`: shows a model's inputs, outputs and plan."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ class Latency(NamedTuple):
 
 
 def _call_times(call: Callable[[], object], seconds: float) -> Iterator[int]:
-    """In nanoseconds. There is at least one."""
+    """Yields the time of each call, in nanoseconds, for this many seconds and at least once."""
     clock = time.perf_counter_ns
     deadline = clock() + int(seconds * 1e9)
     end = 0
@@ -36,7 +36,7 @@ def _call_times(call: Callable[[], object], seconds: float) -> Iterator[int]:
 
 
 def _show_progress(share: float | None) -> None:
-    """None clears the line."""
+    """Draws a progress bar on a terminal, or clears it if `share` is None."""
     if sys.stderr.isatty():
         bar = "" if share is None else f"[{'#' * int(share * _BAR_WIDTH):{_BAR_WIDTH}}] {share:.0%}"
         print(f"\r{bar:{_BAR_WIDTH + 8}}\r", end="", file=sys.stderr, flush=True)
@@ -51,7 +51,7 @@ def _latency(times: array[int]) -> Latency:
 def measure(
     calls: Mapping[str, Callable[[], object]], seconds: float, pause: float = 0
 ) -> dict[str, Latency]:
-    """Each function gets about so many seconds, and waits `pause` before each of its turns."""
+    """Times each function for about this many seconds, in turns, with `pause` before each turn."""
     times = {name: array("q") for name in calls}
     turn = min(tuning.BENCH_TURN_S, seconds / 4)
     busy = 0.0

@@ -138,7 +138,8 @@ def _cause(error: Exception) -> str:
 
 @contextmanager
 def _unwinding_when_killed() -> Iterator[None]:
-    """So that no half-written file stays behind. What nohup ignores stays ignored."""
+    """Turns SIGTERM and SIGHUP into an exit that unwinds, so that no half-written file stays
+    behind. A signal that is ignored, as under nohup, stays ignored."""
     ending = [x for x in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(x) == signal.SIG_DFL]
     for number in ending:
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
@@ -150,6 +151,7 @@ def _unwinding_when_killed() -> Iterator[None]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the subcommand, and returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     options = _parse(argv)

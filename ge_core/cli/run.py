@@ -1,4 +1,4 @@
-"""ge-core run"""
+"""`ge-core run`: runs a model once, and prints or saves its outputs."""
 
 from __future__ import annotations
 

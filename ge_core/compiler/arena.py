@@ -13,7 +13,7 @@ from ge_core.graph.sizes import any_open, example, greatest
 
 
 class _Allocator:
-    """Best fit among the gaps; failing that, the arena grows."""
+    """Places each block in the gap that fits it best, and grows the arena if none does."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -120,14 +120,18 @@ def _highest_of(ends: Sequence[int]) -> int:
 
 
 def place(blocks: Sequence[Block]) -> int:
-    """`blocks` are in order of first use. Returns the bytes that they need together."""
+    """Sets the offsets of `blocks`, which are in order of first use, and returns the arena's
+    size."""
     size = _pack(blocks)
     return _stack(blocks) if any_open(block.size for block in blocks) else size
 
 
 def _pack(blocks: Sequence[Block]) -> int:
-    """If taking the blocks as they come leaves holes, the largest go first. Those that then stick
-    out above the peak of live bytes go earlier in the next try."""
+    """Places the blocks for the example's sizes, and returns the arena's size.
+
+    If placing them in order of use leaves holes, it tries the largest first. Blocks that then end
+    above the peak of live bytes are placed earlier in the next try.
+    """
     size, peak, pairs = _place_as_they_come(blocks)
     tries = min(tuning.ARENA_SEARCH_PAIRS // max(pairs, 1), tuning.ARENA_SEARCH_TRIES)
     if size <= peak * tuning.ARENA_SLACK or not tries:

@@ -1,4 +1,4 @@
-"""Decides which tensors share a block: those that are bound so, and those that safely can.
+"""Decides which tensors share a block: those that MemUtils bound, and those that safely can.
 
 A step is a task, with the slices that may run beside it. Steps are numbered in firing order.
 """
@@ -52,7 +52,8 @@ class Block:
 
 
 def find_uses(tasks: Iterable[tuple[int, TaskDef]], kept: Iterable[Storage]) -> Uses:
-    """Each task comes with its step. A `kept` storage lives from before a run until after it."""
+    """Finds the steps that touch each storage. Each task comes with its step, and a `kept` storage
+    lives from before a run until after it."""
     uses = Uses(defaultdict(list), {s: [-1] for s in kept if highest(s.nbytes) and s.in_arena})
     lasting = [*uses.steps.values()]
     for step, task in tasks:
@@ -113,7 +114,8 @@ def _overwritable(storage: Storage, uses: Uses, precedes: Precedes | None) -> St
 def form_blocks(
     storages: Iterable[Storage], uses: Uses, in_place: bool, precedes: Precedes | None
 ) -> list[Block]:
-    """Gives the blocks in order of first use. `precedes` is None if the steps run in order."""
+    """Groups the storages into blocks, in order of first use. `precedes` is None if the steps run
+    in order."""
     blocks: list[Block] = []
     homes: dict[Storage, Block] = {}
     containers: dict[str, list[Storage]] = defaultdict(list)

@@ -17,12 +17,13 @@ def _text(path: Path) -> str:
 
 
 def _unescaped(field: str) -> str:
-    """mountinfo writes a space, a tab, a newline and a backslash in octal."""
+    """Decodes a field of mountinfo, which writes spaces, tabs, newlines and backslashes in
+    octal."""
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
 
 
 def _mounts(mountinfo: Path, usual_place: Path) -> Iterator[tuple[int, str, Path]]:
-    """Of each hierarchy that may limit CPU time: its version, its top group, and its folder."""
+    """Yields the version, top group and folder of each hierarchy that may limit CPU time."""
     for line in _text(mountinfo).split("\n"):
         where, _, what = (part.split(" ") for part in line.partition(" - "))
         if len(where) > 4 and (
@@ -46,7 +47,8 @@ def _groups(membership: Path) -> dict[int, PurePosixPath]:
 
 
 def cpu_quotas(membership: Path, mountinfo: Path, usual_place: Path) -> Iterator[int]:
-    """In whole processors, of this process's groups and of the visible groups above them."""
+    """Yields the quotas of this process's groups and their visible ancestors, in whole
+    processors."""
     groups = _groups(membership)
     for version, top, folder in dict.fromkeys(_mounts(mountinfo, usual_place)):
         if version not in groups or not groups[version].is_relative_to(top):

@@ -24,7 +24,7 @@ OLDEST_LLVMLITE = 0, 45
 
 
 def obstacle() -> str | None:
-    """Why no code can be made in this process, if so."""
+    """Why no code can be made in this process, or None if it can."""
     if importlib.util.find_spec("llvmlite") is None:
         return "llvmlite isn't installed; install the extra, ge-executor[llvm]"
     try:
@@ -52,7 +52,8 @@ def _least_price(task_count: int) -> int:
 
 
 def _price(regions: Sequence[Region]) -> int:
-    """It translates them, which takes a small part of that."""
+    """The estimated nanoseconds to compile the regions. It translates them to LLVM text to find
+    that out, which takes a small part of the time."""
     for region in regions:
         choose_and_size(region)
     lines = sum(region.text.count("\n") * (1 + region.needs_passes) for region in regions)
@@ -73,7 +74,11 @@ def _settle(tables: Tables, heat: Heat, regions: Sequence[Region]) -> None:
 
 
 def _review(tables: Tables, tier: tiers.Tier, heat: Heat) -> None:
-    """In mid-run, when the plan would have paid for code if all its time could be saved."""
+    """Makes the plan's code if its running time so far would have paid for it, and else sets a
+    later review.
+
+    A run calls this once the plan would have paid for code if all of its time could be saved.
+    """
     heat.set_price(2 * heat.spent_ns)  # for another try, if this one is interrupted
     try:
         regions, count = (
@@ -89,7 +94,8 @@ def _review(tables: Tables, tier: tiers.Tier, heat: Heat) -> None:
 
 
 def heat_of(tables: Tables, cost: float, is_tile: bool) -> Heat | None:
-    """`cost` is the plan's estimate."""
+    """The counter of running time that triggers `_review`, or None for a parallel plan. `cost` is
+    the plan's estimated time."""
     if tables.schedule >= Schedule.PARALLEL:
         return None
     count = len(tables.kernels)
@@ -101,7 +107,7 @@ def heat_of(tables: Tables, cost: float, is_tile: bool) -> Heat | None:
 
 
 def make_all_code(plan: Plan) -> None:
-    """For the plan, and for the bodies and tiles in it that its code doesn't include."""
+    """Makes code now for the plan, and for any bodies and tiles that this code doesn't include."""
     tables, heat = plan.tables, plan.heat
     if heat is not None and heat.is_settled:  # several tasks may share a tile's plan
         return

@@ -12,7 +12,8 @@ _pauses: set[object] = set()  # the pauses under way, for a forked child to end
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Planning makes many objects and no cycles. Scanning them would double its time."""
+    """Pauses the collector. Planning makes many objects and no cycles. Scanning them would double
+    its time."""
     if not gc.isenabled():  # by the user, or by another thread that may resume it at any moment
         yield
         return
@@ -27,7 +28,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def _resume_in_child() -> None:
-    """A forked child lacks the thread that would have resumed the collector."""
+    """Resumes the collector in a forked child, which lacks the thread that paused it."""
     if _pauses:
         gc.enable()
         _pauses.clear()

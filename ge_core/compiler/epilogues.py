@@ -30,7 +30,8 @@ def _number(edge: Edge) -> float | None:
 
 
 def _activation(before: Activation | None, node: Node, others: Sequence[Edge]) -> Activation | None:
-    """The one that does the node's work after `before`, or None if there is none."""
+    """The activation that does the work of `before` and then the node's, or None if there is
+    none."""
     number, ufunc = _number(others[0]) if len(others) == 1 else None, node.op.ufunc
     is_zero = number == 0
     # Which of 0.0 and -0.0 wins differs among NumPy's loops, and only ReLU's choice is promised.
@@ -71,7 +72,8 @@ def _is_by_column(edge: Edge, product: Node) -> bool:
 
 
 def _absorb_in_integers(product: Node, node: Node, others: Sequence[Edge]) -> bool:
-    """In the kernel's order: a cast and a scale, and then either rounding or the work on floats."""
+    """Tries to move the node into an integer product. Nodes must come in the kernel's order: a cast
+    and a scale, and then either rounding or the work on floats."""
     attrs, op, dtype = {**product.attrs, "dtype": node.outputs[0].dtype}, node.op, FLOAT32
     is_first = node.inputs[0] is product.outputs[0]
     if "dtype" not in product.attrs:
@@ -106,7 +108,7 @@ def _absorb(product: Node, node: Node, position: int) -> bool:
 
 
 def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
-    """A product takes in nodes for as long as its result has no other reader."""
+    """Has each product absorb the nodes that follow it, while its result has no other reader."""
     if not any(node.op in _PRODUCTS for node in dag.nodes):
         return
     readers = dag.count_uses()

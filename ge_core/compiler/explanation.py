@@ -78,7 +78,8 @@ def _regions(plan: Plan | Exception) -> Sequence[Region]:
 
 
 def _region_of(node: Node, around: Region | None) -> Region | None:
-    """The machine code that does the node's work. `around` is any that has its plan in line."""
+    """The region of machine code that does the node's work, if any. `around` is the region, if
+    there is one, into which the node's whole plan is inlined."""
     if isinstance(node, Region):
         return node
     if around is not None and node not in around.called:
@@ -90,6 +91,7 @@ def _region_of(node: Node, around: Region | None) -> Region | None:
 
 
 def _tasks(plan: Plan, value_of: Evaluator, around: Region | None) -> Iterator[tuple[Node, Task]]:
+    """Yields each node that has work in the plan, with the Task that describes it to users."""
     owners: list[Node] = [*plan.report.nodes]
     for region in () if around else _regions(plan):
         for position in region.span or ():

@@ -49,7 +49,8 @@ def constants_of(dag: Dag) -> Blocks:
 
 
 def of_plan(plan: Plan, exempt: Set[tuple[int, int]]) -> Blocks:
-    """All but its runs, and the `exempt` constants with their packed forms."""
+    """The memory that the plan holds, apart from its runs and the `exempt` constants and their
+    packed forms."""
     blocks, plans = constants_of(plan.report.dag), [plan]
     for part in plans:
         tables = part.tables
@@ -65,7 +66,7 @@ def of_plan(plan: Plan, exempt: Set[tuple[int, int]]) -> Blocks:
 
 
 def of_trace(dag: Dag, objects: Iterable[object]) -> Blocks:
-    """A traced graph, its Python kernels and their arguments, and these other objects."""
+    """The memory held by a traced graph, its Python kernels and their arguments, and `objects`."""
     nodes = [node for part in _with_bodies(dag) for node in part.nodes]
     calls = [node for node in nodes if node.op.from_user]
     arguments = (e.value for node in calls for e in node.inputs if type(e) is ObjectConstant)
@@ -76,7 +77,8 @@ def of_trace(dag: Dag, objects: Iterable[object]) -> Blocks:
 
 
 def _reached(pending: list[object]) -> Blocks:
-    """Users' objects, nearest first. Modules, classes and Executors aren't ours to free."""
+    """Measures the users' objects that these lead to, nearest first. Modules, classes and Executors
+    are left out, since dropping a plan doesn't free them."""
     sizes: dict[int, int] = {}
     most = len(pending) + tuning.MOST_MEASURED_OBJECTS
     for item in pending:

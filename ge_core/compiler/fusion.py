@@ -21,15 +21,15 @@ _REDUCTIONS = Kind.REDUCTION, Kind.MEAN
 
 
 class _Group:
-    """Nodes that may become one. It runs in its last member's place, so it closes to new members
-    as soon as a node outside it reads from it."""
+    """Nodes that may be fused. The group runs in its last member's place, so it closes to new
+    members as soon as a node outside it reads from it."""
 
     __slots__ = ("is_open", "positions", "turn")
 
     def __init__(self, turn: tuple[int, float | None, bool]) -> None:
         self.positions: list[int] = []
         self.is_open = True
-        self.turn = turn  # what all its members share: stage, priority, and being steady
+        self.turn = turn  # what its members share: stage, priority, and whether they read no input
 
 
 def _is_elementwise(node: Node) -> bool:
@@ -69,9 +69,10 @@ def _merged(a: _Group, b: _Group, dag: Dag, groups: dict[Edge | None, _Group]) -
 
 
 def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
+    """Finds the groups of two or more nodes that can be fused, in one pass over the graph."""
     groups: dict[Edge | None, _Group] = {}  # by the values that their members make
-    # What reads no input is a constant in other plans. A sum's tiles, and so its bits, would differ
-    # between plans if such nodes joined its group.
+    # `steady` holds the values that depend on no input. Other plans fold those into constants, so
+    # if their nodes joined a sum's group, its tiles and thus its bits would differ between plans.
     steady = set[Edge | None]([None])
     for position, node in enumerate(dag.nodes):
         for edge in node.inputs:
@@ -105,6 +106,7 @@ def _find_groups(dag: Dag, fixed: Set[Node]) -> list[_Group]:
 
 
 def fuse_groups(dag: Dag, fixed: Set[Node]) -> None:
+    """Replaces each group with one FusedGroup node. The `fixed` nodes join no group."""
     if not any(map(_is_elementwise, dag.nodes)):
         return
     readers = dag.count_uses()

@@ -50,7 +50,8 @@ def _ancestors(body: Dag) -> list[int | None]:
 
 
 def pair_operands(node: Control) -> None:
-    """Sets `node.updates`. Any choice is right, but only a good one saves copies."""
+    """Sets `node.updates`, which pairs outputs with the inputs that they are updates of. Any
+    pairing is correct, but only a good one saves copies."""
     pairs: dict[int, int] = {}
     for body in node.bodies:
         ancestors = _ancestors(body)[node.first_result :] if body.failure is None else ()
@@ -97,8 +98,9 @@ class _Overwriting:
         )
 
     def _copy_parts(self, whole: Edge, writer: Node, spares_views: bool) -> None:
-        """Turns the small views that outlive the write into copies. If it `spares_views`, that is
-        only the results of gathers, casts and reductions, which are seldom views anyway."""
+        """Turns the small views of `whole` that are read after the write into copies. With
+        `spares_views`, it turns only the results of gathers, casts and reductions, which are seldom
+        views anyway."""
         for alias in self._aliases(whole):
             for maker in self._readers[alias] if alias.is_fixed else ():
                 is_spared = spares_views and (maker.op.kind is Kind.VIEW or maker.op is WINDOW)
@@ -112,7 +114,8 @@ class _Overwriting:
                         del self._sources[edge]
 
     def _put_after(self, writer: Node, readers: list[Node]) -> bool:
-        """Moves the writer, and what needs it, past the readers. False if it can't go there."""
+        """Moves the writer, and the nodes that need it, past the readers. Returns whether it
+        could."""
         first, last = self._places[writer], max(map(self._places.__getitem__, readers), default=0)
         if last < first:
             return True
@@ -155,7 +158,7 @@ class _Overwriting:
 
 
 def allow_overwrites(dag: Dag, writable: Set[Edge]) -> None:
-    """Sets each node's `overwrites`. Of the graph's inputs, only the `writable` may be."""
+    """Sets each node's `overwrites`. A graph input may be overwritten only if it is `writable`."""
     writers = [
         n for n in dag.nodes if (n.op is PUT or n.op is UPDATE or n.bodies) and updates_of(n)
     ]

@@ -57,10 +57,10 @@ def lower(
     symbols: Symbols | None = None,
     homes: Mapping[int, Edge] = NO_HOMES,
 ) -> Lowered:
-    """The tasks are in the order of the nodes. It adds nodes that copy outputs to the graph.
+    """Turns each node into tasks, in order, and adds the nodes that copy outputs to the graph.
 
     `strides` lists those of the inputs, then of the outputs. Any that it leaves out are in C order.
-    `homes` has, by position, the outputs that lie where an input does, and that input.
+    `homes` maps the position of each output that shares an input's memory to that input.
     """
     lowered = tasks, nodes = Lowered([], [])
     for position, edge in enumerate(dag.inputs.values()):
@@ -110,7 +110,7 @@ def empty_edge(dtype: DType) -> Edge:
 
 
 def _completion(node: Node) -> Edge:
-    """An edge by which to wait for a lowered node. One that only checks its data has none yet."""
+    """An edge by which to wait for a lowered node. A node with no outputs is given an empty one."""
     node.outputs = node.outputs or [empty_edge(BOOL)]
     return node.outputs[0]
 
@@ -118,7 +118,7 @@ def _completion(node: Node) -> Edge:
 def _deliver_outputs(
     dag: Dag, lowered: Lowered, strides: Strides, homes: Mapping[int, Edge]
 ) -> None:
-    """An output's producer writes the caller's array if it can. Otherwise a copy does."""
+    """Has each output's producer write the caller's array if it can, and else adds a copy."""
     homeward, home_storages = {}, {edge.view.storage for edge in homes.values()}
     for output, (_, edge) in enumerate(dag.outputs):
         if not edge.is_fixed:

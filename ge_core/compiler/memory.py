@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
 
 def _check_overwritten_inputs(dag: Dag, uses: Uses) -> None:
-    """A node may write the block that it reads only if it works in place."""
+    """Refuses a node that writes the bound block that it reads, unless it works in place."""
     makers = {edge: node for node in dag.nodes for edge in node.outputs if edge in dag.bound}
     for edge, node in makers.items():
         target = edge.view.storage
@@ -82,7 +82,8 @@ def _settle(blocks: Iterable[Block], start: int) -> None:
 
 
 def plan_memory(dag: Dag, scheduled: Scheduled, in_place: bool, ring_blocks: int) -> Layout:
-    """Sets every storage's offset. A pipeline has `ring_blocks`, the most that a ring needs."""
+    """Sets every storage's offset. `ring_blocks` is the most blocks that a ring between stages
+    needs, or 0 if the plan isn't a pipeline."""
     tasks, nodes = scheduled.lowered
     touching: Sequence[int] = [
         index for index, node in enumerate(nodes) if not node.is_shared or tasks[index].workspace

@@ -36,7 +36,8 @@ class CallSizes:
         return self._take(f"{name}.shape[{axis}]" for axis in range(rank))
 
     def strides(self, name: str, given: Sizes | None, itemsize: int) -> Sizes | None:
-        """After the array's shape. `given` is None for an array in C order."""
+        """The array's strides, with symbols for those that are open. Call it after taking the
+        array's shape. `given` is None for an array in C order."""
         if given is None:
             return None
         lengths = self._take(f"{name}.step[{axis}]" for axis in range(len(given)))

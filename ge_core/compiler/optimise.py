@@ -99,7 +99,7 @@ def square_powers(dag: Dag, fixed: Set[Node]) -> None:
 
 
 def _index_check(take: Node) -> Node:
-    """All that matters of a gather whose result nothing reads."""
+    """A node that only checks the indices, in place of a gather whose result nothing reads."""
     data, index = take.operands
     if index.dtype != INT64 or index.is_constant:
         return take

@@ -107,6 +107,8 @@ class _Matcher:
             yield from self._all(patterns[1:], edges[1:], more)
 
     def match(self, pattern: Any, edge: Edge, found: Found) -> Iterator[Found]:
+        """Yields each way in which the edge matches the pattern, as `found` with more names
+        bound."""
         if type(pattern) is str:
             if found.get(pattern, edge) is edge:
                 yield {**found, pattern: edge}
@@ -144,7 +146,7 @@ def _as_activation(node: Node, matcher: _Matcher) -> None:
 
 
 def _as_look_up(node: Node, matcher: _Matcher) -> None:
-    """A one-hot row times a table is a row of the table."""
+    """Turns the product of one-hot rows and a table into a look-up of the table's rows."""
     for found in matcher.match(_ONE_HOT_PRODUCT, node.outputs[0], {}):
         indices, count, table = found["indices"], found["count"].data, found["table"]
         if (

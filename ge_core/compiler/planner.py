@@ -48,7 +48,7 @@ class Pipelined(NamedTuple):
     """How a plan for `map` is cut."""
 
     stages: Mapping[int, int]  # by group
-    blocks: int  # in a queue of the compiler's own
+    blocks: int  # in each queue that the user didn't configure
 
 
 class Planner:
@@ -108,11 +108,13 @@ class Planner:
         symbols: Symbols | None = None,
         writes: Mapping[int, UndoLog] = undo.NO_LOGS,
     ) -> Plan:
-        """The shape of an object is None, and so are the strides of a tensor in C order.
-        Any open sizes in them are those of `symbols`.
+        """Makes the plan for inputs of these shapes and strides.
 
-        `writes` has, by position, the outputs that the caller will copy to an input, and that
-        input's log. The plan may write that input itself, and the output is then empty.
+        The shape of an object is None, and so are the strides of a tensor in C order. Any open
+        sizes in them are those of `symbols`.
+
+        `writes` maps the position of each output that the caller will copy to an input to that
+        input's undo log. The plan may write that input itself, and the output is then empty.
         """
         pairs = zip(self.dag.inputs.values(), shapes, strict=True)
         given = [Edge(edge.dtype, shape) for edge, shape in pairs]
@@ -239,6 +241,8 @@ class Planner:
         is_called: bool = False,
         is_tile: bool = False,
     ) -> Plan:
+        """Plans the memory of the scheduled tasks, flattens them into tables, and makes the
+        Plan."""
         lowered = scheduled.lowered
         if scheduled.schedule == Schedule.SEQUENTIAL:
             threads = 1
@@ -275,7 +279,7 @@ class Planner:
         )
 
     def _plan_bodies(self, dag: Dag, logs: undo.Logs) -> list[Plan]:
-        """Fills the `plans` of each branch and loop, and gives those that aren't errors."""
+        """Plans the bodies of each branch and loop, and returns the plans of those that can run."""
         nodes = [node for node in dag.nodes if isinstance(node, Control)]
         for node in nodes:
             for body in node.bodies:

@@ -13,8 +13,8 @@ from ge_core.engines.costs import OpenCost
 
 
 def choose_polling(tasks: Sequence[TaskDef], cost: float, is_called: bool) -> Polling:
-    """`cost` is the estimate for them all. If that is open, a plan that `is_called` starts to poll
-    in the calls that are long."""
+    """Chooses how a run polls, given `cost`, the estimate for all its tasks. If that is open, a
+    plan that `is_called` starts to poll only in the calls that are long."""
     if cost < math.inf:
         if type(cost) is OpenCost:
             return Polling.NEVER if is_called else Polling.UNTIL_QUICK

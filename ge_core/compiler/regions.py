@@ -19,7 +19,8 @@ def _has_loop(task: Task) -> bool:
 
 
 def _stretches(tasks: Sequence[Task]) -> Iterator[list[Task]]:
-    """Loops are left out, since each is a region by itself, which can pause."""
+    """Yields the runs of consecutive tasks that have code. Loops are left out, since each is a
+    region by itself, which can pause."""
     stretch, count = list[Task](), 0
     for task in tasks:
         fits = has_code(task) and not _has_loop(task)

@@ -122,8 +122,8 @@ def _costs(tasks: Sequence[TaskDef]) -> NDArray[np.float64]:
 
 
 def guard_work(cost: float) -> None:
-    """Slices and the use of threads are chosen for the example. This keeps a plan with open sizes
-    to calls with about as much work."""
+    """Guards that later calls have about as much work as the example, for which the slices and the
+    use of threads were chosen."""
     if type(cost) is OpenCost:
         limit, work = tuning.SHARED_NS, cost.picoseconds // 1000
         while limit < tuning.MOST_SLICED_NS and work >= limit:  # each comparison is a guard
@@ -142,7 +142,10 @@ def schedule(
     threads: int,
     stages: Mapping[int, int] | None = None,
 ) -> Scheduled:
-    """`stages` numbers the groups of a pipeline, each of which runs in order."""
+    """Chooses the run loop, and puts the tasks in the order in which it will fire them.
+
+    `stages` numbers the groups of a pipeline, each of which runs in order.
+    """
     kind, count = _SCHEDULES[scheduler], len(lowered.tasks)
     costs = _costs(lowered.tasks if scheduler == "auto" and threads > 1 else ())
     if costs.sum() >= tuning.SHARED_NS:

@@ -41,8 +41,11 @@ def _holds_sizes(dtype: DType, count: int) -> bool:
 
 
 class Segment:
-    """What kernels/_segments.pyx asks for plans. The first `value_count` of the graph's inputs
-    decide shapes. If the plan around it has `symbols`, the very first holds their values."""
+    """A nested graph, which kernels/_segments.pyx has planned in mid-run.
+
+    The first `value_count` of the graph's inputs decide shapes. If the plan around it has
+    `symbols`, the very first input holds their values.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,11 @@ class Segment:
     def plan(
         self, exact: Array, sizes: Sequence[int], leaders: list[int | None]
     ) -> tuple[Plan, Blocks]:
-        """`exact` and `sizes` are the words that the kernel has read from its operands."""
+        """Plans the graph for the operands that a run has reached it with.
+
+        The kernel has read two lists of words from them: `exact`, which a plan must match, and
+        `sizes`, which it may leave open.
+        """
         inputs, words, start = [*self._dag.inputs.values()], exact, 0
         spans: list[tuple[Edge, slice, Array | None]] = []  # where each input's sizes are
         for position, edge in enumerate(inputs):
@@ -121,7 +128,7 @@ def _has_unknown_size(node: Node) -> bool:
 
 
 def _needs_segment(node: Node) -> bool:
-    """Some kernels take Boxes or make them themselves."""
+    """Whether the node must wait for run-time sizes. Kernels that take or make Boxes needn't."""
     if isinstance(node, Loop):
         return not all(e.shape is not None and is_static(e.shape[1:]) for e in node.sequences)
     if node.op in (NONZERO, POSITIONS):
@@ -148,7 +155,7 @@ class _Stretch:
         self.members: list[Node] = []
         self.made: set[Edge | None] = set()
         self.values: list[Edge] = []  # from outside, which decide shapes
-        self.selections: set[Edge] = set()  # the results of NonZero and its kin that it reads
+        self.selections: set[Edge] = set()  # the results of NonZero and Positions that it reads
         # The values inside that planning will know, each with those from outside that it needs.
         self._foreseen: dict[Edge, list[Edge]] = {}
 
@@ -164,7 +171,8 @@ class _Stretch:
         return not makes_sizes and None not in map(self._sources, shape_inputs(node))
 
     def has_room_for(self, selections: Set[Edge]) -> bool:
-        """Each may have 0, 1 or more elements, so a segment's plans multiply with their number."""
+        """Whether it may also read these selections. Each may have 0, 1 or more elements, so a
+        segment's plans multiply with their number."""
         most = max(len(self.selections), tuning.SEGMENT_SELECTIONS)
         return len(self.selections | selections) <= most
 
@@ -189,6 +197,7 @@ class _Stretch:
 def cut_segments(
     dag: Dag, symbols: Symbols | None, cache: CacheReference, make_plan: MakePlan
 ) -> None:
+    """Replaces each stretch of nodes whose sizes depend on data with a node that runs a segment."""
     made_tensors = (e for node in dag.nodes if node.op.object_result is None for e in node.outputs)
     if all(edge.is_fixed or edge.shape == () for edge in chain(dag.inputs.values(), made_tensors)):
         return
@@ -231,6 +240,7 @@ def _segment_node(
     cache: CacheReference,
     make_plan: MakePlan,
 ) -> Node:
+    """Moves the stretch's nodes into a nested graph, and returns the node that runs it."""
     members, values = stretch.members, stretch.from_outside(stretch.values)
     inputs = stretch.from_outside([*values, *(edge for node in members for edge in node.inputs)])
     inside = count_uses(members)

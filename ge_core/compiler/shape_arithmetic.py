@@ -74,7 +74,7 @@ def _reduced(node: Node, items: Array) -> Array | None:
 
 
 def _moved(node: Node, items: Array) -> list[Array]:
-    """An operator that gives views shows where each item goes, on an array of their positions."""
+    """Applies an operator that gives views to the items, by running it on their positions."""
     assert node.op.views is not None
     positions = np.arange(items.size, dtype=INT64).reshape(items.shape)
     views = node.op.views(node, View.of_constant(positions))

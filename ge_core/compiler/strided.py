@@ -35,7 +35,8 @@ def _sums_in_place(node: Node) -> bool:
 
 
 def _transposing_passes(dag: Dag, inputs: Set[Edge]) -> int:
-    """Elementwise results keep the layout of these inputs. Counts where they meet C order."""
+    """Counts the places where the layout of these inputs, which elementwise results keep, meets C
+    order."""
     alike, count = {*inputs}, 0
     for node in (member for group in dag.nodes for member in group.members or [group]):
         shapes = {edge.shape for edge in node.operands if edge in alike}

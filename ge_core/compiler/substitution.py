@@ -23,6 +23,7 @@ def _attribute(value: Any, value_of: ValueOf) -> Any:
 
 
 def substituted(source: Dag, value_of: ValueOf) -> Dag:
+    """A copy of the graph, bodies included, with `value_of(size)` in place of each open size."""
     copies: dict[Edge, Edge] = {}
 
     def copy_of(edge: Any) -> Any:

@@ -52,7 +52,8 @@ class Tables(NamedTuple):
     descs: list[
         tuple[Any, ...]
     ]  # (dtype, shape, strides, size, whether it is an object's last use)
-    # What holds open sizes. So may the descs, the rings, the arena's bytes and the frame makers.
+    # These fields hold open sizes. So may the descs, the rings, the arena's bytes and the frame
+    # makers.
     has_symbols: bool
     open_offsets: dict[int, int]  # by chain, in place of chain_offsets
     words: list[int]  # which each run has a copy of
@@ -114,7 +115,8 @@ class _Places(NamedTuple):
 
 
 def _locate(ids: dict[Any, int], dag: Dag, words: list[int]) -> _Places:
-    """Of the chains. It adds the constants that hold open sizes to `words`."""
+    """Finds the base and the offset of each chain, and adds the constants that hold open sizes to
+    `words`."""
     bases, offsets = np.full(len(ids), ADDRESS, np.int32), np.zeros(len(ids), np.int64)
     releasable = np.ones(len(ids), np.bool_)
     tensors = {key: chain for key, chain in ids.items() if type(key) is tuple}
@@ -166,6 +168,7 @@ def tabulate(
     threads: int,
     has_symbols: bool,
 ) -> Tables:
+    """Numbers the chains and descriptors of the scheduled tasks, and gathers the plan's tables."""
     lowered, is_parallel = scheduled.lowered, scheduled.schedule >= Schedule.PARALLEL
     ids: dict[Any, int] = {}  # of chains, by (storage, offset) or by an object's Edge
     descs: dict[tuple[Any, ...], int] = {(OBJECT, (), ()): 0, (OBJECT, (), _LAST_USE): 1}

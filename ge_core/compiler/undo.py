@@ -27,7 +27,8 @@ def _is_part(edge: Edge | None, whole: Edge) -> bool:
 
 
 def logged_edges(dag: Dag, logs: Logs) -> dict[Edge | None, UndoLog]:
-    """All that may come to be a caller's whole array. Bodies are planned before that is known."""
+    """The edges that may turn out to be a caller's whole array, each with that array's log. Bodies
+    are planned before it is known which do."""
     inputs = [*dag.inputs.values()] if logs else []
     homes: dict[Edge | None, int] = {inputs[position]: position for position in logs}
     for node in dag.nodes if logs else ():
@@ -39,14 +40,14 @@ def logged_edges(dag: Dag, logs: Logs) -> dict[Edge | None, UndoLog]:
 
 
 def logs_of_bodies(node: Control, logged: Mapping[Edge | None, UndoLog]) -> Logs:
-    """A body's inputs are its node's, less the first."""
+    """The logs of a body's inputs, by position. Those inputs are its node's, less the first."""
     return {
         i - 1: logged[node.inputs[i]] for i in node.updates.values() if node.inputs[i] in logged
     }
 
 
 def written_in_place(dag: Dag, logs: Mapping[int, UndoLog]) -> dict[int, Edge]:
-    """Of the outputs at these positions, those that overwrite their log's input; and that input."""
+    """Maps the position of each output that overwrites its log's input to that input."""
     inputs = [*dag.inputs.values()] if logs else []
     homes: dict[Edge | None, Edge] = {inputs[x.position]: inputs[x.position] for x in logs.values()}
     for node in dag.nodes if logs else ():
@@ -63,7 +64,8 @@ def written_in_place(dag: Dag, logs: Mapping[int, UndoLog]) -> dict[int, Edge]:
 
 
 def _saving(task: TaskDef, logs: Mapping[Storage, UndoLog]) -> list[TaskDef]:
-    """None, or one. All the outputs of a task that writes in place lie in one array."""
+    """A list with the task that saves what `task` overwrites, or an empty list if it overwrites no
+    caller's array. All the outputs of a task that writes in place lie in one array."""
     views = [x for x in task.outputs if type(x) is View and x.storage in logs]
     if not views:
         return []

@@ -44,7 +44,8 @@ def _absorb(dag: Dag, conv: Node, node: Node, other: Edge) -> bool:
 
 
 def fold_into_weights(dag: Dag, fixed: Set[Node]) -> None:
-    """It changes only convolutions, which `simplified` always copies from the user's graph."""
+    """Folds each Mul or Add by channel into the convolution before it. It changes only
+    convolutions, which `simplified` always copies from the user's graph."""
     convs = {node.outputs[0]: node for node in dag.nodes if node.op is CONV and node not in fixed}
     if not convs:
         return

@@ -10,7 +10,7 @@ from ge_core.graph.sizes import Size, example, total
 
 
 class OpenCost(float):
-    """The estimate for the example, of work whose amount is open."""
+    """The cost of work whose amount depends on open sizes. As a float, it is the example's cost."""
 
     __slots__ = ("picoseconds",)
 
@@ -42,7 +42,8 @@ def share_of(cost: float, part: int, whole: int) -> float:
 
 
 def total_cost(costs: Sequence[float]) -> float:
-    """If some are open, so is the total. Its picoseconds leave out any infinite ones."""
+    """The sum of the costs, which is open if any of them is. Its picoseconds leave out infinite
+    costs."""
     if OpenCost not in map(type, costs):
         return sum(costs)
     amounts = Counter(picoseconds_of(cost) for cost in costs if cost < math.inf)

@@ -33,7 +33,7 @@ def _sliced(node: Node, engine: OpsKernelBuilder, context: RunContext, mode: Mod
 
 
 def choose_and_size(node: Node) -> OpsKernelBuilder:
-    """Gives the node's engine. Afterwards, each of the node's fixed outputs has its view."""
+    """Chooses the node's engine, has it give each fixed output a view, and returns it."""
     engine = engine_for(node)
     try:
         engine.calc_op_running_param(node)
@@ -48,7 +48,8 @@ def choose_and_size(node: Node) -> OpsKernelBuilder:
 def tasks_of(
     node: Node, engine: OpsKernelBuilder, context: RunContext, mode: Mode, drafts: Drafts
 ) -> Sequence[TaskDef]:
-    """Of a node that is sized. `drafts` collects the tasks that their engine may still update."""
+    """Asks the engine for the tasks of a node that it has sized. `drafts` collects the tasks that
+    their engine may still update."""
     try:
         if mode and node.op.from_user and node.op.kind is not Kind.CALL:
             tasks = _sliced(node, engine, context, mode)
@@ -74,7 +75,7 @@ def updated_tasks(node: Node, draft: Sequence[TaskDef], context: RunContext) -> 
 
 
 def _allocate_outputs(node: Node) -> None:
-    """For an engine that recorded sizes at most, and no views."""
+    """Gives the outputs their views, for an engine that recorded at most their byte counts."""
     edges = [edge for edge in node.outputs if edge.is_fixed]
     for edge in edges:
         edge.view = View.allocate(edge.dtype, edge.sizes)
@@ -103,6 +104,7 @@ def complete_tasks(node: Node, tasks: Any, context: RunContext) -> Sequence[Task
 
 
 def _with_operands(node: Node, tasks: Sequence[Any], context: RunContext) -> list[TaskDef]:
+    """Turns the TaskDefs of a user's engine into complete tasks, with operands and workspace."""
     steps = Steps(context)
     inputs = steps.operands(node.inputs) if node.inputs else ()
     outputs = () if node.op.object_result is not None else [edge.view for edge in node.outputs]

@@ -30,7 +30,8 @@ def _conform(
     result: Any,
     planned: Sequence[Sizes | None],
 ) -> list[Array]:
-    """`planned` has each fixed output's shape in this call, and `types` the shapes of the rest."""
+    """Checks a Python kernel's result, and returns it as arrays. `planned` has each fixed output's
+    shape in this call, and `types` has the shapes of the rest."""
     if several and not (isinstance(result, tuple | list) and len(result) == len(types)):
         count = f" of {len(result)}" if isinstance(result, tuple | list) else ""
         raise KernelError(
@@ -63,7 +64,8 @@ def _in_turn(function: Any) -> Any:
 def tensor_task(
     node: Node, function: Callable[..., Any], inputs: Sequence[Any], several: bool
 ) -> TaskDef:
-    """Calls the function, checks its result, and copies that into the node's outputs."""
+    """A task that calls the function, checks its result, and copies that into the node's
+    outputs."""
     outputs = [result for result in results_of(node) if not result.dtype.hasobject]
     types = [(x.dtype, None if type(x) is View else _pinned(x.shape)) for x in outputs]
     conform = partial(_conform, repr(node), types, several)

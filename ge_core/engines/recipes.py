@@ -19,7 +19,7 @@ class Recipe(NamedTuple):
     supports: Callable[[Node], bool] | None = None
     # The outputs' axes in memory, outermost first. None is C order.
     axes: Callable[[Node], Sequence[int] | None] | None = None
-    # In place of that: gives the outputs their views.
+    # In place of `axes`: a function that gives the outputs their views.
     size: Callable[[Node], None] | None = None
 
 
@@ -35,6 +35,8 @@ class RecipeEngine(BuiltInEngine):
         return check is None or check(node)
 
     def calc_op_running_param(self, node: Node) -> None:
+        """Gives each fixed output a view: of the input's memory if it can, and else of new
+        memory."""
         op = node.op
         aliases = op.views(node, node.input(0).view) if op.views and node.may_alias else None
         if aliases is not None:
@@ -66,7 +68,8 @@ class RecipeEngine(BuiltInEngine):
 
 
 def place_update(node: Node, output: int = 0, position: int = 0) -> None:
-    """Gives its view to an output that is an input with some changes: the input's, if it may."""
+    """Gives a view to an output that is an updated input. It shares the input's memory if the node
+    may overwrite that."""
     edge, view = node.outputs[output], node.input(position).view
     if position in node.overwrites and view.is_whole:
         edge.view = view.flattened(*edge.sizes)

@@ -23,13 +23,15 @@ def spans(size: int, count: int, grain: int = 1) -> Iterator[tuple[int, int]]:
 
 
 def best_axis(units: dict[int, int], count: int) -> int:
-    """The outermost that divides about evenly. `units` has how many parts each could give."""
+    """The outermost axis that divides about evenly into `count` parts. `units` has the most parts
+    that each axis could give."""
     even = (axis for axis, n in units.items() if n >= 4 * count or (n and n % count == 0))
     return next(even, max(units, key=units.__getitem__))
 
 
 def cut(task: TaskDef, axes: Sequence[int], count: int) -> list[TaskDef]:
-    """Along one of `axes`, which all the operands have, and across which no result depends."""
+    """Cuts the task into up to `count` slices along one of `axes`. All its operands must have those
+    axes, and no result may depend on another position along them."""
     if count < 2 or not axes:
         return [task]
     shape = task.outputs[0].shape

@@ -127,7 +127,7 @@ def copy_task(pairs: Iterable[tuple[View, View]], copy: TaskDef = COPY) -> TaskD
 
 
 def _written_axes(strides: Sizes) -> list[int]:
-    """Of an output. Leaves out the axes that are reduced."""
+    """The axes along which an output with these strides is written, and so not reduced."""
     return [axis for axis, stride in enumerate(strides) if stride]
 
 
@@ -156,7 +156,8 @@ class Steps:
         return count - count % self.threads or max(count, 1)
 
     def add_sliced(self, task: TaskDef, axes: Sequence[int]) -> None:
-        """The operands all have `axes`, and no result depends on another place along them."""
+        """Adds the task, cut into slices along `axes` if there are several threads. See
+        slices.cut."""
         if self.threads == 1:
             self.tasks.append(task)
         else:
@@ -176,7 +177,7 @@ class Steps:
         return staged
 
     def operands(self, edges: Iterable[Edge | None]) -> list[View | Edge]:
-        """As users' kernels get them: tensors contiguous, and absent ones left out."""
+        """The operands as users' kernels get them: tensors contiguous, and absent ones left out."""
         return [self.contiguous(e.view) if e.is_fixed else e for e in filter(None, edges)]
 
     def cast(self, source: View, target: View) -> None:
@@ -206,9 +207,10 @@ class Steps:
     def run_loop(
         self, loop: Loop, operands: Sequence[View], input_count: int, is_running: bool = False
     ) -> None:
-        """`operands` are an iteration space: inputs, then outputs.
+        """Adds the task that runs the loop. `operands` are an iteration space: inputs, then
+        outputs.
 
-        `is_running` says that an input is an earlier part of the output.
+        `is_running` says that an input is an earlier part of the output, as in a running sum.
         """
         layouts = map(_strides_of, operands)
         kernel, cost, axes, in_place = _loop_run(loop, operands[0].shape, input_count, *layouts)

@@ -12,8 +12,8 @@ import numpy as np
 from ge_core import tuning
 from ge_core.graph.types import Array, check_limits, frozen_array, tensor_dtype
 
-# By dtype, shape, and a small constant's bytes or a large one's checksum. (A WeakValueDictionary
-# takes several times as long to add an entry.)
+# The shared arrays, keyed by dtype, shape, and a small constant's bytes or a large constant's
+# checksum. (A WeakValueDictionary takes several times as long to add an entry.)
 _ARRAYS: dict[tuple[Any, ...], weakref.ref[Array]] = {}
 
 

@@ -45,7 +45,8 @@ def _has_numpy_protocol(value: Any) -> bool:
 
 
 def from_container(value: Any) -> Array | None:
-    """By the first that works of the buffer protocol, DLPack and NumPy's protocols, or None."""
+    """Reads the value through the buffer protocol, DLPack or NumPy's protocols, whichever works
+    first. Returns None if it has none of them."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     try:
@@ -65,7 +66,8 @@ def from_container(value: Any) -> Array | None:
 
 
 def to_array(value: Any, dtype: DType, keeps_layout: bool = False) -> Array:
-    """Aligned, native-endian, and in C order unless `keeps_layout`. It may be `value` itself."""
+    """Converts the value to an aligned, native-endian array, which is in C order unless
+    `keeps_layout`. The result may be `value` itself."""
     if has_masked_items(value):
         raise Mismatch("a masked array with masked items; use its .filled()")
     try:

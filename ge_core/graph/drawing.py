@@ -38,6 +38,8 @@ def name_and_operator(node: Node) -> list[str]:
 
 
 def _statements(dag: Dag, caption: Caption, ids: Iterator[str]) -> Iterator[str]:
+    """Yields Graphviz statements for the graph's inputs, nodes and outputs, with a cluster for each
+    body."""
     makers: dict[Edge, str] = {}
     for name, edge in dag.inputs.items():
         makers[edge] = next(ids)
@@ -82,7 +84,7 @@ def _size(dag: Dag) -> int:
 
 
 def notebook_forms(dag: Dag, write: Callable[[], str], text: str) -> dict[str, str]:
-    """By media type: the picture, or else why there is none."""
+    """What Jupyter shows, by media type: the picture, or text that says why there is none."""
     with forks.delayed:
         import subprocess  # it is slow to import
 

@@ -68,7 +68,7 @@ class Edge:
 
     @property
     def nbytes(self) -> int:
-        """Of a fixed tensor."""
+        """The size in bytes of a fixed tensor."""
         return math.prod(self.sizes) * self.dtype.itemsize
 
     @property
@@ -95,7 +95,7 @@ class Edge:
 
 
 def object_array(items: Sequence[object]) -> Array:
-    """np.array would pin the Sizes."""
+    """A 1-D array of the items as they are. np.array would pin any Sizes among them."""
     return np.fromiter(items, object, len(items))
 
 
@@ -111,7 +111,8 @@ class SizeConstant(Edge):
 
 
 def constant_of_sizes(sizes: Sequence[int], shape: Sizes, dtype: DType = INT64) -> Edge:
-    """`sizes` are the elements, in C order. Any that are open must be known to fit the dtype."""
+    """A constant whose elements, in C order, are `sizes`. Open sizes must be known to fit the
+    dtype."""
     if any_open(sizes):
         return SizeConstant(sizes, shape, dtype)
     return Edge(dtype, shape, np.array(sizes, dtype).reshape(shape))
@@ -145,7 +146,8 @@ class OptionalInput(Edge):
 
 
 def _unpickled_edge(dtype: DType, is_token: bool, shape: Shape | None, data: Array | None) -> Edge:
-    """Pickle makes a new object of each dtype, and ours are told apart by identity."""
+    """Rebuilds an Edge with our own dtype objects, which we compare by identity and pickle
+    copies."""
     if data is not None:
         data = shared_array(data)
         return Edge(data.dtype, data.shape, data)

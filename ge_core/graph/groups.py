@@ -11,7 +11,7 @@ from ge_core.graph.ir import Node
 
 
 def number_groups(nodes: Sequence[Node]) -> dict[int, int]:
-    """From the labels that the user gave to numbers from 0, in order."""
+    """Maps the labels that the user gave to numbers from 0, in order."""
     numbers: dict[int, int] = {}
     for label, members in groupby(nodes, attrgetter("group")):
         if label in numbers:

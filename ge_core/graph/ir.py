@@ -145,7 +145,8 @@ class Node(Operation):
 
 
 class Dag:
-    """Nodes only ever refer to earlier ones, so there is no cycle and nothing needs sorting."""
+    """A graph. Nodes only refer to earlier nodes, so there is no cycle and nothing needs
+    sorting."""
 
     def __init__(self) -> None:
         self.inputs: dict[str, Edge] = {}
@@ -166,14 +167,14 @@ class Dag:
         return count_uses(self.nodes, self.results())
 
     def copy(self) -> Dag:
-        """Later additions to either don't reach the other."""
+        """A shallow copy. Later additions to either graph don't reach the other."""
         other = copy.copy(self)
         other.inputs, other.nodes, other.outputs = {**self.inputs}, [*self.nodes], [*self.outputs]
         other.bound = {**self.bound}
         return other
 
     def constant(self, data: Array) -> Edge:
-        """`data` is contiguous, and nobody writes it again."""
+        """Makes a constant of `data`, which must be contiguous and never be written again."""
         return Edge(data.dtype, data.shape, data)
 
     def name_for(self, op: Operator) -> str:

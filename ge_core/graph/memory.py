@@ -102,7 +102,8 @@ def renumbered(bindings: Iterable[Binding]) -> Iterator[Binding]:
 
 
 def _rebind(tensors: Sequence[Any], change: Callable[[Binding], Binding]) -> None:
-    """A tensor is a Value or, in the compiler, a Storage."""
+    """Applies `change` to each tensor's binding. A tensor is a Value or, in the compiler, a
+    Storage."""
     with _rebinding:
         for tensor in tensors:
             if not hasattr(type(tensor), "_binding"):
@@ -121,7 +122,7 @@ class _Config(ABC):
     def _bound(self, opt: OptAttr) -> Binding: ...
 
     def bind_tensors(self, *tensors: Any) -> Self:
-        """Replaces any earlier queue or buffer of theirs, and leaves their scopes."""
+        """Binds the tensors to this block, in place of any earlier one. Their merge scopes stay."""
         _rebind(tensors, lambda old: self._bound(old.opt))
         return self
 
@@ -170,6 +171,6 @@ class MemUtils:
 
     @staticmethod
     def merge_scope(*tensors: Any) -> None:
-        """Gives them one new scope, in place of any that they had."""
+        """Puts the tensors in one new merge scope, in place of any that they had."""
         opt = OptAttr(next(_scope_ids))
         _rebind(tensors, lambda old: old._replace(opt=opt))

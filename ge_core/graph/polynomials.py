@@ -40,7 +40,7 @@ def _leading(polynomial: Polynomial) -> Monomial:
 
 
 def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | None:
-    """None unless the division leaves no remainder, whatever the variables are."""
+    """The quotient, or None unless the division leaves no remainder, whatever the variables are."""
     quotient: Polynomial = {}
     lead = _leading(divisor)
     while dividend:

@@ -134,13 +134,16 @@ def cached_while_planning(function: F) -> F:
 
 
 def forget_open_sizes() -> None:
-    """After planning with open sizes, so that no cache keeps their symbols alive."""
+    """Empties the caches after planning with open sizes, so that none keeps their symbols alive."""
     for cached in _CACHES:
         cached.cache_clear()
 
 
 def example(size: int) -> int:
-    """With no guard. So it may decide how fast a plan is, but not what the plan computes."""
+    """The size's value in the call that is being planned.
+
+    It records no guard, so it may decide how fast a plan is, but not what the plan computes.
+    """
     return size.example if type(size) is Size else size
 
 
@@ -165,8 +168,11 @@ def is_surely(a: int, b: int) -> bool:
 
 
 def is_plainly(a: int, b: int) -> bool:
-    """Whether they are equal, for a choice in which "no" is always right, and only slower. It says
-    no, with no guard, where that hangs on rounding: 2 * (n // 2) is n for every other n."""
+    """Whether the sizes are equal, for a choice in which "no" is always safe and only slower.
+
+    Where equality depends on rounding, it answers no and records no guard. For example,
+    2 * (n // 2) equals n only for even n.
+    """
     if type(difference := a - b) is not Size:
         return difference == 0
     return not (difference.example or difference.symbols.rounds(difference)) and difference == 0
@@ -198,12 +204,13 @@ def total(sizes: Sequence[int]) -> int:
 
 
 def between(size: int, low: int, high: int) -> int:
-    """The size, which is known to lie in this range. Comparing it then needs fewer guards."""
+    """The same size, marked as lying in this range, so that comparing it needs fewer guards."""
     return size.symbols.between(size, low, high) if type(size) is Size else size
 
 
 def all_at_most(limit: int, sizes: Sequence[int]) -> bool:
-    """It guards no open size if a fixed one settles the answer, and at most one if that is no."""
+    """Whether no size is above the limit. It records no guard if a fixed size settles the answer,
+    and at most one if the answer is no."""
     if any(type(size) is not Size and size > limit for size in sizes):
         return False
     return all(size <= limit for size in sorted(sizes, key=example, reverse=True))
@@ -216,7 +223,8 @@ def is_above(size: int, limit: int, slack: int) -> bool:
 
 
 def have_one_shape(first: Sequence[object] | None, second: Sequence[object] | None) -> bool:
-    """As ==, which would compare the sizes of unlike axes, and guard them, before the ranks."""
+    """Whether the shapes are equal. It compares ranks first, since == on tuples would record guards
+    between unrelated axes."""
     return first is second or (len(first or ()) == len(second or ()) and first == second)
 
 
@@ -233,7 +241,7 @@ def key_of(value: Any) -> Any:
 
 
 def holds_open_size(value: Any) -> bool:
-    """Whether an attribute does, at any depth."""
+    """Whether an attribute holds an open size, at any depth."""
     if type(value) is slice:
         value = value.start, value.stop, value.step
     return type(value) is Size or (

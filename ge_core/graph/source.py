@@ -66,7 +66,8 @@ def is_library(module: object) -> bool:
 
 
 def current_source(skipped: int = 0) -> Source | None:
-    """The innermost line outside the libraries. The caller vouches for `skipped` frames."""
+    """The innermost line outside the libraries. It passes over `skipped` frames, which the caller
+    knows to be ours."""
     if (tracer := RUNNING.get()) is not None:
         return tracer.source()
     frame: FrameType | None = sys._getframe(1 + skipped)

@@ -55,10 +55,11 @@ def _terms(size: int) -> Polynomial:
 
 
 class Symbols:
-    """`sizes` are those of a call. `leaders` has, for each, None if the plan is for that size
-    alone, or else a number that it shares with the sizes that it is assumed to equal.
+    """The open sizes of one plan, the guards on them, and the program that evaluates both.
 
-    Only a segment has negative ones: they are values that decide shapes, such as a slice's start.
+    `sizes` are those of a call. For each size, `leaders` has None if the plan is for that value
+    alone, or else a number that it shares with the sizes that it is assumed to equal. Only a
+    segment has negative sizes: they are values that decide shapes, such as a slice's start.
     """
 
     def __init__(self, sizes: Sequence[int], leaders: Sequence[int | None]) -> None:
@@ -93,6 +94,8 @@ class Symbols:
     # The algebra.
 
     def calculate(self, function: Callable[..., Any], a: int, b: int) -> Any:
+        """Applies an operator, min or max to two sizes. A comparison records a guard, unless the
+        sizes' ranges settle it."""
         if type(a) is Size and type(b) is Size:
             assert a.symbols is b.symbols, "sizes of two plans have met"
         if function is operator.add or function is operator.sub:
@@ -141,7 +144,7 @@ class Symbols:
         return size
 
     def _range_of(self, monomial: polynomials.Monomial) -> tuple[int, int, int]:
-        """Its example, its lowest value and its highest."""
+        """The monomial's value in the example, its lowest value and its highest."""
         value = low = high = 1
         for atom in map(self._atoms.__getitem__, monomial):
             ends = low * atom.low, low * atom.high, high * atom.low, high * atom.high
@@ -180,7 +183,7 @@ class Symbols:
         return self._atom(Code.MAX if function is max else Code.MIN, a, b, low, high)
 
     def rounds(self, size: Size) -> bool:
-        """Whether it holds any atom but symbols."""
+        """Whether the size contains a quotient, a minimum or a maximum."""
         return any(self._atoms[n].code is not None for monomial in size.terms for n in monomial)
 
     # Guards.
@@ -200,6 +203,8 @@ class Symbols:
         return holds
 
     def _guard(self, code: Code, size: Any) -> None:
+        """Records that the size is zero, isn't zero or isn't negative, and adds that check to the
+        program."""
         assert not self._is_closed, "a size is used after its plan was made"
         step = math.gcd(*(c for monomial, c in size.terms.items() if monomial))
         if code is not Code.IS_NOT_NEGATIVE and size.terms[max(size.terms)] < 0:
@@ -268,7 +273,7 @@ class Symbols:
         return result
 
     def work_out(self, sizes: Iterable[object]) -> None:
-        """Has the program work out each Size among these, and so gives it a register."""
+        """Adds each Size among these to the program, which gives it a register."""
         for size in sizes:
             if type(size) is Size:
                 if size.example.bit_length() > 63:
@@ -300,7 +305,8 @@ class Symbols:
         return self._program_for_example()
 
     def _program_for_example(self) -> Program:
-        """For a call whose guards overflow int64. `work_out` has checked what the plan holds."""
+        """A program that accepts only the example, for a call whose guards overflow int64.
+        `work_out` has checked that the sizes in the plan itself fit."""
         count, limits = len(self.examples), np.iinfo(np.int64)
         values = {size.register: size.example for size in self._sizes.values()}
         constants = [values.get(count + i, 0) for i in range(len(self._registers))]
@@ -337,7 +343,7 @@ class Symbols:
         return self.names.get(position, f"size{position}")
 
     def guard_texts(self) -> list[str]:
-        """Those that the example came nearest to failing are first."""
+        """The guards as text, with those that the example came nearest to failing first."""
         texts = [
             f"{name} >= {LEAST_OPEN}" if self.examples[position] > 0 else f"{name} <= -{LEAST_OPEN}"
             for position, name in self.open_names()
@@ -359,7 +365,8 @@ class Symbols:
         return " ".join(terms).removeprefix("+ ")
 
     def _atom_text(self, number: int) -> str:
-        """A long one is left out, since atoms share atoms, and their texts would multiply."""
+        """An atom as text. A long text becomes "...", since nested atoms would multiply its
+        length."""
         if self._atoms[number].code is None:
             return self._name(self._atoms[number].a)
         for earlier in range(len(self._texts), number + 1):

@@ -116,7 +116,7 @@ def fixed_sizes(shape: Any) -> Sizes:
 
 
 def shapes_agree(first: Shape, second: Shape) -> bool:
-    """As far as their sizes are known."""
+    """Whether the shapes are equal, as far as their sizes are known."""
     return len(first) == len(second) and not any(
         isinstance(a, int) and isinstance(b, int) and a != b
         for a, b in zip(first, second, strict=True)
@@ -124,7 +124,7 @@ def shapes_agree(first: Shape, second: Shape) -> bool:
 
 
 def widest(*shapes: Shape | None) -> Shape | None:
-    """The shape that covers them all."""
+    """The most specific shape that covers all these, with None where they differ."""
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes) or len({*map(len, known)}) > 1:
         return None

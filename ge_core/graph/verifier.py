@@ -41,7 +41,7 @@ def require(holds: object, subject: object, fault: str) -> None:
 
 
 def verify(dag: Dag, level: Level, after: str) -> None:
-    """`after` names the pass that has just run."""
+    """Checks the graph, if the verifier is enabled. `after` names the pass that has just run."""
     if is_enabled:
         try:
             _check_graph(dag, level)
@@ -68,7 +68,7 @@ def _check_known(edges: Iterable[Edge], known: set[Edge], reader: object) -> Non
 
 
 def _check_node(node: Node, known: set[Edge], level: Level) -> None:
-    """Adds the node's outputs to `known`."""
+    """Checks one node, given the values that are `known` so far, and adds its outputs to them."""
     kind = node.op.kind
     _check_known((*node.operands, *node.after), known, node)
     require(known.isdisjoint(node.outputs), node, "makes a value that already exists")
@@ -128,7 +128,8 @@ def _check_place(edge: Edge, node: Node) -> None:
 
 
 def check_bounds(view: View, user: Node) -> None:
-    """The storage of a call's argument isn't checked, since its strides may leave gaps."""
+    """Checks that the view lies inside its storage. A call's argument isn't checked, since its
+    strides may leave gaps."""
     view = view.with_sizes(example)
     if view.size and view.storage.external < 0:
         reaches = [(n - 1) * step for n, step in zip(view.shape, view.strides, strict=True)]

@@ -94,7 +94,8 @@ class View(NamedTuple):
 
     @staticmethod
     def of_sizes(sizes: Sequence[int], shape: Sizes, dtype: DType) -> View:
-        """A narrower integer than int64 is the start of its word, since those are little-endian."""
+        """A view of open sizes, each stored as an int64. A narrower dtype reads the start of each
+        word, which is right because words are little-endian."""
         return View(SizeStorage(sizes), 0, dtype, shape, contiguous_strides(shape, 8))
 
     @property
@@ -105,7 +106,7 @@ class View(NamedTuple):
         )
 
     def with_sizes(self, value_of: Callable[[int], int]) -> View:
-        """As it is in one call."""
+        """This view, with each open size replaced by its value in one call."""
         shape, strides = (tuple(map(value_of, sizes)) for sizes in (self.shape, self.strides))
         return View(self.storage, value_of(self.offset), self.dtype, shape, strides)
 
@@ -115,7 +116,7 @@ class View(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        """It may say no for open sizes that only happen to make it so."""
+        """Whether it is in C order. It may say no for open sizes that only happen to make it so."""
         expected = contiguous_strides(self.shape, self.dtype.itemsize)
         return self.strides is expected or all(
             got is wanted or size == 1 or is_plainly(got, wanted)
@@ -210,9 +211,9 @@ def _differ_only_by_units(*shapes: Sizes) -> bool:
 def merge_axes(views: Sequence[View], first: int, end: int, is_exact: bool = False) -> list[View]:
     """Drops unit axes in [first, end), and joins neighbours that every view steps through evenly.
 
-    The views agree on those axes' sizes. The range always comes out with at least one axis.
-    Open sizes that only happen to allow a join get it if the choice `is_exact`: if it changes more
-    than the speed.
+    The views agree on those axes' sizes. The range always comes out with at least one axis. Axes
+    that can be joined only for some values of the open sizes are joined, under a guard, if
+    `is_exact`. Callers set that where the join affects the result and not just the speed.
     """
     if end - first == 1 and views[0].shape[first] != 1:
         return list(views)

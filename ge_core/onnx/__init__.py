@@ -47,8 +47,7 @@ if TYPE_CHECKING:
     from ge_core.onnx.binding import IOBinding
     from ge_core.onnx.values import OrtValue
 
-# Few programs need these, and most of them import protobuf, so each is
-# loaded when it is first used.
+# Few programs need these, and most of them import protobuf, so each is loaded at its first use.
 _HOMES = {"IOBinding": "binding", "OrtValue": "values", "backend": "backend", "capi": "capi"}
 
 

@@ -39,7 +39,7 @@ def is_compatible(model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool
 
 
 def prepare(model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
-    """Of `kwargs`, it takes the options of `load_onnx`."""
+    """Compiles the model. `kwargs` may hold the options of `load_onnx` that `_OPTIONS` lists."""
     if not supports_device(device):
         raise ValueError(f"ge_core runs on the CPU, not on {device!r}")
     return Prepared(load_onnx(model, **{key: kwargs[key] for key in _OPTIONS if key in kwargs}))

@@ -41,7 +41,8 @@ def _check_target(name: str, target: Array, result: Any) -> None:
 
 
 class IOBinding:
-    """Bound memory is read or written at each run, so the caller may change it between runs."""
+    """A session's inputs and outputs. Bound memory is read or written at each run, so the caller
+    may change it between runs."""
 
     def __init__(self, session: Any) -> None:
         inputs = *session.get_inputs(), *session.get_overridable_initializers()
@@ -79,7 +80,8 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Without `buffer_ptr`, each run makes a new array."""
+        """Binds an output to the memory at `buffer_ptr`, or without one, to a new array at each
+        run."""
         check_device(device_type)
         if buffer_ptr is None:
             self.bind_ortvalue_output(name, OrtValue(None))
@@ -118,7 +120,8 @@ class IOBinding:
         """Does nothing: on the CPU no copy is ever under way."""
 
     def _run(self, run: Callable[[Sequence[str], Mapping[str, Any]], list[Any]]) -> None:
-        """Outputs are written last, so they may overlap inputs, and a failure changes none."""
+        """Runs the model, and then writes the outputs. So they may overlap inputs, and a failure
+        changes none of them."""
         if not self._outputs:
             refuse("no output is bound; call bind_output first")
         results = dict(zip(self._outputs, run([*self._outputs], self._feeds), strict=True))

@@ -69,6 +69,7 @@ def _loop(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> 
 
 
 def _scan(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
+    """Expands Scan into a loop, with the moves and flips that its axes and directions ask for."""
     count = attrs.pop("num_scan_inputs", 0)
     if scope.opsets[""] < 9 or not 0 < count <= len(inputs) or None in inputs:
         raise GraphError("it needs opset 9 or later, and num_scan_inputs of its inputs")

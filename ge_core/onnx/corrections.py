@@ -71,7 +71,8 @@ def _is_not_zero(text: str) -> bool:
 
 
 def correction(kind: str, attrs: dict[str, Any], source: int, target: int) -> Kernel | None:
-    """`source` and `target` are ONNX's element types of the first input and the first output."""
+    """Our kernel for this operator, or None if onnx.reference is right about it. `source` and
+    `target` are ONNX's element types of the first input and the first output."""
     if kind in ("Cast", "CastLike") and target == strings.STRING:
         return partial(_each, _as_text, OBJECT)
     if kind in ("Cast", "CastLike") and (source, target) == (strings.STRING, _BOOL):

@@ -22,7 +22,7 @@ def _is_declared(kind: TypeProto) -> bool:
 
 
 def _completed(kind: TypeProto, found: TensorInfo) -> TypeProto:
-    """The declared type, with what a tensor's leaves out taken from the compiled graph."""
+    """The declared type, with any missing dtype or sizes filled in from the compiled graph."""
     if found.dtype.hasobject or kind.WhichOneof("value") not in (None, "tensor_type"):
         return kind
     declared, shape = read_shape(kind), found.shape

@@ -72,7 +72,8 @@ class Reference:
 
 
 def _conformed(value: Any, dtype: DType) -> Any:
-    """onnx.reference may give a wider dtype than the spec does, and strings of fixed width."""
+    """The value in the spec's dtype. onnx.reference may give a wider one, or strings of fixed
+    width."""
     if not dtype.hasobject and value is not None:
         return np.asarray(value).astype(dtype, casting="same_kind")
     is_text = isinstance(value, np.ndarray) and value.dtype.kind == "U"

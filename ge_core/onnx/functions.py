@@ -23,7 +23,8 @@ def key_of(item: NodeProto | FunctionProto) -> Key:
 
 
 def check_size(nodes: Iterable[NodeProto], functions: Mapping[Key, FunctionProto]) -> None:
-    """Counts nodes before inlining, which for functions that call others twice is exponential."""
+    """Refuses a model that would have too many nodes once its functions are inlined. It counts
+    without inlining, since the number can grow exponentially."""
     sizes: dict[Key, int] = {}
 
     def size(node: NodeProto, depth: int) -> int:

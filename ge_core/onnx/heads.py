@@ -17,7 +17,7 @@ from ge_core.ops.composite import Builder, sizes
 
 
 def split_heads(b: Builder, x: Edge, count: int) -> Any:
-    """From [batch, position, head * feature]."""
+    """Turns [batch, position, head * feature] into [batch, head, position, feature]."""
     check_rank(x, "each of query, key and value", 3)
     if not isinstance(width := x.dims[2], int):
         raise NotKnownYet
@@ -41,7 +41,8 @@ def _scaled(b: Builder, query: Edge, scale: float | None) -> Any:
 
 
 def scores_of(b: Builder, query: Edge, key: Edge, scale: float | None) -> Any:
-    """Scaling the query leaves the product free to add a mask as it finishes."""
+    """The scaled products of queries and keys. It scales the query, which leaves the product free
+    to add a mask as it finishes."""
     query = b.defer(_scaled, query, scale=scale)
     return b.defer(shared_product, query, b.Transpose(key, perm=[0, 1, 3, 2]))
 
@@ -65,7 +66,7 @@ def shared_product(b: Builder, x: Edge, shared: Edge) -> Any:
 
 
 def capped(b: Builder, scores: Edge, cap: float) -> Any:
-    """A cap of 0 is none."""
+    """Limits the scores softly to `cap`, unless that is 0."""
     return b.Mul(b.Tanh(b.Div(scores, cap)), cap) if cap else scores
 
 

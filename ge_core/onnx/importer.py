@@ -137,6 +137,8 @@ class Importer:
                     scope.define(name, edge)
 
     def _add_node(self, scope: Scope, node: NodeProto, inputs: list[Any]) -> Sequence[Edge | None]:
+        """Adds one node by the first means that applies, in the class's order, and returns its
+        outputs."""
         kind, full_type = node.op_type, _full_type(node)
         name = str(node.name) or f"{kind}#{len(scope.dag.nodes)}"
         function = self._functions.get(functions.key_of(node)) if self._functions else None
@@ -299,7 +301,8 @@ def _in_bytes(scope: Scope, edge: Edge | None) -> Edge | None:
 
 
 def _drop_unread(scope: Scope, results: Sequence[Edge]) -> None:
-    """Of the conversions that narrow.py and qdq.py leave. Folding some would take long."""
+    """Removes the unread conversions that narrow.py and qdq.py leave, since folding some would take
+    long."""
     conversions, needed, kept = scope.model.narrowings, set[Edge | None](results), []
     for node in reversed(scope.dag.nodes):
         is_spare = node.op is DEQUANTIZE_LINEAR or node in conversions

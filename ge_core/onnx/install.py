@@ -55,7 +55,8 @@ class _Aliases:
         sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
-        """For `importlib.metadata`. A list of all that is installed doesn't get the stand-in."""
+        """Answers `importlib.metadata` when it asks for onnxruntime by name, but not when it lists
+        all packages."""
         if (getattr(context, "name", None) or "").lower() == _THEIRS:
             yield _distribution()
 

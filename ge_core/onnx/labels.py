@@ -1,5 +1,5 @@
-"""Strings, such as class labels and categories. They flow as int64 codes, until something needs
-text."""
+"""Strings, such as class labels and categories, which flow through a model as int64 codes until a
+node needs their text."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ class Labels:
         return text
 
     def shared_table(self, builder: Builder, kind: str, inputs: list[Edge]) -> Array | None:
-        """If the operator moves only codes, their table. Those `inputs` that have another table are
-        replaced with codes for this one."""
+        """The table that the operator's result has, if it only moves codes, and else None. Inputs
+        that have another table are replaced, in `inputs`, with codes for this one."""
         moved = range(len(inputs))[MOVERS.get(kind, slice(0))]
         if not moved or not all(inputs[i] in self.tables for i in moved):
             return None

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ge_core.onnx.messages import ModelProto
     from ge_core.onnx.protos import Model
 
-_MESSAGES = "ge_core.onnx.messages"  # once it is imported, the search for onnx can be saved
+_MESSAGES = "ge_core.onnx.messages"  # once this is imported, onnx is known to be installed
 
 
 @collector_paused()

@@ -1,9 +1,9 @@
 """float16 and bfloat16, whose operators work in float32.
 
 A name in the model still has an edge of its declared type. But an operator reads the float32 edge
-that this one was rounded from, so only outputs, bodies' results, a Cast and what is compared are
-ever rounded.
-bfloat16 is no tensor dtype of ours, and so is an object where it is read or given.
+that this edge was rounded from. So the only values that are rounded are outputs, bodies' results,
+the results of a Cast, and the operands of comparisons. bfloat16 is no tensor dtype of ours, so such
+inputs and outputs are Python objects.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from ge_core.ops.elementwise import ufunc_operator
 
 _FLOAT16, _BFLOAT16 = TensorProto.FLOAT16, TensorProto.BFLOAT16
 _MOVING = {*MOVERS, "Concat", "Expand", "Shape", "Size", "Split"}
-# A last bit can turn their answer round, and onnxruntime gives them rounded operands too.
+# Rounding can flip these operators' answers, and onnxruntime gives them rounded operands too.
 _DECIDING = {"Equal", "Greater", "GreaterOrEqual", "IsInf", "Less", "LessOrEqual"}
 _STATISTICS = 1, 2  # the positions of a normalisation's mean and spread among its outputs
 
@@ -88,7 +88,8 @@ def _stays_in_float16(scope: Scope, node: NodeProto, inputs: Sequence[Edge | Non
 
 
 def _result_type(scope: Scope, node: NodeProto, inputs: Sequence[Edge | None]) -> int | None:
-    """An operator's float results have the type of its first float input, unless it names one."""
+    """The narrow type of the node's float results, if any: that of its first float input, unless an
+    attribute names a type."""
     named = [a.i for a in node.attribute if a.name in ("dtype", "output_dtype") and a.i]
     if named or domain_of(node) == "ai.onnx.ml":
         return None
@@ -107,7 +108,8 @@ def _keeps_statistics_wide(kind: str, types: Sequence[int | None]) -> bool:
 def add_in_float32(
     scope: Scope, node: NodeProto, inputs: list[Any], add: Callable[[list[Any]], Sequence[Edge]]
 ) -> Sequence[Edge]:
-    """`add(inputs)` adds the node. Here it gets float32 in place of any narrow floats."""
+    """Calls `add(inputs)` to add the node, with float32 in place of any narrow floats, and gives
+    the results their declared types."""
     kind, types = node.op_type, [_narrow_type(scope, edge) for edge in inputs]
     if kind in ("Cast", "CastLike") and inputs and inputs[0] and not domain_of(node):
         named = [attribute.i for attribute in node.attribute if attribute.name == "to"]

@@ -53,7 +53,8 @@ def _is_missing(item: Any) -> bool:
 
 
 def _strings(value: Any) -> Array:
-    """A gap becomes its text, as in onnxruntime: skl2onnx writes such a category as "nan"."""
+    """Reads an array of strings. A missing value becomes its text, as in onnxruntime, since
+    skl2onnx writes such a category as "nan"."""
     try:
         array = np.array(value, object, order="C")
     except ValueError:

@@ -37,7 +37,8 @@ def number(attrs: dict[str, Any], key: str, default: float) -> float:
 
 
 def check_rank(edge: Edge, name: str, *ranks: int) -> int:
-    """For a deferred definition, since the rank may not be known yet."""
+    """Checks and returns the edge's rank. Call it in a deferred definition, since the rank may not
+    be known yet."""
     if len(edge.dims) not in ranks:
         listed = " or ".join(map(str, ranks))
         raise GraphError(f"{name} must have rank {listed}, not the shape {format_shape(edge.dims)}")

@@ -25,7 +25,8 @@ def _fix_sizes(graph: GraphProto, options: SessionOptions) -> None:
 
 
 def _replace_initializers(graph: GraphProto, arrays: Mapping[str, Array]) -> None:
-    """One set of options may serve several models, so a name that the graph lacks is no error."""
+    """Gives initializers these arrays. One set of options may serve several models, so a name that
+    the graph lacks is no error."""
     for tensor in graph.initializer:
         if (array := arrays.get(name := tensor.name)) is None:
             continue

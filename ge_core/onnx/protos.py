@@ -278,7 +278,8 @@ def read_attributes(node: NodeProto) -> dict[str, Any]:
 
 
 def read_array_attributes(node: NodeProto) -> dict[str, Any]:
-    """With arrays for lists of numbers. Recent releases of protobuf fill those without a loop."""
+    """The node's attributes, with arrays for lists of numbers, which recent releases of protobuf
+    fill without a loop."""
     return {
         a.name: np.array(a.ints or a.floats) if a.ints or a.floats else _read_attribute(a)
         for a in node.attribute[:]

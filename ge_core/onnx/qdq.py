@@ -46,7 +46,7 @@ def _has_one_scale(node: Node) -> bool:
 
 
 def _numbers(node: Node) -> tuple[Any, Any] | None:
-    """Its scales and zero points, if those are constants."""
+    """The node's scales and zero points, if they are constants."""
     scale, zero = node.input(1).data, 0 if node.inputs[2] is None else node.input(2).data
     return None if scale is None or zero is None else (scale, zero)
 
@@ -55,7 +55,7 @@ class _Rewriter:
     def __init__(self, dag: Dag, results: Sequence[Edge]) -> None:
         self._builder, self._readers = Builder(dag), count_uses(dag.nodes, results)
         self._makers: dict[Edge | None, Node] = {}
-        self._steady = set[Edge]()  # which folding will make constants
+        self._steady = set[Edge]()  # the edges that folding will make constants
         nodes, dag.nodes = dag.nodes, []
         for node in nodes:
             if node.op in (CONV, GEMM, MATMUL):
@@ -88,7 +88,8 @@ class _Rewriter:
             node.op, node.inputs, node.attrs = source.op, [chosen, *source.inputs[1:]], source.attrs
 
     def _integer_bias(self, edge: Edge | None, x: Node, w: Node) -> Edge | None:
-        """If it has the scale of the sums, and so can be added to those."""
+        """The bias as integers, if it has the scale of the product's sums and so can be added to
+        them."""
         bias = self._source(edge, [INT32])
         own, left, right = (node and _numbers(node) for node in (bias, x, w))
         if not (bias and own and left and right) or np.any(own[1]):
@@ -98,6 +99,8 @@ class _Rewriter:
         return bias.inputs[0] if fits and np.allclose(own[0], wanted, 1e-6, 0) else None
 
     def _multiply_integers(self, node: Node) -> None:
+        """Turns a float Conv, Gemm or MatMul of dequantised operands into an integer product, if it
+        can."""
         x, w, attrs = self._source(node.inputs[0]), self._source(node.inputs[1]), node.attrs
         if not (x and w and _has_one_scale(x) and w.outputs[0] in self._steady):
             return
@@ -123,7 +126,8 @@ class _Rewriter:
         node.op, node.inputs, node.attrs = op, inputs, attrs
 
     def _skip_floats(self, node: Node) -> None:
-        """For a QuantizeLinear of what was integers just before."""
+        """Simplifies a QuantizeLinear whose input has just been integers: it becomes an Identity,
+        or the last step of the integer product before it."""
         edge, dtype, numbers = node.input(0), node.outputs[0].dtype, _numbers(node)
         if (source := self._source(edge, [dtype])) and _has_one_scale(source):
             if numbers and numbers == _numbers(source) and np.isfinite(1 / numbers[0]):

@@ -71,6 +71,7 @@ def _rnn(b: Scope, cell: _Cell, row: Edge, h: Edge) -> list[Edge]:
 
 
 def _gru(b: Scope, cell: _Cell, row: Edge, h: Edge) -> list[Edge]:
+    """Adds one time step of a GRU, and returns its new state."""
     (gate, squash), thirds = cell.activations, partial(b.Split, axis=-1, num_outputs=3)
     given = thirds(row)
 
@@ -145,7 +146,8 @@ def _checked(scope: Scope, name: str, edge: Any, port: str, shape: Shape, reason
 
 
 def _transposed(scope: Scope, weights: Edge, direction: int) -> Any:
-    """Constants are cut here, since folding nodes takes much of the time to load a model."""
+    """One direction's weights, transposed. Constants are sliced here, since folding nodes takes
+    much of the time to load a model."""
     if weights.data is not None:
         return scope.constant(weights.data[direction].T)
     return scope.Transpose(scope.Gather(weights, direction))
@@ -167,7 +169,8 @@ def _one_direction(
     lengths: Edge | None,
     reverse: bool,
 ) -> Sequence[Edge]:
-    """Gives the last state, then every h. A sequence that has ended keeps its state and gives 0."""
+    """Adds the loop of one direction, and returns the last state, then every h. A sequence that has
+    ended keeps its state and gives 0."""
 
     def read(body: Scope, position: Edge, values: list[Edge]) -> Sequence[Edge]:
         *old, row = values
@@ -194,7 +197,8 @@ def _recurrent(
     attrs: dict[str, Any],
     terms: Sequence[Edge] = (),
 ) -> Sequence[Edge]:
-    """`terms` are the scales and zero points of W and then R, if those are quantised."""
+    """Expands an RNN, GRU or LSTM, whose time step is `step`. `terms` are the scales and zero
+    points of W and then R, if those are quantised."""
     x, *others = inputs + [None] * (8 - len(inputs))
     directions = _DIRECTIONS.get(attrs.pop("direction", b"forward"))
     if directions is None or None in (x, *others[:2]) or len(inputs) > (8 if step is _lstm else 6):

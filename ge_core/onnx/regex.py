@@ -45,7 +45,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
         return f"[{_RANGES[piece]}]" if piece in _RANGES else _ANCHORS.get(piece, piece)
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # of what "[[" may mean one day
+        with warnings.catch_warnings(action="ignore"):  # `re` warns that "[[" may change meaning
             return re.compile(_PIECE.sub(translated, pattern))
     except (re.error, RecursionError, OverflowError) as error:
         raise GraphError(f"the pattern {pattern!r} is not supported: {error}") from None

@@ -13,10 +13,11 @@ from ge_core.ops.composite import Builder, sizes
 def rotated(
     b: Builder, x: Edge, positions: Edge | None, cos: Edge, sin: Edge, interleaved: bool
 ) -> Any:
-    """`x` is [batch, head, position, feature], and `positions` is [batch, position].
+    """Applies a rotary embedding to `x`, which is [batch, head, position, feature].
 
-    The tables have a column for each pair of features that turns, and any further features stay as
-    they are. Without `positions`, they already have a row for each of those.
+    `positions` is [batch, position]. The tables have a column for each pair of features that turns,
+    and any further features stay as they are. Without `positions`, the tables already have a row
+    for each position.
     """
     check_rank(cos, "cos_cache", 3 if positions is None else 2)
     *outer, width = sizes(x)

@@ -89,7 +89,7 @@ class InferenceSession:
             self._profile = self._executor.profile().__enter__()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy takes no profile, and onnxruntime's own options can't be pickled."""
+        """Leaves out the profile, and onnxruntime's own options, which can't be pickled."""
         options = self._options if isinstance(self._options, SessionOptions) else SessionOptions()
         return vars(self) | {"_options": options, "_profile": None}
 
@@ -134,9 +134,10 @@ class InferenceSession:
         return InferenceSession.run(self, output_names, feeds, run_options)
 
     def _with_scalars(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
-        """onnxruntime doesn't check a scalar input's rank, so programs give it as `[value]`.
+        """The feeds, with each array of one element for a scalar input reshaped to a scalar.
 
-        Reshapes such arrays of one element. If there are none, gives `feeds` itself.
+        onnxruntime doesn't check a scalar input's rank, so programs give it as `[value]`. If there
+        are no such arrays, it returns `feeds` itself.
         """
         for name in self._scalars if isinstance(feeds, Mapping) else ():
             value = feeds.get(name)
@@ -164,7 +165,8 @@ class InferenceSession:
         return chosen
 
     def _executor_for(self, feeds: Mapping[str, Any]) -> Executor:
-        """Initializers are constants, so each set that feeds override needs its own Executor."""
+        """The Executor for these feeds. Initializers are constants, so each set of them that feeds
+        override needs its own."""
         if not self._optional or not (names := frozenset(self._optional.keys() & feeds)):
             return self._executor
         if names not in self._overriding:

@@ -87,7 +87,8 @@ _joint_types: dict[Kinds, type[Exception]] = {}
 
 
 def _arguments(kind: type[Exception], error: Exception) -> Any:
-    """What to make a copy from. An OSError's `args` would lack its file's name."""
+    """The arguments from which to copy the error. An OSError's `args` would lack its file's
+    name."""
     return kind.__reduce__(error)[1]
 
 

@@ -32,7 +32,7 @@ def shape_of_strings(scope: Scope, edge: Edge) -> Shape | None:
 def add_text_call(
     scope: Scope, name: str, kernel: Callable[..., Array], inputs: Sequence[Edge], rank: int | None
 ) -> Edge:
-    """`kernel` gives strings."""
+    """Adds a Python kernel that gives a tensor of strings, of this rank if it is known."""
     (result,) = scope.dag.add(PythonCall(kernel, inputs, name, TEXT_CALL)).outputs
     shape = None if rank is None else (None,) * rank
     return scope.model.note_type(result, tensor_type(OBJECT, shape))

@@ -117,7 +117,7 @@ class OrtValue:
         return [*self.numpy().shape]
 
     def data_type(self) -> str:
-        """Such as "tensor(float)"."""
+        """The type as onnxruntime spells it, such as "tensor(float)"."""
         return _type_name_of(self._content if self.has_value() else self.numpy())
 
     def element_type(self) -> int:

@@ -29,13 +29,13 @@ from ge_core.ops.control import NO_LIMIT
 
 
 def _count(tensor: Tensor) -> int | None:
-    """Its elements, if they are few enough for registers."""
+    """The tensor's number of elements, or None unless it is small enough for registers."""
     count = 0 if any_open(tensor.shape) else math.prod(tensor.shape)
     return count if 0 < count <= tuning.MOST_HELD else None
 
 
 def _flattened(tensor: Tensor, count: int) -> Tensor:
-    """A control task's operands are contiguous."""
+    """An operand of a branch or loop as a vector, which works since those are contiguous."""
     return flat(tensor.place, tensor.dtype, count, tensor.offset)
 
 
@@ -46,7 +46,7 @@ def _single(tensor: Tensor) -> Lanes:
 def write_body(
     translation: Translation, body: Listing, path: list[int], arena: str, ends: Sequence[Tensor]
 ) -> None:
-    """`ends` are the body's inputs and then its outputs."""
+    """Writes a body's code in line. `ends` are its inputs and then its outputs."""
     source, scope = (
         translation.source,
         Scope(translation, body, range(len(body.tasks)), arena, path),
@@ -75,7 +75,7 @@ def write_body(
 
 
 def _is_cheap(body: Listing | None) -> bool:
-    """Whether it is quicker to run than a jump is to mispredict, and can do no harm."""
+    """Whether the body has no side effects, and takes less time than a mispredicted jump."""
 
     def is_harmless(task: Task) -> bool:
         formula = formula_of(task) if task.kernel.loop else None
@@ -87,6 +87,8 @@ def _is_cheap(body: Listing | None) -> bool:
 
 
 def write_switch(scope: Scope, task: Task) -> None:
+    """Writes a branch. Two cheap bodies both run, and their results are selected; others get
+    jumps."""
     source, translation = scope.source, scope.translation
     selector, *ends, arena = map(scope.tensor, task.operands)
     index, held = _single(selector), [*scope.registers_of(task.outputs), *translation.fuel]
@@ -135,7 +137,8 @@ class _Carried:
     def __init__(
         self, source: Source, first: Tensor, out: Tensor, nbytes: Amount, spare: str, can_hold: bool
     ) -> None:
-        """`spare` is a second buffer, or empty if the body updates the value in place."""
+        """Keeps the value in registers if it can, and else in memory. `spare` is a second buffer,
+        or empty if the body updates the value in place."""
         self._source, self._out, self._nbytes, self._spare = source, out, nbytes, spare
         self.held: list[Registers] = []
         self._home = out
@@ -181,7 +184,10 @@ def write_trips(
     trips: Amount,
     is_outermost: bool,
 ) -> None:
-    """`operands` are those of the loop's task, less the limit and the condition."""
+    """Writes a loop over the trips from `first_trip` to `trips`, with its body in line.
+
+    `operands` are those of the loop's task, less the limit and the condition.
+    """
     source, form = translation.source, body.loop
     assert isinstance(form, LoopForm)
     count, arena = form.state_count, pointer_to(operands[-1])
@@ -248,7 +254,7 @@ def write_trips(
 
 
 def write_loop(scope: Scope, task: Task) -> None:
-    """For a loop inside another."""
+    """Writes a loop that is nested in another."""
     source, (body,) = scope.source, task.bodies
     assert body is not None
     limit, condition, *operands = map(scope.tensor, task.operands)

@@ -15,8 +15,8 @@ class LlvmEngine(BuiltInEngine):
         return isinstance(node, Region)
 
     def calc_op_running_param(self, node: Node) -> None:
-        """Translates it, which tells what compiling will cost. Code works in the memory that was
-        planned for the tasks that it replaces."""
+        """Translates the region to LLVM text, whose length tells what compiling will cost. The code
+        works in the memory that was planned for the tasks that it replaces."""
         assert isinstance(node, Region)
         node.text = forks.imported("ge_core.engines.llvm.translation").translated(node)
         node.output_bytes, node.workspace_bytes = [], 0

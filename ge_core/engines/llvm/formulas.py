@@ -1,7 +1,8 @@
-"""Code for one step of an elementwise loop, with that loop's bits.
+"""Code for one step of an elementwise loop, which gives the same bits as that loop.
 
-A formula may leave a case in doubt, such as an overflow. The ordinary kernel then does the whole
-task, so every error and every odd value is its own.
+A formula may add a *doubt*: a run-time flag for a rare case that it doesn't handle, such as an
+overflow. If the flag is set, the ordinary kernel does the whole task, so errors and special values
+are exactly the kernel's.
 """
 
 from __future__ import annotations
@@ -36,7 +37,8 @@ class Step:
         self.failure = ""  # the block in which the kernel fails, if any path leads there
 
     def fail_if(self, flag: Lanes) -> None:
-        """For a case that the kernel surely refuses. Unlike a doubt, its path never comes back."""
+        """Jumps to the kernel, for a case in which it surely fails. Unlike a doubt, this never
+        returns."""
         self.failure = self.failure or self.source.new_blocks(1)[0]
         (passed,) = self.source.new_blocks(1)
         self.source.branch(flag, self.failure, passed, is_rare=True)
@@ -145,7 +147,8 @@ def _winner(task: Task) -> int | None:
 
 def _extreme(relation: str, step: Step, a: Lanes, b: Lanes) -> Lanes:
     source = step.source
-    if _winner(step.task) and not b.number:  # which ties with no other value
+    # A nonzero literal can't tie with a zero of either sign.
+    if _winner(step.task) and not b.number:
         a, b = b, a
     result = source.select(source.compare(relation, b, a), b, a)
     return source.select(source.compare("ne", b, b), b, result)
@@ -200,7 +203,8 @@ def _floored(is_quotient: bool, step: Step, a: Lanes, b: Lanes) -> Lanes:
 
 
 def _remainder(step: Step, a: Lanes, b: Lanes) -> Lanes:
-    """Of floats, only for what wraps around at most once, as a phase does. There fmod is exact."""
+    """np.remainder. For floats it handles only values that wrap around at most once, as a phase
+    does, since fmod is exact there."""
     if a.dtype.kind != "f":
         return _floored(False, step, a, b)
     source, zero = step.source, _like(a, 0)
@@ -216,7 +220,7 @@ def _remainder(step: Step, a: Lanes, b: Lanes) -> Lanes:
 def _checked_left_shift(step: Step, a: Lanes, b: Lanes) -> Lanes:
     source = step.source
     _doubt_outside(step, b, 0, 64)
-    count = source.apply("and", b, _like(b, 63))  # any other would poison the next doubt
+    count = source.apply("and", b, _like(b, 63))  # a larger shift gives LLVM's poison value
     result = source.apply("shl", a, count)
     step.doubts.append(source.compare("ne", source.apply("ashr", result, count), a))
     return result
@@ -234,8 +238,12 @@ def _call_math(ufunc: np.ufunc, step: Step, *operands: Lanes) -> Lanes:
 
 
 def _power(step: Step, base: Lanes, exponent: Lanes) -> Lanes:
-    """Linux's C libraries give a power within 0.52 of a unit in the last place. So they give the
-    rounded square too, unless the exact one lies almost halfway between two doubles."""
+    """Calls the C library's pow, or computes a square by multiplying where that gives the same
+    bits.
+
+    Linux's C libraries give a power within 0.52 of a unit in the last place. So they give the
+    rounded square too, unless the exact square lies almost halfway between two doubles.
+    """
     source, call = step.source, partial(_call_math, _numbers.MATH["pow"], step, base, exponent)
     if exponent.number != 2 or not tiers.active.has_fma or sys.platform != "linux":
         return call()
@@ -254,7 +262,8 @@ def _power(step: Step, base: Lanes, exponent: Lanes) -> Lanes:
 
 
 def _finite(write: Callable[..., Lanes]) -> Formula:
-    """For a function of Python's math module, which raises only where its result isn't finite."""
+    """The formula for a function of Python's math module, which raises only where its result isn't
+    finite."""
 
     def checked(step: Step, *operands: Lanes) -> Lanes:
         source, result = step.source, write(step, *operands)
@@ -352,7 +361,7 @@ _FORMULAS: dict[object, Formula] = {
 
 
 def formula_of(task: Task) -> Formula | None:
-    """If the task runs an elementwise loop that code can do itself."""
+    """The formula for the task's elementwise loop, or None if machine code has none."""
     function = task.kernel.loop and task.kernel.loop.function
     if (formula := _FORMULAS.get(function)) is None:
         return None

@@ -40,7 +40,8 @@ class Operand(NamedTuple):
 
     @property
     def layout(self) -> tuple[object, ...]:
-        """Equal for two operands of one storage just if they are surely the same view."""
+        """A key that is equal for two operands of one storage only if they are surely the same
+        view."""
         numbers = self.offset, *self.shape, *self.strides
         return self.dtype.itemsize, *(id(n) if type(n) is Size else (n,) for n in numbers)
 
@@ -82,7 +83,8 @@ def _bodies(node: Node, params: Any) -> list[Listing | None]:
 
 
 class Listing:
-    """`loop` is a control.LoopForm, if the plan is the body of a loop that code could take."""
+    """A plan's tasks, with their operands. `loop` is a control.LoopForm if the plan is the body of
+    a loop that can be compiled."""
 
     def __init__(self, tables: Any, loop: Any) -> None:
         self.schedule, self.input_count, self.loop = tables.schedule, tables.input_count, loop

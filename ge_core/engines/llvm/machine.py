@@ -38,8 +38,8 @@ def _optimise(module: Any) -> None:
 
 
 class MachineCode:
-    """`address` is good for as long as this lives. llvmlite has a lock of its own, so a fork must
-    wait for every use of it."""
+    """A compiled kernel, whose `address` is valid for as long as this object lives. llvmlite has a
+    lock of its own, so a fork must wait for every use of it."""
 
     def __init__(self, source: str, needs_passes: bool) -> None:
         with forks.delayed:

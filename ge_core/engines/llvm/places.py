@@ -30,7 +30,7 @@ def chunks(count: int, widest: int, first: int = 0) -> Iterator[tuple[int, int]]
 
 
 def packed(source: Source, elements: Sequence[tuple[Lanes, int]]) -> Lanes:
-    """A value whose lanes are these lanes of other values."""
+    """A vector, or a scalar, made of the given lanes of other values."""
     first, width = elements[0][0], len(elements)
     values = [*{value.name: value for value, _ in elements}.values()]
     if len(values) == 1 and first.number is not None:
@@ -58,7 +58,7 @@ def packed(source: Source, elements: Sequence[tuple[Lanes, int]]) -> Lanes:
 
 
 class Memory(NamedTuple):
-    """Offsets and steps are in bytes."""
+    """A place in memory, at a pointer. Offsets and steps are in bytes."""
 
     source: Source
     pointer: str
@@ -113,7 +113,7 @@ class Registers:
         return [self.load(first * size, self.dtype, width, size) for first, width in parts]
 
     def assign(self, names: Iterator[str]) -> None:
-        """Takes a name for each of its `values`."""
+        """Replaces the contents with these LLVM names, one for each of `values()`."""
         for first, width in chunks(self.count, lane_count(self.dtype)):
             self.store(first * self.dtype.itemsize, Lanes(next(names), self.dtype, width))
 
@@ -135,7 +135,7 @@ class Tensor(NamedTuple):
         return self.place.load(self.offset_of(index), self.dtype, width, step)
 
     def store(self, index: Sequence[int], value: Lanes) -> None:
-        """A vector goes along the last axis, which must be contiguous."""
+        """Stores a scalar, or a vector along the last axis, which must then be contiguous."""
         self.place.store(self.offset_of(index), value)
 
     def walk(self, widest: int) -> Iterator[tuple[Sizes, int]]:
@@ -165,7 +165,8 @@ def values_of(held: Sequence[Registers]) -> list[Lanes]:
 
 
 class Meeting:
-    """The registers that several paths change, where those paths meet. Each path `arrive`s."""
+    """A block where paths join, with a phi for each register that they may change. Each path calls
+    `arrive` at its end."""
 
     def __init__(self, source: Source, held: Sequence[Registers]) -> None:
         self._source, self._held = source, held
@@ -182,7 +183,7 @@ class Meeting:
         self._source.jump(self._block)
 
     def start(self, others: Sequence[Phi] = ()) -> None:
-        """Some path has arrived. A loop's back edge arrives later."""
+        """Starts the block, once some path has arrived. A loop's back edge may arrive later."""
         self._source.start(self._block)
         for phi in (*(self._phis or ()), *others):
             phi.place()

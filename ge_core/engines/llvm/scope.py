@@ -76,8 +76,11 @@ class Translation:
 
 
 class Scope:
-    """`path` leads to the plan, as kernels/_regions.pyx has it. Whoever makes the scope must give
-    a place in `externals` to each input and output that the tasks use."""
+    """The places of one plan's tensors. `path` leads to the plan, as kernels/_regions.pyx
+    describes.
+
+    The caller must give a place in `externals` to each input and output that the tasks use.
+    """
 
     def __init__(
         self, translation: Translation, listing: Listing, span: range, arena: str, path: list[int]
@@ -151,7 +154,7 @@ class Scope:
             self.translation.check(source.get(call))
 
     def call(self, task: Task) -> None:
-        """For a task that has no code of its own."""
+        """Calls the ordinary kernel of a task that has no code of its own."""
         self.fire(task)
         self.translation.called.add(task.node)
         # Users' kernels, and those that run bodies, may take any time.
@@ -179,7 +182,8 @@ class Scope:
             registers.elements = elements
 
     def finish(self, step: Step, write: Callable[[], None]) -> None:
-        """`write` gives the task's usual results. Its kernel deals with any other case."""
+        """Writes the task's results by `write`, with a path to its ordinary kernel for the step's
+        doubts and failures."""
         task, doubts = step.task, step.doubts
         if step.failure:
             self.source.jump(onward := self.source.new_blocks(1)[0])
@@ -198,7 +202,8 @@ class Scope:
 
 
 def pointer_to(tensor: Tensor) -> str:
-    """For reading. One in registers is first stored on the stack."""
+    """A pointer through which to read the tensor. A tensor in registers is first stored on the
+    stack."""
     place = tensor.place
     if isinstance(place, Registers):
         stack = Memory(place.source, place.source.stack(place.count * place.dtype.itemsize))

@@ -1,4 +1,4 @@
-"""Writes the LLVM source of one kernel. Every name in it is a number, so none is a user's."""
+"""Writes the LLVM source of one kernel. Its names are numbers, so no user's text reaches it."""
 
 from __future__ import annotations
 
@@ -110,7 +110,8 @@ class Source:
         return self.get(f"alloca [{nbytes} x i8], align 32", at_entry=True)
 
     def scratch(self, start: int, nbytes: int) -> str:
-        """Stack that every call of another function may use afresh."""
+        """A pointer into stack memory that all calls of other functions share, one after
+        another."""
         self._scratch_bytes = max(self._scratch_bytes, start + nbytes)
         return self.moved("%scratch", start)
 
@@ -125,7 +126,7 @@ class Source:
         return self.get(f"getelementptr i8, ptr {pointer}, i64 {nbytes}", at_entry)
 
     def field(self, pointer: str, offset: int, kind: str = "ptr") -> str:
-        """Of a struct, as it is when the kernel starts."""
+        """Loads a struct's field, once, when the kernel starts."""
         return self.get(f"load {kind}, ptr {self.moved(pointer, offset, True)}", True)
 
     def size(self, size: int) -> Amount:
@@ -236,7 +237,8 @@ class Source:
 
     @contextmanager
     def counting(self, first: Amount, end: Amount, step: int) -> Iterator[str]:
-        """A loop. No value that is made inside may be used after it."""
+        """Writes a counted loop, and yields its index. No value made inside may be used after
+        it."""
         head, body, after = self.new_blocks(3)
         index = self.phi("i64", first)
         self.jump(head)

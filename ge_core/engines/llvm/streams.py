@@ -1,5 +1,5 @@
-"""Code for elementwise tasks on larger tensors. Several of one shape share a loop, so that the
-values between them never reach memory."""
+"""Code for elementwise tasks on larger tensors. Several tasks of one shape share a loop, so that
+the values between them never reach memory."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _key(operand: Operand) -> Key:
 
 
 def _clash(operands: Sequence[Operand], outputs: Sequence[Operand]) -> bool:
-    """Whether a storage that is written is seen in two ways."""
+    """Whether a storage that is written is also accessed through a different view."""
     written = {operand.storage: operand.layout for operand in outputs}
     return any(written.get(x.storage, x.layout) != x.layout for x in operands)
 
@@ -58,8 +58,8 @@ def _loaded(tasks: Sequence[Task]) -> list[Operand]:
 
 
 def _neighbours(listing: Listing, tasks: Sequence[Task]) -> Iterator[tuple[Operand, Operand]]:
-    """A result and an input that the arena might let overlap. The tasks, one after another, are
-    safe from that, but their loop isn't, unless the two lie exactly alike."""
+    """Yields each result and input that may overlap in the arena. That is safe when the tasks run
+    one after another, but not in a shared loop, unless the two have exactly the same layout."""
     for out in _stored(listing, tasks):
         for x in _loaded(tasks):
             is_dead = listing.lives[x.storage][1] <= listing.lives[out.storage][0]
@@ -69,7 +69,7 @@ def _neighbours(listing: Listing, tasks: Sequence[Task]) -> Iterator[tuple[Opera
 
 
 def _end(operand: Operand) -> int:
-    """For the example."""
+    """Where the operand ends, with the example's sizes."""
     pairs = zip(map(example, operand.shape), map(example, operand.strides), strict=True)
     return (
         example(operand.start) + sum((n - 1) * step for n, step in pairs) + operand.dtype.itemsize
@@ -162,7 +162,8 @@ class _Row:
             self._at(operand, first).store(0, value)
 
     def _fetch_ahead(self, first: Amount, width: int) -> None:
-        """The processor's own fetching stops at each page. The arena is in the cache anyway."""
+        """Prefetches the operands, since the processor's own prefetching stops at each page. The
+        arena is left out, as it is in the cache anyway."""
         for x in {_key(x): x for task in self._tasks for x in task.operands}.values():
             if _key(x) in self._starts and not x.storage.in_arena:
                 start = self._at(x, first).pointer
@@ -187,9 +188,12 @@ class _Row:
         return end
 
     def _write_aligned(self, size: Amount) -> None:
-        """A store that crosses a cache line takes twice as long, and NumPy's arrays start anywhere.
-        So the first and last vectors overlap aligned ones. They are worked out before those are
-        stored, in case a result lies where an input does."""
+        """Writes the row with aligned stores, since a store that crosses a cache line takes twice
+        as long.
+
+        NumPy's arrays start anywhere, so the first and last vectors overlap aligned ones. They are
+        computed before those are stored, in case a result lies where an input does.
+        """
         source, lanes = self._source, self._lanes
         ends = [(first, self._results(first, lanes)) for first in (0, source.plus(size, -lanes))]
         widest = max(self._stored, key=lambda operand: operand.dtype.itemsize)
@@ -219,6 +223,7 @@ class _Row:
 
 
 def _write_loop(scope: Scope, tasks: Sequence[Task]) -> None:
+    """Writes the nested loops that do all these tasks in one pass over their elements."""
     source, (*outer, inner) = scope.source, tasks[0].outputs[0].shape
     loaded, stored = _loaded(tasks), _stored(scope.listing, tasks)
     if not stored:

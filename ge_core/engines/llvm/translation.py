@@ -31,12 +31,13 @@ class _Writer(NamedTuple):
 
 
 def task_count(tasks: Sequence[Task]) -> int:
-    """With those of their bodies."""
+    """The number of tasks, including those of their bodies."""
     return len(tasks) + sum(task_count(b.tasks) for task in tasks for b in task.bodies if b)
 
 
 def can_be_inlined(body: Listing | None) -> bool:
-    """Objects and Boxes need their chains, and a parallel body its workers."""
+    """Whether a body can be written in line. It can't if it has objects or Boxes, which need their
+    chains, or if it is parallel or too long."""
     return (
         body is not None
         and body.schedule < Schedule.PARALLEL
@@ -74,7 +75,7 @@ _OF_LOOPS = [
 
 @functools.cache
 def _writers(isa: str) -> dict[int, _Writer]:
-    """By the address of the kernel that they replace."""
+    """The writer for each kind of task, by the address of the kernel that it replaces."""
     found = {
         **{copy.address: _Writer(unrolled.can_copy, unrolled.write_copy) for copy in COPY_KERNELS},
         _movement.KERNELS["gather"]: _Writer(unrolled.can_gather, unrolled.write_gather),

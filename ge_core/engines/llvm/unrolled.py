@@ -51,7 +51,7 @@ def _feeds_itself(task: Task) -> bool:
 
 
 def _pairwise_sum(source: Source, terms: Sequence[Lanes]) -> Lanes:
-    """In the order of NumPy's loop, for up to 128 terms."""
+    """Adds up to 128 terms in the same order as NumPy's loop."""
     add, count = partial(source.apply, "fadd"), _NUMPY_PARTIAL_SUMS
     if len(terms) < count:
         return reduce(add, terms)
@@ -63,7 +63,8 @@ def _pairwise_sum(source: Source, terms: Sequence[Lanes]) -> Lanes:
 
 
 def _write_extreme(scope: Scope, task: Task) -> None:
-    """NumPy's loop has an order of its own, which decides only which zero or NaN it gives."""
+    """Writes a row's minimum or maximum. NumPy's order decides only which zero or NaN results, so
+    those cases go to the kernel."""
     source, (_, row, out) = scope.source, map(scope.tensor, task.operands)
     terms = [out.load([0]), *(row.load([i]) for i in range(row.shape[0]))]
     relation, pairs = _EXTREMES[task.kernel.loop.function], itertools.pairwise(terms)
@@ -75,6 +76,7 @@ def _write_extreme(scope: Scope, task: Task) -> None:
 
 
 def write_map(scope: Scope, task: Task) -> None:
+    """Writes an elementwise task or a reduction on small tensors, with no loop."""
     *inputs, out = map(scope.tensor, task.operands)
     formula, step = formula_of(task), Step(scope.source, task)
     assert formula is not None

@@ -16,6 +16,8 @@ Record = tuple[str, int, int, bytes]  # name, kind, count, payload
 
 
 def _records(name: str, value: Any) -> list[Record]:
+    """The forms in which a kernel may read one attribute: as text, or as floats and perhaps
+    ints."""
     if isinstance(value, str | bytes):
         text = value.encode("utf-8", "backslashreplace") if isinstance(value, str) else value
         return [(name, ATTRIBUTE_KINDS["string"], len(text), text + b"\0")]
@@ -37,7 +39,7 @@ def _records(name: str, value: Any) -> list[Record]:
 
 
 def encode(attrs: Attrs, spans: Spans) -> list[Record]:
-    """An attribute that is None is absent."""
+    """The records of the attributes and declared inputs. An attribute that is None is left out."""
     records = []
     for name, value in attrs.items():
         if not isinstance(name, str):

@@ -36,6 +36,8 @@ class _Operand:
         self.type = type
 
     def load(self, target: Any, builder: Any, context: Any) -> Any:
+        """Generates the code that builds a numba array from the context's operand."""
+
         def word(address: Any, index: int) -> Any:
             words = builder.inttoptr(address, _WORD.as_pointer())
             return builder.load(builder.gep(words, [_WORD(index)]))
@@ -93,7 +95,8 @@ def _compile(function: Any, arguments: Sequence[Any]) -> Any:
 
 
 class ArrayFunction:
-    """Passes the inputs, the outputs, then by name `workspace` and the node's attributes."""
+    """A numba function, which gets the inputs, the outputs, and by name `workspace` and the node's
+    attributes."""
 
     def __init__(self, function: Any) -> None:
         self._name = function.__name__
@@ -122,6 +125,8 @@ class ArrayFunction:
     def _arguments(
         self, operands: list[Any], input_count: int, has_workspace: bool, named: dict[str, Any]
     ) -> list[Any]:
+        """Binds the operands and attributes to the function's parameters, and lists them in
+        order."""
         positions = itertools.count()  # an absent input takes none
 
         def array(dtype: Any, rank: int, is_input: bool) -> _Operand:

@@ -55,6 +55,7 @@ def is_numba_cfunc(function: Any) -> bool:
 
 
 def _function_pointer(function: Any) -> int | None:
+    """The address of a kernel in any supported form, after checking its signature."""
     if is_numba_cfunc(function):
         function = function.ctypes
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]

@@ -29,7 +29,8 @@ def _layer() -> str | None:
 
 
 def _may_start_threads(cfunc: Any) -> bool:
-    """Its code includes that of the functions it calls, unless it came from numba's cache."""
+    """Whether the cfunc may run a parallel loop. Its LLVM text includes the functions that it
+    calls, but isn't available if it came from numba's cache."""
     return bool(cfunc.cache_hits) or "numba_parallel_for" in cfunc.inspect_llvm()
 
 
@@ -51,6 +52,7 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def python_in_turn(function: Any) -> Any:
-    """For a numba function that is a Python kernel. It lets go of the GIL in its parallel loops."""
+    """Makes a parallel numba function take turns as a Python kernel, since it releases the GIL in
+    its parallel loops."""
     is_parallel = getattr(function, "targetoptions", {}).get("parallel")
     return partial(_call, function) if is_parallel else function

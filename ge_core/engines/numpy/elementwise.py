@@ -18,7 +18,7 @@ from ge_core.graph.view import View, iteration_space, memory_order
 from ge_core.ops.elementwise import RELU, loop_dtypes
 
 _dtype_of = attrgetter("dtype")
-# Exact at any stride, and slow to start on each row.
+# These loops give the same results at any stride, and are slow to start on each row.
 _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
 
 
@@ -30,6 +30,7 @@ def _resolve(ufunc: np.ufunc, *given: DType) -> tuple[Loop, Sequence[DType]]:
 
 
 def _apply(steps: Steps, ufunc: np.ufunc, inputs: list[View], outputs: list[View]) -> None:
+    """Adds the tasks that run a ufunc's loop, with any casts and copies that it needs."""
     loop, dtypes = _resolve(ufunc, *map(_dtype_of, inputs))
     first, count, operands = outputs[0], len(inputs), []
     for i, view in enumerate(inputs):

@@ -34,7 +34,8 @@ _LONGEST_COSTED_AXIS = 1024  # so that an open cost doesn't overflow
 def _run_cores(
     steps: Steps, ufunc: np.ufunc, views: Sequence[View], outer_rank: int, sizes: Sequence[int]
 ) -> None:
-    """The views share their first `outer_rank` axes. `sizes` are those of the signature."""
+    """Adds the task of a generalised ufunc. The views share their first `outer_rank` axes, and
+    `sizes` are those of its signature."""
     merged = merge_axes(views, 0, outer_rank)
     outer_rank += len(merged[0].shape) - len(views[0].shape)
     address, data = loop_address(ufunc, tuple(view.dtype for view in views))
@@ -63,7 +64,8 @@ def _gufunc(node: Node, steps: Steps) -> None:
 
 
 def _multiply_in_blocks(steps: Steps, a: View, b: View, out: View) -> None:
-    """NumPy's own loop would let the rounding error grow with the depth."""
+    """Adds a matrix product that sums in blocks, since NumPy's own loop would let the rounding
+    error grow with the depth."""
     dtype, depth = out.dtype, a.shape[-1]
     params = b"".join(binary_loop(ufunc, dtype).params for ufunc in (np.matmul, np.add))
     cost = cost_of(tuning.NUMPY_ELEMENT_NS, out.size * depth)

@@ -42,7 +42,8 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> object:
 
 
 def reduce_into(steps: Steps, ufunc: np.ufunc, source: View, total: View, stretched: View) -> None:
-    """`stretched` is `total` in the source's shape, with no stride along the axes to reduce."""
+    """Adds the tasks that reduce `source` into `total`. `stretched` is `total` in the source's
+    shape, with a stride of 0 along the axes to reduce."""
     steps.copy((scalar(identity_of(ufunc, total.dtype), total.dtype), total))
     if not source.size:
         return
@@ -78,7 +79,8 @@ def rounds_as_it_sums(ufunc: np.ufunc, dtype: DType) -> bool:
 
 
 def _scratch_bytes(total: View) -> int:
-    """It is 0 if the sums are too short to be halved. NumPy's loop sums the last axis in pairs."""
+    """The bytes for the partial sums of a sum in blocks, or 0 if the sums are too short to need
+    any. NumPy's loop already sums the last axis in pairs."""
     axes = [*zip(total.shape, total.strides, strict=True)]
     totals = math.prod(size for size, stride in axes if stride)
     return (
@@ -106,7 +108,8 @@ def _combine(node: Node, steps: Steps, source: View, total: View) -> None:
 
 
 def _axes_like_source(node: Node) -> list[int] | None:
-    """So that an image with its channels innermost is pooled into another."""
+    """Orders the result's axes in memory like the source's, so that pooling keeps channels
+    innermost."""
     source, axes = node.input(0).view, reduced_axes(node.inputs, node.attrs)
     kept = [axis for axis in range(len(source.shape)) if node.attrs["keepdims"] or axis not in axes]
     if source.is_contiguous or 0 in source.strides:
@@ -185,6 +188,7 @@ def _sort(node: Node, steps: Steps) -> None:
 
 
 def _top(node: Node, steps: Steps) -> None:
+    """TopK, by sorting whole rows."""
     rank = len(node.input(0).sizes)
     axis, last = node.attrs["axis"] % rank, rank - 1
     order = [*range(axis), *range(axis + 1, rank), axis]

@@ -57,7 +57,7 @@ def _padding(window: Window, taps: range) -> tuple[int, int]:
 
 
 def _as_image(view: View) -> View:
-    """[batch, height, width, channels]. One spatial axis is a single row."""
+    """The view as [batch, height, width, channels]. One spatial axis becomes a single row."""
     return (view.with_unit_axis(2) if len(view.shape) == 3 else view).transposed([0, 2, 3, 1])
 
 
@@ -91,7 +91,8 @@ def _pool(node: Node, steps: Steps) -> None:
 
 
 def _depthwise(node: Node, steps: Steps, windows: list[Window]) -> None:
-    """For a filter of its own in each channel, which as a matrix product would fill one lane."""
+    """A convolution with one filter for each channel, which as a matrix product would fill only one
+    lane of a vector."""
     w, out, activation = node.input(1).view, node.outputs[0].view, node.attrs.get("activation")
     w = (w.with_unit_axis(2) if len(w.shape) == 3 else w).transposed([2, 3, 0])
     if w.is_constant:
@@ -112,7 +113,7 @@ def _windows(node: Node) -> list[Window]:
 
 
 def by_group(result: View, groups: int) -> View:
-    """[groups, batch, positions..., filters of a group]"""
+    """The result as [groups, batch, positions..., filters of a group]."""
     return result.split_axis(1, groups).transposed([1, 0, *range(3, len(result.shape) + 1), 2])
 
 

@@ -20,7 +20,7 @@ _PANEL_BYTES = 64  # as in distances.hpp
 
 
 def _in_panels(steps: Steps, points: View) -> View:
-    """As [panels, depth, points of a panel], with zeros after the last point."""
+    """Packs the points as [panels, depth, points of a panel], with zeros after the last point."""
     (count, depth), width = points.shape, _PANEL_BYTES // points.dtype.itemsize
     panels = (count + width - 1) // width
 

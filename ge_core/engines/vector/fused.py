@@ -71,7 +71,8 @@ def _widest(group: FusedGroup) -> int:
 
 
 def _rounds(group: FusedGroup) -> bool:
-    """Whether its bits depend on its tiles. Each choice of them must then be guarded exactly."""
+    """Whether the group ends in a reduction whose rounding depends on its tiles. Each choice of
+    tiles must then be guarded exactly."""
     last = group.reduction
     return last is not None and rounds(last.op.ufunc, last.outputs[0].dtype)
 
@@ -97,7 +98,7 @@ def _is_streamed(group: FusedGroup) -> bool:
 
 
 def _tiled(view: View, steps: Sequence[int], region: Sequence[Run]) -> View:
-    """[tiles..., elements of one...]. `steps` are its elements in a whole tile, along each axis."""
+    """The view as [tiles..., elements of a tile...]. `steps` are the extents of a whole tile."""
     between = [stride * step for stride, step in zip(view.strides, steps, strict=True)]
     inside = [
         run.extent if stride and step > 1 else 1
@@ -135,6 +136,7 @@ def _can_overwrite_inputs(group: FusedGroup) -> bool:
 
 
 def _tiling(group: FusedGroup) -> _Tiling:
+    """Chooses the group's iteration space and tile, and adds a buffer for any partial results."""
     shape, reduction = _shape(group), group.reduction
     views = [edge.view for edge in (*group.operands, *group.outputs)]
     if reduction is not None:
@@ -165,6 +167,7 @@ def _tile_graphs(group: FusedGroup) -> Iterator[tuple[Dag, Strides]]:
 
 
 def _tile_tasks(group: FusedGroup, steps: Steps, tiling: _Tiling) -> Iterator[TaskDef]:
+    """Yields the tasks that run the tile's plan over each set of equal tiles."""
     count = len(group.inputs)
     address = _tiles.KERNELS["streamed_tiles" if _is_streamed(group) else "tiles"]
     for (region, views), plan in zip(tiling.regions(), group.tile_plans, strict=True):
@@ -222,8 +225,8 @@ def _size(group: Node) -> None:
 
 
 def _emit(group: Node, steps: Steps) -> None:
-    """FFTS cuts each member into slices of its own. FFTS_PLUS shares out the tiles instead, so
-    that each slice goes through the whole group."""
+    """Adds the group's tasks. Mode.FFTS cuts each member into slices of its own. Mode.FFTS_PLUS
+    shares out the tiles instead, so that each slice goes through the whole group."""
     assert isinstance(group, FusedGroup)
     if group.tile_plans and steps.mode is not Mode.FFTS:
         _tile_by_tile(group, steps)

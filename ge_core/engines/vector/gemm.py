@@ -38,7 +38,7 @@ def _packed_bytes(dtype: DType, depth: int, columns: int) -> int:
 
 
 def _pack(b: Array, batch_rank: int) -> Array:
-    """[batch..., depth..., columns] as panels of columns, padded with zeros, on a cache line."""
+    """Packs [batch..., depth..., columns] into panels of columns, zero-padded and aligned."""
     batch, columns = b.shape[:batch_rank], b.shape[-1]
     depth, width = math.prod(b.shape[batch_rank:-1]), _packed_width(b.dtype, columns)
     whole, rest = divmod(columns, width)

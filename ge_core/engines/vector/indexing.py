@@ -27,7 +27,8 @@ _LOOK_UP = Kernel("look_up", _movement.KERNELS["look_up"])
 
 
 def _around(view: View, axis: int) -> tuple[View, int]:
-    """With the fewest axes on each side of this one, but at least one; and where that one is."""
+    """Merges the axes on each side of `axis`, leaving at least one on each. Returns the view and
+    the new position of `axis`."""
     shape, rank = view.shape, len(view.shape)
     if view.is_contiguous:
         return view.flattened(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])), 1
@@ -37,7 +38,8 @@ def _around(view: View, axis: int) -> tuple[View, int]:
 
 
 def _as_slice(data: View, axis: int, indices: Edge) -> View | None:
-    """What the indices pick, if they are constant, in range and in a run, as columns often are."""
+    """The slice that the indices pick, if they are constant, in range and consecutive, and else
+    None."""
     if indices.data is None or not 0 < indices.data.size <= tuning.LONGEST_INDEX_RUN:
         return None
     first, *rest = indices.data.ravel().tolist()

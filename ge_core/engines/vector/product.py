@@ -21,7 +21,7 @@ from ge_core.ops.product import GEMM, MATMUL
 
 
 def _is_weights(matrices: View) -> bool:
-    """Whether they are constant, and packing them takes no more room than they have."""
+    """Whether the matrices are constant, and packing them takes no more room than they have."""
     nbytes = math.prod(matrices.shape[-2:]) * matrices.dtype.itemsize
     return matrices.storage.data is not None and nbytes <= matrices.storage.nbytes
 
@@ -51,6 +51,7 @@ def _tiny_operands(node: Node) -> list[View] | None:
 
 
 def _product(node: Node, steps: Steps) -> None:
+    """Chooses the tiny, matrix-vector or matrix-matrix kernel for a product, and adds its tasks."""
     result = node.outputs[0].view
     if tiny := _tiny_operands(node):
         address = tiers.active.address(f"tiny_product {tiny[-1].shape[-1]}", result.dtype)
@@ -82,7 +83,7 @@ def _row_axes(b: View) -> list[int]:
 def _matrix_by_vector(
     node: Node, steps: Steps, a: View, b: View, addend: View | None, out: View, in_lane_order: bool
 ) -> None:
-    """`b`, `addend` and `out` have one column."""
+    """Adds a product as dot products. `b`, `addend` and `out` have one column."""
 
     def column(view: View) -> View:
         return view.restrided(view.shape[:-1], view.strides[:-1])

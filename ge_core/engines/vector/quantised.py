@@ -29,12 +29,12 @@ from ge_core.ops.quantised import INT32, INTEGER_CONV, INTEGER_MATMUL
 
 
 def _flip(dtype: DType) -> int:
-    """What makes such a byte unsigned."""
+    """The offset that makes a byte of this dtype unsigned."""
     return 128 * (dtype.kind == "i")
 
 
 def _signed(b: Array) -> Array:
-    """[groups, depth, columns], and 128 less if it was unsigned."""
+    """The weights as int8 [groups, depth, columns]. Unsigned weights have 128 subtracted."""
     b = b.reshape(len(b), -1, b.shape[-1])
     return b if b.dtype.kind == "i" else (b ^ 128).view(np.int8)
 
@@ -45,7 +45,8 @@ def _padded_columns(columns: int) -> int:
 
 
 def _pack(b: Array, run: int) -> Array:
-    """Each panel is [depth / run, columns, run]. The last has only as many vectors as it needs."""
+    """Packs the weights into panels of [depth / run, columns, run]. The last panel has only as many
+    vectors as it needs."""
     groups, depth, columns = (b := _signed(b)).shape
     runs, width = -(-depth // run), _padded_columns(columns)
     b = np.pad(b, [(0, 0), (0, runs * run - depth), (0, width - columns)])
@@ -86,7 +87,8 @@ def _params(node: Node, has_zeros: bool, segment_count: int) -> bytes:
 
 
 def _slices(task: TaskDef, count: int) -> Iterator[TaskDef]:
-    """For threads: by rows, or if those are fewer than the columns, by whole panels."""
+    """Cuts the product for threads: by rows, or by whole panels if there are fewer rows than
+    columns."""
     (a, b, terms, zero, scales, *addends), (out,) = task.inputs, task.outputs
     last, shape = len(out.shape) - 1, [*map(example, out.shape)]
     is_wide = math.prod(shape[1:last]) <= shape[last]
@@ -106,7 +108,8 @@ def _slices(task: TaskDef, count: int) -> Iterator[TaskDef]:
 
 
 def _multiply(node: Node, steps: Steps, a: View, b: View, addend: View | None, out: View) -> None:
-    """The operands are as those of gemm.multiply, with one batch axis."""
+    """Adds an integer matrix product. The operands are as for gemm.multiply, with one batch
+    axis."""
     has_vnni = ("vnni_gemm", DTYPE_CODES[INT32]) in tiers.active.functions
     name, run = ("vnni_gemm", 4) if has_vnni else ("integer_gemm", 2)
     last, (groups, *_, columns) = len(out.shape) - 1, out.shape

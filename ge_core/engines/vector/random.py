@@ -15,7 +15,8 @@ _DRAW = Kernel("draw", _random.KERNELS["draw"])
 
 
 def _draw(node: Node, steps: Steps) -> None:
-    """One task, since a stream has one order. The plan keeps the node, and so the stream, alive."""
+    """Adds a single task, since a stream of random numbers has one order. The plan keeps the node,
+    and so the stream, alive."""
     out = node.outputs[0].view
     params = params_of(b"", [node.attrs["stream"].address, node.attrs["is_normal"]])
     steps.add(TaskDef(_DRAW, [], [out], params, cost=cost_of(tuning.DRAW_NS, out.size)))

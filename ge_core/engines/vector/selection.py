@@ -27,7 +27,7 @@ _ENTRIES = Kernel("entries", _selection.KERNELS["entries"])
 
 
 def _fits_int64_or_floats(node: Node) -> bool:
-    """If not, the `numpy` engine sorts the rows."""
+    """Whether the TopK kernel takes this dtype. If not, the `numpy` engine sorts the rows."""
     return node.input(0).dtype != np.uint64
 
 
@@ -38,6 +38,7 @@ def _axis_innermost(node: Node) -> list[int]:
 
 
 def _top(node: Node, steps: Steps) -> None:
+    """Adds TopK's tasks, on contiguous rows that are widened to a dtype that the kernel takes."""
     order = _axis_innermost(node)
     rows, values, places = (e.view.transposed(order) for e in (node.input(0), *node.outputs))
     wide = np.promote_types(rows.dtype, FLOAT32 if rows.dtype.kind == "f" else INT64)

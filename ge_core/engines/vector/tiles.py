@@ -25,8 +25,12 @@ class Run(NamedTuple):
 
 
 def tile_count(size: int, extent: int) -> int:
-    """The last has from a half to one and a half times the extent, or else the whole axis. It never
-    has a lone element left over, on which NumPy runs another loop, whose last bit may differ."""
+    """The number of tiles along an axis. The last has from a half to one and a half times the
+    extent, or else the whole axis.
+
+    So no tile is a lone leftover element, on which NumPy runs another loop, whose last bit may
+    differ.
+    """
     return greatest((size + (extent - 1) // 2) // extent, 1)
 
 

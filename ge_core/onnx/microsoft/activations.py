@@ -21,7 +21,7 @@ PARAMETERS: dict[str, tuple[str, ...]] = {
 
 
 def activation_name(attrs: dict[str, Any]) -> str:
-    """It is empty if there is no activation."""
+    """Pops the name of the node's activation, which is empty if it has none."""
     name: str = attrs.pop("activation", b"").decode()
     if name and name not in PARAMETERS:
         raise GraphError(f"its activation {name!r} is none of {', '.join(PARAMETERS)}")

@@ -18,7 +18,8 @@ from ge_core.ops.composite import Builder, sizes
 
 
 def _is_within_bounds(b: Builder, bounds: Edge, batch: int, total: int) -> Any:
-    """`bounds` has each sequence's end, and then perhaps each one's start."""
+    """A mask of the positions inside each sequence. `bounds` has each sequence's end, and then
+    perhaps each sequence's start."""
     positions, count = b.count(total), sizes(bounds)[0]
     column = b.reshape(b.cast(bounds, INT64), count, 1, 1, 1)
     if count == batch:
@@ -61,7 +62,8 @@ def _attend(
     bias: Edge | None,
     attrs: dict[str, Any],
 ) -> tuple[Any, Any, Any]:
-    """From the query, key and value by heads. Gives the result, and all the keys and values."""
+    """Computes attention from the query, key and value, each split into heads. Returns the result,
+    and all the keys and values, past ones included."""
     query, key, value = projections
     if pasts is not None:
         key, value = (scope.Concat(*pair, axis=2) for pair in zip(pasts, (key, value), strict=True))

@@ -37,7 +37,8 @@ def _positions(b: Builder, starts: Edge, query: Edge) -> Any:
 
 
 def _present(scope: Scope, past: Edge | None, new: Edge, starts: Edge, total: Edge) -> Any:
-    """A cache grows to the total length, unless it was made with room for that."""
+    """The cache with the new keys or values in it. It grows to the total length, unless it was made
+    with room for that."""
     if past is None:
         return new
     room = scope.Max(scope.Sub(total, scope.Shape(past, start=2, end=3)), 0)
@@ -46,6 +47,8 @@ def _present(scope: Scope, past: Edge | None, new: Edge, starts: Edge, total: Ed
 
 
 def _attention(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
+    """Expands GroupQueryAttention. Its outputs are the result, and the caches of keys and
+    values."""
     if any(inputs[len(_PORTS.split()) :]) or attrs.pop("smooth_softmax", 0) > 0:
         raise GraphError("sinks, smoothing, quantised caches and norms of heads are not supported")
     *given, past_key, past_value, lasts, total, cos, sin, ids, bias = unpacked(inputs, _PORTS)

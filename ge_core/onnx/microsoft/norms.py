@@ -21,7 +21,8 @@ _INT32 = np.dtype(np.int32)
 
 
 def _summed(scope: Scope, x: Edge, skip: Edge, bias: Edge | None) -> Any:
-    """The bias comes first, so that it goes into the product that made x."""
+    """x + bias + skip. The bias comes first, so that it can be fused into the product that made
+    x."""
     return scope.Add(x if bias is None else scope.Add(x, bias), skip)
 
 
@@ -32,7 +33,7 @@ def _skip_norm(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
 
 
 def _rms_norm(scope: Scope, x: Edge, scale: Edge, axis: int, epsilon: float) -> tuple[Any, Any]:
-    """Also gives the reciprocal of the root mean square."""
+    """The normalised x, and the reciprocal of its root mean square."""
     wide = scope.widened(x)
     root = scope.defer(root_mean_square, wide, axis=axis, epsilon=epsilon)
     y = scope.Mul(scope.cast(scope.Div(wide, root), scale.dtype), scale)
@@ -42,7 +43,7 @@ def _rms_norm(scope: Scope, x: Edge, scale: Edge, axis: int, epsilon: float) -> 
 def simplified_norm(
     scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
 ) -> Sequence[Edge]:
-    """onnxruntime puts SimplifiedLayerNormalization in ONNX's own domain."""
+    """Expands SimplifiedLayerNormalization, which onnxruntime puts in ONNX's own domain."""
     x, scale = unpacked(inputs, "X scale")
     attrs.pop("stash_type", None)
     axis = rules.integer(attrs.pop("axis", -1))
@@ -68,7 +69,7 @@ def _first_positions(b: Builder, table: Edge, ids: Edge) -> Any:
 def embedded_and_normalised(
     scope: Scope, inputs: Sequence[Any], attrs: dict[str, Any]
 ) -> Sequence[Edge]:
-    """`inputs` are the nine of EmbedLayerNormalization."""
+    """Expands EmbedLayerNormalization, given all nine of its inputs."""
     ids, segment_ids, words, positions, segments, gamma, beta, mask, position_ids = inputs
     if (segment_ids is None) != (segments is None):
         raise GraphError("segment_ids and segment_embedding must be given together")

@@ -38,7 +38,8 @@ def _gemm(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> 
 
 
 def _transposed_factor(b: Builder, x: Edge, swaps: bool, moves_rows: bool) -> Any:
-    """`moves_rows` says that the rows' axis comes before those of the batch."""
+    """A factor of FusedMatMul, transposed as its attributes ask. `moves_rows` says that the rows'
+    axis comes before those of the batch."""
     if (rank := len(x.dims)) < 2:
         return x
     *batch, rows, columns = [*range(1, rank - 1), 0, rank - 1] if moves_rows else range(rank)

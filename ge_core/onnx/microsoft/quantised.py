@@ -28,7 +28,7 @@ _OPERAND, _RESULT = "X X_scale X_zero_point?", "Y_scale Y_zero_point?"
 
 
 def _floats(scope: Scope, inputs: Sequence[Any]) -> list[Edge]:
-    """Of inputs that come in threes: a tensor, its scale and its zero point."""
+    """Dequantises inputs that come in threes: a tensor, its scale and its zero point."""
     return [scope.DequantizeLinear(*inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
 
 
@@ -49,7 +49,8 @@ def _moved_axis(b: Builder, x: Edge, source: int, target: int) -> Any:
 def _wrapped(
     kind: str, count: int, scope: Scope, name: str, inputs: list[Any], attrs: Attrs
 ) -> Any:
-    """An operator of `count` operands."""
+    """Expands a QLinear operator: dequantises its `count` operands, applies `kind`, and
+    quantises."""
     *operands, scale, zero = unpacked(inputs, f"{_OPERAND} " * count + _RESULT)
     floats, is_last = _floats(scope, operands), attrs.pop("channels_last", 0)
     if is_last:
@@ -117,7 +118,8 @@ def _attention(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequ
 
 
 def _embedding(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
-    """After two inputs come five tables, the mask, the tables' scales and their zero points."""
+    """Expands QEmbedLayerNormalization. After its first two inputs come five tables, the mask, the
+    tables' scales and their zero points."""
     if len(inputs) != 18:
         raise GraphError(f"it takes 18 inputs, and got {len(inputs)}")
     terms = zip(inputs[2:7], inputs[8:13], inputs[13:], strict=True)
@@ -135,7 +137,8 @@ def _lstm(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[
 
 
 def _split_bytes(packed: Array, bits: int) -> Array:
-    """Each byte of the last axis holds several numbers, the first in its lowest bits."""
+    """Unpacks the numbers in each byte of the last axis, the first of which is in its lowest
+    bits."""
     numbers = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
     return numbers.reshape(*packed.shape[:-1], -1)
 

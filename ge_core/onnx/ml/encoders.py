@@ -48,8 +48,9 @@ def _searched(scope: Scope, x: Edge, keys: Array) -> Any:
 
 
 def _located(scope: Scope, name: str, x: Edge, keys: Array) -> tuple[Any, Array, int]:
-    """The operands of ENTRIES, and its lowest key, that give the position of each element among the
-    keys, or else the keys' count. The first of equal keys counts."""
+    """Prepares a look-up of each element's position among the keys, or the keys' count if it is
+    none of them. Returns the operands of ENTRIES, and its lowest key. Of equal keys, the first
+    counts."""
     if _holds_text(scope, x) != (keys.dtype == OBJECT) or not len(keys):
         raise GraphError("it needs keys of its input's type")
     each = np.arange(len(keys) + 1)
@@ -71,7 +72,8 @@ def _located(scope: Scope, name: str, x: Edge, keys: Array) -> tuple[Any, Array,
 
 
 def looked_up(scope: Scope, name: str, x: Edge, keys: Array, choices: Array) -> Any:
-    """There is a choice for each key, and then one for anything else."""
+    """Maps each element to the choice for its key. The last choice is for elements that are no
+    key."""
     found, table, lowest = _located(scope, name, x, keys)
     return scope.emit(ENTRIES, found, scope.constant(choices[table]), lowest=lowest)
 
@@ -86,14 +88,14 @@ def _mapped(scope: Scope, name: str, x: Edge, keys: Array, values: Array, defaul
 
 
 def _listed(attrs: Attrs, prefix: str) -> Array:
-    """The attribute that has them, of one for each type."""
+    """The keys or values, from whichever of the attributes with this prefix the node has."""
     found = [np.ravel(attrs.pop(f"{prefix}_tensor", [])), texts_of(attrs, f"{prefix}_strings")]
     found += (numbers_of(attrs, f"{prefix}_{x}s", _SUFFIXES[x]) for x in ("int64", "float"))
     return max(found, key=len)
 
 
 def _defaults(attrs: Attrs) -> dict[str, Any]:
-    """By the kind of the values."""
+    """The encoder's default value for each kind of dtype."""
     given = {dtype.kind: attrs.pop(f"default_{x}", None) for x, dtype in _SUFFIXES.items()}
     given["O"] = None if given["O"] is None else given["O"].decode()
     if "default_tensor" in attrs:
@@ -134,7 +136,7 @@ def _joins_last_axis(node: Node) -> bool:
 
 
 def join_one_hots(dag: Dag) -> None:
-    """Has one node write the rows that a Concat would join from several one-hot encoders."""
+    """Replaces a Concat of several one-hot encoders with one node that writes the joined rows."""
     makers: dict[Edge | None, Node] = {}
     for position, node in enumerate(dag.nodes):
         if node.op is ONE_HOTS:

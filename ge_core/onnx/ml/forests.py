@@ -63,13 +63,14 @@ class _NodeFinder:
 
 
 def _rows(scope: Scope, inputs: Sequence[Edge]) -> Any:
-    """In the narrower of float32 and float64 that holds them."""
+    """The input as a matrix, in the narrower of float32 and float64 that holds it."""
     is_narrow = all(np.can_cast(x.dtype, FLOAT32) for x in inputs)
     return as_rows(scope, inputs, FLOAT32 if is_narrow else FLOAT64)
 
 
 def _totals(scope: Scope, x: Edge, forest: trees.Forest, targets: int, aggregate: bytes) -> Any:
-    """In float64, without base values."""
+    """Each row's aggregate of the trees' weights for each target, in float64, without base
+    values."""
     forks, roots, votes = forest
     chosen = votes.targets
     if len({*map(len, votes)}) > 1 or targets < 1 or ((chosen < 0) | (chosen >= targets)).any():
@@ -86,7 +87,7 @@ def _totals(scope: Scope, x: Edge, forest: trees.Forest, targets: int, aggregate
 
 
 def _forest(attrs: Attrs, prefix: str) -> trees.Forest:
-    """As the operators before TreeEnsemble describe it."""
+    """Reads the forest from the attributes of TreeEnsembleClassifier or TreeEnsembleRegressor."""
     columns = "treeids", "nodeids", "featureids", "falsenodeids", "truenodeids"
     tree_ids, node_ids, features, *branches = (
         numbers_of(attrs, f"nodes_{column}", INT64) for column in columns
@@ -167,14 +168,14 @@ def _with_sets(forks: trees.Forks, owners: Array, members: Array) -> trees.Forks
 
 
 def _positions(ids: Array, is_leaf: Array, fork_count: int, leaf_count: int) -> Array:
-    """The leaves come after the forks."""
+    """The positions of these nodes in one list of all the forks and then all the leaves."""
     if ((ids < 0) | (ids >= np.where(is_leaf, leaf_count, fork_count))).any():
         raise GraphError("it refers to a node that it doesn't have")
     return np.where(is_leaf, ids + fork_count, ids)
 
 
 def _numbered_forest(attrs: Attrs) -> trees.Forest:
-    """As TreeEnsemble describes it."""
+    """Reads the forest from the attributes of TreeEnsemble."""
     columns = "modes", "featureids", "falsenodeids", "falseleafs", "truenodeids", "trueleafs"
     modes, features, *branches = (numbers_of(attrs, f"nodes_{x}", INT64) for x in columns)
     thresholds, weights = (numbers_of(attrs, x, FLOAT64) for x in ("nodes_splits", "leaf_weights"))

@@ -57,7 +57,8 @@ def _dict_vectorizer(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -
 
 
 def _in_key_order(width: int | None, dtype: DType, entries: Mapping[int, Any]) -> Array:
-    """With a width, each key is its value's place."""
+    """A row of the map's values, in the order of their keys. With a width, each key is its value's
+    position."""
     if width is not None and min(entries, default=0) < 0:
         raise ValueError("the keys must not be negative")
     keys = sorted(entries) if width is None else range(width)

@@ -49,7 +49,8 @@ def label_at(scope: Scope, labels: Array, position: Edge) -> Any:
 
 
 def _probit(scope: Scope, scores: Edge) -> Any:
-    """By Winitzki's approximation of the inverse error function, as onnxruntime does."""
+    """The probit of the scores, by Winitzki's approximation of the inverse error function, as in
+    onnxruntime."""
     x = scope.Sub(scope.Mul(scores, 2), 1)
     logarithm = scope.Log(scope.Mul(scope.Sub(1, x), scope.Add(x, 1)))
     middle = scope.Add(scope.Mul(logarithm, 0.5), 2 / (math.pi * 0.147))

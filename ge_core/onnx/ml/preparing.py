@@ -55,7 +55,7 @@ def _binarizer(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequ
 
 
 def _feature_vectorizer(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
-    """Each input is cut, or padded with zeros, to its width."""
+    """Joins the inputs, each cut or padded with zeros to its width."""
     widths, parts = numbers_of(attrs, "inputdimensions", INT64).tolist(), []
     for x, width in zip(inputs, widths, strict=True):
         x = scope.cast(x, FLOAT32)

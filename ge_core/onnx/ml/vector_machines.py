@@ -48,7 +48,8 @@ def _similarities(scope: Scope, x: Edge, vectors: Array, attrs: Attrs) -> Any:
 
 
 def _margins(scope: Scope, x: Edge, weights: Array, attrs: Attrs) -> Any:
-    """`weights` has a row for each support vector, or with none of those, for each feature."""
+    """The decision values of each row. `weights` has a row for each support vector, or if there are
+    none, for each feature."""
     vectors, offsets = numbers_of(attrs, "support_vectors"), numbers_of(attrs, "rho")
     if len(vectors):
         x = _similarities(scope, x, vectors.reshape(len(weights), -1), attrs)
@@ -58,7 +59,7 @@ def _margins(scope: Scope, x: Edge, weights: Array, attrs: Attrs) -> Any:
 
 
 def _regressor(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
-    attrs.pop("n_supports", None)  # which the coefficients tell
+    attrs.pop("n_supports", None)  # the coefficients already give this count
     scores = _margins(
         scope, as_rows(scope, inputs), numbers_of(attrs, "coefficients")[:, None], attrs
     )
@@ -78,7 +79,8 @@ def _pair_weights(coefficients: Array, counts: Array) -> Array:
 
 
 def _elected(scope: Scope, margins: Edge, count: int) -> Any:
-    """A positive margin is a vote for the first class of its pair."""
+    """The class with the most votes, where a positive margin is a vote for the first class of its
+    pair."""
     first, second = (np.eye(count, dtype=FLOAT32)[side] for side in np.triu_indices(count, 1))
     votes = scope.Gemm(
         scope.cast(scope.Greater(margins, 0), FLOAT32), first - second, second.sum(0)
@@ -93,6 +95,7 @@ def _probabilities(scope: Scope, margins: Edge, slopes: Array, shifts: Array, co
 
 
 def _classifier(scope: Scope, name: str, inputs: list[Any], attrs: Attrs) -> Sequence[Edge]:
+    """Expands SVMClassifier, as a linear model or as a vote between each pair of classes."""
     x, labels = as_rows(scope, inputs), class_labels(attrs, "classlabels_ints")
     coefficients = numbers_of(attrs, "coefficients")
     counts = numbers_of(attrs, "vectors_per_class", INT64)

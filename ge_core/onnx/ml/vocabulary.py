@@ -44,7 +44,8 @@ def _standard_kind(node: NodeProto, replaced: Container[str]) -> str:
 def _follow(
     graph: GraphProto, inputs: set[str], replaced: Container[str]
 ) -> tuple[dict[str, list[int]], set[str]]:
-    """For each of these inputs, the encoders that it reaches; and those whose text is needed."""
+    """Follows the strings of these inputs through the graph. Returns the encoders that each input
+    reaches, and the inputs whose text is needed."""
     # For each value that holds codes, the inputs whose strings may be among them.
     origins = {x.name: set[str]() for x in graph.initializer if x.data_type == _STRING}
     for info in graph.input:

@@ -30,7 +30,7 @@ def _laid_out_like(b: Builder, y: Edge, given: Edge) -> Any:
 
 
 def _mask_bias(b: Builder, key: Edge, mask: Edge) -> Any:
-    """A mask hides the keys that it is too short for."""
+    """The mask as a bias for the scores. Keys beyond the end of a short mask are hidden."""
     check_rank(mask, "attn_mask", 1, 2, 3, 4)
     zero, missing = b.constant(0, key.dtype), sizes(key)[2] - sizes(mask)[-1]
     bias = b.Where(mask, zero, -math.inf) if mask.dtype == BOOL else b.cast(mask, key.dtype)
@@ -50,6 +50,7 @@ def _window(attrs: dict[str, Any]) -> dict[str, int]:
 
 
 def _attention(scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Edge]:
+    """Expands Attention. Its outputs are the result, the keys, the values and the chosen scores."""
     ports = "Q K V attn_mask? past_key? past_value? nonpad_kv_seqlen?"
     q, k, v, mask, past_key, past_value, lengths = unpacked(inputs, ports)
     precision = rules.element_type(attrs.pop("softmax_precision", q.dtype))

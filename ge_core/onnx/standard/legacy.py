@@ -21,7 +21,8 @@ _REWRITTEN = frozenset({"Cast", "GlobalLpPool", "LpPool", "Pad", "Reshape", "Til
 
 
 def _aligned(b: Builder, x: Edge, other: Edge, axis: int) -> Any:
-    """With unit axes at its end, so that its first axis broadcasts along that axis of the other."""
+    """Appends unit axes to x, so that its first axis broadcasts along `axis` of the other
+    operand."""
     first, rank = len(x.dims), len(other.dims)
     if not first or not rank:
         return x
@@ -36,7 +37,7 @@ def _by_channel(b: Builder, slope: Edge, x: Edge) -> Any:
 def upgraded(
     kind: str, scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
 ) -> Sequence[Edge]:
-    """For an operator that has changed between the model's opset and opset 7."""
+    """Expands an operator that has changed between the model's opset and opset 7."""
     given = attrs.copy()
     attrs.clear()
     if kind in _REWRITTEN or (kind == "Dropout" and not given.get("is_test")):

@@ -47,7 +47,8 @@ def _normaliser(
 def _columns_by_length(
     pool: Sequence[Any], starts: Sequence[int], indices: Sequence[int]
 ) -> dict[int, dict[Any, int]]:
-    """The pool has all its 1-grams, then its 2-grams, and so on."""
+    """Maps each length to the columns of its n-grams. The pool has all its 1-grams, then its
+    2-grams, and so on."""
     grams: dict[int, Sequence[Any]] = {}
     for length, (start, end) in enumerate(pairwise([*starts, len(pool)]), 1):
         if not 0 <= start <= end <= len(pool) or (end - start) % length:
@@ -65,6 +66,7 @@ def _columns_by_length(
 def _vectoriser(
     scope: Scope, name: str, inputs: list[Any], attrs: dict[str, Any]
 ) -> Sequence[Edge]:
+    """Expands TfIdfVectorizer into a native count of n-grams."""
     (x,), mode = unpacked(inputs, "X"), rules.one_of("TF", "IDF", "TFIDF")(attrs.pop("mode", ""))
     texts = [text.decode() for text in attrs.pop("pool_strings", [])]
     pool = texts or attrs.get("pool_int64s", [])

@@ -16,7 +16,7 @@ _OF_STRINGS = {"": reshaping.OF_STRINGS | text.EXPANSIONS, "com.microsoft": toke
 
 
 def variant_of(scope: Scope, node: Any, inputs: list[Any]) -> Expansion | None:
-    """None if the node's ordinary operator or expansion applies."""
+    """The expansion for this node, or None if its ordinary operator or expansion applies."""
     if (opset := scope.opsets.get("", OLDEST_OPSET)) < OLDEST_OPSET and not domain_of(node):
         old, known = (functions.schema_of(node, version) for version in (opset, OLDEST_OPSET))
         if old and known and old.since_version != known.since_version:

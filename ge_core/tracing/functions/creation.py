@@ -113,7 +113,7 @@ for _code in "?bBhHiIlLqQefdFD":
 
 
 def filled(graph: Recorder, shape: Sizes, value: Any, dtype: DType) -> Any:
-    """A new array. It is known if the value is, unless a size is open."""
+    """A new array full of the value. Its data is known if the value is, unless a size is open."""
     value = run_time(value)
     if is_traced(value):
         array = zeros(graph, shape, dtype)

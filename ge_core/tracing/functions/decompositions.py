@@ -17,7 +17,8 @@ from ge_core.tracing.nesting import static
 
 
 def _like(model: Any, results: Any) -> Any:
-    """In the dtypes, and any named tuple, that NumPy gives for an example."""
+    """Gives the results the dtypes, and any named tuple, of `model`, NumPy's result for an
+    example."""
     if isinstance(model, np.ndarray):
         return cast(results, model.dtype)
     return model._make(cast(x, like.dtype) for x, like in zip(results, model, strict=True))

@@ -48,7 +48,8 @@ COMPARISONS: set[np.ufunc] = {
 
 
 def _exact_comparison(ufunc: np.ufunc, operands: list[Any]) -> tuple[np.ufunc, list[Any]]:
-    """Integers compare with any Python int, even one that their dtype can't hold."""
+    """Rewrites a comparison of integers with a Python int, which may be too large for their
+    dtype."""
     for number, other in (operands, operands[::-1]):
         if weak_type(number) is not int or weak_type(other) in (float, complex):
             continue

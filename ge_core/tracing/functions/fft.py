@@ -15,6 +15,7 @@ from ge_core.tracing.nesting import static
 
 
 def _transform(name: str, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    """The rule for np.fft's function of this name."""
     a, axis = tensor(a), static(axis)
     result = getattr(np.fft, name)(example(a), 2, axis, norm).dtype
     real, a = np.finfo(result).dtype, np.moveaxis(a, axis, -1)

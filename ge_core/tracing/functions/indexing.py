@@ -130,7 +130,7 @@ def _in_one_step(array: Any, items: list[Any]) -> tuple[Any, list[Any]]:
 
 
 def _checked(index: Any, length: Any) -> Any:
-    """Counted from the start of its axis."""
+    """The index, checked against the length, and counted from the start of its axis."""
     if is_traced((index, length)):
         return run_loop(_ufuncs.checked_index, index, tensor(length))
     return np.asarray(_ufuncs.checked_index(static(index), length))
@@ -162,8 +162,11 @@ class _Selection(NamedTuple):
         return flat
 
     def by_elements(self, always: bool = False) -> _Selection | None:
-        """The same elements, picked from the whole buffer as a vector. None unless they are few
-        and, but for `always`, it would take a copy to merge `axes`."""
+        """The same selection, as indices into the whole buffer as a vector, or None.
+
+        That is used only if the elements are few, and either merging `axes` would take a copy or
+        `always` is set.
+        """
         view = self.view
         if (
             not (always or len(self.axes) > 1)
@@ -317,7 +320,7 @@ def _fill_masked(array: Any, items: list[Any], value: Any) -> bool:
 
 
 def _scatter(selection: _Selection, value: Any, **attrs: Any) -> None:
-    """`attrs` are for PUT."""
+    """Writes the value to the selected elements. `attrs` are for PUT."""
     is_part = bool(attrs) and selection.view._window is not None  # combining needs whole rows
     view, axes, _, place, _ = selection = selection.by_elements(is_part) or selection
     index, rest = selection.flat_index(), selection.others()

@@ -131,6 +131,7 @@ def _part(a: Any, axis: int, start: int | None, stop: int | None) -> Any:
 
 @_arrays(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    """np.roll, as two slices for a known shift, and as a gather for a run-time one."""
     a = tensor(a)
     if axis is None:
         return np.roll(a.ravel(), shift, 0).reshape(sizes(a))
@@ -194,7 +195,7 @@ def _pad_widths(pad_width: Any, rank: int) -> list[list[int]]:
     if not holds_open_size(pad_width):
         np.pad(np.empty((0,) * rank), static(pad_width))
         return np.broadcast_to(static(pad_width), (rank, 2)).tolist()  # type: ignore[no-any-return]
-    # NumPy broadcasts the widths' numbers, since it would pin the widths themselves.
+    # NumPy would pin the widths, so it broadcasts their positions in `given` instead.
     given, numbers = as_sizes(leaves(pad_width)), itertools.count()
     if any(width < 0 for width in given):
         raise ValueError("index can't contain negative values")

@@ -60,7 +60,7 @@ def _sort(self: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) ->
 
 
 def _flat(self: Any) -> Any:
-    """A vector does what NumPy's iterator is used for. Only a view can take writes."""
+    """`.flat`, as a vector in place of NumPy's iterator. It can be written only if it is a view."""
     flat: Any = np.ravel(self)
     if type(self) is ArrayValue and flat._buffer is not self._buffer and not flat._buffer.owner:
         flat._buffer.owner = "the .flat of an array that isn't contiguous"

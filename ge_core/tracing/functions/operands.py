@@ -226,7 +226,7 @@ def _nested_shape(item: Any) -> Sizes:
 
 
 def zeros(graph: Recorder, shape: Sequence[int], dtype: DType) -> Any:
-    """A new array. It is known, unless a size is open."""
+    """A new array of zeros. Its data is known, unless a size is open."""
     if not any_open(shape):
         return known(graph, np.zeros(shape, dtype))
     return emit(EXPAND, [np.zeros((), dtype), size_tensor(shape)])

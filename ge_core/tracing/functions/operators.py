@@ -33,7 +33,8 @@ _ARRAY_LIKE = (Value, np.ndarray, np.generic, int, float, complex, list, tuple, 
 
 
 def _power(base: Any, exponent: Any, out: Any = None) -> Any:
-    """** takes short cuts that np.power doesn't, and can differ from it in the last bit."""
+    """The `**` operator, which takes short cuts that np.power doesn't, and can differ from it in
+    the last bit."""
     if isinstance(base, np.ndarray):
         exponent = int(exponent) if type(exponent) is Size else exponent  # for the short cuts
         if type(exponent) is int and exponent == 2:

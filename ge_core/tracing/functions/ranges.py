@@ -1,4 +1,5 @@
-"""Evenly spaced numbers, and what is made of them. NumPy's own steps give NumPy's bits."""
+"""Evenly spaced numbers, and the windows and triangles made from them. The rules follow NumPy's own
+steps, and so give its bits."""
 
 from __future__ import annotations
 

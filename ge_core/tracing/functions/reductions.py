@@ -67,6 +67,7 @@ def _reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
+    """The rule for `ufunc.reduce`, on which sums, products and extremes build."""
     a, axis = tensor(array), static(axis)
     dtype = ufunc.reduce(example(a), dtype=dtype, **_probe(a, axis)).dtype
     a, identity = cast(a, dtype), ufunc.identity

@@ -72,7 +72,7 @@ def _like_source(source: Any, result: Any) -> Any:
 
 
 def _view(change: Callable[..., View], a: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`change` is a function of windows.py."""
+    """Applies `change`, a function of windows.py, to the array's window, and gives that view."""
     args, kwargs = static((args, kwargs))
     array = array_value(a)
     return _like_source(a, array._through(change(array._traced_window(), *args, **kwargs)))
@@ -164,7 +164,8 @@ def _expand_dims(a: Any, axis: Any) -> Any:
 
 
 def _reshaped(array: ArrayValue, window: View | None, shape: Sizes, is_sure: bool) -> ArrayValue:
-    """`window` is that of NumPy's view, or None where it would copy."""
+    """A reshape's result, as a view or a node. `window` is that of NumPy's view, or None where
+    NumPy would copy. `is_sure` says that NumPy would do the same in any layout."""
     if window is not None and is_sure and 0 not in window.shape:
         return array._through(window)
     result = emit(RESHAPE, [array, size_tensor(shape)], allowzero=True)

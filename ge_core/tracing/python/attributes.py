@@ -86,7 +86,8 @@ def _inner(t: Tracer, descriptor: Any, function: Any) -> Any:
 
 
 def bound(t: Tracer, member: Any, item: Any, owner: type) -> Any:
-    """What a class's member gives for an instance, or with ABSENT, for the class. Maybe a Call."""
+    """Applies the descriptor protocol: what a class's member gives for the instance `item`, or for
+    the class if `item` is ABSENT. The result may be a Call."""
     kind = type(member := t.force(member))
     if kind is staticmethod:
         return _inner(t, member, member.__func__)
@@ -141,7 +142,7 @@ def _missing(item: Any, name: str) -> AttributeError:
 
 
 def own(t: Tracer, item: Any, name: str) -> Any:
-    """From its `__dict__`, or ABSENT."""
+    """The attribute from the item's own `__dict__`, or ABSENT."""
     if not type(item).__dictoffset__:
         return ABSENT
     if t.heap.birth(item):
@@ -160,7 +161,7 @@ def attributes_of(t: Tracer, *items: Any) -> Any:
 
 
 def _plain(t: Tracer, item: Any, name: str) -> Any:
-    """As object.__getattribute__, but ABSENT for none."""
+    """As object.__getattribute__, but returns ABSENT for a missing attribute."""
     kind = type(item)
     if name in ("__dict__", "__class__"):
         return (
@@ -191,6 +192,7 @@ def _wrapped(array: Any) -> Any:
 
 
 def _of_value(t: Tracer, value: Any, name: str) -> Any:
+    """Gets an attribute of a traced array, number or object."""
     kind = value.__class__
     if type(value) is ObjectValue:
         if name == "__class__":
@@ -246,7 +248,7 @@ def _of_super(t: Tracer, proxy: Any, name: str) -> Any:
 
 
 def _of_opaque(t: Tracer, item: Any, name: str) -> Any:
-    """Of an object whose class isn't traced, such as a SciPy distribution or a file."""
+    """Gets an attribute of an object whose class isn't traced, such as a file."""
     known, member = t.outside.known.get(id(item)), _raw(type(item), name)
     if (
         known is None
@@ -281,7 +283,7 @@ def _or_hook(getter: Any, args: Any, hook: Callable[[str], Any], name: str) -> A
 
 
 def _referent(weak: Any) -> Any:
-    """None once it is gone."""
+    """The object behind a weak reference or proxy, or None once it is gone."""
     try:
         return weak() if type(weak) is weakref.ref else weak.__repr__.__self__
     except ReferenceError:
@@ -293,7 +295,7 @@ def referent(t: Tracer, weak: Any) -> Any:
 
 
 def _holder(t: Tracer, item: Any) -> Any:
-    """The object whose attributes are meant."""
+    """The item, or the object behind it if it is a weak proxy."""
     if type(item := t.force(item)) not in weakref.ProxyTypes or not t.is_live:
         return item
     if (found := referent(t, item)) is None:
@@ -303,6 +305,7 @@ def _holder(t: Tracer, item: Any) -> Any:
 
 @models(getattr, is_lazy=True)
 def get_attribute(t: Tracer, item: Any, name: Any, /, *default: Any) -> Any:
+    """`getattr` in traced code, which picks the rule for the item's kind."""
     item, name = _holder(t, item), stops.pinned(t, t.force(name))
     kind = type(item)
     if default:
@@ -361,7 +364,8 @@ def class_has(t: Tracer, kind: type, name: str) -> bool:
 
 
 def _check_no_counter(old: Any, new: Any, name: str) -> None:
-    """Under ge.jit, a number in an attribute would change only while tracing."""
+    """Refuses a change to a number in an attribute under ge.jit, where it would happen only while
+    tracing."""
     if isinstance(old, numbers.Number) and kinds.is_atom(new) and old != new:
         raise shadows.state_refusal(name)
 
@@ -381,7 +385,7 @@ def _set_on_other(t: Tracer, item: Any, name: str, value: Any) -> None:
 
 @models(object.__setattr__, type.__setattr__, is_lazy=True)
 def _set_plainly(t: Tracer, item: Any, name: Any, value: Any) -> Any:
-    """ABSENT deletes it."""
+    """`object.__setattr__` in traced code. A value of ABSENT deletes the attribute."""
     item, name = t.force(item), stops.pinned(t, t.force(name))
     kind, is_outside, label = type(item), not t.heap.birth(item), f".{name}"
     if issubclass(kind, type) and _is_guarded(t, item):
@@ -404,6 +408,8 @@ def _set_plainly(t: Tracer, item: Any, name: Any, value: Any) -> Any:
 
 
 def set_by_descriptor(t: Tracer, member: Any, item: Any, name: str, value: Any) -> Any:
+    """Sets an attribute through a property, a slot or another data descriptor. ABSENT deletes
+    it."""
     given = () if value is ABSENT else (value,)
     if isinstance(member, property):
         if (function := member.fset if given else member.fdel) is None:

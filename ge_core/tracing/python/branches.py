@@ -32,13 +32,13 @@ def _is_small(edge: Edge) -> bool:
 
 
 def _is_harmless(node: Node) -> bool:
-    """Whether it may as well run on every path."""
+    """Whether the node is so cheap and free of effects that it may run on every path."""
     is_simple = node.op.kind is Kind.ELEMENTWISE or node.op.views is not None
     return is_simple and all(map(_is_small, node.outputs)) and not must_run(node)
 
 
 def _select_outputs(t: Tracer, selector: object, slots: Slots, needed: Sequence[Slot]) -> None:
-    """In place of a switch whose bodies do next to nothing."""
+    """Runs all the sides and selects among their results, in place of a switch with tiny bodies."""
     graph = t.graph
     for side in slots.sides:
         graph._dag.nodes += side.dag.nodes
@@ -55,6 +55,7 @@ def _select_outputs(t: Tracer, selector: object, slots: Slots, needed: Sequence[
 
 
 def _add_switch(t: Tracer, selector: object, slots: Slots) -> None:
+    """Adds the node that runs one of the sides, and makes each slot one of its outputs."""
     graph, needed = t.graph, []
     for slot in slots.all():
         if (edge := slots.common_edge(slot.column)) is None:
@@ -104,7 +105,8 @@ def _joined(t: Tracer, selector: object, sides: Sequence[Side], start: int) -> P
 
 
 def _follow(t: Tracer, path: Path, limit: Site) -> Paths:
-    """What can't be traced is an error only in a call that takes that path."""
+    """Traces the path up to the limit. Code that can't be traced becomes a node that raises, so it
+    is an error only in a call that takes this path."""
     t.enter(path)
     try:
         return t.advance(limit, may_leave_forks=t.is_deep)

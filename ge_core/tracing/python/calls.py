@@ -88,7 +88,7 @@ def _part_of(t: Tracer, function: FunctionType, name: str) -> Any:
 
 
 def _inspected(inspector: Any, t: Tracer, item: Any, /, **options: Any) -> Any:
-    """Guards on a function's code and defaults keep its parameters as they are."""
+    """Runs `inspect.signature` or the like, with guards on the function's code and defaults."""
     function = item.__func__ if type(item) is MethodType else item
     if type(function) is not FunctionType or t.heap.birth(function):
         return natives.call_native(t, inspector, (item,), options)
@@ -310,7 +310,7 @@ def _library_frame(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) 
 
 @dataclass(frozen=True)
 class _Asking:
-    """Calls a function. The last of the values go by these names."""
+    """A hashable call of a cached function. The last `values` are passed by these `names`."""
 
     values: tuple[Any, ...]
     names: tuple[str, ...]
@@ -323,6 +323,8 @@ class _Asking:
 
 
 def _call_cached(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Calls a function under functools.cache: through its cache for plain arguments, and else by
+    tracing what it wraps."""
     exposure = Exposure(t, copies=True)
     args, kwargs = exposure.of((tuple(args), t.heap.made({**kwargs})))
     given = (*args, *kwargs.values())
@@ -352,7 +354,8 @@ def _function_of(t: Tracer, executor: Any) -> Any:
 
 
 def _call_executor(t: Tracer, executor: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """A function of ge.compile keeps its meaning in any trace."""
+    """Inlines a jitted or compiled function. A function of ge.compile keeps its meaning in any
+    trace."""
     if not executor._is_live or t.is_live:
         return Call(_function_of(t, executor), args, kwargs)
     if not t.can_retrace:
@@ -386,6 +389,7 @@ def _call_method(t: Tracer, method: Any, args: Arguments, kwargs: Keywords) -> A
 
 
 def _unmodelled(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Calls a callable that has no model, according to its type."""
     kind = type(function)
     if kind is FunctionType:
         return _call_function(t, function, args, kwargs)
@@ -434,7 +438,8 @@ def _is_special(item: Any) -> bool:
 
 
 def _redirected(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Call | None:
-    """For a restless container, or an instance of a subclass of ndarray. Most traces have none."""
+    """The call to make instead, if an argument is a restless container or an instance of a subclass
+    of ndarray. Otherwise None, as in most traces."""
     is_view = function is _VIEW and t.is_live
     if not (t.outside.restless or t.outside.has_stand_ins or is_view):
         return None
@@ -445,7 +450,8 @@ def _redirected(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
 
 
 def call(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """The result, or the Frame or Resumed that will give it."""
+    """Makes a call for traced code. Returns its result, or the Frame or Resumed that will give
+    it."""
     if t.views:
         args = [containers.up_to_date(t, x) for x in args]
     while True:

@@ -73,7 +73,11 @@ def _is_suspect(result: Any, state: Mapping[str, Any]) -> Any:
 def with_float_checks(
     t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], run: Callable[[], Any]
 ) -> Any:
-    """Kernels keep no flags. So if a result looks odd, NumPy does the work again, and may raise."""
+    """Traces `run`, and adds a check for an np.errstate that says "raise".
+
+    Kernels keep no floating-point flags. So if a result looks suspect, NumPy does the work again at
+    run time, and may raise.
+    """
     state, graph = settings(t), t.graph
     if "raise" not in state.values():
         return run()
@@ -92,7 +96,8 @@ def with_float_checks(
 def raise_if_it_would(
     t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], run: Callable[[], Any]
 ) -> None:
-    """For an operation in a `try` that has failed in some call. Each kind of failure is a path."""
+    """Forks into a path for each exception that this operation has raised in earlier calls, inside
+    a `try`, and one on which it succeeds."""
     kinds, graph = t.lessons.failures[t.site], t.graph
 
     def selector() -> Any:

@@ -40,7 +40,7 @@ _STORING = frozenset({"insert", "appendleft"})
 
 
 def key_of(t: Tracer, key: Any) -> Any:
-    """As a dict or set holds it."""
+    """The real, hashable key that a dict or set holds for this traced one."""
     if type(key) is str or type(key) is int:
         return key
     if issubclass(type(key := t.force(key)), tuple):
@@ -150,7 +150,8 @@ def _pending_items(t: Tracer, mirror: Mirror) -> list[Any]:
 
 
 def _item_of_closed(t: Tracer, mirror: Mirror, index: int) -> Any:
-    """With no guard on the length, so that a log may grow. ABSENT if that can't be done."""
+    """Reads one item of a sequence without guarding its length, so that the sequence may grow
+    between calls. Returns ABSENT if that can't be done."""
     pending, limit = _pending_items(t, mirror), heap.setting_of(mirror.shadow)
     if limit is not None and pending and not -limit <= index < 0:
         return ABSENT
@@ -193,6 +194,7 @@ def _leave_to_kernels(t: Tracer, mirror: Mirror) -> None:
 
 @models(list.__getitem__, tuple.__getitem__, deque.__getitem__)
 def _sequence_item(t: Tracer, sequence: Any, key: Any) -> Any:
+    """Indexes a list, tuple or deque, reading as little of a sequence from outside as it can."""
     base = heap.base_of(type(sequence)) or tuple
     if type(key) in (NumberValue, ScalarValue) and key._edge.dtype.kind in "biu":
         mirror = shadows.closed_mirror(t, sequence)
@@ -292,7 +294,7 @@ def length_of(t: Tracer, container: Any) -> Any:
 
 
 def is_plain(t: Tracer, *items: Any) -> bool:
-    """Whether comparing them takes no tracing."""
+    """Whether the items can be compared without tracing."""
     if PLAIN.issuperset(map(type, items)):
         return True
     pending = [*items]
@@ -309,7 +311,7 @@ def is_plain(t: Tracer, *items: Any) -> bool:
 
 @interpreted
 def position_of(sequence: Any, wanted: Any) -> int:
-    """-1 if it isn't there."""
+    """The position of the first equal item, or -1."""
     for position, item in enumerate(sequence):
         if item is wanted or item == wanted:
             return position
@@ -343,7 +345,8 @@ _COMPARING = {"index": _find, "count": _count, "remove": _remove}
 
 
 def _operand(t: Tracer, base: type, item: Any, place: int) -> Any:
-    """ABSENT for an iterable whose items take tracing to get."""
+    """An argument of a container's method, as the real method takes it. Returns ABSENT for an
+    iterable whose items must be traced."""
     if issubclass(type(item := t.force(item)), iteration.OwnIterator) or type(item) is ArrayValue:
         return ABSENT
     if base is set:
@@ -365,7 +368,7 @@ def _with_list(method: Any, container: Any, items: Any, *more: Any, **named: Any
 
 
 def up_to_date(t: Tracer, item: Any) -> Any:
-    """A view of a dict is made of a copy, so it is made again each time that it is used."""
+    """Makes a view of a dict again, since it was made from a copy. Other items stay as they are."""
     if (found := t.views.get(id(item))) is None:
         return item
     _, method, container = found
@@ -373,7 +376,7 @@ def up_to_date(t: Tracer, item: Any) -> Any:
 
 
 def call_method(t: Tracer, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Any other method that a built-in container defines."""
+    """Calls a method of a built-in container that has no model of its own."""
     container, name, base = t.force(args[0]), method.__name__, method.__objclass__
     if name == "__iter__":
         return iteration.plain_iterator(t, container)

@@ -131,7 +131,8 @@ def _slice(t: Tracer, *bounds: Any) -> slice:
 
 @primitive
 def _copy_of_value(t: Tracer, item: Any) -> Any:
-    """None unless it is an array or a number."""
+    """A tuple of the item's copy, if it is an array, a number, an atom or a function. Otherwise
+    None."""
     if type(item) in VALUES or type(item) is SizeValue or kinds.is_atom(item):
         return (natives.numeric(t, np.copy, [item]) if type(item) is ArrayValue else item,)
     return (item,) if callable(item) and not kinds.is_instance(item) else None
@@ -139,7 +140,8 @@ def _copy_of_value(t: Tracer, item: Any) -> Any:
 
 @primitive
 def _blank_like(t: Tracer, item: Any) -> Any:
-    """None unless copying it takes only its attributes and its items."""
+    """An empty object of the item's class, or None if copying it takes more than its attributes and
+    items."""
     if issubclass(type(item), StandIn):
         return None
     if not kinds.is_instance(item) or any(special(t, item, name) for name in _COPYING_METHODS):

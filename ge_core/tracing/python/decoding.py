@@ -206,7 +206,7 @@ def _next_item(exit_key: Hashable, is_send: bool) -> list[Instruction]:
 
 
 def _instructions(name: str, this: dis.Instruction, names: tuple[str, ...]) -> list[Instruction]:
-    """`names` are those of a call's keyword arguments."""
+    """Translates one of Python's instructions. `names` are those of a call's keyword arguments."""
     if name == "CALL":
         return [(Op.CALL, (this.argval + 2, names))]
     if name == "CALL_KW":
@@ -221,8 +221,8 @@ def _instructions(name: str, this: dis.Instruction, names: tuple[str, ...]) -> l
 
 
 def _handlers(bytecode: Any, listed: list[dis.Instruction]) -> dict[int, tuple[Handler, bool]]:
-    """By offset, with whether it may catch. np.errstate catches nothing, so code that has only
-    that for each `with` never does."""
+    """Maps each offset to its exception handler, and whether that may catch. np.errstate catches
+    nothing, so handlers don't count if every `with` is an np.errstate."""
     entries = {i: e for e in bytecode.exception_entries for i in range(e.start, e.end, 2)}
     catching = {x.offset for x in listed if x.opname == "PUSH_EXC_INFO"}
     if entries and len(catching) <= sum(x.argval == "errstate" for x in listed):
@@ -239,8 +239,11 @@ def _handlers(bytecode: Any, listed: list[dis.Instruction]) -> dict[int, tuple[H
 
 
 def _blocks(code: CodeType) -> dict[Hashable, Block]:
-    """By offset. A `for` asks for its next item at the end of each trip, in a block of its own, so
-    that the loop's test comes last."""
+    """Translates the code into a block for each instruction, keyed by offset.
+
+    A `for` asks for its next item at the end of each trip, in a block of its own, so that the
+    loop's test comes last.
+    """
     listed = [*(bytecode := dis.Bytecode(code))]
     handlers, blocks = _handlers(bytecode, listed), dict[Hashable, Block]()
     again: dict[int, Hashable] = {}  # for the offsets of each FOR_ITER so far

@@ -31,7 +31,8 @@ def _is_double(item: Any) -> bool:
 
 
 def _as_elements(t: Tracer, items: list[Any]) -> list[Any]:
-    """For a list that will be an array of doubles, where a Choice among numbers needs no fork."""
+    """Replaces each Choice among numbers with a selection, in a list that will become an array of
+    doubles. That avoids a fork."""
     groups = [x.options if type(x) is Choice else [x] for x in items]
     is_real = all(x.__class__ in (bool, int, float, np.float64) for group in groups for x in group)
     if not (is_real and any(all(map(_is_double, group)) for group in groups)):
@@ -45,8 +46,11 @@ def _as_elements(t: Tracer, items: list[Any]) -> list[Any]:
 
 
 class Exposure:
-    """Forces all that the arguments hold, and notes what they are. With `copies`, for code that
-    only reads them, lists and dicts come out as plain copies."""
+    """Prepares arguments for untraced code: forces all that they hold, and notes what kinds of
+    object that is.
+
+    With `copies`, for code that only reads them, lists and dicts come out as plain copies.
+    """
 
     def __init__(self, t: Tracer, copies: bool) -> None:
         self._t, self._copies, self._seen = t, copies, set[int]()
@@ -58,6 +62,7 @@ class Exposure:
         self.containers: list[Any] = []
 
     def of(self, item: Any) -> Any:
+        """The item as untraced code is to get it."""
         t, kind = self._t, type(item)
         if kind in PLAIN:
             return item
@@ -108,6 +113,7 @@ class Exposure:
         return item if is_same else heap.restore(self._t.heap.touch(item), after)
 
     def _other(self, item: Any) -> Any:
+        """As `of`, for a mutable object or a callable that hasn't been seen yet."""
         t, kind = self._t, type(item)
         if heap.base_of(kind) and heap.has_plain_layout(kind):
             return self._container(item)

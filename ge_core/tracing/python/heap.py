@@ -81,7 +81,7 @@ def fields_of(kind: type) -> dict[str, Any]:
 
 
 def attributes_of(item: Any) -> dict[str, Any] | None:
-    """Its `__dict__`, with none of its own code run."""
+    """The item's `__dict__`, fetched without running any of its own code."""
     if not type(item).__dictoffset__:
         return None
     found: dict[str, Any] = object.__getattribute__(item, "__dict__")
@@ -134,14 +134,14 @@ def blank(kind: Any, setting: Any = None) -> Any:
 
 
 def setting_of(item: Any) -> Any:
-    """What a container has besides its items."""
+    """A deque's `maxlen` or a defaultdict's factory, and else None."""
     if issubclass(type(item), deque):
         return item.maxlen
     return item.default_factory if issubclass(type(item), defaultdict) else None
 
 
 def is_thing(item: Any) -> bool:
-    """Whether `contents`, `restore` and `blank` work on it."""
+    """Whether the item is a mutable object on which `contents`, `restore` and `blank` work."""
     kind: Any = type(item)
     return kind is CellType or _is_thing_class(kind)
 
@@ -177,11 +177,11 @@ class Heap:
         return item
 
     def birth(self, item: Any) -> int:
-        """0 for an object from outside."""
+        """When the trace made the object, by the graph's clock, or 0 for an object from outside."""
         return self._births.get(id(item), (None, 0))[1]
 
     def touch(self, item: Any) -> Any:
-        """Comes before each change."""
+        """Saves the item's contents so that they can be put back. Call it before each change."""
         level = self.levels[-1]
         if id(item) not in level.saved and self.birth(item) < level.start:
             level.saved[id(item)] = item, contents(item)

@@ -101,7 +101,7 @@ class Inputs:
         return self.register(kind(self._graph, edge), real, route, edge)
 
     def object(self, real: Any, route: Route) -> Value:
-        """For a Python kernel, which then gets the object that each call finds."""
+        """Makes the object an input, so that a Python kernel gets the one that each call finds."""
         if route not in self.by_route:
             edge = self._add(route, Edge(OBJECT, ()))
             self._guards[True].object_inputs.append(self._guards[True].inputs[-1])
@@ -110,6 +110,8 @@ class Inputs:
         return value
 
     def array(self, real: Array, route: Route, is_live: bool, varies: bool) -> Any:
+        """The Value for an array from outside: a guarded constant, or an input if it is large or
+        varies."""
         require, lessons = self._guards[is_live].require, self._lessons
         if is_live and route in self.by_route:
             return self.by_route[route].value
@@ -141,7 +143,8 @@ class Inputs:
         return self.register(value, real, route, None)
 
     def needs_input(self, route: Route) -> None:
-        """For an array that code writes, or keeps a view of."""
+        """Restarts the trace with this array as an input, since code writes it or keeps a view of
+        it."""
         self._lessons.written.add(route.family)
         self._lessons.kept_fixed.discard(route.family)
         raise Restart
@@ -158,7 +161,8 @@ class Inputs:
         return value
 
     def allow_span(self, route: Route) -> None:
-        """Lets an index that would copy this array have the call traced again, with its span."""
+        """Arranges that an index that would copy this array restarts the trace, with the memory
+        that the array spans as the input."""
         entry = self.by_route[route]
 
         def restart() -> None:
@@ -203,7 +207,8 @@ class Inputs:
             self.register(view, array, route, None)
 
     def written(self) -> list[Input]:
-        """Also guards that these arrays can be written, and share memory with no other."""
+        """The input arrays that code has written. It guards that they are writable, and share
+        memory with no other."""
         arrays = [*self.by_buffer.values()]
         for entry in arrays:
             entry.value._buffer.version()  # raises if what may be a view of it was written

@@ -61,7 +61,7 @@ class OwnIterator:
 
 
 class Cursor(OwnIterator):
-    """Over a tuple, list or deque, or else over `more`.
+    """An iterator over a tuple, list or deque, or else over `more`.
 
     `passed` is a range, and not a count, so that merging leaves it a Choice of known positions.
     """
@@ -73,7 +73,7 @@ class Cursor(OwnIterator):
 
 
 class Counter(OwnIterator):
-    """Over a range, or if it has an array, over the rows at that range."""
+    """An iterator over a range, or if it has an array, over the rows at that range."""
 
     __slots__ = ("array", "next", "site", "step", "stop")
 
@@ -106,7 +106,7 @@ class Generator(OwnIterator):
 
 
 class Resumed(NamedTuple):
-    """What a primitive gives, for a generator's frame to go on."""
+    """What a primitive returns to have a generator's frame resumed."""
 
     frame: Frame
     exception: Any = None
@@ -176,7 +176,8 @@ def _counted_rows(t: Tracer, array: ArrayValue, count: Any, site: Any) -> Any:
 
 @interpreted
 def _counted_rows_later(array: Any, count: Any, site: Any) -> Any:
-    """An instruction that forks is run again, so the count must have been made by another."""
+    """Calls `_counted_rows` in an instruction of its own. An instruction that forks is run again,
+    so it must not also make the count."""
     return _counted_rows(array, count, site)
 
 
@@ -185,7 +186,7 @@ def _rows(t: Tracer, array: ArrayValue) -> Any:
         raise TypeError("iteration over a 0-d array")
     count = t.graph._shown(size_of(array, 0))
     if t.site in t.lessons.fixed_ranges:
-        if type(count) is NumberValue:  # each length takes a trace, which a shadow does better
+        if type(count) is NumberValue:  # a shadow handles a trace for each length better
             t.outside.shadow_again(*t.outside.restless)
             return Call(_counted_rows_later, (array, count, t.site))
         count = stops.pinned(t, count)
@@ -293,7 +294,8 @@ def _next_of_cursor(t: Tracer, cursor: Cursor, gives_gaps: bool = False) -> Any:
 
 
 def _count_open_trip(t: Tracer, site: Any, array: ArrayValue) -> None:
-    """A loop that isn't rolled forks at each trip. A shadow has a known length, and so doesn't."""
+    """Counts the unrolled trips over a restless container, each of which forks. After a few it
+    restarts with a shadow, whose length is known."""
     if t.outside.restless and not t.trials:
         key = _count_open_trip, site, array._buffer
         t.memo[key] = t.memo.get(key, 0) + 1
@@ -302,6 +304,7 @@ def _count_open_trip(t: Tracer, site: Any, array: ArrayValue) -> None:
 
 
 def _next_of_counter(t: Tracer, counter: Counter) -> Any:
+    """Steps a Counter. With run-time bounds, the result is a Choice of the item and DONE."""
     number, stop, stride, array = map(
         t.force, (counter.next, counter.stop, counter.step, counter.array)
     )
@@ -439,7 +442,7 @@ def _collect(iterable: Iterable[Any]) -> list[Any]:
 
 
 def listed(t: Tracer, item: Any) -> list[Any] | None:
-    """Its items, some of which may be gaps, unless getting them takes tracing."""
+    """The item's elements, some of which may be gaps, or None if getting them takes tracing."""
     kind = type(item)
     if attributes.special(t, item, "__iter__"):
         return None

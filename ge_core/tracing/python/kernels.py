@@ -35,7 +35,7 @@ class Given(NamedTuple):
     """An array of which a kernel gets a copy."""
 
     order: Literal["C", "F"]  # which decides whether some functions work in place
-    is_outside: bool  # or of a stand-in: a write through an object that holds it would be missed
+    is_outside: bool  # or a stand-in's; a write through its holder would be missed
 
 
 def _given(t: Tracer, array: ArrayValue, elements: Sequence[ArrayValue]) -> Given:
@@ -124,6 +124,7 @@ def _part(function: Callable[[Any], Any], t: Tracer, box: _Box) -> Edge:
 
 @primitive
 def _open(t: Tracer, handle: _Handle) -> Any:
+    """Turns a kernel's result into traced values, with a path for each outcome that is known."""
     box, graph = handle.box, t.graph
     forms = [*box.kernel.outcomes]
 
@@ -147,7 +148,8 @@ def _open(t: Tracer, handle: _Handle) -> Any:
 
 @interpreted
 def _open_later(handle: _Handle) -> Any:
-    """An instruction that forks is run again, so the node must have been added by another."""
+    """Calls `_open` in an instruction of its own. An instruction that forks is run again, so it
+    must not also add the kernel's node."""
     return _open(handle)
 
 
@@ -173,7 +175,11 @@ def run_as_kernel(
     takes_restless: bool = False,
     complaint: Exception | None = None,
 ) -> Call:
-    """`complaint` is for a fallback: the error to raise if there may be none, else a warning."""
+    """Adds a Python kernel for the call, and returns the Call that unpacks its result.
+
+    A `complaint` marks the kernel as a fallback. It is raised if fallbacks aren't allowed, and
+    otherwise the user gets a warning.
+    """
     known = t.lessons.outcomes[_site(t, args, kwargs)]
     if not known:
         t.needs_unrolling()
@@ -190,7 +196,7 @@ def run_as_kernel(
     t.given_to_kernels += templates.passed
     positions = {i: _given(t, x, templates.elements) for i, x in templates.arrays.items()}
     kernel = Kernel(call, positions, known, t.is_in_try())
-    # It may change an object that it is given, and then nor may that object be made anew.
+    # A kernel may change an object that it is given or has made, so a rerun must not repeat it.
     is_given_objects = any(edge.dtype.hasobject for edge in templates.edges)
     is_given_objects |= any(kinds.is_foreign(type(item)) for item in templates.passed)
     has_effects = has_effects or is_given_objects or any(map(_gives_objects, known))

@@ -1,4 +1,4 @@
-"""Sorts the objects and functions that traced code meets by how tracing must treat them."""
+"""Classifies the objects and functions that traced code meets, by how tracing must treat them."""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ class Lessons:
         self.forms = defaultdict[Route, set[int]](set)
         self.restless, self.shadowed = set[Route](), set[Route]()
         self.avoids_stand_ins = False  # for instances from outside, after a refusal
-        # By site.
+        # By site: the instruction, with the calls that led to it.
         self.cases: dict[Hashable, list[Any]] = defaultdict(list)  # values that code had to know
         self.crowded = set[Hashable]()  # which have had too many cases
         self.failures: dict[Site, tuple[type[Exception], ...]] = {}  # inside a `try`

@@ -53,6 +53,7 @@ class _Trip(NamedTuple):
 
 
 def _trace_trip(t: Tracer, state: _State, head: int) -> _Trip:
+    """Traces one trip from the state, as a loop body. Raises CannotRoll if it can't be one."""
     limit, side_effects = state.path.label, t.outside.write_counts[False]
     with t.side() as side:
         edges = [Edge(INT64, ()), *(slot.edge for slot in state.slots)]
@@ -104,7 +105,8 @@ def _following(t: Tracer, state: _State, trip: _Trip, start: int) -> list[Edge] 
 
 
 def _add_loop(t: Tracer, state: _State, trip: _Trip, following: list[Edge], start: int) -> Paths:
-    """Gives the paths out of the loop. What they hold is carried too, for its last value."""
+    """Adds the loop's node, and returns the paths out of it. The values that those paths hold are
+    carried too, so that the loop gives their last values."""
     graph, side, (paths, selector) = t.graph, trip.side, trip.side.outcome
     slots, exits = Slots(graph, [side]), [path for path in paths if path is not trip.back]
     mergers = [Merger(t, slots, {0: path}, start) for path in exits]
@@ -145,6 +147,8 @@ def _add_loop(t: Tracer, state: _State, trip: _Trip, following: list[Edge], star
 
 
 def _roll(t: Tracer, head: int, could_unroll: bool) -> Paths | None:
+    """Tries to make the remaining trips a loop in the graph. Returns the paths out of it, or None
+    if the state doesn't settle."""
     first, start, trips = t.path(), t.graph._clock + 1, list[_Trip]()
     t.graph._clock = start
     t.trials = [*t.trials, could_unroll]
@@ -167,7 +171,7 @@ def _roll(t: Tracer, head: int, could_unroll: bool) -> Paths | None:
 
 
 def _counters_in(iterator: Any) -> list[Counter] | None:
-    """Those that it steps, or None if it steps through a Python container."""
+    """The Counters that the iterator advances, or None if it goes through a Python container."""
     found, pending, seen = [], [iterator], set()
     for item in pending:
         if type(item) is Choice:
@@ -189,7 +193,7 @@ def _counters_in(iterator: Any) -> list[Counter] | None:
 
 
 def _trips_left(counter: Counter) -> float:
-    """Infinite if that isn't known while tracing."""
+    """The number of trips left, which is infinite if it isn't known while tracing."""
     bounds = counter.next, counter.stop, counter.step
     return len(range(*bounds)) + 1 if all(type(x) is int for x in bounds) else math.inf
 
@@ -205,7 +209,8 @@ def _is_worth_rolling(t: Tracer, trips: Trips, trips_left: float) -> bool:
 
 
 def loop_back(t: Tracer, head: int) -> Paths | None:
-    """At the end of a trip. Gives the paths out of the loop, or None to trace one more trip."""
+    """Decides at the end of a trip whether to roll the loop. Returns the paths out of it, or None
+    to trace one more trip."""
     frame = t.frames[-1]
     program, trips = frame.program, frame.loops[head]
     counters = _counters_in(frame.stack[-2]) if head in program.for_loops else []

@@ -39,12 +39,12 @@ _OUTERMOST = Program(
 
 @functools.cache
 def _later(name: str) -> Any:
-    """Most functions have no use for these modules."""
+    """Imports a module of this package when it is first needed. Most functions never need it."""
     return forks.imported(f"{__package__}.{name}")
 
 
 def _with_traceback(error: BaseException, places: Sequence[tuple[Any, ...]]) -> BaseException:
-    """Gives it the entries that it would have had if Python had run the code."""
+    """Gives the error the traceback that it would have had if Python had run the code."""
     traceback = None
     for code, line, module in places:
         stub = compile("\n" * (line - 1) + "1 / 0", code.co_filename, "exec")
@@ -62,6 +62,8 @@ class Machine(Tracer):
     def run(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], is_live: bool = False
     ) -> Any:
+        """Traces a call to its end, and returns its result. Runs may nest, as for a body of
+        ge.scan."""
         outer = self.frames, self.facts, self.answers, self.run_start, self._run_depth
         frame = Frame(_OUTERMOST, globals(), [])
         frame.prefix = (*self.site, _OUTERMOST.number) if self.frames else ()
@@ -110,6 +112,8 @@ class Machine(Tracer):
         return Paths(paths, fork.selector)
 
     def _branch(self, frame: Frame, target: int, when: bool) -> Paths | None:
+        """Takes a conditional jump. Returns the paths that it forks into, or None if the test is
+        known."""
         flag = frame.stack.pop()
         if type(flag) is not Choice and not isinstance(flag, Value):
             frame.pc = target if bool(flag) is when else frame.pc + 1
@@ -143,7 +147,7 @@ class Machine(Tracer):
     def _call(
         self, frame: Frame, count: int, function: Any, args: Sequence[Any], kwargs: Any
     ) -> None:
-        """`count` items leave the stack, but only once the call can no longer fork."""
+        """Makes a call. Its `count` operands leave the stack only once it can no longer fork."""
         if len(self.answers) > tuning.MOST_EAGER_FORKS:
             stops.only_if_reached(self, (frame.label, self.answers))
         result = calls.call(self, function, args, kwargs)
@@ -175,7 +179,8 @@ class Machine(Tracer):
         return self._return(value)
 
     def _throw(self, exception: Any) -> None:
-        """Goes to the handler. With none, the call fails: now, or whenever it takes this path."""
+        """Jumps to the exception's handler. With none, the call fails: now, or whenever it takes
+        this path."""
         self.answers, frames = (), self.frames
         if type(exception) is NotNative:
             self.give_up_library_call()
@@ -206,7 +211,8 @@ class Machine(Tracer):
         raise _Escaping(_with_traceback(real, places))
 
     def _run_until(self, limit: Site) -> Paths | None:
-        """None if the path has reached the limit, and else the paths that it has become."""
+        """Runs the path, handling its exceptions. Returns None if it has reached the limit, and
+        else the paths that it has become."""
         while True:
             try:
                 try:
@@ -216,7 +222,8 @@ class Machine(Tracer):
                 except (MemoryError, RecursionError):
                     raise
                 except GraphError:
-                    if self.graph._open_sizes is None:  # or else plain ints come first
+                    # Otherwise, first trace again with fixed sizes.
+                    if self.graph._open_sizes is None:
                         self.give_up_library_call()
                     raise
                 except Exception as error:
@@ -230,6 +237,7 @@ class Machine(Tracer):
                 raise escaping.args[0] from escaping.args[0].__cause__
 
     def _run_instructions(self, limit: Site) -> Paths | None:
+        """The interpreter's loop. It returns as `_run_until` does."""
         while True:
             frame = self.frames[-1]
             pc, stack = frame.pc, frame.stack
@@ -308,4 +316,4 @@ class Machine(Tracer):
 
 
 class _Escaping(BaseException):
-    """Carries an exception of the traced code out past the handlers for those."""
+    """Carries an exception of the traced code out of the tracer, past the tracer's own handlers."""

@@ -46,7 +46,7 @@ def _are_one(column: Column) -> bool:
 
 
 def _parts(item: Any) -> list[Any] | None:
-    """Of an object that can't change, but may hold some that can."""
+    """The parts of an immutable object that may hold mutable ones, and else None."""
     kind = type(item)
     if issubclass(kind, tuple):
         return [*item] if kind is tuple or hasattr(kind, "_make") else None
@@ -90,7 +90,7 @@ def _window_key(array: ArrayValue) -> Hashable:
 
 
 def _merged_order(orders: Sequence[Sequence[Any]]) -> list[Any]:
-    """Of all the keys. Each side's keep their order, if those orders agree."""
+    """All the keys, in an order that agrees with each side's, if there is one."""
     merged = [*orders[0]]
     for keys in orders[1:]:
         places, end, later = {key: i for i, key in enumerate(merged)}, len(merged), []
@@ -103,9 +103,10 @@ def _merged_order(orders: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 class Merger:
-    """`start` is when the sides began. What has been made since can't keep its identity.
+    """Merges the paths, one for each side, that have reached one instruction.
 
-    In a loop, `is_wider` says that the first side holds no example of something that another does.
+    `start` is when the sides began. An object that has been made since can't keep its identity. In
+    a loop, `is_wider` says that a later side holds a kind of value that the first side lacks.
     """
 
     def __init__(self, t: Tracer, slots: Slots, paths: Mapping[int, Path], start: int) -> None:
@@ -122,6 +123,8 @@ class Merger:
         return buffer.birth >= self._t.run_start and buffer not in self.kept
 
     def path(self) -> Path:
+        """The merged path, with its frames, its changes to the heap, and the facts that all sides
+        share."""
         t, paths = self._t, self._paths
         changed = (item for path in paths.values() for item, _ in path.changes.values())
         viewed = {id(entries) for *_, entries in t.views.values() if self._can_keep(entries)}
@@ -154,7 +157,7 @@ class Merger:
         return heap.contents(item) if changed is None else changed[1]
 
     def _is_own(self, item: Any) -> bool:
-        """Whether the run has made it, and so all that refers to it can be found."""
+        """Whether this run has made the item, so that all references to it can be found."""
         if type(item) is Buffer:
             return item.birth >= self._t.run_start and not (item.is_known and item.owner)
         return self._t.heap.birth(item) >= self._t.run_start
@@ -163,7 +166,8 @@ class Merger:
         return (item.birth if type(item) is Buffer else self._t.heap.birth(item)) < self._start
 
     def _keep_shared(self, column: Column, is_root: bool = False) -> None:
-        """What all sides hold in one place keeps its identity, even if some hold it twice."""
+        """Marks the objects that all sides hold in one place, so that they keep their identity even
+        if some side holds them twice."""
         first = _first(column)
         if type(first) in kinds.ATOMS or len({*map(type, column.values())}) > 1:
             return
@@ -192,7 +196,7 @@ class Merger:
             self._keep_shared(dict(zip(rows, items, strict=True)))
 
     def _class_of(self, side: int, item: Any) -> Any:
-        """Equal for values that one merged value can stand for."""
+        """A key that is equal for values that one merged value can stand for."""
         kind = type(item)
         if kind in kinds.NUMBERS or kind in (NumberValue, SizeValue):
             return item if kind is int and item.bit_length() > 63 else (NumberValue, item.__class__)
@@ -242,6 +246,8 @@ class Merger:
         return buffer.dtype, key_of(buffer.shape), buffer.owner, parent, buffer.sharing
 
     def _value(self, column: Column) -> Any:
+        """Merges one column into a single value, or into a Choice if its values aren't all
+        alike."""
         column = {side: self._resolved(side, item) for side, item in column.items()}
         first = _first(column)
         if (type(first) in kinds.ATOMS or type(first) is Unread) and _are_one(column):
@@ -268,6 +274,7 @@ class Merger:
         return Choice(self._slots.selector(answers, len(classes)), options)
 
     def _alike(self, column: Column) -> Any:
+        """Merges a column whose values all have the same `_class_of`."""
         first = _first(column)
         kind = type(first)
         if kind is ArrayValue:
@@ -289,7 +296,7 @@ class Merger:
         return self._thing(column) if self._is_own(first) and heap.is_thing(first) else first
 
     def _number(self, column: Column) -> Any:
-        """Or an object that is a Value."""
+        """Merges a column of numbers, or of objects that are Values."""
         first, graph, slots = _first(column), self._t.graph, self._slots
         is_fixed = not any(isinstance(x, Value) for x in column.values())
         if is_fixed and (
@@ -358,7 +365,8 @@ class Merger:
         return merged
 
     def _origin(self, column: Column, parent: Buffer) -> Origin:
-        """A view stays writable if the sides have indexed alike, but not from trip to trip."""
+        """What a merged view is a view of. It stays writable if the sides of a branch have indexed
+        alike, but not from one trip of a loop to the next."""
         origins = {side: buffer.origin for side, buffer in column.items()}
         if not self._slots.keeps_constants or any(x.key is None for x in origins.values()):
             return Origin(parent)
@@ -368,7 +376,8 @@ class Merger:
         return origin_at(array, key, all(origin.is_exact for origin in origins.values()))
 
     def _thing(self, column: Column, merged: Any = None) -> Any:
-        """`merged` is given for the `__dict__` of a new object."""
+        """Merges a column of mutable objects, part by part. `merged` is given for the `__dict__` of
+        a new object."""
         first, t = _first(column), self._t
         merged = self._found(column) if merged is None else merged
         # Sides on which it has another form may have taken the object itself already.
@@ -396,6 +405,8 @@ class Merger:
         return merged
 
     def _contents_of_all(self, found: Column, model: Any) -> Any:
+        """Merges the sides' contents of a container. An item that only some sides have becomes a
+        gap."""
         first = _first(found)
         if type(first) is set:
             if any(x != first for x in found.values()):

@@ -76,7 +76,8 @@ def _keep_sources_fixed(t: Tracer, given: Sequence[Any]) -> None:
 def fall_back(
     t: Tracer, function: Any, args: Arguments, kwargs: Keywords, error: GraphError | None = None
 ) -> Any:
-    """`error` says why there is no native form. Python's own functions get no warning."""
+    """Runs the call as a Python kernel. `error` says why it has no native form. Python's own
+    functions get no warning."""
     t.give_up_library_call()
     name, given = name_of(function), leaves(args, dict(kwargs))
     if Value in map(type, given) or not t.can_retrace:
@@ -90,7 +91,8 @@ def fall_back(
 
 
 def _attempted(t: Tracer, run: Callable[[], Any]) -> Any:
-    """NumPy swallows some refusals, and turns others into errors of its own."""
+    """Calls `run`, and raises the first refusal that it met. NumPy swallows some refusals, and
+    turns others into errors of its own."""
     graph = t.graph
     graph._first_refusal = None
     try:
@@ -115,7 +117,8 @@ def on_values(
     kwargs: Keywords = NO_KEYWORDS,
     is_numeric: bool = True,
 ) -> Any:
-    """Calls it on exposed arguments, some of which depend on an input."""
+    """Traces a call on exposed arguments, some of which depend on an input. Falls back if it
+    can't."""
     graph = t.graph
 
     def work() -> Any:
@@ -161,7 +164,7 @@ def as_code_runs_it(t: Tracer, run: Callable[[], Any]) -> Any:
 
 
 def numeric(t: Tracer, function: Any, args: Arguments, kwargs: Keywords = NO_KEYWORDS) -> Any:
-    """A function of NumPy, SciPy or math, or an operator."""
+    """Calls a function of NumPy, SciPy or math, or an operator."""
     exposure = Exposure(t, copies=True)
     args, kwargs = [*map(exposure.of, args)], {k: exposure.of(x) for k, x in kwargs.items()}
     owner = kinds.owner_of(function)
@@ -188,14 +191,16 @@ def _no_rule(function: Any, exposure: Exposure) -> GraphError | None:
 
 
 def _real(t: Tracer, item: Any) -> Any:
-    """Under ge.jit, code that gets real objects must find the side effects so far."""
+    """The item with real objects in it, for untraced code. Under ge.jit, it first applies the side
+    effects so far, which that code must see."""
     if t.outside.write_counts[False] and not t.depth:
         writes.apply_side_effects(t)
     return realised(t, item, lambda: Refusal("this needs real data; run it with ge.call"))
 
 
 def _draw(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """A generator that traced code makes from a seed gives the same numbers at every call."""
+    """Calls a random function. It runs while tracing if traced code has seeded its generator, since
+    every call would get the same numbers, and else as a Python kernel."""
     exposure, owner = Exposure(t, copies=True), kinds.owner_of(function)
     args, kwargs = exposure.of((tuple(args), t.heap.made({**kwargs})))
     given = leaves(args, kwargs)
@@ -227,7 +232,7 @@ def _shown(item: Any) -> Any:
 
 
 def _report(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """It happens while tracing, but not on a path that only some calls take."""
+    """Prints, logs or warns while tracing, unless it is on a path that only some calls take."""
     t.needs_unrolling()
     name = getattr(function, "__name__", "")
     is_message = function is print or name.startswith(("warn", "write", "print", "log", "flush"))
@@ -239,6 +244,7 @@ def _report(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _other(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Calls any other untraced function: while tracing where that is safe, and else as a kernel."""
     exposure, owner = Exposure(t, copies=False), kinds.owner_of(function)
     exposure.of(function if owner is None else owner)
     is_stateful = exposure.has_foreign or not kinds.is_pure(function)
@@ -283,7 +289,8 @@ def call_native(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
 
 
 def text(t: Tracer, function: Any, args: Arguments, kwargs: Keywords = NO_KEYWORDS) -> Any:
-    """A function that gives a str. If that depends on an input, it is made only where needed."""
+    """Calls a function that gives a str. If that depends on an input, it is made only where
+    needed."""
     exposure = Exposure(t, copies=False)
     if not any(type(x) in LAZY for x in args):
         args, kwargs = [*map(exposure.of, args)], {k: exposure.of(x) for k, x in kwargs.items()}

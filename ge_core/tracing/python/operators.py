@@ -51,7 +51,7 @@ def is_operator(function: Any) -> bool:
 
 
 def _on_data(t: Tracer, function: Any, *operands: Any) -> Any:
-    """For operands that are plain, or Values of tensors."""
+    """Applies an operator to operands that are plain, or Values of tensors."""
     types = [*map(type, operands)]
     if VALUES.isdisjoint(types):
         if t.ambient["errstate"] is None:
@@ -80,7 +80,7 @@ def _has_items(item: Any) -> Any:
 
 @models(operator.truth, is_lazy=True)
 def truth(t: Tracer, item: Any = False, /) -> Any:
-    """A bool, a run-time bool, or a Choice of bools."""
+    """The item's truth, as a bool, a run-time bool, or a Choice of bools."""
     if type(item) is bool:
         return item
     if type(item) is Choice and all(type(option) is bool for option in item.options):
@@ -117,11 +117,12 @@ models(operator.not_, is_lazy=True)(lambda t, item: Call(_not, (item,)))
 
 
 def _are_one(t: Tracer, a: Any, b: Any) -> Any:
+    """`a is b` in traced code, with a guard if the answer depends on objects from outside."""
     if a is b:
         return True
     for value, other in (a, b), (b, a):
         is_flag = type(value) in (NumberValue, ScalarValue) and value._edge.dtype == bool
-        if is_flag and other.__class__ is value.__class__:  # there is one object for each
+        if is_flag and other.__class__ is value.__class__:  # True and False are singletons
             return as_number(tensor(value) == tensor(other))
         if type(value) is ObjectValue and other.__class__ is value.__class__:
             return kernels.run_as_kernel(t, operator.is_, (a, b), {}, "is")
@@ -221,6 +222,7 @@ def _joined(a: list[Any], b: list[Any]) -> list[Any]:
 
 
 def _of_containers(t: Tracer, function: Any, name: str, a: Any, b: Any) -> Any:
+    """Applies a binary operator where an operand is a list, tuple, dict, set or deque."""
     first, second = (
         heap.base_of(type(x)) or (tuple if isinstance(x, tuple) else None) for x in (a, b)
     )
@@ -250,7 +252,7 @@ def _of_containers(t: Tracer, function: Any, name: str, a: Any, b: Any) -> Any:
 
 
 def _beside_number(t: Tracer, function: Any, name: str, a: Any, b: Any) -> Any:
-    """For a run-time number, and an object that is neither a plain number nor an array."""
+    """Applies an operator to a run-time number and an object that is no plain number or array."""
     number, other = (a, b) if type(a) in _TRACED_NUMBERS else (b, a)
     is_sequence = isinstance(other, list | tuple | deque | range)
     if type(number) is ScalarValue and is_sequence:
@@ -266,10 +268,12 @@ def _beside_number(t: Tracer, function: Any, name: str, a: Any, b: Any) -> Any:
 
 
 def _binary(function: Any, name: str, t: Tracer, a: Any, b: Any) -> Any:
-    """`name` is that of the first operand's method, without its underscores."""
+    """Applies a binary operator by Python's rules. `name` is that of the first operand's method,
+    without its underscores."""
     plain = name.removeprefix("i")
     if plain != name and (type(a) in PLAIN or type(a) in (NumberValue, ScalarValue)):
-        function, name = getattr(operator, f"__{plain}__"), plain  # it can't change
+        # An immutable operand isn't updated in place.
+        function, name = getattr(operator, f"__{plain}__"), plain
     if type(a) in _NUMERIC and type(b) in _NUMERIC:
         return _on_data(t, function, a, b)
     own = [_method(t, a, x) for x in dict.fromkeys([name, plain])]
@@ -341,7 +345,7 @@ def _power(t: Tracer, base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _item_method(t: Tracer, item: Any, name: str) -> Any:
-    """Of a user's class, or of a built-in container."""
+    """The item's bound method, from a user's class or a built-in container, or None."""
     if method := special(t, item, name):
         return method
     base = heap.base_of(type(item)) or (tuple if issubclass(type(item), tuple) else None)
@@ -350,6 +354,7 @@ def _item_method(t: Tracer, item: Any, name: str) -> Any:
 
 @models(operator.getitem)
 def _get_item(t: Tracer, item: Any, key: Any) -> Any:
+    """`item[key]` in traced code."""
     if type(item) is ArrayValue:
         if type(key) is int:
             return _on_data(t, operator.getitem, item, key)
@@ -426,6 +431,7 @@ def _is_in_range(numbers: range, n: Any) -> Any:
 
 @models(operator.contains)
 def _contains(t: Tracer, items: Any, wanted: Any) -> Any:
+    """`wanted in items` in traced code."""
     kind, base = type(items), heap.base_of(type(items))
     if method := special(t, items, "__contains__"):
         return Call(_as_bool, (method, wanted))

@@ -48,7 +48,7 @@ class Mirror:
         self._outside = outside
         self.real, self.route, self.fetch, self.is_live = real, route, fetch, is_live
         self.found: dict[Any, Any] = {}  # what has been read, as the code saw it
-        self.count: Any = None  # likewise the length; as a key, Fetch.LENGTH would equal an index
+        self.count: Any = None  # the length, kept apart since Fetch.LENGTH equals an index
         # The writes: by key, or for a sequence, the items that were appended.
         self.pending: Any = [] if fetch is Fetch.ITEM else Overlay()
         self.has_writes = False  # on any path
@@ -67,7 +67,7 @@ class Mirror:
         return self.found[key]
 
     def length(self) -> Any:
-        """As it was before the call."""
+        """The length as it was before the call."""
         if self.count is None:
             count, route = self.fetched(Fetch.LENGTH), self.route.to(Fetch.LENGTH)
             self.count = self._outside.adopt(count, route, self.is_live)
@@ -90,7 +90,8 @@ class Mirror:
         heap.restore(self.shadow, filling)
 
     def settle(self) -> None:
-        """For when its writes have been made."""
+        """Forgets what has been read and written, once the writes have been made to the real
+        object."""
         self.pending.clear()
         self.found, self.count, self.has_writes = {}, None, False
         if self.keys is not None:
@@ -138,7 +139,7 @@ class Outside:
         self.write_counts = {False: 0, True: 0}  # likewise by whether they are live
 
     def note(self, real: Any, route: Route, is_live: bool) -> Route:
-        """The route by which the object was first found."""
+        """Records the object's route, and returns the route by which it was first found."""
         first = self.known.setdefault(id(real), Known(real, route)).route
         if first != route and is_live:
             self.guards[True].require(route, Check.SAME, (first,))
@@ -157,7 +158,7 @@ class Outside:
         return mirror
 
     def attributes(self, item: Any, is_live: bool) -> Mirror:
-        """Of the `__dict__` of an object from outside, or of a shadow's real object."""
+        """The mirror of the `__dict__` of an object from outside, or of a shadow's real object."""
         real, route = self.known.get(id(item)) or Known(item, constant(item))
         if type(real) is ModuleType:
             return self.mirror(vars(real), Fetch.ENTRY, is_live, constant(vars(real)))
@@ -183,7 +184,8 @@ class Outside:
         return self._allows_kernels and route in lessons.restless and route not in lessons.shadowed
 
     def shadow_again(self, *edges: Edge) -> None:
-        """For a use that a restless container can't have. Starts again if any edge is of one."""
+        """Restarts the trace with shadows for any restless containers among these edges. It is
+        called at a use that Python kernels can't serve."""
         if routes := [self.restless[edge].route for edge in edges if edge in self.restless]:
             self._lessons.shadowed.update(routes)
             raise Restart
@@ -199,7 +201,8 @@ class Outside:
         return None
 
     def real(self, item: Any, is_live: bool) -> Any:
-        """For code that may keep the object, or depend on which one it is."""
+        """The real object, guarded by identity, for code that may keep it or depend on which one it
+        is."""
         if (known := self.known.get(id(item))) is None:
             return item
         if is_live:
@@ -207,7 +210,7 @@ class Outside:
         return known.real
 
     def adopt_constant(self, real: Any, is_live: bool) -> Any:
-        """An object that no route leads to, such as one from a cache."""
+        """As `adopt`, for an object that no route leads to, such as one from a cache."""
         if id(real) in self.shadows or kinds.is_atom(real):
             return real
         return self.adopt(real, self.route_of(real), is_live)
@@ -298,7 +301,8 @@ class Outside:
         return tuple.__new__(type(real), items)
 
     def _bound(self, real: Any, route: Route, is_live: bool) -> Any:
-        """A callable with arguments built in. Such objects are often made anew."""
+        """As `adopt`, for a bound method or a partial. It guards the parts, since such objects are
+        often made anew."""
         require = self.guards[is_live].require
 
         def part(name: str) -> Any:

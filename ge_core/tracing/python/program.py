@@ -1,7 +1,7 @@
 """A function's instructions, in an order in which paths meet as early as they can.
 
-Every jump leads forward, except for one LOOP_BACK at the end of each loop. All that it leads out
-to comes after it.
+Every jump leads forward, except for one LOOP_BACK at the end of each loop. Every exit from a loop
+leads past its LOOP_BACK.
 """
 
 from __future__ import annotations
@@ -131,6 +131,8 @@ class Program:
     def _emit(
         self, blocks: Mapping[Any, Block], keys: list[Any], loops: Mapping[Any, set[Any]]
     ) -> None:
+        """Lays out the blocks in the order of `keys`, and resolves their jumps and handlers."""
+
         def via(source: Any, target: Any) -> Any:
             if target not in loops:
                 return target

@@ -1,5 +1,8 @@
-"""What a Python kernel can reach. A call reads before its kernels run and writes after them, so
-they must neither look at what it writes, nor change what it reads."""
+"""What a Python kernel can reach.
+
+A call reads its state before its kernels run, and writes it after them. So a kernel must neither
+look at what the call writes, nor change what it reads.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,8 @@ from ge_core.tracing.python.state import Tracer
 
 
 def _parts(item: Any) -> list[Any]:
-    """With those that the garbage collector isn't told of."""
+    """The objects that the item refers to, including those that the garbage collector doesn't
+    see."""
     kind, parts = type(item), gc.get_referents(item)
     if kind is np.flatiter:
         return [item.base]
@@ -50,7 +54,8 @@ def may_hold(holder: Any, array: Array) -> bool:
 
 
 def reachable(objects: Sequence[Any]) -> set[int]:
-    """What code that is given these may well read: from a function, only the globals it names."""
+    """The ids of what code may read if it is given these objects. From a function, it follows only
+    the globals that the function names."""
     pending, seen = [*objects], set[int]()
     for item in pending:
         if (
@@ -73,7 +78,8 @@ def reachable(objects: Sequence[Any]) -> set[int]:
 
 
 def check_sees_no_write(t: Tracer, passed: Sequence[Any], name: str) -> None:
-    """Writes happen at the end of a call, and so after its kernels."""
+    """Refuses a kernel that could reach something that the call has written, since writes are made
+    only after the kernels have run."""
     mirrors = [m for m in t.outside.mirrors.values() if m.is_live and m.has_writes]
     arrays = [x for x in t.outside.inputs.by_buffer.values() if x.value._buffer.is_written]
     if passed and (mirrors or arrays):
@@ -101,7 +107,8 @@ class Watched(NamedTuple):
     key: Any
 
     def check(self, before: tuple[Any, bytes], after: tuple[Any, bytes]) -> None:
-        """Each state is the object, and its bytes if it is a small array."""
+        """Raises or warns if the entry has changed. Each state is the object, and its bytes if it
+        is a small array."""
         (old, old_bytes), (new, new_bytes) = before, after
         if old_bytes == new_bytes and (old is new or (kinds.is_atom(old) and are_alike(old, new))):
             return

@@ -1,9 +1,9 @@
 """Lists, deques, dicts and sets of numbers that take a new form at nearly every call.
 
 A trace holds for one length, or for a few keys, so a growing list or a ring buffer would be traced
-without end. Once a container has shown that, it is an object input, and Python kernels work on the
-real one. The journal undoes their changes if the call fails. If code does anything else with it, it
-gets a shadow again, for good.
+without end. Such a container is *restless*: it becomes an object input, and Python kernels work on
+the real one. The journal undoes their changes if the call fails. If code uses it in a way that
+those kernels don't cover, it goes back to being a shadow, permanently.
 """
 
 from __future__ import annotations
@@ -83,7 +83,8 @@ def _undoing(items: Any, name: str, given: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _applied(function: Any, name: str, give_up: Callable[[], None], items: Any, *given: Any) -> Any:
-    """The kernel. Code can't be given an item that it could change, since that would be a copy."""
+    """The kernel for one operation on a container. It gives up on a mutable item, since traced code
+    would get only a copy of it."""
     undoing = None
     if name in _KEYED and isinstance(items, dict):
         _note_entry(items, name, given[0])
@@ -115,7 +116,8 @@ def _run(t: Tracer, kernel: Any, name: str, args: Sequence[Any], /, **kwargs: An
 
 
 def _giving_up(t: Tracer) -> Callable[[], None]:
-    """For a kernel that meets items it can't handle. They may come from any of the containers."""
+    """The lesson for a kernel that meets items it can't handle: to use shadows for all the restless
+    containers, since the items may come from any."""
     routes = [entry.route for entry in t.outside.restless.values()]
     return functools.partial(t.lessons.shadowed.update, routes)
 
@@ -172,7 +174,8 @@ def _takes_arrays(function: Any, args: Sequence[Any]) -> bool:
 
 
 def call(t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call | None:
-    """For a call with an ObjectValue among its arguments. None if it is to go the usual way."""
+    """Redirects a call that has a restless container among its arguments. Returns None for other
+    calls."""
     are_ours = [type(x) is ObjectValue and x.__class__ in (*kinds.RESTLESS, _VALUES) for x in args]
     if not any(are_ours) or type(function).__hash__ is None:
         return None
@@ -224,7 +227,8 @@ def _form(mirror: Mirror) -> int:
 
 
 def note_forms(t: Tracer) -> None:
-    """At the end of a trace."""
+    """Records each container's form at the end of a trace, and marks those that have become
+    restless."""
     for mirror in t.outside.shadows.values():
         if mirror.is_live and type(mirror.real) in kinds.RESTLESS:
             (forms := t.lessons.forms[mirror.route]).add(_form(mirror))
@@ -234,7 +238,8 @@ def note_forms(t: Tracer) -> None:
 
 
 def keep_apart(t: Tracer) -> None:
-    """Guards that nothing else in the trace reaches these containers, and misses a change."""
+    """Guards that the trace reaches these containers in no other way, which would miss their
+    changes."""
     outside, reached = t.outside, reach.reachable(t.given_to_kernels)
     mirrors = [mirror for mirror in outside.mirrors.values() if mirror.is_live]
     for edge, entry in outside.restless.items():

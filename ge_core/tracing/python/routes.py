@@ -37,7 +37,8 @@ class Route(NamedTuple):
 
     @property
     def family(self) -> Route:
-        """The same for all the items of one sequence, which tend to change together."""
+        """A route that is the same for all the items of one sequence, which tend to change
+        together."""
         if (holder := self.holder) is None or holder.holder is None:
             return self
         is_item = self.fetch is Fetch.ITEM and holder.key != "__closure__"
@@ -82,7 +83,7 @@ class Guards:
         return ROOT_COUNT + len(self.steps) - 1
 
     def slot(self, route: Route) -> int:
-        """Where each call has the object."""
+        """The number of the slot in which each call has the object."""
         self._used.add(slot := self._step_for(route))
         return slot
 
@@ -98,7 +99,8 @@ class Guards:
         return slot
 
     def require(self, route: Route, check: Check, expected: Any = None) -> None:
-        """For a check among slots, `expected` is a tuple of routes."""
+        """Adds a guard on the object at the route. For a check among slots, `expected` is a tuple
+        of routes."""
         is_among_slots = check in _AMONG_SLOTS
         key = (route, check, expected) if is_among_slots else (route, check)
         is_sure = route.fetch is Fetch.CONSTANT and check in (Check.IDENTITY, Check.TYPE)
@@ -119,7 +121,7 @@ class Guards:
     def require_distinct(
         self, routes: Sequence[Route], others: Iterable[Route], check: Check
     ) -> None:
-        """Of each of `routes`: from each other, and from all the `others`."""
+        """Guards that each of `routes` is distinct from the rest, and from all the `others`."""
         earlier = [route for route in others if route not in routes]
         for route in routes:
             is_constant = route.fetch is Fetch.CONSTANT and check is Check.OTHER
@@ -146,7 +148,7 @@ class Guards:
         return Reads(self.steps, self._used, (*self.inputs,), (*self.object_inputs,), self)
 
     def name_of(self, route: Route) -> str:
-        """As a user would write it, such as `self.layers[0].weights`."""
+        """The route as a user would write it, such as `self.layers[0].weights`."""
         holder, fetch, key = route
         if route in self.names:
             return self.names[route]

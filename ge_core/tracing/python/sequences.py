@@ -136,6 +136,8 @@ def _plain_order(t: Tracer, keys: list[Any], reverse: Any) -> Any:
 
 @interpreted
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    """`sorted`. Run-time keys go through np.sort if they are many plain numbers, and else through
+    an insertion sort."""
     items = [*iterable]
     keys = items if key is None else [key(item) for item in items]
     if (order := _plain_order(keys, reverse)) is not None:

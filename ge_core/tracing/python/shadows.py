@@ -31,12 +31,13 @@ def may_be_gap(item: Any) -> bool:
 
 
 def present(t: Tracer, item: Any) -> Any:
-    """The item or a Gap. A Choice among real values is left for whoever uses it."""
+    """Resolves whether the item is there, and returns it or a Gap. A Choice among real values is
+    left for the code that uses it."""
     return t.force(item) if type(item) is Unread or may_be_gap(item) else item
 
 
 def entry(t: Tracer, mirror: Mirror, key: Any) -> Any:
-    """As it now is, or ABSENT."""
+    """The entry as traced code now sees it, or ABSENT."""
     if mirror.keys is not None:
         return present(t, dict.get(mirror.shadow, key, ABSENT))
     value = present(t, mirror.pending.get(key, ABSENT))
@@ -53,7 +54,7 @@ def note_write(t: Tracer, mirror: Mirror, key: Any = None) -> None:
 
 
 def set_entry(t: Tracer, mirror: Mirror, key: Any, value: Any, name: str | None = None) -> None:
-    """ABSENT deletes it. `name` is for an error."""
+    """Writes an entry, or deletes it if the value is ABSENT. `name` is for an error message."""
     if not mirror.is_live:
         check_side_effect(mirror, key, value, name or f"a {type(mirror.real).__name__}")
     note_write(t, mirror, key)
@@ -66,19 +67,21 @@ def set_entry(t: Tracer, mirror: Mirror, key: Any, value: Any, name: str | None 
 
 
 def check_side_effect(mirror: Mirror, key: Any, value: Any, name: str) -> None:
-    """Under ge.jit a write happens once. That can't be what was meant by these."""
+    """Refuses, under ge.jit, a write of a traced value or over an array. It would happen only once,
+    which can't be what was meant."""
     if is_traced(value) or isinstance(mirror.fetched(key), np.ndarray):
         raise state_refusal(name)
 
 
 def closed_mirror(t: Tracer, container: Any) -> Mirror | None:
-    """If it is a shadow that doesn't yet hold its entries."""
+    """The container's mirror, if it is a shadow that doesn't yet hold its entries. Otherwise
+    None."""
     mirror = t.outside.shadows.get(id(container))
     return mirror if mirror is not None and mirror.keys is None else None
 
 
 def opened(t: Tracer, container: Any) -> Any:
-    """The container, which now holds all its entries even if it is a shadow."""
+    """Fills the container with all its entries if it is a shadow, and returns it."""
     if (mirror := closed_mirror(t, container)) is None:
         return container
     pending = mirror.pending
@@ -102,7 +105,7 @@ def opened(t: Tracer, container: Any) -> Any:
 
 
 def changing(t: Tracer, container: Any) -> Any:
-    """Comes before any change to a container, other than by `set_entry`."""
+    """Prepares the container for a change other than by `set_entry`, and returns it."""
     if (mirror := t.outside.shadows.get(id(opened(t, container)))) is not None:
         note_write(t, mirror)
     return t.heap.touch(container)
@@ -121,7 +124,7 @@ def settled(t: Tracer, container: Any) -> Any:
 
 
 def items_of(t: Tracer, container: Any) -> Any:
-    """Its contents, all read, and with no gaps."""
+    """The container's contents, with every entry read and no gaps."""
     items = heap.contents(settled(t, container))
     if type(items) is dict:
         return {key: present(t, item) for key, item in items.items()}

@@ -27,7 +27,8 @@ def _items(key: Any) -> tuple[Any, ...]:
 
 
 def note_lengths(t: Tracer, key: Any) -> None:
-    """If a loop's first trips all slice so many elements, its other trips probably do too."""
+    """Records the lengths of fixed slices. If a loop's first trips all slice the same number of
+    elements, its other trips probably do too."""
     for place, item in enumerate(_items(key)):
         if type(item) is slice and item.stop is not None and item.step is None:
             bounds = 0 if item.start is None else item.start, item.stop
@@ -38,7 +39,7 @@ def note_lengths(t: Tracer, key: Any) -> None:
 
 
 def has_run_time_bounds(key: Any) -> bool:
-    """Whether it has such a slice, and no index that is an array."""
+    """Whether the key has a slice with a run-time bound, and no index that is an array."""
     items = _items(key)
     if not any(type(x) is slice and is_traced(x) for x in items):
         return False
@@ -78,7 +79,8 @@ def _extent(t: Tracer, array: Any, axis: int, item: slice) -> tuple[Any, Any, in
 
 @primitive
 def _count_up(t: Tracer, array: Any, axis: int, length: Any, origin: Any) -> Any:
-    """`np.arange(length)`. It forks, and so is apart from the view, which a join would end."""
+    """`np.arange(length)`. It may fork, so it runs before the view is made, which wouldn't survive
+    a merge."""
     site = t.site, origin[1], int
     seen = t.memo.get((note_lengths, *origin), ())
     if len(seen) == 1 and not t.lessons.cases[site] and min(seen) >= 0:

@@ -78,7 +78,8 @@ class Slots:
             return function(*args)
 
     def selector(self, answers: Mapping[int, tuple[Any, Sequence[int]]], count: int) -> Any:
-        """Among so many options. Each side has a selector or None, and an option per answer."""
+        """The merged selector among `count` options. `answers` gives each side's own selector, or
+        None, and the option for each of its answers."""
         column = {
             side: self.on_side(side, _renumbered, self._graph, selector, options, count)
             for side, (selector, options) in answers.items()
@@ -108,7 +109,7 @@ def select(selector: Any, options: Sequence[Any]) -> Any:
 
 
 def filler(graph: Recorder, like: Edge) -> Edge:
-    """For a side on which no run would read the value."""
+    """A placeholder of the same type as `like`, for a side on which no run would read the value."""
     if like.dtype.hasobject:
         return ObjectConstant(None)
     shape = [size if isinstance(size, int) else 0 for size in like.shape or ()]

@@ -19,7 +19,8 @@ _HOOKS = frozenset({
 
 
 class StandIn:
-    """Its `__dict__` is the instance's. subarrays.py says what operations on it do."""
+    """The elements and the `__dict__` of an instance. subarrays.py says what operations on it
+    do."""
 
     __slots__ = ("__dict__", "_array")
     _array: Any  # a Value of the elements
@@ -35,7 +36,7 @@ class _Bare(np.ndarray):
 
 
 def own_names(kind: type) -> set[str]:
-    """Of the members that it and its bases define, other than NumPy's."""
+    """The names of the members that the class and its bases define, other than NumPy's."""
     return {name for base in kind.__mro__ if heap.is_python_class(base) for name in vars(base)}
 
 
@@ -59,7 +60,7 @@ def stand_in(kind: Any, array: Any) -> StandIn:
 
 
 def instance_of(kind: type, array: Array, attributes: dict[str, Any]) -> Array:
-    """The real one, which is made when a call ends."""
+    """Makes the real instance, when a call ends."""
     made = array.view(_Bare)
     made.__dict__ = attributes
     made.__class__ = kind

@@ -63,7 +63,7 @@ class CannotRoll(BaseException):
 
 
 class Call(NamedTuple):
-    """What a primitive gives, to have this call's result in its place."""
+    """What a primitive returns to have this call traced in its place."""
 
     function: Any
     args: Sequence[Any]
@@ -126,7 +126,8 @@ class Path(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """Of which the selector, as a Choice's, says which one a run takes. It is None for one."""
+    """Several paths, and the selector that says which one a run takes. It is None for a single
+    path."""
 
     paths: Sequence[Path]
     selector: Any = None
@@ -216,7 +217,8 @@ class Tracer:
         return self.outer_source
 
     def decide(self, key: Hashable, selector: Callable[[], Any], count: int) -> int:
-        """Which of so many answers the path has. Forks, unless it already knows."""
+        """Which of `count` answers this path has for the key. It forks, unless the path already
+        knows."""
         if (answer := self.facts.get(key)) is None:
             raise Fork(key, selector(), count)
         return answer
@@ -229,7 +231,7 @@ class Tracer:
         return item.read() if type(item) is Unread else item
 
     def force_within(self, key: Any) -> Any:
-        """Of an index: also what its tuple and its slices hold."""
+        """Forces an index, and also what its tuple and its slices hold."""
         if type(key := self.force(key)) is tuple:
             return tuple(map(self.force_within, key))
         if type(key) is slice:
@@ -245,12 +247,14 @@ class Tracer:
         self.facts, self.answers = path.facts, path.answers
 
     def needs_unrolling(self) -> None:
-        """Before something that a loop's own trips would do better, or only they can do."""
+        """Abandons an attempt to roll the enclosing loop, if that loop could be unrolled
+        instead."""
         if self.trials and self.trials[-1]:
             raise CannotRoll
 
     def give_up_library_call(self) -> None:
-        """If a library function's own code can't be traced natively, all of it is one kernel."""
+        """Restarts the trace with the present library call as one Python kernel, since its own code
+        can't be traced natively. Outside such a call it does nothing."""
         if (site := self.frames[-1].library_call) is not None and self.can_retrace:
             self.lessons.untraceable.add(site)
             raise Restart
@@ -262,7 +266,7 @@ class Tracer:
 
     @contextmanager
     def side(self) -> Iterator[Side]:
-        """A new body for the nodes. Afterwards the heap and all arrays are as they were before."""
+        """Traces into a new body. Afterwards the heap and all arrays are as they were before."""
         graph, side = self.graph, Side(Dag())
         loans = graph._loans[side.dag] = {}
         self.heap.begin()
@@ -290,7 +294,8 @@ class Tracer:
 
 
 class Model(NamedTuple):
-    """`function` takes the tracer first. Unless it `is_lazy`, its arguments are forced."""
+    """How a function is traced. `function` takes the tracer first, and gets forced arguments unless
+    it `is_lazy`."""
 
     function: Callable[..., Any]
     is_lazy: bool
@@ -304,7 +309,7 @@ Function = Callable[..., Any]
 
 
 def models(*reals: Any, is_lazy: bool = False) -> Callable[[Function], Function]:
-    """Makes the function a primitive, which also stands for these others."""
+    """A decorator that makes a function a primitive, and has it run in place of each of `reals`."""
 
     def register(function: Function) -> Function:
         _MODELLED.extend(reals)

@@ -229,6 +229,7 @@ def throw(t: Tracer, *operands: Any) -> Call:
 
 @primitive
 def special_method(t: Tracer, manager: Any, name: str) -> Any:
+    """Gets `__enter__` or `__exit__` for a `with` statement."""
     if type(manager) is np.errstate:
         return MethodType(
             checks.enter_errstate if name == "__enter__" else checks.exit_errstate, manager

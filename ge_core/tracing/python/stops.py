@@ -25,7 +25,7 @@ from ge_core.tracing.python.state import Dead, Tracer
 from ge_core.tracing.python.templates import Templates, Use, realised
 from ge_core.tracing.value import ArrayValue, NumberValue, ObjectValue, ScalarValue, Value
 
-# It is dropped if nothing reads it, as the text for a `print` is.
+# A call that is dropped if nothing reads its result, such as one that formats text for a `print`.
 _PURE_CALL = replace(PYTHON_CALL, name="object", has_effects=False)
 _STOP = replace(PYTHON_CALL, name="raise", never_returns=True)
 _INDEX_CALL = replace(python_tensor_call([(INT64, ())]), has_effects=False, made_by=None)
@@ -42,7 +42,7 @@ def kernel_of(t: Tracer, function: Callable[..., Any], items: Any) -> tuple[Any,
 
 
 def computed_object(t: Tracer, kind: type, function: Callable[..., Any], *items: Any) -> Value:
-    """`function(*items)`, which has no effects, at run time."""
+    """A Value for `function(*items)`, which runs in each call and has no effects."""
     node = PythonCall(*kernel_of(t, function, items), t.graph._dag.name_for(_PURE_CALL), _PURE_CALL)
     return ObjectValue(t.graph, t.graph._add(node)[0], kind)
 
@@ -67,7 +67,8 @@ def stop_by_raising(t: Tracer, exception: Any) -> NoReturn:
 
 
 def realised_exception(t: Tracer, exception: BaseException) -> BaseException:
-    """For raising while tracing. It is a Refusal if the exception holds run-time values."""
+    """The exception with real data in it, to raise while tracing. It is a Refusal if the exception
+    holds run-time values."""
     parts = exception.args, tuple(vars(exception).values())
     is_plain = kinds.is_atom(parts) or exception.__traceback__ is not None
     return exception if is_plain else realised(t, exception, Refusal)
@@ -89,7 +90,7 @@ def _stop_to_learn(t: Tracer, learn: Callable[..., object], *items: Any) -> NoRe
 
 
 def only_if_reached(t: Tracer, key: Hashable) -> None:
-    """For a path that might lead to endlessly many more. It is traced once a call has taken it."""
+    """Ends the path unless some call has taken it, since it might lead to endlessly many more."""
     if key not in t.lessons.reached:
         t.check_can_retrace("the number of paths here depends on data")
         _stop_to_learn(t, functools.partial(t.lessons.reached.add, key))
@@ -113,7 +114,8 @@ def _selector(t: Tracer, value: Any, cases: Sequence[Any]) -> Any:
 
 
 def check_not_of_sizes(t: Tracer, value: Any) -> None:
-    """With plain ints for open sizes, such a number would be a plain one."""
+    """Refuses a number that is made of open sizes, so that the function is traced again with fixed
+    ones."""
     if t.graph._open_sizes is not None and t.graph._open_sizes.is_of_sizes(value):
         raise Refusal("this needs the value of a number that is made of open sizes")
 

@@ -74,7 +74,8 @@ def _note_parent(self: Any, parent: Any) -> None:
 
 
 def _sample(item: Any) -> Any:
-    """Zeros do for any index, and random numbers for most linear algebra."""
+    """A real value of the item's type and shape. Integers are zeros, which are valid indices, and
+    floats are random, which suits most linear algebra."""
     if type(item) not in VALUES or item._data() is not None:
         return np.array(static(item)) if type(item) is ArrayValue else item
     dtype, shape = item._edge.dtype, [*map(int, item._edge.shape)]
@@ -85,8 +86,12 @@ def _sample(item: Any) -> Any:
 
 
 def _lineage(kind: Any, function: Any, args: Sequence[Any]) -> Any:
-    """() if the result is plain. Otherwise the position of the argument that it comes from, or
-    None, and then a None for each instance on the way. ABSENT if that can't be told."""
+    """Runs the function on samples, to learn whether its result is an instance of the subclass.
+
+    Returns () if the result is a plain array, and ABSENT if that can't be told. Otherwise it
+    returns the position of the argument that the result comes from, or None, and then a None for
+    each intermediate instance.
+    """
     replaced = own_names(kind).intersection(dir(np.ndarray)) - _NO_PART_OF_ARITHMETIC
     members: dict[str, Any] = dict.fromkeys(replaced, property(_overridden))
     members |= {"__array_finalize__": _note_parent, "__array_priority__": kind.__array_priority__}
@@ -111,7 +116,7 @@ def _lineage(kind: Any, function: Any, args: Sequence[Any]) -> Any:
 
 @interpreted
 def _with_keywords(function: Any, names: tuple[str, ...], *args: Any) -> Any:
-    """The last arguments are passed by these names."""
+    """Calls the function, with the last arguments passed by these names."""
     count = len(args) - len(names)
     return function(*args[:count], **{name: args[count + i] for i, name in enumerate(names)})
 
@@ -137,7 +142,7 @@ def _is_run_time_int(item: Any) -> bool:
 
 
 def _numpys(t: Tracer, real: Any, traced: Any, args: Sequence[Any], kwargs: Any) -> Call:
-    """`traced` does on Values what `real` does on arrays."""
+    """Calls a NumPy function on instances. `traced` does on Values what `real` does on arrays."""
     exposure = Exposure(t, copies=True)
     given = [
         x if _is_stand_in(x) else exposure.of(x) for x in map(t.force, (*args, *kwargs.values()))
@@ -156,7 +161,7 @@ def _numpys(t: Tracer, real: Any, traced: Any, args: Sequence[Any], kwargs: Any)
 
 
 def _own_member(t: Tracer, item: Any, name: str) -> Any:
-    """Bound to the item, if its class defines one. Otherwise None."""
+    """The member that the item's own class defines, bound to the item, or None."""
     if not _is_stand_in(item):
         return None
     member = attributes.lookup(t, kind := item.__class__, name)
@@ -201,7 +206,8 @@ def _method(t: Tracer, item: Any, name: str, operation: str, is_reflected: bool)
 
 
 def _binary(t: Tracer, name: str, a: Any, b: Any) -> Call:
-    """In Python's order: the left operand's method is first, unless the right is of a subclass."""
+    """Applies a binary operator in Python's order: the left operand's method first, unless the
+    right is of a subclass."""
     plain, left, right = name.removeprefix("i"), a.__class__, b.__class__
     mirrored = operators.MIRRORED.get(name, f"r{plain}")
     attempts = [(_method(t, a, plain, plain, False), b)]
@@ -231,7 +237,7 @@ def _operator(t: Tracer, function: Any, name: str, args: Sequence[Any]) -> Call:
 
 
 def _attribute(t: Tracer, item: Any, name: str) -> Call:
-    """In the order of Python's rules for descriptors."""
+    """Gets an attribute of an instance, by Python's rules for descriptors."""
     kind = item.__class__
     member = attributes.lookup(t, kind, name)
     value = ABSENT if hasattr(type(member), "__set__") else attributes.own(t, item, name)
@@ -296,7 +302,7 @@ def new(t: Tracer, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 
 def call(t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call | None:
-    """For a call that is given a StandIn, or such a class. None if it is to go the usual way."""
+    """Redirects a call that is given a StandIn, or such a class. Returns None for other calls."""
     if type(function).__hash__ is None or type(function) is MethodType:
         return None
     is_member = type(function) in (MethodDescriptorType, WrapperDescriptorType)

@@ -52,7 +52,8 @@ def sequence(kind: type, items: Iterable[Template]) -> Template:
 
 
 class Templates:
-    """Collects the edges that its templates need. `is_visible` says which of them out= covers."""
+    """Makes templates, and collects the edges that they need. `is_visible` says which of those
+    edges out= covers."""
 
     def __init__(self, t: Tracer, use: Use, refusal: Callable[[], Exception] | None = None) -> None:
         self._t, self.use, self._refusal = t, use, refusal
@@ -80,6 +81,7 @@ class Templates:
         return [Part.SLOT, self._t.outside.guards[True].slot(route)]
 
     def of(self, item: Any) -> Template:
+        """The template that rebuilds the item."""
         t, kind = self._t, type(item)
         if kind is Unread:
             return self.of(item.read())
@@ -159,6 +161,8 @@ class Templates:
         return [Part.ARRAY, position]
 
     def _stored_array(self, value: ArrayValue, template: Template) -> Template:
+        """The template of an array that is stored in state, which keeps the aliasing that it has in
+        the plain function."""
         inputs, buffer = self._t.outside.inputs, value._buffer
         if (entry := inputs.arrays.get(id(value))) is not None:
             return self.slot(entry.route)
@@ -204,7 +208,8 @@ class Templates:
         return called(getattr, self.of(owner), fixed(item.__name__))
 
     def _from_outside(self, item: Any) -> Template | None:
-        """None for a container that is to be copied."""
+        """The template of an object from outside the trace, or None for a container that is to be
+        copied."""
         outside, mirror = self._t.outside, self._t.outside.shadows.get(id(item))
         is_live = self._t.is_live if mirror is None else mirror.is_live
         if (known := outside.known.get(id(item))) is None:
@@ -228,6 +233,7 @@ class Templates:
         return None if mirror else fixed(item)
 
     def _made_inside(self, item: Any, template: Template) -> Template:
+        """The template that makes a new copy of an object that traced code made."""
         kind = type(item)
         if kind is FunctionType:
             parts = item.__defaults__, item.__kwdefaults__, item.__closure__

@@ -25,7 +25,7 @@ def _globals(t: Tracer) -> Mirror:
 
 @primitive
 def load_global(t: Tracer, name: str) -> Any:
-    """Those of NumPy and the standard library are taken never to change."""
+    """Reads a global. Those of NumPy and the standard library are assumed never to change."""
     names = t.frames[-1].globals
     if t.heap.birth(names) or is_library(names.get("__name__")):
         value = shadows.present(t, names.get(name, ABSENT))

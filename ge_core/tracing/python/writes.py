@@ -25,7 +25,7 @@ _set_cell = vars(CellType)["cell_contents"].__set__
 
 
 def _put(holder: Any, fetch: Fetch, key: Any, value: Any) -> None:
-    """Any write to an entry, with none of the user's code run."""
+    """Writes or deletes an entry of any kind, without running any of the user's code."""
     if fetch is Fetch.ENTRY:
         base = heap.base_of(type(holder))
         base.pop(holder, key, None) if value is DELETED else base.__setitem__(holder, key, value)
@@ -39,7 +39,8 @@ def _put(holder: Any, fetch: Fetch, key: Any, value: Any) -> None:
 
 
 def _renew(row: Any, count: int, items: list[Any]) -> None:
-    """Replaces the first so many items. Any more are another thread's, appended meanwhile."""
+    """Replaces the first `count` items. Any further items were appended by another thread
+    meanwhile."""
     if isinstance(row, list):
         return list.__setitem__(row, slice(count), items)
     for _ in range(count):
@@ -112,7 +113,8 @@ class _Writer:
         return range(start, next((i for i in range(start, end) if _may_be(now[i], ABSENT)), end))
 
     def _of_sequence(self, now: list[Any]) -> Iterator[Template]:
-        """A queue's items stay where they are, so that a call costs only what it adds and drops."""
+        """Yields the steps that turn the real sequence into `now`. A queue's items stay where they
+        are, so that a call costs only what it adds and drops."""
         mirror, count = self._mirror, len(self._mirror.keys)
 
         def matches(shift: int) -> int:
@@ -152,6 +154,8 @@ class Writes(NamedTuple):
 
 
 def live_writes(t: Tracer, templates: Templates) -> Writes:
+    """The steps that make ge.compile's writes at the end of each call, with the guards that they
+    need."""
     outside, guards, templates.use = t.outside, t.outside.guards[True], Use.STATE
     written = _written(t, True)
     if not outside.viewed.isdisjoint(id(mirror.real) for mirror in written):
@@ -176,7 +180,7 @@ def live_writes(t: Tracer, templates: Templates) -> Writes:
 
 
 def apply_side_effects(t: Tracer) -> None:
-    """Those of ge.jit's code, which happen once for each trace."""
+    """Makes the writes of ge.jit's code now, since they happen once for each trace."""
     guards, steps, written = t.outside.guards[False], list[Any](), _written(t, False)
     for mirror in written:
         name = guards.name_of(mirror.route) or f"a {type(mirror.real).__name__}"

@@ -51,7 +51,8 @@ def _along_several(transform: Callable[..., Any], usual: Any) -> Callable[..., A
 
 
 def _by_matrix(transform: Callable[..., Any]) -> Callable[..., Any]:
-    """A short cosine or sine transform is a product with that of the identity."""
+    """A substitute for a short cosine or sine transform: a product with the transform of the
+    identity matrix."""
 
     def substitute(
         x: Any,

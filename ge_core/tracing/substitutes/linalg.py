@@ -74,7 +74,8 @@ def _cholesky(
 def _cho_factor(
     a: Any, lower: bool = False, overwrite_a: Any = False, check_finite: bool = True
 ) -> Any:
-    """SciPy says nothing of the other triangle, and leaves the input's there."""
+    """As SciPy's, which leaves the input's values in the other triangle, though it doesn't promise
+    to."""
     factor = _cholesky(a, lower, check_finite=check_finite)
     return factor + (np.triu(a, 1) if lower else np.tril(a, -1)), lower
 

@@ -41,6 +41,8 @@ def _padded(coefficients: Any, length: int) -> Any:
 
 @substitutes(signal.lfilter)
 def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    """scipy.signal.lfilter, with the coefficients normalised here and the recurrence run
+    natively."""
     b, a, x, zi = _common(np.atleast_1d(b), np.atleast_1d(a), x, zi)
     length = max(len(a), len(b))
     if b.ndim != 1 or a.ndim != 1 or length < 2 or not (x.ndim and x.size and a.size and b.size):

@@ -15,7 +15,7 @@ from scipy import stats
 
 from ge_core.tracing.substitutes.table import NotNative, substitutes
 
-# What each gives below and above the support.
+# The value of each method below and above the support.
 _OUTSIDE = {
     "pdf": (0.0, 0.0), "logpdf": (-np.inf, -np.inf), "cdf": (0.0, 1.0), "logcdf": (-np.inf, 0.0),
     "sf": (1.0, 0.0), "logsf": (0.0, -np.inf),
@@ -112,6 +112,7 @@ def _lazy_where(mask: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any =
 def _normal_logpdf(
     dist: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
 ) -> Any:
+    """multivariate_normal.logpdf, by the covariance's eigenvalues, with SciPy's checks."""
     x, cov = np.asarray(x, float), np.asarray(cov, float)
     count = np.size(mean) if mean is not None else cov.shape[0] if cov.ndim == 2 else 1
     cov = cov * np.eye(count) if cov.ndim == 0 else np.diag(cov) if cov.ndim == 1 else cov
