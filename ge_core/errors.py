@@ -33,6 +33,10 @@ class Refusal(GraphError):
     """Traced code does something that no Python kernel could do in its place either."""
 
 
+class WritesInBody(Refusal):
+    """Only Python's own branches and loops can carry writes to objects from outside."""
+
+
 class NeedsData(GraphError):
     """Code needs the data of a Value that depends on an input."""
 

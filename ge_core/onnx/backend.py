@@ -14,7 +14,7 @@ from ge_core.runtime.executor import Executor
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_OPTIONS = ("threads", "scheduler", "optimize", "fallback", "kernels")
+_OPTIONS = ("threads", "scheduler", "optimize", "codegen", "fallback", "kernels")
 
 
 class Prepared(BackendRep):

@@ -79,8 +79,6 @@ def _with_bounds(scope: Scope, inputs: list[Any]) -> list[Any]:
 
 
 def _stays_in_float16(scope: Scope, node: NodeProto, inputs: Sequence[Edge | None]) -> bool:
-    if node.op_type == "BitCast":
-        return True
     if node.op_type == "Clip":  # of an old opset, where a missing bound is no input to fill in
         return len(inputs) == 1 and len(node.attribute) < 2
     # Until it has been widened, moving it as it is takes less time and rounds nothing.

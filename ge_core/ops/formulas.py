@@ -15,6 +15,7 @@ from ge_core.graph.types import BOOL, FLOAT64, DType
 from ge_core.graph.view import View
 from ge_core.kernels.ufuncs import _linalg
 from ge_core.ops import rules
+from ge_core.ops.batching import on_stack
 from ge_core.ops.composite import Builder, composite
 from ge_core.ops.elementwise import FLOAT8_ATTRIBUTES, GELU, GELU_TANH, LEAKY_RELU, ufunc_operator
 from ge_core.ops.gufunc import gufunc_operator
@@ -83,7 +84,9 @@ def _retyped_views(node: Operation, source: View) -> list[View]:
 
 
 # The same bytes, as attrs["to"].
-RETYPE = view_operator("retype", ("a",), rules.same_shape, _retyped_views, dtypes=_target_dtype)
+RETYPE = view_operator(
+    "retype", ("a",), rules.same_shape, _retyped_views, dtypes=_target_dtype, batch=on_stack
+)
 
 
 def _bit_cast(b: Builder, x: Edge, to: DType) -> Any:

@@ -18,6 +18,7 @@ from ge_core.graph.types import FLOAT32, Shape, format_shape
 from ge_core.graph.view import View
 from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops import rules
+from ge_core.ops.batching import on_stack
 from ge_core.ops.composite import Builder, composite, sizes
 from ge_core.ops.elementwise import ufunc_operator
 from ge_core.ops.gufunc import core_names, gufunc_operator
@@ -38,6 +39,7 @@ AS_PAIRS = view_operator(
     lambda inputs, attrs: [(*inputs[0].dims, 2)],
     _pair_views,
     dtypes=lambda inputs, attrs: [np.finfo(inputs[0].dtype).dtype],
+    batch=on_stack,
 )
 
 

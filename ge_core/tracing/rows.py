@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core.core._parts import Part, part_of
-from ge_core.errors import BatchError, Refusal
+from ge_core.errors import BatchError, Refusal, WritesInBody
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag
 from ge_core.graph.types import INT64, describe
@@ -22,7 +22,7 @@ from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import sequence_like
 from ge_core.tracing.python.state import Dead
 from ge_core.tracing.recorder import CURRENT
-from ge_core.tracing.trace import WritesInBody, run_traced
+from ge_core.tracing.trace import run_traced
 from ge_core.tracing.value import ArrayValue, ScalarValue, TensorValue, Value, array_of
 
 Function = Callable[..., Any]

@@ -10,7 +10,7 @@ from typing import Any
 
 from ge_core import tuning
 from ge_core.core._parts import Part, part_of
-from ge_core.errors import GraphError, Refusal
+from ge_core.errors import GraphError, Refusal, WritesInBody
 from ge_core.graph.source import Source, current_source, located
 from ge_core.tracing.carried import Type, aligned, rebuilt
 from ge_core.tracing.graph import Graph
@@ -96,10 +96,6 @@ def _run(t: Tracer, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
     if is_in_body and t.outside.write_counts[True] != writes_before:
         raise WritesInBody("the body of ge.cond or ge.scan can't write here; use `if` or `for`")
     return result
-
-
-class WritesInBody(Refusal):
-    """Only Python's own branches and loops can carry writes to objects from outside."""
 
 
 @contextmanager

@@ -15,12 +15,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ge_core.errors import ForeignValueError, GraphError, NeedsData, Refusal
+from ge_core.errors import ForeignValueError, GraphError, NeedsData, Refusal, WritesInBody
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import OBJECT_ADVICE, Traced
 from ge_core.graph.memory import UNBOUND, Binding, BufAttr, MemAttr, OptAttr, QueAttr
 from ge_core.graph.sizes import Size
-from ge_core.graph.source import is_library
+from ge_core.graph.source import RUNNING, is_library
 from ge_core.graph.types import Array, DType, describe, is_static, known_size, read_only
 from ge_core.graph.view import View
 from ge_core.tracing.buffer import CLOSED_OVER, Buffer
@@ -367,9 +367,7 @@ class ArrayValue(TensorValue):
     def _owner(self) -> str:
         """If the array can't be written: what it is, in words for the error. Otherwise empty."""
         if not self._buffer.owner and not self._buffer.can_be_written_here():
-            return (
-                "an array from outside this branch or loop body, or one that a batch's rows share"
-            )
+            return "an array from outside this branch or loop body"
         return self._buffer.owner or ("a read-only view" if self._is_locked else "")
 
     def _check_writable(self) -> None:
@@ -378,7 +376,11 @@ class ArrayValue(TensorValue):
         if what := self._owner():
             is_outside = what == CLOSED_OVER or what.startswith("its argument")
             advice = "use ge.compile, or " * is_outside + "write to a .copy() and return it"
-            raise Refusal(f"traced code can't write to {what}; {advice}")
+            tracer = RUNNING.get()
+            is_live = tracer is not None and tracer.is_live
+            is_for_body = not (self._buffer.owner or self._is_locked)
+            kind = WritesInBody if is_live and is_for_body else Refusal
+            raise kind(f"traced code can't write to {what}; {advice}")
 
     def _prepare_write(self) -> None:
         self._check_writable()

@@ -10,11 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ge_core.errors import Refusal
+from ge_core.errors import Refusal, WritesInBody
 from ge_core.tracing.python import natives
 from ge_core.tracing.python.lessons import Restart
 from ge_core.tracing.python.state import Call, Tracer, interpreted, models, primitive
-from ge_core.tracing.trace import WritesInBody
 
 Function = Callable[..., Any]
 

@@ -48,8 +48,8 @@ def test_node_cases():
                 ragged |= operators(case)
             except AssertionError as error:
                 raise AssertionError(name) from error
-    print(agreed, ragged)
-    assert agreed > 1500
+    assert agreed > 2000
+    assert {"NonZero", "Range"} <= ragged
 
 
 @pytest.mark.parametrize("name", ["Digits MLP", "Text direction", "MiniLM, 16 tokens"])

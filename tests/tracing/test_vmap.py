@@ -368,7 +368,7 @@ def test_a_compiled_function_reads_live_values_and_writes_its_own_row():
 @pytest.mark.parametrize("name", ["count", "remember"])
 def test_rows_cannot_write_to_what_they_share(name):
     gain = Gain()
-    with pytest.raises(ge.GraphError, match=r"batch.* share"):
+    with pytest.raises(ge.GraphError, match="all the rows of a batch share"):
         ge.vmap(ge.compile(getattr(gain, name)))(np.ones((3, 2)))
     assert gain.calls == 0
     assert not gain.history.any()

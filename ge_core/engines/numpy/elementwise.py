@@ -15,11 +15,15 @@ from ge_core.graph.ir import Node
 from ge_core.graph.operator import Kind
 from ge_core.graph.types import DType
 from ge_core.graph.view import View, iteration_space, memory_order
+from ge_core.kernels.ufuncs import _ufuncs
 from ge_core.ops.elementwise import RELU, loop_dtypes
 
 _dtype_of = attrgetter("dtype")
 # These loops give the same results at any stride, and are slow to start on each row.
-_COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
+_EXACT = {
+    np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal, np.logical_and,
+    np.logical_or, _ufuncs.where,
+}  # fmt: skip
 
 
 @lru_cache(maxsize=1024)
@@ -40,7 +44,7 @@ def _apply(steps: Steps, ufunc: np.ufunc, inputs: list[View], outputs: list[View
     if first.dtype != dtypes[count]:
         results = [View.allocate(dtypes[-1], first.shape, memory_order(first))]
     operands = iteration_space(operands + results, results[0])
-    if ufunc in _COMPARISONS:
+    if ufunc in _EXACT:
         operands = with_long_rows(operands)
     else:
         for i, view in enumerate(operands[:count]):

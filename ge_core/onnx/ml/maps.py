@@ -14,11 +14,11 @@ from ge_core.graph.types import FLOAT32, INT64, OBJECT, Array, DType, Shape
 from ge_core.onnx.ml.parts import Attrs, numbers_of, texts_of
 from ge_core.onnx.protos import tensor_type
 from ge_core.onnx.scope import Expansion, Scope
+from ge_core.onnx.strings import STRING
 from ge_core.ops.custom import PythonCall, TensorCall, python_tensor_call
 from ge_core.ops.rules import element_type
 
 _CASTS: dict[bytes, DType] = {b"TO_FLOAT": FLOAT32, b"TO_INT64": INT64, b"TO_STRING": OBJECT}
-_STRING = 8  # in TensorProto.DataType
 
 
 def _call(scope: Scope, name: str, kernel: Any, x: Edge, dtype: DType, shape: Shape) -> Edge:
@@ -33,7 +33,7 @@ def _value_dtype(scope: Scope, x: Edge) -> DType:
     code = scope.model.type_of(x).map_type.value_type.tensor_type.elem_type
     if not code:
         raise GraphError("it takes a map whose values are numbers or strings")
-    return OBJECT if code == _STRING else element_type(code)
+    return OBJECT if code == STRING else element_type(code)
 
 
 def _vectorised(columns: Mapping[Any, list[int]], width: int, dtype: DType, given: Any) -> Array:

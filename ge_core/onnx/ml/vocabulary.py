@@ -18,6 +18,7 @@ from ge_core.onnx.labels import MOVERS
 from ge_core.onnx.nodes import names_read
 from ge_core.onnx.protos import domain_of, initializer_names, read_shape
 from ge_core.onnx.scope import Scope
+from ge_core.onnx.strings import STRING
 from ge_core.ops.labels import ENCODE, Vocabulary
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 ENCODERS = frozenset({"CategoryMapper", "LabelEncoder", "OneHotEncoder"})
 _KEYS = frozenset({"cats_strings", "classes_strings", "keys_strings", "keys_tensor"})
-_STRING = 8  # in TensorProto.DataType
 
 
 def _keys(encoder: NodeProto) -> list[str]:
@@ -47,7 +47,7 @@ def _follow(
     """Follows the strings of these inputs through the graph. Returns the encoders that each input
     reaches, and the inputs whose text is needed."""
     # For each value that holds codes, the inputs whose strings may be among them.
-    origins = {x.name: set[str]() for x in graph.initializer if x.data_type == _STRING}
+    origins = {x.name: set[str]() for x in graph.initializer if x.data_type == STRING}
     for info in graph.input:
         origins.pop(info.name, None)  # a call may override it
     origins |= {name: {name} for name in inputs}
@@ -74,7 +74,7 @@ def _follow(
 def vocabularies(graph: GraphProto, replaced: Container[str]) -> dict[str, Array]:
     """A table for each input that can become codes. `replaced` are the names of the operators that
     a user's kernel or the model's function defines."""
-    inputs = {info.name for info in graph.input if info.type.tensor_type.elem_type == _STRING}
+    inputs = {info.name for info in graph.input if info.type.tensor_type.elem_type == STRING}
     inputs -= initializer_names(graph)
     while inputs:
         encoders, needed = _follow(graph, inputs, replaced)

@@ -73,11 +73,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     (a, rows, columns), b = _matrix(a), tensor(b)
     x, _, _, values = np.linalg.lstsq(example(a), example(b))
-    rcond = (
-        np.finfo(values.dtype if values.dtype == FLOAT64 else FLOAT64).eps * max(rows, columns)
-        if rcond is None
-        else rcond
-    )
+    rcond = np.finfo(FLOAT64).eps * max(rows, columns) if rcond is None else rcond
     wide = np.result_type(FLOAT64, a.dtype, b.dtype)
     operands = (
         cast(a, wide),

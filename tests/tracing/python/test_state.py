@@ -356,3 +356,15 @@ def test_each_way_to_change_a_dict_is_seen():
         assert [twins(1.0), twins(1.0)] == [1, 1]
         twins.do(change)
         assert twins(1.0) == -1
+
+
+def test_the_body_of_a_cond_writes_to_a_closed_over_array():
+    totals = np.zeros(2)
+
+    def add(side, x):
+        totals[side] += x
+
+    compiled = ge.compile(lambda x: ge.cond(x > 0, lambda: add(0, x), lambda: add(1, x)))
+    for x in (1.0, -2.0, 3.0):
+        compiled(x)
+    assert totals.tolist() == [4, -2]
