@@ -52,6 +52,26 @@ def test_silero(compare):
     compare("256 Silero streams, a tick", "batch(frames)", peers, locals(), calls=3)
 
 
+def test_gated_silero(compare):
+    step = step_of(ge.load_onnx(assets.silero()))
+
+    def gated(state, frame):
+        return step(state, frame) if abs(frame).max() > 0.02 else (state, np.float32(0))
+
+    speech = np.concatenate(assets.speech_frames())[:, CONTEXT:]
+    frames = speech[:: len(speech) // CALLS][:CALLS].copy()
+    batch = ge.StreamBatch(gated, SILENCE, CALLS)
+    pairs = [(ge.Stream(gated, SILENCE), frame) for frame in frames]
+
+    def separately():
+        return [stream(frame) for stream, frame in pairs]
+
+    for _ in range(3):
+        assert np.abs(batch(frames) - separately()).max() <= 1e-5
+    title, peers = "The same, skipping quiet frames", {"separate Streams": ("separately()", None)}
+    compare(title, "batch(frames)", peers, locals(), calls=3)
+
+
 @numba.njit(inline="always")
 def multiply(a, b, out):
     for i in range(out.shape[0]):

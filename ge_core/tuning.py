@@ -337,6 +337,11 @@ MOST_UNROLLED_STEPS = 128
 # shared weights are read once for each row. From bench/test_batching.py's Kalman filters.
 MOST_LOOPED_ELEMENTS = 64
 
+# Under ge.vmap, the rows that take each branch become a batch of their own if the branches have so
+# many weights. Too low, and small batches pay microseconds to regroup; too high, and each row reads
+# the weights for itself. From bench/test_batching.py's gated streams.
+FEWEST_REGROUPED_WEIGHTS = 32_768
+
 # The most tasks in one region, and in one loop over elements. Too low, and values go through
 # memory between them; too high, and compiling is slow or the loop runs out of registers.
 MOST_REGION_TASKS = 1000

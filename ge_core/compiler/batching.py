@@ -7,7 +7,7 @@ first row that fails is the one reported, and users' kernels fire in a plain loo
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from ge_core import tuning
@@ -15,11 +15,17 @@ from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, ObjectConstant, constant_of_sizes
 from ge_core.graph.ir import Dag, Node, rejection
 from ge_core.graph.sizes import all_at_most
+from ge_core.graph.types import BOOL, INT64
 from ge_core.ops.batching import Batch
-from ge_core.ops.control import Control, Loop, Switch, loop_node
+from ge_core.ops.control import NO_LIMIT, Control, Loop, Switch, loop_node
+from ge_core.ops.conv import CONV
 from ge_core.ops.indexing import NONZERO, POSITIONS
-from ge_core.ops.product import MATMUL
+from ge_core.ops.memory import PUT
+from ge_core.ops.product import GEMM, MATMUL
+from ge_core.ops.quantised import INTEGER_CONV, INTEGER_MATMUL
 from ge_core.ops.registry import shape_inputs
+
+_PRODUCTS = MATMUL, GEMM, CONV, INTEGER_MATMUL, INTEGER_CONV
 
 
 def _reads(node: Node) -> list[Edge]:
@@ -75,21 +81,36 @@ def _split(nodes: Sequence[Node], rows: Iterable[Edge]) -> tuple[list[Node], ...
     return tuple(part[::-1] for part in parts)
 
 
+def _row_loop(
+    b: Batch,
+    nodes: Sequence[Node],
+    stacks: Mapping[Edge, Edge],
+    shared: Mapping[Edge, Edge],
+    results: Sequence[Edge],
+    name: str,
+) -> Loop:
+    """Adds a loop that runs the nodes for each row. The mappings go from the edges that the nodes
+    read to those that hold them outside."""
+    body, always = Dag(), b.constant(True)
+    limit = b.constant(NO_LIMIT) if stacks else constant_of_sizes([b.size], ())
+    body.nodes, body.outputs = [*nodes], [("", edge) for edge in (always, *results)]
+    loop = loop_node(limit, always, [], [*stacks.values()], body, {}, name)
+    body.inputs = {str(i): edge for i, edge in enumerate([Edge(INT64, ()), *stacks, *shared])}
+    loop.inputs, loop.is_over_rows = [*loop.inputs, *shared.values()], True
+    b.dag.add(loop)
+    return loop
+
+
 def _add_loop(b: Batch, nodes: Sequence[Node], wanted: Set[Edge], name: str) -> None:
-    """Adds a loop that runs the nodes for each row, and stacks their results that are wanted."""
+    """Runs the nodes row by row, and stacks those of their results that are wanted."""
     made = dict.fromkeys(edge for node in nodes for edge in node.outputs)
     reads = dict.fromkeys(edge for node in nodes for edge in _reads(node) if edge not in made)
     given = [x for x in reads if not x.is_constant and type(x) is not ObjectConstant]
-    rows, results = [x for x in given if b.varies(x)], [x for x in made if x in wanted]
-    limit, body = constant_of_sizes([b.size], ()), Dag()
-    body.inputs = {str(i): edge for i, edge in enumerate([Edge(limit.dtype, ()), *rows])}
-    body.nodes, body.outputs = [*nodes], [("", x) for x in (b.constant(True), *results)]
-    loop = loop_node(limit, b.constant(True), [], [*map(b.stacked, rows)], body, {}, name)
-    for edge in given:
-        if not b.varies(edge):
-            body.inputs[str(len(body.inputs))], loop.inputs = edge, [*loop.inputs, b.shared(edge)]
-    loop.is_over_rows = True
-    for edge, stack in zip(results, b.dag.add(loop).outputs, strict=True):
+    stacks = {edge: b.stacked(edge) for edge in given if b.varies(edge)}
+    shared = {edge: b.shared(edge) for edge in given if edge not in stacks}
+    results = [edge for edge in made if edge in wanted]
+    loop = _row_loop(b, nodes, stacks, shared, results, name)
+    for edge, stack in zip(results, loop.outputs, strict=True):
         b.note(edge, stack)
 
 
@@ -111,10 +132,36 @@ def _with_bodies(b: Batch, node: Control, inputs: Sequence[Edge], varying: Seque
     return b.dag.add(other).outputs
 
 
+def _weight_count(node: Node) -> int:
+    """How many elements of constant weights it reads."""
+    factors = node.operands[:2] if node.op in _PRODUCTS else ()
+    own = sum(edge.data.size for edge in factors if edge.data is not None)
+    return own + sum(_weight_count(inner) for body in node.bodies for inner in body.nodes)
+
+
+def _by_branch(b: Batch, node: Switch) -> Sequence[Edge]:
+    """Makes a batch of the rows that take each branch, whose size is known only at run time."""
+    (selector, *operands), last = node.operands, len(node.bodies) - 1
+    choices = b.reshape(b.stacked(selector), b.size)
+    choices = b.cast(b.Not(choices), INT64) if choices.dtype == BOOL else choices
+    choices = b.Where(b.Less(choices, 0), last, b.Min(choices, last))
+    totals = [b.stacked(b.Expand(b.constant(0, x.dtype), x.sizes)) for x in node.outputs]
+    for number, body in enumerate(node.bodies):
+        rows, used = b.emit(POSITIONS, b.Equal(choices, number)), body.count_uses()
+        pairs = [pair for pair in zip(body.inputs.values(), operands, strict=True) if used[pair[0]]]
+        stacks = {inner: b.Gather(b.stacked(x), rows) for inner, x in pairs if b.varies(x)}
+        shared = {inner: b.shared(x) for inner, x in pairs if inner not in stacks}
+        stacks = stacks or {Edge(INT64, ()): rows}  # which gives the loop its length
+        loop = _row_loop(b, body.nodes, stacks, shared, body.results(), node.name)
+        loop.wants_batching = True
+        totals = [b.emit(PUT, x, rows, new) for x, new in zip(totals, loop.outputs, strict=True)]
+    return totals
+
+
 def _batch_switch(b: Batch, node: Switch) -> Sequence[Edge] | None:
-    """Where rows choose for themselves, each runs only its own branch, in a loop."""
     if b.varies(node.input(0)):
-        return None
+        is_heavy = _weight_count(node) >= tuning.FEWEST_REGROUPED_WEIGHTS
+        return _by_branch(b, node) if is_heavy else None
     inputs = [b.stacked(x) if b.varies(x) else b.shared(x) for x in node.operands]
     return _with_bodies(b, node, inputs, [*map(b.varies, node.operands[1:])])  # type: ignore[no-any-return]
 

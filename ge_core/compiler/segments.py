@@ -130,6 +130,8 @@ def _has_unknown_size(node: Node) -> bool:
 def _needs_segment(node: Node) -> bool:
     """Whether the node must wait for run-time sizes. Kernels that take or make Boxes needn't."""
     if isinstance(node, Loop):
+        if node.wants_batching and not any(edge.dtype.hasobject for edge in node.operands):
+            return not all(edge.is_fixed for edge in node.sequences)
         return not all(e.shape is not None and is_static(e.shape[1:]) for e in node.sequences)
     if node.op in (NONZERO, POSITIONS):
         return not node.input(0).is_fixed

@@ -164,6 +164,25 @@ def test_nested(name):
     assert_identical(leaves(pairs(a, b)), expected, ulps=64)
 
 
+@pytest.mark.parametrize("in_axes", AXES, ids=str)
+def test_the_rows_that_take_a_heavy_branch_become_a_batch(monkeypatch, in_axes):
+    def function(a, b):
+        branches = [lambda: (a @ W, 1), lambda: (np.ones((3, 5)), 2), lambda: (np.tanh(b @ W), 3)]
+        c, which = ge.switch((2 * a[0, 0]).astype(int), branches)
+        if b[0, 0] > 0:
+            c = np.sin(c @ W.T) @ W
+        return c, which
+
+    monkeypatch.setattr(tuning, "FEWEST_REGROUPED_WEIGHTS", 1)
+    mapped, args = ge.vmap(function, in_axes), operands(in_axes, 20)
+    expected = by_loop(ge.jit(function), args, in_axes)
+    for count in (20, 3, 1, 0, 7):
+        pairs = zip(args, in_axes, strict=True)
+        some = [x if axis is None else x.take(range(count), axis) for x, axis in pairs]
+        assert_identical(leaves(mapped(*some)), [x[:count] for x in expected], ulps=64)
+    assert "segment" in {task.engine for task in mapped.explain(*args).tasks}
+
+
 def test_only_tiny_matrices_are_multiplied_in_a_loop(monkeypatch):
     monkeypatch.undo()
     for side, is_looped in [(4, True), (20, False)]:
