@@ -3,6 +3,9 @@
 from typing import Any
 
 FAILED_ROW = "_failed_row"  # the attribute by which an exception carries its row of a batch
+RAGGED_RESULT = (
+    "the size of a result would differ by row; give it a fixed size, with np.where or by padding"
+)
 
 
 class Error(Exception):

@@ -337,6 +337,12 @@ MOST_UNROLLED_STEPS = 128
 # shared weights are read once for each row. From bench/test_batching.py's Kalman filters.
 MOST_LOOPED_ELEMENTS = 64
 
+# So does a function that makes a tensor of more elements than this for each row, unless a product
+# has over so many weights for each of those elements. Too low, and weights are read once for each
+# row; too high, and the stacked tensors leave the cache, and take much memory.
+MOST_STACKED_ELEMENTS = 32_768
+WEIGHTS_PER_ELEMENT = 16
+
 # Under ge.vmap, the rows that take each branch become a batch of their own if the branches have so
 # many weights. Too low, and small batches pay microseconds to regroup; too high, and each row reads
 # the weights for itself. From bench/test_batching.py's gated streams.

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from ge_core import tuning
-from ge_core.errors import GraphError
+from ge_core.errors import RAGGED_RESULT
 from ge_core.graph.edge import Edge, ObjectConstant, constant_of_sizes
 from ge_core.graph.ir import Dag, Node, rejection
-from ge_core.graph.sizes import all_at_most
+from ge_core.graph.sizes import greatest
 from ge_core.graph.types import BOOL, INT64
 from ge_core.ops.batching import Batch
 from ge_core.ops.control import NO_LIMIT, Control, Loop, Switch, loop_node
@@ -54,8 +54,9 @@ def _has_effects(node: Node) -> bool:
     return node.op.has_effects or any(_has_effects(x) for body in node.bodies for x in body.nodes)
 
 
-def _split(nodes: Sequence[Node], rows: Iterable[Edge]) -> tuple[list[Node], ...]:
-    """The nodes before the loop, those in it, and those after it."""
+def _split(nodes: Sequence[Node], rows: Iterable[Edge], loops_all: bool) -> tuple[list[Node], ...]:
+    """The nodes before the loop, those in it, and those after it. With `loops_all`, only the work
+    that the rows share stays out of the loop."""
     varying, stopping, downstream = {*rows}, set[Node](), set[Edge]()
     for node in nodes:
         reads = _reads(node)
@@ -65,7 +66,7 @@ def _split(nodes: Sequence[Node], rows: Iterable[Edge]) -> tuple[list[Node], ...
         if is_shared:
             continue
         varying.update(node.outputs)
-        if _may_stop(node, bool(node.bodies) and node.input(0) in varying):
+        if loops_all or _may_stop(node, bool(node.bodies) and node.input(0) in varying):
             stopping.add(node)
         if node in stopping or not downstream.isdisjoint(reads):
             downstream.update(node.outputs)
@@ -127,6 +128,7 @@ def _batched_body(size: int, body: Dag, varying: Sequence[bool], name: str) -> D
 
 
 def _with_bodies(b: Batch, node: Control, inputs: Sequence[Edge], varying: Sequence[bool]) -> Any:
+    """Adds a copy of the node whose bodies take all rows. `varying` is for the bodies' inputs."""
     other = node.rewired(inputs, (), node.name)
     other.bodies = [_batched_body(b.size, body, varying, node.name) for body in node.bodies]
     return b.dag.add(other).outputs
@@ -193,6 +195,7 @@ def _by_rule(b: Batch, node: Node) -> Sequence[Edge] | None:
 
 
 def _add_node(b: Batch, node: Node) -> None:
+    """Adds a node that can't fail: once if the rows share it, and else by its rule or in a loop."""
     start, varies = len(b.dag.nodes), b.varies(*node.inputs)
     if varies:
         results = _by_rule(b, node)
@@ -208,8 +211,33 @@ def _add_node(b: Batch, node: Node) -> None:
         added.name, added.source, added.priority = node.name, node.source, node.priority
 
 
+def _is_quicker_by_row(body: Dag, rows: Sequence[Edge]) -> bool:
+    """A loop keeps tiny matrices in registers once it is machine code, and large tensors in the
+    cache. Stacking those would gain nothing, unless the weights are far larger still."""
+    varying, largest, weights, multiplies_matrices = {*rows}, 0, 0, False
+    for node in body.nodes:
+        if varying.isdisjoint(node.operands) or not node.has_fixed_operands:
+            continue
+        varying.update(node.outputs)
+        for edge in node.outputs:
+            largest = greatest(largest, math.prod(edge.sizes))
+        if node.op in _PRODUCTS:
+            shared = (edge for edge in node.operands[:2] if edge not in varying)
+            weights = greatest(weights, sum(math.prod(edge.sizes) for edge in shared))
+            multiplies_matrices |= node.op is MATMUL and node.outputs[0].sizes[-2:-1] > (1,)
+    if multiplies_matrices and greatest(largest, weights) <= tuning.MOST_LOOPED_ELEMENTS:
+        return True
+    if any(node.bodies for node in body.nodes):  # which may read weights once for each trip
+        return False
+    return (
+        largest > tuning.MOST_STACKED_ELEMENTS and weights <= tuning.WEIGHTS_PER_ELEMENT * largest
+    )
+
+
 def _add_body(b: Batch, body: Dag, name: str) -> None:
-    before, looped, after = _split(body.nodes, filter(b.varies, body.inputs.values()))
+    """Adds the body's work for all rows, and makes its stacked results the batch's outputs."""
+    rows = [*filter(b.varies, body.inputs.values())]
+    before, looped, after = _split(body.nodes, rows, _is_quicker_by_row(body, rows))
     for node in before:
         _add_node(b, node)
     if looped:
@@ -220,30 +248,19 @@ def _add_body(b: Batch, body: Dag, name: str) -> None:
 
 
 def _check_sizes(loop: Loop, body: Dag, rows: Sequence[Edge]) -> None:
-    """Refuses a result whose size depends on a row's data."""
+    """Refuses a result whose size depends on a row's data. The loop's kernel checks the sizes that
+    come out of branches, loops and kernels."""
     varying, ragged = {*rows}, set[Edge]()
     for node in body.nodes:
         if varying.isdisjoint(node.operands) and not node.op.has_effects:
             continue
         varying.update(node.outputs)
-        makes_sizes = node.op.takes_objects or node.op in (NONZERO, POSITIONS)
-        if makes_sizes or not (
+        if node.op in (NONZERO, POSITIONS) or not (
             ragged.isdisjoint(node.operands) and varying.isdisjoint(shape_inputs(node))
         ):
             ragged.update(edge for edge in node.outputs if not edge.is_fixed)
     if not ragged.isdisjoint(body.results()):
-        advice = "give it a fixed size, with np.where or by padding"
-        raise rejection(loop, f"the size of a result would differ by row; {advice}", GraphError)
-
-
-def _is_quicker_by_row(body: Dag) -> bool:
-    """Machine code keeps tiny matrices in registers, and without it a loop is hardly slower."""
-    products = (node for node in body.nodes if node.op is MATMUL and node.has_fixed_operands)
-    if not any(len(x.outputs[0].sizes) > 1 and x.outputs[0].sizes[-2] > 1 for x in products):
-        return False
-    edges = (edge for node in body.nodes for edge in (*node.operands, *node.outputs))
-    counts = (math.prod(edge.sizes) for edge in edges if edge.is_fixed)
-    return all_at_most(tuning.MOST_LOOPED_ELEMENTS, [*counts])
+        raise rejection(loop, RAGGED_RESULT)
 
 
 def batched(loop: Loop) -> Dag | None:
@@ -257,9 +274,6 @@ def batched(loop: Loop) -> Dag | None:
         return None
     _check_sizes(loop, body, inner[: loop.sequence_count])
     if body.bound or not all(edge.is_fixed for edge in (*loop.sequences, *loop.outputs)):
-        return None
-    if _is_quicker_by_row(body):
-        loop.wants_batching = False
         return None
     b = Batch(Dag(), loop.sequences[0].sizes[0])
     for position, (edge, holder) in enumerate(zip(inner, loop.operands[2:], strict=True)):

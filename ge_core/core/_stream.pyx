@@ -78,7 +78,8 @@ cdef list arrays_in(state, list found):
 cdef object with_dtypes(state, model):
     """`state`, whose arrays are converted to the dtypes of those in `model`."""
     if cnp.PyArray_CheckExact(state):
-        return state.astype(model.dtype, copy=False)
+        # As Python numbers, so that one which the dtype can't hold is an error.
+        return state if state.dtype == model.dtype else np.array(state.tolist(), model.dtype)
     if not isinstance(state, (tuple, list, dict)):
         return model
     items = []
@@ -119,7 +120,7 @@ cdef class BatchHolder(StateHolder):
             put_rows(arrays_in(state, []), slots, arrays_in(rows, []))
             self._state = state
         except Exception as error:
-            if FAILED_ROW in vars(error):
+            if vars(error).get(FAILED_ROW, len(slots)) < len(slots):
                 add_note(error, f"that row is slot {slots[vars(error)[FAILED_ROW]]}")
             raise
         finally:
@@ -131,8 +132,10 @@ cdef class BatchHolder(StateHolder):
         slots = checked_slots([slots] if isinstance(slots, Integral) else slots, self.size)
         self.lock.take(REENTRY)
         try:
-            for array, leaf in zip(arrays_in(self._state, []), leaves):
-                array[slots] = leaf
+            arrays, rows = arrays_in(self._state, []), []
+            for array, leaf in zip(arrays, leaves):
+                rows.append(np.array([leaf], array.dtype))
+            put_rows(arrays, slots, rows)
         finally:
             self.lock.release()
 

@@ -11,12 +11,23 @@ import numpy as np
 
 from ge_core.compiler.options import Options
 from ge_core.core._parts import Part, part_of
-from ge_core.errors import InputError
+from ge_core.errors import InputError, Refusal
 from ge_core.graph.conversion import from_container
 from ge_core.tracing.jit import JitFunction, Settings
-from ge_core.tracing.nesting import mapped
+from ge_core.tracing.nesting import is_traced, mapped, static
 
 Function = Callable[..., Any]
+
+
+class _Driver(JitFunction):
+    def _inline_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        """Inlining it would leave Values in the state."""
+        if is_traced(args):
+            raise Refusal(
+                "a Stream or StreamBatch changes its own state, so it can't be part of a Graph; "
+                "use its step, with ge.scan"
+            )
+        return self(*static(args))
 
 
 class Program:
@@ -27,8 +38,8 @@ class Program:
     ) -> None:
         self.function, self.options, self.fallback = step, options, fallback
         settings = Settings(options, fallback=fallback)
-        self.step = JitFunction(partial(drivers[0], step), settings)
-        self.scan = JitFunction(partial(drivers[1], step), settings, self.step._cache)
+        self.step = _Driver(partial(drivers[0], step), settings)
+        self.scan = _Driver(partial(drivers[1], step), settings, self.step._cache)
 
     def is_current(self) -> bool:
         """Whether all that its traces have captured is still as it was."""

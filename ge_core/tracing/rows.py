@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ _SHARED_WRITE = (
 
 
 class Axes(NamedTuple):
-    """Each is an axis or None, or those nested as the arguments or the result are."""
+    """ge.vmap's in_axes and out_axes."""
 
     of_arguments: Any
     of_result: Any
@@ -90,8 +91,9 @@ class _Mapped(NamedTuple):
 class _Rows:
     """The loop that is being traced."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._body = graph, Dag()
+    def __init__(self, graph: Graph, advice: str) -> None:
+        """`advice` ends the error for an argument that isn't an array."""
+        self._graph, self._body, self._advice = graph, Dag(), advice
         self._mapped: list[_Mapped] = []
         self._results: list[tuple[Type, Edge, int | None, str]] = []  # with axes and names
 
@@ -108,7 +110,7 @@ class _Rows:
             return array
         if not (isinstance(array, TensorValue) or type(array) is np.ndarray):
             what = "a Python object" if type(array) is Value else f"a {array.__class__.__name__}"
-            raise BatchError(f"{name} is {what}, which has no rows; give it the axis None")
+            raise BatchError(f"{name} is {what}, which has no rows{self._advice}")
         _check_axis(axis, edge := lift(self._graph, array), name)
         stack = self._moved(edge, axis, back=False)
         for other in self._mapped[:1]:
@@ -155,6 +157,7 @@ class _Rows:
         self._graph._dag.nodes += reversed(nodes)
 
     def _add_loop(self, outputs: Sequence[Edge]) -> Sequence[Edge]:
+        """Ends the body with these results, and gives their stacks."""
         graph, body, always = self._graph, self._body, lift(self._graph, True)
         rows = [Edge(INT64, ()), *(x.row for x in self._mapped)]
         body.inputs = {str(position): edge for position, edge in enumerate(rows)}
@@ -173,7 +176,9 @@ class _Rows:
 
         def note(leaf: Any, axis: int | None, name: str) -> Any:
             if (kind := Type.of(leaf)).dtype.hasobject:
-                raise Refusal(f"{name} is a Python object, which can't be stacked; give like=")
+                raise Refusal(
+                    f"{name} is a Python object, which can't be stacked; only tensors can"
+                )
             found.append((kind, lift(graph, leaf), axis, name))
             _check_axis(axis or 0, found[-1][1], name, more=1)
             return leaf
@@ -210,7 +215,7 @@ class _Rows:
 
 def map_rows(function: Function, arguments: Mapping[str, Any]) -> Any:
     """Maps the first axis of all the arguments, which errors call by these names."""
-    rows = _Rows(CURRENT.get())
+    rows = _Rows(CURRENT.get(), "; stack the rows in one array")
     return rows.run(function, [rows.cut(x, 0, name) for name, x in arguments.items()], {}, 0)
 
 
@@ -219,7 +224,7 @@ def over_rows(function: Function, axes: Axes, names: Sequence[str], static: Set[
     in_axes, is_listed = axes.of_arguments, type(axes.of_arguments) is tuple
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        rows = _Rows(CURRENT.get())
+        rows = _Rows(CURRENT.get(), "; stack the rows in one array, or give it the axis None")
         labels = [*names, *(f"args[{i}]" for i in range(len(names), len(args)))]
         given = in_axes if is_listed else [in_axes] * len(args)
         # As in JAX, a keyword argument has the axis 0. But here in_axes may reach it, too.
@@ -234,4 +239,4 @@ def over_rows(function: Function, axes: Axes, names: Sequence[str], static: Set[
         row_kwargs = {name: cut(x, by_name.get(name, 0), name) for name, x in kwargs.items()}
         return rows.run(function, row_args, row_kwargs, axes.of_result)
 
-    return mapped
+    return partial(mapped)  # which has no line of ours for an error to cite

@@ -1,30 +1,33 @@
 """ge.StreamBatch.
 
-Its state is a pair: a letter for each leaf, and the leaves stacked by slot. The letter says what
-one stream's leaf is, since a Python number and a NumPy scalar stack alike but promote differently.
+Its state is a pair: the kinds of the leaves, and the leaves stacked by slot. The kinds are a string
+with a word for each leaf, since a Python number and a NumPy scalar stack alike but promote
+differently.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ge_core.compiler.options import Options
-from ge_core.core._parts import Part, part_of
 from ge_core.core._stream import BatchHolder
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.ir import Dag
-from ge_core.graph.types import Array, TensorInfo, describe, shapes_agree
+from ge_core.graph.types import Array, TensorInfo, describe, shapes_agree, tensor_dtype
 from ge_core.runtime.arguments import as_input, check_shape
 from ge_core.runtime.profile import Profile
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
 from ge_core.tracing.control import checked_step, scan
-from ge_core.tracing.functions.operands import cast, packed, tensor
+from ge_core.tracing.functions.operands import packed, tensor
 from ge_core.tracing.nesting import mapped
 from ge_core.tracing.programs import program_of, sequence, snapshot
+from ge_core.tracing.python.state import Dead
 from ge_core.tracing.recorder import CURRENT
 from ge_core.tracing.rows import map_rows
 from ge_core.tracing.trace import run_traced
@@ -32,87 +35,96 @@ from ge_core.tracing.value import ArrayValue, NumberValue, ScalarValue
 from ge_core.version import Stamp
 
 Function = Callable[..., Any]
-_KINDS = {"n": NumberValue, "s": ScalarValue, "a": ArrayValue}
-_LETTERS: dict[type, str] = {kind: letter for letter, kind in _KINDS.items()}
+_KINDS = {"number": NumberValue, "scalar": ScalarValue, "array": ArrayValue}
+_WORDS: dict[type, str] = {kind: word for word, kind in _KINDS.items()}
 
 
 class _Tick:
-    """Traces one step of all the rows. `types` are those of one stream's leaves."""
+    """Traces one step of all the rows. `types` are those of one stream's leaves, so far."""
 
-    def __init__(self, step: Function, slots: Any, letters: str, state: Any) -> None:
+    def __init__(self, step: Function, slots: Any, kinds: str, state: Any) -> None:
         self._step, self._slots, self._graph = step, slots, CURRENT.get()
-        pairs = zip(letters, leaves_of(state), strict=True)
-        self.types = [Type(_KINDS[letter], x.dtype, x.shape[1:]) for letter, x in pairs]
+        pairs = zip(kinds.split(), leaves_of(state), strict=True)
+        self.types = [Type(_KINDS[word], x.dtype, x.shape[1:]) for word, x in pairs]
+
+    @property
+    def kinds(self) -> str:
+        return " ".join(_WORDS[kind.kind] for kind in self.types)
+
+    def _as_in_stream(self, row: Any, types: Sequence[Type]) -> Any:
+        """One row of the state, with Python numbers where a Stream would have them."""
+        graph, pairs = self._graph, zip(types, leaves_of(row), strict=True)
+        return rebuilt(row, (a.value_of(graph, x._edge_in(graph), "its state") for a, x in pairs))
+
+    def _converted(self, state: Any) -> Any:
+        return rebuilt(state, map(packed, leaves_of(state), (x.dtype for x in self.types)))
+
+    def _retyped(self, earlier: Sequence[Type], row: Any) -> Any:
+        return self._converted(self._as_in_stream(row, earlier))
 
     def _row(self, slot: Any, state: Any, x: Any) -> Any:
-        graph, pairs = self._graph, zip(self.types, leaves_of(state), strict=True)
-        given = (a.value_of(graph, x._edge_in(graph), "its state") for a, x in pairs)
-        new, y = checked_step(
-            lambda *args: run_traced(graph, self._step, args, {}), rebuilt(state, given), x
-        )
+        def step(*args: Any) -> Any:
+            return run_traced(self._graph, self._step, args, {})
+
+        new, y = checked_step(step, self._as_in_stream(state, self.types), x)
         leaves = aligned(state, new, "the state before and after a step")
         types = joined(self.types, leaves, "a StreamBatch's state")
         for old, leaf in zip(self.types, map(Type.of, leaves), strict=True):
             if leaf.shape is not None and not shapes_agree(old.shape or (), leaf.shape):
                 before, after = (describe(side.dtype, side.shape) for side in (old, leaf))
                 raise GraphError(
-                    f"a StreamBatch's state must keep its shape, but is {before} and {after}"
+                    f"a StreamBatch's state must keep its shape, but is {before} and then {after}; "
+                    "give init the shape that the step gives"
                 )
         self.types = [a._replace(shape=b.shape) for a, b in zip(types, self.types, strict=True)]
-        return rebuilt(state, map(packed, leaves, (kind.dtype for kind in types))), y
+        return self._converted(rebuilt(state, iter(leaves))), y
 
     def __call__(self, state: Any, xs: Any) -> Any:
         return map_rows(self._row, {"slots": self._slots, "the state": state, "xs": xs})
 
-    def _converted(self, state: Any) -> Any:
-        dtypes = (kind.dtype for kind in self.types)
-        return rebuilt(state, map(cast, leaves_of(state), dtypes))
-
     def settled(self, state: Any, xs: Any) -> Any:
-        """The state in the dtypes that its Python numbers will take, as in ge.scan."""
-        earlier = None
-        while self.types != earlier and any(kind.kind is NumberValue for kind in self.types):
+        """For a scan: the state in the dtypes that its Python numbers will take, as in ge.scan."""
+        while any(kind.kind is NumberValue for kind in self.types):
             earlier = self.types
-            with self._graph._scope(Dag()):
-                self(self._converted(state), xs)
-        return self._converted(state)
-
-    @property
-    def letters(self) -> str:
-        return "".join(_LETTERS[kind.kind] for kind in self.types)
+            # A trace that ends in a node that raises will do so again, where that node can run.
+            with self._graph._scope(Dag()), suppress(Dead):
+                self(state, xs)
+            if self.types == earlier:
+                break
+            state = map_rows(partial(self._retyped, earlier), {"the state": state})
+        return state
 
 
 def _taken(state: Any, slots: Any, which: str) -> Any:
+    """The rows of the slots. `which` is "all" if they are all in order, and else "some"."""
     return state if which == "all" else rebuilt(state, (x[slots] for x in leaves_of(state)))
 
 
 def _step(step: Function, state: tuple[str, Any], slots: Any, which: str, xs: Any) -> Any:
     tick = _Tick(step, slots, *state)
-    new, ys = tick(tick.settled(_taken(state[1], slots, which), xs), xs)
-    return (tick.letters, new), ys
+    new, ys = tick(_taken(state[1], slots, which), xs)
+    return (tick.kinds, new), ys
 
 
 def _scan(
     step: Function, state: tuple[str, Any], slots: Any, which: str, xs: Any, length: Any
 ) -> Any:
     tick = _Tick(step, slots, *state)
-    # Only the types of this tick matter, and there may be no first one.
-    like = rebuilt(xs, (np.sum(x[:0], 0, x.dtype) for x in leaves_of(xs)))
-    first = tick.settled(_taken(state[1], slots, which), like)
+    # These stand for the xs of one tick, of which there may be none.
+    zeros = rebuilt(xs, (np.sum(x[:0], 0, x.dtype) for x in leaves_of(xs)))
+    first = tick.settled(_taken(state[1], slots, which), zeros)
     new, ys = scan(tick.__call__, first, xs, length)
-    return (tick.letters, new), ys
+    return (tick.kinds, new), ys
 
 
 def _stacked(init: Any, size: int) -> tuple[str, Any]:
-    letters, stacks = "", []
-    for leaf in leaves_of(init):
-        letters += {Part.NUMBER: "n", Part.STATIC: "n", Part.SCALAR: "s"}.get(part_of(leaf), "a")
-        stacks.append(np.repeat(tensor(leaf)[None], size, 0))
-    return letters, rebuilt(init, iter(stacks))
+    leaves = leaves_of(init)
+    stacks = (np.repeat(tensor(leaf)[None], size, 0) for leaf in leaves)
+    return " ".join(_WORDS[Type.of(leaf).kind] for leaf in leaves), rebuilt(init, stacks)
 
 
 class StreamBatch(BatchHolder):
-    """So many Streams of `step(state, x) -> (state, y)`, each in a slot, that step together.
+    """`size` Streams of `step(state, x) -> (state, y)`, which step together. Each has a slot.
 
     A call takes a row of `xs` for each slot that it names, or for all. The other slots keep their
     state, and so do all of them if the call fails. Calls take turns.
@@ -158,12 +170,13 @@ class StreamBatch(BatchHolder):
 
     @state.setter
     def state(self, value: Any) -> None:
-        letters, old = self._state
+        kinds, old = self._state
         try:
-            pairs = zip(leaves_of(old), aligned(old, value, "the state"), strict=True)
+            leaves = [*map(_like, kinds.split(), leaves_of(old), aligned(old, value, "the state"))]
         except GraphError as error:
             raise InputError(str(error)) from None
-        self._replace((letters, rebuilt(old, (_like(leaf, new) for leaf, new in pairs))))
+        kinds = " ".join(word for word, _ in leaves)
+        self._replace((kinds, rebuilt(old, (array for _, array in leaves))))
 
     def copy(self) -> Self:
         """Another StreamBatch in the same state."""
@@ -189,7 +202,11 @@ def _unpickled(stamp: None, arguments: Sequence[Any], state: Any) -> StreamBatch
     return batch
 
 
-def _like(old: Array, new: Any) -> Array:
-    array = as_input(info := TensorInfo("state", old.dtype, old.shape), new)
+def _like(word: str, old: Array, new: Any) -> tuple[str, Array]:
+    """A new leaf for the state, and its kind. Python numbers take a dtype as they do in a step."""
+    dtype = old.dtype
+    if word == "number" and isinstance(new, np.ndarray) and new.dtype != dtype:
+        word, dtype = "scalar", np.result_type(dtype.type().item(), tensor_dtype(new.dtype))
+    array = as_input(info := TensorInfo("state", dtype, old.shape), new)
     check_shape(info, array.shape)
-    return array.copy()
+    return word, array.copy()

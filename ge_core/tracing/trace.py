@@ -65,7 +65,7 @@ def _given(t: Tracer, item: Any) -> Any:
 def _selected(t: Tracer, selector: Any, *options: Any) -> Any:
     kind = functools.reduce(lambda a, b: a.joined(b, "a result"), map(Type.of, options))
     if kind.dtype.hasobject or any(Type.of(option).shape != kind.shape for option in options):
-        raise Refusal("a result of a branch or loop body must have one shape on all its paths")
+        raise Refusal("a result of a branch, a loop body or a row must have one shape on all paths")
     arrays = [array_of(t.graph, kind.edge_of(t.graph, option)) for option in options]
     return kind.value_of(t.graph, select(selector, arrays)._edge_in(t.graph))
 

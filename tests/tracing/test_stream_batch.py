@@ -3,6 +3,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -186,3 +187,55 @@ def test_calls_from_threads_take_turns():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda i: batch(np.ones(2), [i % 4, (i + 1) % 4]), range(400)))
     assert_same(pickle.loads(pickle.dumps(batch)).state, np.full(4, 200.0))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda n, x: (n + 1, x[: n + 1].sum()), lambda n, x: (n + 1, x * {0: 2, 1: 3, 2: 5}[n])],
+)
+def test_steps_that_need_the_value_of_their_state(step):
+    xs = sample((3, 2, 4))
+    expected = np.stack([ge.Stream(step, 0).scan(xs[:, slot]) for slot in range(2)], 1)
+    assert_same(ge.StreamBatch(step, 0, 2).scan(xs), expected, 1e-6)
+    assert_same([*map(ge.StreamBatch(step, 0, 2), xs)], expected, 1e-6)
+
+
+def test_the_first_step_gets_a_python_number_exactly():
+    batch = ge.StreamBatch(lambda last, x: (x, last - 2**24), 2**24 + 1, 2)
+    assert_same(batch(np.ones(2, np.float32)), np.array([1, 1]))
+
+
+def test_a_python_number_never_wraps():
+    batch, xs = ge.StreamBatch(lambda last, x: (x, None), 1000, 2), np.ones((1, 2), np.int8)
+    for use in (lambda: batch(xs[0, :1], [0]), lambda: batch.scan(xs)):
+        with pytest.raises(OverflowError):
+            use()
+    assert_same(batch.state, np.array([1000, 1000]))
+
+
+def test_a_saved_state_fits_a_new_batch():
+    old, new = (ge.StreamBatch(total, 0.0, 2) for _ in range(2))
+    old(np.ones(2, np.float32))
+    new.state = old.state
+    assert_same(new(np.ones(2, np.float32)), np.float32([2, 2]))
+
+
+def test_a_failure_that_all_slots_share_keeps_its_type():
+    inverses, matrices = ge.vmap(np.linalg.inv), np.arange(3.0, -1, -1).reshape(4, 1, 1)
+    batch = ge.StreamBatch(lambda s, x: (s, x + inverses(matrices).sum()), None, 9)
+    with pytest.raises(np.linalg.LinAlgError):
+        batch(np.ones(2), [4, 5])
+
+
+@pytest.mark.parametrize(
+    "make", [partial(ge.Stream, total, 0.0), partial(ge.StreamBatch, total, 0.0, 2)]
+)
+def test_traced_code_steps_a_stream_once_for_each_call(make):
+    stream, x = make(), np.ones(2)
+    with pytest.raises(ge.GraphError, match="can't be part of a Graph"):
+        stream(ge.Graph().input("x", np.float64, [2]))
+    with pytest.warns(RuntimeWarning, match="Python kernel"):
+        assert_same(ge.compile(lambda x: stream(x))(x), x)
+        assert_same(ge.jit(lambda x: stream(x))(x), 2 * x)
+        assert_same(ge.vmap(stream)(np.ones((2, 2))), np.stack([3 * x, 4 * x]))
+    assert_same(stream.state, 4 * x)

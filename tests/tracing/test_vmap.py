@@ -267,6 +267,21 @@ def test_a_result_whose_size_would_differ_by_row():
     assert_same(ge.vmap(lambda x, mask: x[mask], (0, None))(x, mask), x[:, mask])
 
 
+def test_a_size_that_a_branch_or_loop_decides_must_be_the_same_in_all_rows():
+    def doubled(x, count):
+        return ge.scan(lambda s, _: (2 * s, s), x, None, count)[1]
+
+    check(doubled, np.ones((3, 4)), np.int64(2), in_axes=(0, None))
+    with pytest.raises(ge.GraphError, match="would differ by row"):
+        ge.vmap(doubled)(np.ones((2, 4)), np.array([1, 2]))
+
+
+def test_large_intermediates_are_not_stacked():
+    x = sample((50, 300), np.float64)
+    mapped = check(lambda x: np.exp(-(np.outer(x, x) ** 2)) @ x, x)
+    assert mapped.explain(x).arena_bytes < 3 * 300 * 300 * x.itemsize
+
+
 def test_a_batch_whose_size_depends_on_data():
     x = sample((9, 4), np.float64)
     function = ge.jit(lambda x: ge.vmap(lambda row: row @ W)(x[x[:, 0] > 0]))

@@ -188,7 +188,13 @@ def is_own(function: Any) -> bool:
     """Whether it is a part of this package that takes Values, such as ge.scan or an Executor."""
     owner = function if (owner := owner_of(function)) is None else owner
     home = type(owner).__module__ if owner is not function else home_of(function)
-    return is_within(home, ("ge_core",)) and not issubclass(type(owner), StateHolder)
+    return is_within(home, ("ge_core",)) and not is_stream(function)
+
+
+def is_stream(function: Any) -> bool:
+    """Whether it is a Stream or a StreamBatch, or a method of one."""
+    owner = owner_of(function)
+    return issubclass(type(function if owner is None else owner), StateHolder)
 
 
 def is_report(function: Any) -> bool:

@@ -248,7 +248,9 @@ def _other(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     exposure, owner = Exposure(t, copies=False), kinds.owner_of(function)
     exposure.of(function if owner is None else owner)
     is_stateful = exposure.has_foreign or not kinds.is_pure(function)
-    if is_stateful and t.is_live:
+    # A Stream that ran while tracing, to show the type of its result, would take a step too many.
+    steps_a_stream = kinds.is_stream(function) and t.can_retrace and is_traced((args, kwargs))
+    if (is_stateful and t.is_live) or steps_a_stream:
         name = name_of(function)
         complaint = GraphError(f"{name} can't be traced; run it with ge.call")
         return kernels.run_as_kernel(
