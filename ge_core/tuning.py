@@ -313,6 +313,10 @@ COMPILING_TASK_NS = 300_000
 # speed; too high, and they wait for seconds to get any code.
 MOST_OPTIMISED_LINES = 6_000
 
+# How much code LLVM may copy to move a test out of a loop. Too low, and a loop with an `if` on the
+# outer index runs at half its speed; too high, and compiling is slow. From bench/index_loops.py.
+UNSWITCH_THRESHOLD = 300
+
 # The time that a run is taken to waste besides its tasks, and the most that code might save on one
 # task. Too low or too high, and code is made late or early.
 RUN_NS = 20
@@ -368,6 +372,11 @@ MOST_SPECULATED_TASKS = 6
 # How many elements machine code works on between two looks for signals and cancellation. Too low,
 # and the looks cost time; too high, and a loop is slow to stop.
 WORK_PER_PAUSE = 20_000
+
+# The most trips that an inner loop which writes to a caller's array takes with no such look. Too
+# low, and long rows run at half their speed; too high, and the loop is slow to stop.
+MOST_PLAIN_TRIPS = 16_384
+PLAIN_TRIP_WORK = 64  # what each of those trips counts for
 
 # The most items that a copy moves one by one. Too low, and short copies pay for a call of memcpy;
 # too high, and longer ones lose its vectors (bench/test_codegen.py).

@@ -34,6 +34,7 @@ class LoopForm(NamedTuple):
     sequence_count: int
     has_condition: bool
     reverse: bool
+    is_over_rows: bool
 
 
 class FrameMaker(partial[Any]):
@@ -83,7 +84,8 @@ def _loop_frame(loop: Loop, operands: Sequence[Any], trip_cost: float) -> FrameM
         slots.append(
             (_bytes(row), 0, [0, *(n if isinstance(n, int) else 0 for n in row.shape or ())])
         )
-    form = LoopForm(operands, slots, count, loop.sequence_count, loop.has_condition, loop.reverse)
+    flags = loop.has_condition, loop.reverse, loop.is_over_rows
+    form = LoopForm(operands, slots, count, loop.sequence_count, *flags)
     has_boxes = not loop.has_fixed_operands
     for body in () if has_boxes else _plans(loop):
         if body.heat is not None:
@@ -92,7 +94,7 @@ def _loop_frame(loop: Loop, operands: Sequence[Any], trip_cost: float) -> FrameM
     if trip_cost < math.inf:
         trips_per_poll += 1000 * tuning.POLL_NS // (picoseconds_of(trip_cost) + _TASK_PICOSECONDS)
     arguments = loop.plans, len(slots), has_boxes, *form[1:], trips_per_poll
-    return FrameMaker(_control.Frame, *arguments, is_over_rows=loop.is_over_rows)
+    return FrameMaker(_control.Frame, *arguments)
 
 
 class ControlEngine(BuiltInEngine):

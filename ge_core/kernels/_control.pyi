@@ -17,11 +17,11 @@ class Frame:
         sequence_count: int = ...,
         has_condition: bool = ...,
         is_reversed: bool = ...,
+        is_over_rows: bool = ...,
         trips_per_poll: int = ...,
         *,
         owner: Run,
         catches: tuple[type[BaseException], ...] = ...,
-        is_over_rows: bool = ...,
     ) -> Frame: ...
     @property
     def bodies(self) -> list[Plan | Exception]: ...

@@ -102,8 +102,8 @@ cdef class Frame:
 
     def __cinit__(
         self, bodies, int output_count, bint has_boxes=False, slots=None, int carry_count=0,
-        int sequence_count=0, bint has_condition=False, bint is_reversed=False, trips_per_poll=1,
-        *, Run owner not None, tuple catches not None=(), bint is_over_rows=False,
+        int sequence_count=0, bint has_condition=False, bint is_reversed=False,
+        bint is_over_rows=False, trips_per_poll=1, *, Run owner not None, tuple catches not None=(),
     ):
         cdef int i, j
         cdef Body* body

@@ -43,7 +43,7 @@ def check(function, *args, in_axes=None, **options):
 
 
 def has_loop(executor, *args):
-    return any(task.engine == "control" for task in executor.explain(*args).tasks)
+    return any(task.bodies for task in executor.explain(*args).tasks)
 
 
 def story(error):
@@ -320,6 +320,14 @@ def test_the_error_is_the_first_failing_rows(codegen):
     assert_same(mapped(matrices[:2], indices[:2]), np.eye(2)[[0, 0]])
 
 
+@pytest.mark.parametrize("codegen", ["auto", "always"])
+def test_an_error_in_a_nested_batch_names_both_rows(codegen):
+    matrices = np.ones((4, 5, 1, 1))
+    matrices[2, 3] = matrices[3, 0] = 0
+    with pytest.raises(np.linalg.LinAlgError, match=r"(?s)in row 3 .*in row 2 "):
+        ge.vmap(ge.vmap(np.linalg.inv), codegen=codegen)(matrices)
+
+
 def test_an_onnx_operator_that_fails_names_its_row():
     graph = ge.Graph()
     graph.output(graph.op("Div", 12, graph.input("x", np.int64, ())))
@@ -356,10 +364,10 @@ def test_a_graph_and_inside_a_graph():
 
 
 def test_silero_needs_no_more_tasks_than_when_it_is_batched_by_hand():
-    model = ge.load_onnx(assets.silero())
+    model = ge.load_onnx(assets.silero(), codegen="never")
     frames, states = sample((8, 576)) / 9, sample((2, 8, 128)) / 9
     mapped, args = (
-        ge.vmap(model, (0, 1, None), (0, 1)),
+        ge.vmap(model, (0, 1, None), (0, 1), codegen="never"),
         (frames[:, None], states[:, :, None], 16000),
     )
     (ours, new), (theirs, expected) = mapped(*args), model(frames, states, 16000)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 from ge_core import tuning
+from ge_core.core import _undo
 from ge_core.engines.control import IN_PLACE, LoopForm
 from ge_core.engines.llvm.formulas import formula_of
 from ge_core.engines.llvm.listing import Listing, Task, holdable
@@ -21,7 +22,7 @@ from ge_core.engines.llvm.places import (
     values_of,
 )
 from ge_core.engines.llvm.scope import Scope, Translation, pointer_to
-from ge_core.engines.llvm.source import Amount, Lanes, Source, literal
+from ge_core.engines.llvm.source import Amount, Lanes, Source, address, literal
 from ge_core.engines.steps import COPY_KERNELS
 from ge_core.graph.sizes import any_open, is_surely
 from ge_core.graph.types import BOOL, INT64
@@ -164,6 +165,8 @@ class _Carried:
     def advance(self) -> None:
         if self.held:
             copy(self.made, self.given)
+
+    def swap_buffers(self) -> None:
         for phi, other in zip(self.turns, self.turns[::-1], strict=True):
             phi.add(other.name)
 
@@ -173,6 +176,22 @@ class _Carried:
         if self.held or self._home is not self._out:
             last = self.given if self.held else self._home
             copy(last, _flattened(self._out, last.shape[0]))
+
+
+def _undo_logs(body: Listing) -> set[int]:
+    """The addresses of the logs in which an innermost loop saves what it overwrites."""
+    tasks = [*body.tasks]
+    for task in tasks:
+        if any(inner and inner.loop for inner in task.bodies):
+            return set()
+        tasks += (x for inner in task.bodies if inner for x in inner.tasks)
+    return {task.params for task in tasks if task.kernel.address in _undo.KERNELS.values()}
+
+
+def is_log_open(source: Source, logs: Sequence[int]) -> Lanes:
+    """Whether any of these undo logs has yet to save its whole array."""
+    credits = (Memory(source, address(log)).load(0, INT64) for log in logs)
+    return source.compare("ne", reduce(partial(source.apply, "or"), credits), 0)
 
 
 def write_trips(
@@ -203,48 +222,82 @@ def write_trips(
     stacks = [*inputs[count : count + form.sequence_count], *outputs[count:]]
     starts = [*map(pointer_to, stacks)]
 
-    going, position = Registers(source, BOOL, 1), Registers(source, INT64, 1)
+    going, counter = Registers(source, BOOL, 1), Registers(source, INT64, 1)
     going.store(0, literal(True, BOOL))
-    held = [going, *translation.fuel, *(registers for value in state for registers in value.held)]
-    head, trip = Meeting(source, held), source.phi("i64", first_trip)
-    head.arrive()
-    head.start([trip, *(phi for value in state for phi in value.turns)])
-    at_head = [{**registers.elements} for registers in held]
-    has_more = source.get(f"icmp slt i64 {trip.name}, {trips}")
-    if form.has_condition:
+    counter.store(0, Lanes(str(first_trip), INT64))
+    held = [going, counter, *translation.fuel, *(x for value in state for x in value.held)]
+    turns = [phi for value in state for phi in value.turns]
+
+    def present_trip() -> str:
+        name = counter.load(0, INT64).name
+        translation.trip = name if is_outermost else translation.trip
+        return name
+
+    def has_more() -> str:
+        is_early = source.get(f"icmp slt i64 {present_trip()}, {trips}")
+        if not form.has_condition:
+            return is_early
         goes_on = source.compare("ne", _single(going.whole()), 0).name
-        has_more = goes_on if trips == NO_LIMIT else source.get(f"and i1 {has_more}, {goes_on}")
-    inside, after = source.new_blocks(2)
-    source.branch(has_more, inside, after)
+        return goes_on if trips == NO_LIMIT else source.get(f"and i1 {is_early}, {goes_on}")
 
-    source.start(inside)
-    translation.trip = trip.name if is_outermost else translation.trip
-    row = (
-        source.get(f"sub i64 {source.plus(trips, -1)}, {trip.name}") if form.reverse else trip.name
-    )
-    position.store(0, Lanes(row, INT64))
-    rows = []
-    for stack, start in zip(stacks, starts, strict=True):
-        place = Memory(
-            source, source.moved(start, source.times(row, source.size(stack.strides[0])))
-        )
-        rows.append(Tensor(place, 0, stack.dtype, stack.shape[1:], stack.strides[1:]))
-    ends = [position.whole(), *(value.given for value in state), *rows[: form.sequence_count]]
-    ends += [*inputs[count + form.sequence_count :], *[going.whole()] * form.has_condition]
-    ends += [*(value.made for value in state), *rows[form.sequence_count :]]
-    write_body(translation, body, path, arena, ends)
-    following = str(source.plus(trip.name, 1))
-    translation.trip = following if is_outermost else translation.trip
-    translation.pause_if_due()
-    for value in state:
-        value.advance()
-    trip.add(following)
-    head.arrive()
+    def take_trip() -> None:
+        trip, position = present_trip(), Registers(source, INT64, 1)
+        row = source.get(f"sub i64 {source.plus(trips, -1)}, {trip}") if form.reverse else trip
+        position.store(0, Lanes(row, INT64))
+        rows = []
+        for stack, start in zip(stacks, starts, strict=True):
+            offset = source.times(row, source.size(stack.strides[0]))
+            place = Memory(source, source.moved(start, offset))
+            rows.append(Tensor(place, 0, stack.dtype, stack.shape[1:], stack.strides[1:]))
+        ends = [position.whole(), *(value.given for value in state), *rows[: form.sequence_count]]
+        ends += [*inputs[count + form.sequence_count :], *[going.whole()] * form.has_condition]
+        ends += [*(value.made for value in state), *rows[form.sequence_count :]]
+        write_body(translation, body, path, arena, ends)
+        counter.store(0, Lanes(str(source.plus(trip, 1)), INT64))
+        for value in state:
+            value.advance()
 
-    source.start(after)
-    for registers, elements in zip(held, at_head, strict=True):
-        registers.elements = elements
-    translation.trip = trip.name if is_outermost else translation.trip
+    def take_trips(is_plain: bool) -> None:
+        """Plain trips are few, and neither save old elements nor pause."""
+        head, (inside, after) = Meeting(source, held), source.new_blocks(2)
+        head.arrive()
+        head.start(turns)
+        at_head, goes_on = [{**registers.elements} for registers in held], has_more()
+        if is_plain:
+            is_early = source.get(f"icmp slt i64 {present_trip()}, {tuning.MOST_PLAIN_TRIPS}")
+            goes_on = source.get(f"and i1 {goes_on}, {is_early}")
+        source.branch(goes_on, inside, after)
+
+        source.start(inside)
+        translation.needs_saves = not is_plain
+        if is_plain:  # so that only a trip with much work of its own counts it, and pauses
+            translation.fuel[0].store(0, literal(tuning.PLAIN_TRIP_WORK, INT64))
+        take_trip()
+        translation.needs_saves = True
+        present_trip()
+        if not is_plain:
+            translation.pause_if_due()
+        for value in state:
+            value.swap_buffers()
+        head.arrive()
+
+        source.start(after)
+        for registers, elements in zip(held, at_head, strict=True):
+            registers.elements = elements
+
+    def take_plain_trips() -> None:
+        fuel = translation.fuel[0].load(0, INT64)
+        take_trips(True)
+        translation.fuel[0].store(0, fuel)
+        translation.spend(source.times(present_trip(), tuning.PLAIN_TRIP_WORK))
+
+    # A loop that calls nothing runs up to twice as fast, and the loop around it still pauses.
+    if translation.fuel and not (is_outermost or turns) and (logs := _undo_logs(body)):
+        saving, saved = source.new_blocks(2)
+        source.branch(is_log_open(source, sorted(logs)), saving, saved, is_rare=True)
+        alternatives(source, held, [(saved, take_plain_trips), (saving, lambda: None)])
+    take_trips(False)
+    present_trip()
     for value in state:
         value.finish()
     for out, start in zip(outputs[count:], starts[form.sequence_count :], strict=True):

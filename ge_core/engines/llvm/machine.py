@@ -6,9 +6,10 @@ import functools
 import itertools
 from typing import Any
 
-from ge_core import forks
+from ge_core import forks, tuning
 from ge_core.engines.llvm.source import KERNEL
 
+_USUAL_UNSWITCH_THRESHOLD = 50
 _numbers = itertools.count()
 _unfreed: list[Any] = []
 
@@ -34,7 +35,12 @@ def _optimise(module: Any) -> None:
         options.loop_vectorization = options.slp_vectorization = False
         builder = llvm.create_pass_builder(machine, options)
         with builder, builder.getModulePassManager() as passes:
-            passes.run(module, builder)
+            # The setting is the whole process's, and numba may share it.
+            llvm.set_option("", f"-unswitch-threshold={tuning.UNSWITCH_THRESHOLD}")
+            try:
+                passes.run(module, builder)
+            finally:
+                llvm.set_option("", f"-unswitch-threshold={_USUAL_UNSWITCH_THRESHOLD}")
 
 
 class MachineCode:

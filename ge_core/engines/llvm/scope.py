@@ -30,6 +30,7 @@ class Translation:
         # The rest is for a loop: its Progress, its present trip, and the work until it next pauses.
         self.progress = self.trip = ""
         self.fuel: list[Registers] = []
+        self.needs_saves = True  # false in code that runs only once the undo logs are complete
 
     def start_loop(self) -> None:
         call = f"call ptr {address(FUNCTIONS['progress_of'])}(ptr {CONTEXT})"

@@ -15,9 +15,8 @@ from ge_core.engines.llvm.formulas import Step
 from ge_core.engines.llvm.listing import Listing, Task
 from ge_core.engines.llvm.places import Memory, Tensor
 from ge_core.engines.llvm.scope import NO_TASK, Scope, Translation
-from ge_core.engines.llvm.source import CONTEXT, address
+from ge_core.engines.llvm.source import CONTEXT
 from ge_core.engines.steps import COPY_KERNELS
-from ge_core.graph.types import INT64
 from ge_core.graph.view import SizeStorage
 from ge_core.kernels import _movement
 from ge_core.kernels._regions import OFFSETS
@@ -54,6 +53,8 @@ def _can_loop(task: Task) -> bool:
     (body,), (limit, condition) = task.bodies, task.inputs[:2]
     if body is None or body.loop is None or not can_be_inlined(body):
         return False
+    if body.loop.is_over_rows:  # only its own kernel keeps count, to name the row that fails
+        return False
     # Otherwise only the kernel could tell that the sequences have another length.
     is_known = limit.storage.data is not None or type(limit.storage) is SizeStorage
     is_entered = condition.storage.data is not None and condition.storage.data.all()
@@ -61,9 +62,10 @@ def _can_loop(task: Task) -> bool:
 
 
 def _write_save(scope: Scope, task: Task) -> None:
-    step, credit = Step(scope.source, task), Memory(scope.source, address(task.params))
-    step.doubts.append(scope.source.compare("ne", credit.load(0, INT64), 0))
-    scope.finish(step, lambda: None)
+    if scope.translation.needs_saves:
+        step = Step(scope.source, task)
+        step.doubts.append(bodies.is_log_open(scope.source, [task.params]))
+        scope.finish(step, lambda: None)
 
 
 _OF_LOOPS = [

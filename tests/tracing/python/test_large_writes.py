@@ -176,3 +176,20 @@ def test_a_replaced_array_is_used_again_only_if_nobody_can_see_it():
     reference = weakref.ref(space["state"])
     twins(1.0)
     assert reference() is None
+
+
+@pytest.mark.parametrize("width", [3, 70, 20_000])
+def test_machine_code_for_nested_loops_writes_everything_or_nothing(width):
+    def running_sums(grid, limit):
+        for i in range(len(grid)):
+            for j in range(1, grid.shape[1]):
+                grid[i, j] += grid[i, j - 1] if i else 2
+        return grid[limit, -1]
+
+    exe, rows = ge.compile(running_sums, codegen="always"), 100_000 // width
+    ours, expected = np.ones((rows, width)), np.ones((rows, width))
+    with pytest.raises(IndexError):
+        exe(ours, rows)
+    assert (ours == 1).all()
+    assert exe(ours, 2) == running_sums(expected, 2)
+    assert (ours == expected).all()
