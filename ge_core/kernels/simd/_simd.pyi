@@ -27,7 +27,16 @@ def gemm_params(
     b_is_packed: bool,
     segment_count: int,
 ) -> bytes: ...
-def integer_gemm_params(activation: _Activation | None, **fields: float) -> bytes: ...
+def integer_gemm_params(
+    activation: _Activation | None,
+    out_scale: float,
+    result: int,
+    out_zero: int,
+    out_flip: int,
+    a_flip: int,
+    b_has_zeros: bool,
+    segment_count: int,
+) -> bytes: ...
 def activation_params(activation: _Activation | None) -> bytes: ...
 def dots_params(
     alpha: float,

@@ -114,10 +114,15 @@ def gemm_params(
     return (<char*>&params)[:sizeof(params)]
 
 
-def integer_gemm_params(activation, **fields):
+def integer_gemm_params(
+    activation, double out_scale, int result, int out_zero, int out_flip, int a_flip,
+    bint b_has_zeros, int64_t segment_count,
+):
     """The segments' offsets must follow, as int64."""
-    fields["activation"] = as_struct(activation)
-    cdef ge_integer_gemm_params params = fields
+    cdef ge_integer_gemm_params params = ge_integer_gemm_params(
+        as_struct(activation), out_scale, result, out_zero, out_flip, a_flip, b_has_zeros,
+        segment_count,
+    )
     return (<char*>&params)[:sizeof(params)]
 
 
