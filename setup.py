@@ -17,8 +17,12 @@ SIMD_SOURCE = str(SIMD / "tier.cpp")
 
 # Contraction stays off so that a*b+c rounds twice, as in NumPy; kernels ask for FMA by name.
 COMMON_FLAGS = ["-g0", "-ffp-contract=off", "-fno-math-errno"]
+# Cython writes a converter for each public enum, whether or not the module uses it.
+CYTHON_FLAGS = ["-O2", "-falign-loops=32", "-fno-plt", "-Wno-unused-function"]
 SIMD_SOURCES = [str(path) for path in PACKAGE.rglob("*.[ch]pp")]
 SIMD_FLAGS = ["-O2", "-std=c++17", "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden"]
+# Scratch arrays of run-time length keep the kernels' stacks small. Clang supports them, but warns.
+SIMD_FLAGS += ["-Wno-vla"]
 # Such as "thread", or "address,undefined". The Makefile's checks set it. It also checks bounds.
 SANITIZERS = os.environ.get("GE_CORE_SANITIZE")
 LINK_FLAGS = [f"-fsanitize={SANITIZERS}"] if SANITIZERS else []
@@ -29,8 +33,8 @@ if sysconfig.get_platform().endswith("x86_64"):
     TIER_FLAGS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     TIER_FLAGS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"]
 elif sysconfig.get_platform() == "linux-aarch64":
-    # GCC's early scheduling spills the largest GEMM tiles. Clang ignores the flag, with a warning.
-    TIER_FLAGS["baseline"] = ["-fno-schedule-insns"]
+    # GCC's early scheduling spills the largest GEMM tiles. Clang ignores the flag.
+    TIER_FLAGS["baseline"] = ["-fno-schedule-insns", "-Wno-ignored-optimization-argument"]
 
 DIRECTIVES = {
     "language_level": 3,
@@ -74,7 +78,8 @@ def extension(source: Path) -> Extension:
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
             ("GE_X86_TIERS", str(int("avx2" in TIER_FLAGS))),
         ],
-        extra_compile_args=["-O2", "-falign-loops=32", "-fno-plt", *COMMON_FLAGS],
+        extra_compile_args=[*CYTHON_FLAGS, *COMMON_FLAGS],
+        libraries=["m", "pthread"],  # before glibc 2.34, threads have a library of their own
         extra_link_args=LINK_FLAGS,
     )
 

@@ -1,4 +1,6 @@
 import os
+import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -76,3 +78,14 @@ def test_the_package_has_what_users_compile_and_check_against():
     assert stubs and Path(ge.get_include(), "ge_kernel.h").is_file()
     for name in ["py.typed", "kernel.pxd", "_chain.pxd", "_sched.pxd", *stubs]:
         assert (package / name).is_file()
+
+
+@pytest.mark.unsanitized
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it relies on glibc's versions")
+def test_the_extensions_link_every_library_that_they_use():
+    """The linker gives a version to each symbol that it finds. Only Python's should have none."""
+    extensions = Path(ge.__file__).parent.rglob("*.so")
+    listing = subprocess.check_output(["nm", "--dynamic", *extensions], text=True)
+    unversioned = re.findall(r" U (\w+)$", listing, re.MULTILINE)
+    assert unversioned
+    assert not {name for name in unversioned if not name.startswith(("Py", "_Py"))}
