@@ -42,7 +42,7 @@ docs: $(VENV)/built $(VENV)/group-test
 	$(BIN)/python docs/make_tables.py
 
 sdist: $(VENV)/group-test
-	rm -rf dist && $(BIN)/python -m build --sdist --quiet
+	rm -f dist/*.tar.gz && $(BIN)/python -m build --sdist --quiet
 
 clean:
 	rm -rf build dist $(call found,*.so) *.egg-info $(VENV)/built
