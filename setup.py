@@ -39,6 +39,7 @@ DIRECTIVES = {
     "cdivision": True,
     "auto_pickle": False,
     "autotestdict": False,
+    "freethreading_compatible": True,
 }
 
 

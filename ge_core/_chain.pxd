@@ -2,8 +2,8 @@
 #
 # - A chain never frees itself: its owner releases it, and so runs its deleter, exactly once.
 # - A context refers to chains and descriptors that live in the same owner's block.
-# - An owner is touched only with the GIL. While `running` is set its block belongs to a kernel,
-#   and it refuses to be changed or closed.
+# - Python reaches an owner only inside its critical section. While `running` is set its block
+#   belongs to a kernel, and it refuses to be changed or closed.
 # - A built-in kernel fails by setting a Python exception and returning a status. A user's may leave
 #   a message instead. Whoever called the kernel moves either into a Failure, by record_failure,
 #   and only that record travels further.
@@ -183,3 +183,4 @@ cdef class ChainOwner:
 
     cdef int allocate(self, size_t size) except -1
     cdef int check_idle(self) except -1
+    cdef tuple replace(self, Py_ssize_t slot, value, deleter)

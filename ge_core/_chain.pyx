@@ -119,11 +119,12 @@ cdef class BufferPool:
             payload = (<str>item).encode("utf-8", "backslashreplace") + b"\0"
         else:
             payload = item if type(item) is bytes else memoryview(item).tobytes()
-        index = len(self.payloads)
-        if len(payload) < LARGE_ITEM_BYTES:
-            index = self.ids.setdefault(payload, index)
-        if index == len(self.payloads):
-            self.payloads.append(payload)
+        with cython.critical_section(self):
+            index = len(self.payloads)
+            if len(payload) < LARGE_ITEM_BYTES:
+                index = self.ids.setdefault(payload, index)
+            if index == len(self.payloads):
+                self.payloads.append(payload)
         return index
 
     cdef const char* intern(self, item) except NULL:
@@ -150,11 +151,12 @@ cdef class BufferPool:
 
     def serialize(self):
         """The count, count + 1 offsets from the start (little-endian uint64), then the payloads."""
-        count = len(self.payloads)
+        payloads = self.payloads.copy()  # another thread may be adding
+        count = len(payloads)
         offsets = [8 * (count + 2)]
-        for payload in self.payloads:
+        for payload in payloads:
             offsets.append(offsets[len(offsets) - 1] + len(payload))
-        return struct.pack(f"<{count + 2}Q", count, *offsets) + b"".join(self.payloads)
+        return struct.pack(f"<{count + 2}Q", count, *offsets) + b"".join(payloads)
 
 
 cdef class ChainOwner:
@@ -184,16 +186,25 @@ cdef class ChainOwner:
             raise StateError("its owner is running a kernel")
         return 0
 
+    @cython.critical_section
     def _check_open(self):
         if self.closed:
             raise StateError("its owner is closed")
 
     def _get(self, Py_ssize_t slot):
         self._check_open()
-        entry = self.held.get(slot)
+        with cython.critical_section(self):
+            entry = self.held.get(slot)
         return None if entry is None else entry[0]
 
     def _set(self, Py_ssize_t slot, value, deleter):
+        with cython.critical_section(self):
+            old = self.replace(slot, value, deleter)
+        if old is not None and old[1] is not None:
+            old[1](old[0])
+
+    cdef tuple replace(self, Py_ssize_t slot, value, deleter):
+        """Gives the value and deleter that the chain had, or None."""
         self.check_idle()
         if not 0 <= slot < self.chain_count:
             raise IndexError(f"no chain {slot} among {self.chain_count}")
@@ -202,12 +213,12 @@ cdef class ChainOwner:
         set_chain(&self.chains[slot], <void*>value, NULL)
         old = self.held.get(slot)
         self.held[slot] = (value, deleter)
-        if old is not None and old[1] is not None:
-            old[1](old[0])
+        return old
 
     def _fill(self, Py_ssize_t slot, value):
         """Gives an empty chain its value, which the deleter that it has will release."""
-        deleter = self.held.pop(slot)[1]
+        with cython.critical_section(self):
+            deleter = self.held.pop(slot)[1]
         self._set(slot, value, deleter)
 
     def __enter__(self):
@@ -219,11 +230,13 @@ cdef class ChainOwner:
     def close(self):
         """Runs every deleter, then frees the memory. The first error is raised at the end."""
         cdef Py_ssize_t step, slot
-        if self.closed or self.is_nested:
-            return
-        if self.running:
-            raise StateError(f"can't close a {type(self).__name__} while it runs a kernel")
-        self.closed = True
+        kind = type(self).__name__
+        with cython.critical_section(self):
+            if self.closed or self.is_nested:
+                return
+            if self.running:
+                raise StateError(f"can't close a {kind} while it runs a kernel")
+            self.closed = True  # after which no other thread touches the block
         errors = []
         for step in range(self.chain_count):
             slot = self.chain_count - 1 - step if self.releases_backwards else step
@@ -305,10 +318,11 @@ cdef class ContextBlock(ChainOwner):
         """
         cdef Failure failure = Failure(GE_OK, NO_NODE, NULL)
         cdef int status
-        self.check_idle()
-        if len(operands) != self.chain_count:
-            raise ValueError(f"expected {self.chain_count} operands, got {len(operands)}")
-        self.running = True
+        with cython.critical_section(self):
+            self.check_idle()
+            if len(operands) != self.chain_count:
+                raise ValueError(f"expected {self.chain_count} operands, got {len(operands)}")
+            self.running = True
         try:
             for slot in range(self.chain_count):
                 self.show(slot, operands[slot])
@@ -319,7 +333,8 @@ cdef class ContextBlock(ChainOwner):
             hold_gil(self.context.run)
             record_failure(&failure, self.context.run, 0, status)
         finally:
-            self.running = False
+            with cython.critical_section(self):
+                self.running = False
         return status, take_exception(&failure)
 
 

@@ -13,7 +13,7 @@ import ge_core
 ROOT = Path(ge_core.__file__).parent
 # From the bottom. A module may import from its own part, and from those of earlier rows.
 LAYERS = [
-    {"errors", "files", "forks", "text", "tuning", "version"},
+    {"contexts", "errors", "files", "forks", "text", "tuning", "version"},
     {"_chain", "_heap"},
     {"_sched", "kernel"},
     {"core"},

@@ -1,9 +1,12 @@
 # The plans of one Executor by signature, with those of its segments and of `map`, and the arenas
 # in which they run.
 #
-# - Any thread may call any method. A cache's fields, and those of its entries and idle arenas,
-#   change only inside its critical section, which costs nothing where there is a GIL. Python code
-#   would suspend it, so nothing inside runs any, frees a plan or can start the garbage collector.
+# - Any thread may call any method. A cache's fields, and those of its families and entries, change
+#   only inside its critical section, which costs nothing where there is a GIL. Python code would
+#   suspend it, so nothing inside frees a plan or can start the garbage collector. Comparing
+#   signatures may run Python code, so the counts are right whenever that happens.
+# - A call that needs the same entry as its lane's last one (see _lanes.pxd) writes only to its
+#   Lane and its Seat, inside the Lane's critical section, unless there is large scratch memory.
 # - `nbytes` counts each entry's runs, and each block of memory once however many entries share it.
 #   It stays within `limit`, or within half of that more than the largest entry.
 # - An entry goes as soon as an object dies that its signature names by address.
@@ -30,15 +33,33 @@ cdef class Family:
 
 
 @cython.final
+cdef class Seat:
+    """What one lane's calls use of an entry. Its lane's critical section guards it."""
+    cdef Signature key     # equal to the entry's
+    cdef list references   # likewise
+    cdef Plan plan         # the entry's, or a twin of that
+    cdef Plan latest       # `plan`, or if that is open, the plan for the sizes that it last served
+    cdef Plan spare        # the one before that, or None
+    cdef int64_t last_use  # atomic; by the cache's clock
+
+
+@cython.final
 cdef class Entry:
-    cdef Signature key     # of the call that it was planned for
+    cdef Signature key    # of the call that it was planned for
     cdef Family family
     cdef Plan plan
-    cdef Plan latest       # `plan`, or if that is open, the plan for the sizes that it last served
-    cdef set blocks        # (id, bytes) of all the memory that it keeps alive, except runs
-    cdef list references   # weak, to the key's referents
+    cdef list plans       # `plan` and its twins
+    cdef list seats       # by lane
+    cdef set blocks       # (id, bytes) of all the memory that it keeps alive, except runs
+    cdef list references  # weak, to the key's referents
     cdef size_t block_bytes, run_bytes
-    cdef int64_t last_use  # by the cache's clock
+
+
+@cython.final
+cdef class Lane:
+    cdef int number
+    cdef Seat latest       # or None
+    cdef Arena idle_arena  # the head of a list
 
 
 @cython.final
@@ -48,14 +69,15 @@ cdef class PlanCache:
     cdef size_t largest     # at least the bytes of the largest entry
     cdef dict families      # by their keys
     cdef dict by_signature  # to the entries that serve only their own key
-    cdef dict by_plan       # to entries; an entry is counted while it is here
+    cdef dict by_plan       # plans and twins to their entries; an entry is counted while it is here
     cdef dict holders       # block -> the number of entries that have it
     cdef dict plannings     # a family's key -> the Planning that is under way
-    cdef Entry latest       # or None
-    cdef Arena idle_arena   # the head of a list
+    cdef list lanes
+    cdef Lane common        # has the large arenas, for all threads; with a GIL, the one lane
     cdef set bulky          # entries whose runs are large enough to give their staging arrays back
-    cdef int64_t clock      # counts look-ups
-    cdef int64_t patience, next_review  # in look-ups, for which large scratch memory may lie unused
+    cdef int64_t clock      # atomic; counts the look-ups that enter the critical section
+    cdef int64_t patience   # in look-ups, for which large scratch memory may lie unused
+    cdef int64_t next_review  # atomic; NEVER while there is no such memory
     cdef bint has_given_back
     cdef object __weakref__
 
@@ -70,12 +92,17 @@ cdef class PlanCache:
     cdef void take_arena_back(self, Arena arena, size_t needed) noexcept
 
     # The rest is private.
+    cdef Lane lane(self)
     cdef Family family_of(self, Signature signature)
-    cdef Plan find_open(self, Signature signature)
-    cdef bint note_use(self, Entry entry) except -1
+    cdef Seat seat_at(self, Entry entry, Lane lane)
+    cdef Plan find_open(self, Signature signature, Lane lane)
+    cdef bint note_use(self, Lane lane, Seat seat, bint is_latest) except -1
+    cdef Entry entry_of(self, Plan plan)
+    cdef list entries_by_age(self)
     cdef Plan admit(self, Signature signature, Plan plan, set blocks, history)
     cdef int drop(self, Entry entry) except -1
     cdef int recount(self, Plan plan) except -1
+    cdef bint drop_staging(self, Entry entry) except -1
     cdef bint has_room(self, size_t spare) noexcept
     cdef int make_room(self) except -1
     cdef int give_back_scratch(self) except -1

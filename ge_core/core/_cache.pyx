@@ -1,11 +1,14 @@
 """The plan cache."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, uintptr_t
+from cpython.ref cimport PyObject
+from libc.stdint cimport uintptr_t
 
+from ge_core.core._lanes cimport LANE_COUNT, fill_lane, filled_items, item_in, new_lanes, own_lane
 from ge_core.core._plan cimport Run, home_of
 from ge_core.core._pool cimport current_greenlet
 from ge_core.core._signature cimport are_of_one_kind, have_equal_sizes
+from ge_core.core._tuples cimport ge_is_only_reference
 
 import os
 import time
@@ -18,8 +21,11 @@ from ge_core.core import greenlets, lifetimes
 from ge_core.core.history import SizeHistory
 
 
-cdef extern from "Python.h":
+cdef extern from "platform.h":
     unsigned long PyThread_get_thread_ident()
+    int64_t ge_atomic_read(const int64_t* word)
+    void ge_atomic_write(int64_t* word, int64_t value)
+    const int64_t NEVER "INT64_MAX"
 
 
 cdef size_t SMALL_SCRATCH_BYTES = tuning.SMALL_SCRATCH_BYTES
@@ -61,19 +67,40 @@ cdef class Family:
 
 
 @cython.final
+cdef class Seat:
+    pass
+
+
+@cython.final
 cdef class Entry:
     pass
 
 
-def _last_use(Entry entry not None):
-    return entry.last_use
+@cython.final
+cdef class Lane:
+    pass
+
+
+cpdef int64_t _last_use(Entry entry) noexcept:
+    cdef int64_t latest = 0
+    cdef PyObject* seat
+    cdef int lane
+    for lane in range(LANE_COUNT):
+        seat = item_in(<PyObject*>entry.seats, lane)
+        if seat != <PyObject*>None:
+            latest = max(latest, ge_atomic_read(&(<Seat>seat).last_use))
+    return latest
 
 
 def _referent_died(cache_reference, Signature kind not None, dead):
     cdef PlanCache cache = cache_reference()
     cdef Family family = None if cache is None else cache.families.get(kind)
-    for entry in () if family is None else family.members.copy():
-        cache.drop(entry)
+    if family is not None:
+        members = []
+        with cython.critical_section(cache):
+            members.extend(family.members)
+        for entry in members:
+            cache.drop(entry)
 
 
 @cython.final
@@ -81,31 +108,63 @@ cdef class PlanCache:
     def __cinit__(self):
         self.limit, self.patience = tuning.PLAN_CACHE_BYTES, tuning.SCRATCH_PATIENCE
         self.by_signature, self.by_plan, self.holders, self.plannings = {}, {}, {}, {}
-        self.families = {}
-        self.bulky, self.next_review = set(), INT64_MAX  # until there is large scratch memory
+        self.families, self.lanes = {}, new_lanes()
+        self.bulky, self.next_review, self.common = set(), NEVER, Lane()
+        if LANE_COUNT == 1:
+            fill_lane(self.lanes, 0, self.common)
 
     def plans(self):
         """From the least recently used to the most."""
         plans = []
-        for entry in sorted(self.by_plan.copy().values(), key=_last_use):
+        for entry in self.entries_by_age():
             plans.append((<Entry>entry).plan)
         return plans
 
     def forget(self, Plan plan not None):
-        self.drop(self.by_plan.get(home_of(plan)))
+        self.drop(self.entry_of(home_of(plan)))
+
+    cdef Entry entry_of(self, Plan plan):
+        with cython.critical_section(self):
+            return self.by_plan.get(plan)
+
+    cdef list entries_by_age(self):
+        by_plan = {}
+        with cython.critical_section(self):
+            by_plan.update(self.by_plan)
+        return sorted(dict.fromkeys(by_plan.values()), key=_last_use)
+
+    cdef inline Lane lane(self):
+        if LANE_COUNT == 1:
+            return self.common
+        cdef int number = own_lane()
+        cdef Lane lane = <Lane>item_in(<PyObject*>self.lanes, number)
+        if lane is not None:
+            return lane
+        lane = Lane()
+        lane.number = number
+        return <Lane>fill_lane(self.lanes, number, lane)
 
     cdef Plan find(self, Signature signature):
+        cdef Lane lane = self.lane()
         cdef Entry entry
+        cdef Seat seat
         cdef Plan plan
-        with cython.critical_section(self):
-            entry = self.latest
-            plan = None if entry is None else entry.latest
-        if not (plan is not None and serves(entry, plan, signature)):
-            entry = self.by_signature.get(signature)
-            if entry is None:
-                return self.find_open(signature)
-            plan = entry.latest
-        return plan if self.note_use(entry) else None
+        with cython.critical_section(lane):
+            seat = lane.latest
+            plan = None if seat is None else seat.latest
+        cdef bint is_of_kind = seat is not None and are_of_one_kind(seat.key, signature)
+        if is_of_kind and has_sizes(seat, plan, signature):
+            return plan if self.note_use(lane, seat, True) else None
+        entry = self.by_signature.get(signature)
+        if entry is not None:
+            seat = self.seat_at(entry, lane)
+            plan = sized_plan(lane, seat, signature)
+            return plan if self.note_use(lane, seat, False) else None
+        if is_of_kind and is_open(seat.plan):
+            plan = sized_plan(lane, seat, signature)
+            if plan is not None:
+                return plan if self.note_use(lane, seat, True) else None
+        return self.find_open(signature, lane)
 
     cdef Family family_of(self, Signature signature):
         cdef Py_ssize_t size_count = signature.size_count
@@ -115,37 +174,52 @@ cdef class PlanCache:
         finally:
             signature.size_count = size_count
 
-    cdef Plan find_open(self, Signature signature):
-        cdef Family family = self.family_of(signature)
-        cdef Entry entry
-        cdef Plan plan
-        if family is None:
-            return None
-        for entry in family.open_entries:
-            with cython.critical_section(self):
-                plan = entry.latest
-            if not plan.is_at(signature.sizes):
-                plan = entry.plan.at(signature.sizes)
-            if plan is not None:
-                with cython.critical_section(self):
-                    previous, entry.latest = entry.latest, plan
-                del previous  # outside the section
-                return plan if self.note_use(entry) else None
-        return None
-
-    cdef bint note_use(self, Entry entry) except -1:
-        """False if the entry proves to be for an object that has died."""
-        cdef bint is_review_due
-        if entry.references is not None:
-            for reference in entry.references:
-                if reference() is None:  # the collector may clear one without calling back
-                    self.drop(entry)
-                    return False
+    cdef Seat seat_at(self, Entry entry, Lane lane):
+        cdef Seat seat = <Seat>item_in(<PyObject*>entry.seats, lane.number)
+        if seat is not None:
+            return seat
+        # Large runs are too dear to keep for each thread, and too slow for sharing to matter.
+        is_small = entry.plan.bytes_per_run <= SMALL_SCRATCH_BYTES
+        seat = new_seat(entry, entry.plan.twin() if is_small else entry.plan)
         with cython.critical_section(self):
-            self.clock += 1
-            entry.last_use, is_review_due = self.clock, self.clock >= self.next_review
-            if self.latest is not entry and entry.plan in self.by_plan:
-                self.latest = entry
+            if is_small and entry.plan in self.by_plan:
+                entry.plans.append(seat.plan)
+                self.by_plan[seat.plan] = entry
+        return <Seat>fill_lane(entry.seats, lane.number, seat)
+
+    cdef Plan find_open(self, Signature signature, Lane lane):
+        cdef Family family = self.family_of(signature)
+        cdef Py_ssize_t i = 0
+        cdef Entry entry
+        cdef Seat seat
+        cdef Plan plan = None
+        while family is not None and plan is None:
+            with cython.critical_section(self):
+                if i >= len(family.open_entries):
+                    break
+                entry, i = family.open_entries[i], i + 1
+            seat = self.seat_at(entry, lane)
+            plan = sized_plan(lane, seat, signature)
+        return plan if plan is not None and self.note_use(lane, seat, False) else None
+
+    cdef bint note_use(self, Lane lane, Seat seat, bint is_latest) except -1:
+        """False if the seat proves to be for an object that has died."""
+        cdef bint is_review_due
+        if seat.references is not None:
+            for reference in seat.references:
+                if reference() is None:  # the collector may clear one without calling back
+                    self.drop(self.entry_of(seat.plan))
+                    return False
+        if is_latest and ge_atomic_read(&self.next_review) == NEVER:
+            ge_atomic_write(&seat.last_use, ge_atomic_read(&self.clock))
+            return True
+        with cython.critical_section(self, lane):
+            ge_atomic_write(&self.clock, self.clock + 1)
+            ge_atomic_write(&seat.last_use, self.clock)
+            is_review_due = self.clock >= self.next_review
+            if lane.latest is not seat and seat.plan in self.by_plan:
+                previous, lane.latest = lane.latest, seat
+                seat = previous  # which is let go outside the section
         if is_review_due:
             self.give_back_scratch()
         return True
@@ -170,7 +244,9 @@ cdef class PlanCache:
                     planners.add(mine.caller)
                     family = self.families.get(key)
                     history = SizeHistory.of(sizes, signature.opens_at_once)
-                    history = (history if family is None else family.history).after(sizes)
+                    with cython.critical_section(self):
+                        history = history if family is None else family.history
+                    history = history.after(sizes)
                     plan, blocks = make(sizes, history.leaders())
                     plan = self.admit(signature, plan, blocks, history)
                 elif plan is None and not mine.wait_for(other):
@@ -184,69 +260,82 @@ cdef class PlanCache:
 
     cdef int run(self, Plan plan, tuple inputs, tuple outputs, bint is_out, observer) except -1:
         cdef size_t needed = plan.arena_bytes
-        cdef Plan home = home_of(plan)
-        cdef size_t run_bytes = home.run_bytes  # read with no lock: at worst a needless recount
-        cdef Run run = plan.borrow()
         cdef Arena arena = self.lend_arena(needed)
+        cdef Run run = plan.borrow()
+        cdef bint needs_count = is_out and run.nbytes > SMALL_SCRATCH_BYTES
         try:
             if is_out:
                 plan.execute_into(run, arena.reserve(needed), inputs, outputs, observer)
             else:
                 plan.execute(run, arena.reserve(needed), inputs, outputs, observer)
         finally:
-            plan.give_back(run)
+            needs_count |= plan.give_back(run)
             self.take_arena_back(arena, needed)
-            if home.run_bytes != run_bytes or (is_out and run_bytes > SMALL_SCRATCH_BYTES):
-                self.recount(home)
+            if needs_count:
+                self.recount(home_of(plan))
                 self.make_room()
         return 0
 
     cdef Arena lend_arena(self, size_t needed):
+        cdef Lane lane = self.common if needed > SMALL_SCRATCH_BYTES else self.lane()
         cdef Arena arena
-        with cython.critical_section(self):
-            arena = self.idle_arena
+        with cython.critical_section(lane):
+            arena = lane.idle_arena
             if arena is not None:
-                self.idle_arena = arena.next_idle
-            if arena is None or needed > arena.size:
+                lane.idle_arena, arena.next_idle = arena.next_idle, None
+        if needed > SMALL_SCRATCH_BYTES and (arena is None or needed > arena.size):
+            with cython.critical_section(self):
                 self.note_growth(needed)
         return Arena() if arena is None else arena
 
     cdef void take_arena_back(self, Arena arena, size_t needed) noexcept:
-        with cython.critical_section(self):
-            if needed * OUTSIZED_RATIO >= arena.size:
-                arena.last_needed = self.clock
-            if arena.next_idle is not self.idle_arena:
-                arena.next_idle = self.idle_arena
-            self.idle_arena = arena
+        cdef Lane lane = self.common if needed > SMALL_SCRATCH_BYTES else self.lane()
+        cdef bint is_large = arena.size > SMALL_SCRATCH_BYTES
+        if needed * OUTSIZED_RATIO >= arena.size:
+            arena.last_needed = ge_atomic_read(&self.clock)
+        with cython.critical_section(lane):
+            arena.next_idle = lane.idle_arena
+            lane.idle_arena = arena
+        if is_large and ge_atomic_read(&self.next_review) == NEVER:  # it was out at the last review
+            with cython.critical_section(self):
+                ge_atomic_write(&self.next_review, self.clock)
 
     cdef Plan admit(self, Signature signature, Plan plan, set blocks, history):
         """Gives the plan for the signature's sizes."""
-        cdef Entry previous, entry = Entry()
+        cdef Entry entry = Entry()
         cdef Family family = Family()
-        cdef Plan sized = plan if plan.program is None else plan.at(signature.sizes)
-        assert sized is not None, "a plan's guards refuse the call that it was made for"
-        entry.key, entry.plan, entry.latest = signature.as_key(True), plan, sized
+        cdef Lane lane = self.lane()
+        cdef Seat previous
+        entry.key, entry.plan, entry.plans = signature.as_key(True), plan, [plan]
         family.key, family.members, family.open_entries = signature.as_key(False), set(), []
         if signature.owner is not None or signature.referents is not None:
             entry.references, on_death = [], partial(_referent_died, weakref.ref(self), family.key)
             for referent in (signature.owner, *(signature.referents or ())):
                 if referent is not None:
                     entry.references.append(lifetimes.reference(referent, on_death))
-        entry.blocks = blocks
-        entry.family = family = self.families.setdefault(family.key, family)
-        family.history = history
-        with cython.critical_section(self):
-            family.members.add(entry)
+        entry.blocks, entry.seats, family.history = blocks, new_lanes(), history
+        cdef Seat seat = new_seat(entry, plan)
+        cdef Plan sized = sized_plan(lane, seat, signature)
+        assert sized is not None, "a plan's guards refuse the call that it was made for"
+        fill_lane(entry.seats, lane.number, seat)
+        with cython.critical_section(self, lane):
+            entry.family = self.families.setdefault(family.key, family)
+            entry.family.members.add(entry)
+            history, entry.family.history = entry.family.history, history
             for block in blocks:
                 self.holders[block] = count = self.holders.get(block, 0) + 1
                 entry.block_bytes += block[1]
                 self.nbytes += block[1] if count == 1 else 0
-            self.clock += 1
-            previous, entry.last_use = self.latest, self.clock
-            self.latest = self.by_plan[plan] = entry
-        if plan.program is not None and not plan.program.is_pinned:
-            family.open_entries.insert(0, entry)
-        elif self.by_signature.setdefault(entry.key, entry) is not entry:
+            ge_atomic_write(&self.clock, self.clock + 1)
+            ge_atomic_write(&seat.last_use, self.clock)
+            self.by_plan[plan] = entry
+            previous, lane.latest = lane.latest, seat
+            is_first = is_open(plan)
+            if is_first:
+                entry.family.open_entries.insert(0, entry)
+            else:
+                is_first = self.by_signature.setdefault(entry.key, entry) is entry
+        if not is_first:
             self.drop(entry)  # a caller that couldn't wait has planned it too
         if previous is not None:
             self.recount(previous.plan)  # `map` and staged runs make runs without telling us
@@ -255,11 +344,13 @@ cdef class PlanCache:
         return sized
 
     cdef int drop(self, Entry entry) except -1:
+        cdef Lane lane
+        cdef Seat seat
         with cython.critical_section(self):
-            if entry is None or self.by_plan.pop(entry.plan, None) is None:
+            if entry is None or entry.plan not in self.by_plan:
                 return 0
-            if self.latest is entry:
-                self.latest = None
+            for plan in entry.plans:
+                del self.by_plan[plan]
             self.bulky.discard(entry)
             self.nbytes -= entry.run_bytes
             entry.family.members.discard(entry)
@@ -268,29 +359,46 @@ cdef class PlanCache:
                 if not self.holders[block]:
                     del self.holders[block]
                     self.nbytes -= block[1]
-        if self.by_signature.get(entry.key) is entry:
-            self.by_signature.pop(entry.key, None)
-        elif entry in entry.family.open_entries:
-            entry.family.open_entries.remove(entry)
-        if not entry.family.members and self.families.get(entry.family.key) is entry.family:
-            self.families.pop(entry.family.key, None)
+            if is_open(entry.plan):
+                remove_from(entry.family.open_entries, entry)
+            elif self.by_signature.get(entry.key) is entry:
+                self.by_signature.pop(entry.key, None)
+            if not entry.family.members and self.families.get(entry.family.key) is entry.family:
+                self.families.pop(entry.family.key, None)
+        for lane in filled_items(self.lanes):
+            seat = <Seat>item_in(<PyObject*>entry.seats, lane.number)
+            with cython.critical_section(lane):
+                if lane.latest is seat:
+                    lane.latest = None
         return 0
 
     cdef int recount(self, Plan plan) except -1:
         """Brings the bytes of a plan's runs up to date."""
         cdef Entry entry
-        cdef size_t run_bytes
         with cython.critical_section(self, plan):
-            entry, run_bytes = self.by_plan.get(plan), plan.run_bytes
+            entry = self.by_plan.get(plan)
             if entry is not None:
-                self.note_growth(max(run_bytes, entry.run_bytes) - entry.run_bytes)
-                self.nbytes += run_bytes - entry.run_bytes
-                entry.run_bytes = run_bytes
-                self.largest = max(self.largest, entry.block_bytes + run_bytes)
-                if run_bytes > SMALL_SCRATCH_BYTES:
+                self.note_growth(max(plan.run_bytes, plan.counted_bytes) - plan.counted_bytes)
+                self.nbytes += plan.run_bytes - plan.counted_bytes
+                entry.run_bytes += plan.run_bytes - plan.counted_bytes
+                plan.counted_bytes = plan.run_bytes
+                self.largest = max(self.largest, entry.block_bytes + entry.run_bytes)
+                if plan.run_bytes > SMALL_SCRATCH_BYTES:
                     self.bulky.add(entry)
-                    self.next_review = min(self.next_review, self.clock)
+                    ge_atomic_write(&self.next_review, min(self.next_review, self.clock))
         return 0
+
+    cdef bint drop_staging(self, Entry entry) except -1:
+        """Whether its idle runs had any staging arrays."""
+        cdef bint had_any = False
+        plans = []
+        with cython.critical_section(self):
+            plans.extend(entry.plans)
+        for plan in plans:
+            if (<Plan>plan).drop_staging():
+                had_any = True
+                self.recount(plan)
+        return had_any
 
     cdef bint has_room(self, size_t spare) noexcept:
         with cython.critical_section(self):
@@ -299,15 +407,17 @@ cdef class PlanCache:
     cdef int make_room(self) except -1:
         """At the limit, frees a quarter of it: staging arrays first, then the stalest plans."""
         cdef Entry entry
+        cdef size_t nbytes
         if self.has_room(0):
             return 0
-        entries = sorted(self.by_plan.copy().values(), key=_last_use, reverse=True)
+        entries = self.entries_by_age()[::-1]
         for entry in entries[1:]:
-            entry.plan.drop_staging()
-            self.recount(entry.plan)
+            self.drop_staging(entry)
         largest = [0]  # of the first so many entries
         for entry in entries:
-            largest.append(max(largest[len(largest) - 1], entry.block_bytes + entry.run_bytes))
+            with cython.critical_section(self):
+                nbytes = entry.block_bytes + entry.run_bytes
+            largest.append(max(largest[len(largest) - 1], nbytes))
         while entries:
             with cython.critical_section(self):
                 self.largest = largest.pop()
@@ -321,20 +431,27 @@ cdef class PlanCache:
         cdef Arena arena, before = None
         cdef Entry entry
         cdef int64_t stale
-        with cython.critical_section(self):
-            stale, self.next_review = self.clock - self.patience, self.clock + self.patience // 4
-            arena = self.idle_arena
+        cdef bint keeps_any = False
+        unneeded = []  # freed outside the section
+        with cython.critical_section(self, self.common):
+            stale, arena = self.clock - self.patience, self.common.idle_arena
             while arena is not None:
                 if arena.size <= SMALL_SCRATCH_BYTES or arena.last_needed >= stale:
-                    before = arena
-                elif before is None:
-                    self.idle_arena, self.has_given_back = arena.next_idle, True
+                    before, keeps_any = arena, keeps_any or arena.size > SMALL_SCRATCH_BYTES
                 else:
-                    before.next_idle, self.has_given_back = arena.next_idle, True
+                    unneeded.append(arena)
+                    self.has_given_back = True
+                    if before is None:
+                        self.common.idle_arena = arena.next_idle
+                    else:
+                        before.next_idle = arena.next_idle
                 arena = arena.next_idle
+            keeps_any |= len(self.bulky) > 0
+            ge_atomic_write(
+                &self.next_review, self.clock + self.patience // 4 if keeps_any else NEVER
+            )
         while (entry := self.pop_stale(stale)) is not None:
-            if entry.plan.drop_staging():
-                self.recount(entry.plan)
+            if self.drop_staging(entry):
                 with cython.critical_section(self):
                     self.has_given_back = True
         return 0
@@ -343,7 +460,7 @@ cdef class PlanCache:
         cdef Entry entry
         with cython.critical_section(self):
             for entry in self.bulky:
-                if entry.last_use < stale:
+                if _last_use(entry) < stale:
                     self.bulky.discard(entry)
                     return entry
         return None
@@ -353,14 +470,50 @@ cdef class PlanCache:
         if nbytes > SMALL_SCRATCH_BYTES:
             if self.has_given_back:
                 self.patience = min(4 * self.patience, MOST_SCRATCH_PATIENCE)
-            self.next_review, self.has_given_back = self.clock, False
+            self.has_given_back = False
+            ge_atomic_write(&self.next_review, self.clock)
 
 
-cdef inline bint serves(Entry entry, Plan latest, Signature signature) except -1:
-    """Whether the plan that the entry last gave is the one for this call."""
+cdef Seat new_seat(Entry entry, Plan plan):
+    """With copies of the objects whose references a warm call counts."""
+    cdef Seat seat = Seat()
+    seat.key, seat.plan, seat.latest = entry.key.as_key(True), plan, plan
+    seat.key.statics = entry.key.statics and entry.key.statics.copy()
+    seat.references = entry.references and entry.references.copy()
+    return seat
+
+
+cdef int remove_from(list entries, Entry entry) except -1:
+    entries.remove(entry)
+    return 0
+
+
+cdef inline bint is_open(Plan plan) except -1:
+    return plan.program is not None and not plan.program.is_pinned
+
+
+cdef inline bint has_sizes(Seat seat, Plan latest, Signature signature) noexcept:
+    """Whether the plan that the seat last gave is the one for a call of its kind."""
     if latest.registers is None:
-        return have_equal_sizes(entry.key, signature) and are_of_one_kind(entry.key, signature)
-    return are_of_one_kind(entry.key, signature) and latest.is_at(signature.sizes)
+        return latest.program is None and have_equal_sizes(seat.key, signature)
+    return latest.is_at(signature.sizes)
+
+
+cdef Plan sized_plan(Lane lane, Seat seat, Signature signature):
+    """The seat's plan for these sizes, or None if its guards refuse them."""
+    cdef Plan plan, spare
+    if seat.plan.program is None:
+        return seat.plan
+    with cython.critical_section(lane):
+        plan = seat.latest
+        if has_sizes(seat, plan, signature):
+            return plan
+        spare, seat.spare = seat.spare, None
+    plan = seat.plan.at(signature.sizes, spare if ge_is_only_reference(<PyObject*>spare) else None)
+    if plan is not None:
+        with cython.critical_section(lane):
+            spare, seat.spare, seat.latest = seat.spare, seat.latest, plan
+    return plan
 
 
 cdef int end_claim(dict plannings, Signature key, Planning planning) except -1:

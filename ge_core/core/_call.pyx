@@ -7,13 +7,13 @@ looking for an override allocates.
 
 cimport cython
 cimport numpy as cnp
-from cpython.dict cimport PyDict_GetItemWithError
 from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 
+from ge_core.core._lanes cimport fill_lane, filled_items, new_lanes
 from ge_core.core._layout cimport is_read_in_place, strides_of
 from ge_core.core._signature cimport add_array, add_size, add_word
-from ge_core.core._tuples cimport put_item, spare_or_new
+from ge_core.core._tuples cimport item_of, put_item, size_of, spare_or_new
 
 import itertools
 from collections.abc import Mapping
@@ -27,9 +27,13 @@ cnp.import_array()
 cdef extern from "platform.h":
     Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
     void ge_enable_vectorcall(object, void* field)
+    void ge_defer_counting(item)
+    object ge_dict_entry(entries, PyObject* key, PyObject* absent)
+    int32_t ge_atomic_read(const int32_t* word)
+    void ge_atomic_write(int32_t* word, int32_t value)
 
 
-cdef dict NO_KEYWORDS = {}
+cdef object ABSENT = object()
 cdef object numbers = itertools.count()
 
 
@@ -45,12 +49,21 @@ cdef inline bint is_ready(PyObject* argument, PyObject* dtype) noexcept:
     )
 
 
-cdef inline bint is_object(tuple dtypes, Py_ssize_t index) noexcept:
-    return (<cnp.dtype>PyTuple_GET_ITEM(dtypes, index)).type_num == cnp.NPY_OBJECT
+cdef inline bint is_object(Dispatcher dispatcher, Py_ssize_t index) noexcept:
+    return (<cnp.dtype>item_of(<PyObject*>dispatcher.dtypes, index)).type_num == cnp.NPY_OBJECT
+
+
+@cython.final
+cdef class Spares:
+    def __cinit__(self):
+        self.no_keywords = {}
 
 
 cdef class Dispatcher:
     """The native half of an Executor."""
+
+    def __cinit__(self):
+        self.lanes, self.subscribers = new_lanes(), ()
 
     def __init__(
         self, tuple names not None, tuple dtypes not None, traced_type, PlanCache cache not None
@@ -58,7 +71,6 @@ cdef class Dispatcher:
         if self.names is not None:
             raise StateError("this Executor is already initialised")
         self.names = names
-        self._subscribers = ()
         self.dtypes = dtypes
         self.traced_type = traced_type
         self._cache, self.number = cache, next(numbers)
@@ -68,6 +80,33 @@ cdef class Dispatcher:
 
     def __call__(self, /, *args, out=None, **kwargs):
         return self.call(args, kwargs, out, None)
+
+    @property
+    def _subscribers(self):
+        with cython.critical_section(self):
+            return self.subscribers
+
+    @_subscribers.setter
+    def _subscribers(self, tuple subscribers not None):
+        with cython.critical_section(self):
+            ge_atomic_write(&self.has_subscribers, len(subscribers) > 0)
+            subscribers, self.subscribers = self.subscribers, subscribers  # the old ones go later
+
+    @property
+    def _stand_in(self):
+        with cython.critical_section(self):
+            return self.stand_in
+
+    @_stand_in.setter
+    def _stand_in(self, stand_in):
+        with cython.critical_section(self):
+            ge_atomic_write(&self.has_stand_in, stand_in is not None)
+            stand_in, self.stand_in = self.stand_in, stand_in
+
+    cdef PyObject* add_lane(self) except NULL:
+        if filled_items(self.lanes):  # or else the callers' bytecode would contend for its count
+            ge_defer_counting(self)
+        return fill_lane(self.lanes, own_lane(), Spares())
 
     cdef object call(self, tuple args, dict kwargs, out, list spares):
         cdef tuple given = Dispatcher.arrange(self, args, kwargs)
@@ -123,22 +162,22 @@ cdef class Dispatcher:
         """One argument for each input, in the inputs' order."""
         if self.names is None:
             raise StateError("this Executor isn't initialised")
-        cdef Py_ssize_t i, count = len(self.names), keywords = len(kwargs)
-        cdef PyObject* argument
+        cdef Py_ssize_t i, count = size_of(<PyObject*>self.names), keywords = len(kwargs)
         if len(args) + keywords != count:
             return self._arrange_incomplete(args, kwargs)
         if keywords == 0:
             return args
+        cdef PyObject* names = <PyObject*>self.names
         cdef tuple given = PyTuple_New(count)
         for i in range(count):
             if i < len(args):
-                argument = PyTuple_GET_ITEM(args, i)
+                argument = args[i]
             else:
-                argument = PyDict_GetItemWithError(kwargs, self.names[i])
-            if argument == NULL:
+                argument = ge_dict_entry(kwargs, item_of(names, i), <PyObject*>ABSENT)
+            if argument is ABSENT:
                 return self._arrange_incomplete(args, kwargs)
-            Py_INCREF(<object>argument)
-            PyTuple_SET_ITEM(given, i, <object>argument)
+            Py_INCREF(argument)
+            PyTuple_SET_ITEM(given, i, argument)
         return given
 
     cdef tuple prepare(self, tuple given):
@@ -146,11 +185,11 @@ cdef class Dispatcher:
         cdef Py_ssize_t i
         cdef list converted = None
         for i in range(len(given)):
-            if is_ready(PyTuple_GET_ITEM(given, i), PyTuple_GET_ITEM(self.dtypes, i)):
+            if is_ready(PyTuple_GET_ITEM(given, i), item_of(<PyObject*>self.dtypes, i)):
                 continue
             if isinstance(given[i], self.traced_type):
                 return None
-            if is_object(self.dtypes, i):
+            if is_object(self, i):
                 continue
             if converted is None:
                 converted = list(given)
@@ -161,17 +200,19 @@ cdef class Dispatcher:
 
     cdef tuple invoke(self, Plan plan, tuple inputs, out, list spares):
         cdef tuple outputs, targets
-        if self._stand_in is not None:
-            plan = self._stand_in(plan)
+        cdef PyObject* own
+        if ge_atomic_read(&self.has_stand_in) and (stand_in := self._stand_in) is not None:
+            plan = stand_in(plan)
         if out is None:
-            with cython.critical_section(self):
-                outputs, self.spare_outputs = self.spare_outputs, None
+            own = spares_of(self)
+            with cython.critical_section(<Spares>own):
+                outputs, (<Spares>own).outputs = (<Spares>own).outputs, None
             outputs = targets = spare_or_new(outputs, plan.output_count)
             plan.fill_outputs(outputs, True, spares)
         else:
             outputs = out if type(out) is tuple else (out,)
             targets = outputs if plan.accepts(outputs) else self._out_arrays(plan, out)
-        observer = self._observer(plan) if self._subscribers else None
+        observer = self._observer(plan) if ge_atomic_read(&self.has_subscribers) else None
         self._cache.run(plan, inputs, targets, out is not None, observer)
         return outputs
 
@@ -182,14 +223,14 @@ cdef class Dispatcher:
             signature = Signature()
         add_word(signature, self.number)
         for i in range(len(inputs)):
-            if not is_object(self.dtypes, i):
+            if not is_object(self, i):
                 add_tensor(signature, PyTuple_GET_ITEM(inputs, i))
         cdef Plan plan = self._cache.find(signature)
         if plan is None:
             shapes, strides = [], []
             for i in range(len(inputs)):
-                shapes.append(None if is_object(self.dtypes, i) else inputs[i].shape)
-                strides.append(None if is_object(self.dtypes, i) else strides_of(inputs[i]))
+                shapes.append(None if is_object(self, i) else inputs[i].shape)
+                strides.append(None if is_object(self, i) else strides_of(inputs[i]))
             signature.owner = self if self._owns_plans else None
             signature.opens_at_once = self._opens_at_once
             plan = self._cache.add(signature, partial(self._make_plan, shapes, strides))
@@ -220,10 +261,11 @@ cdef object call_vectored(
     """Dispatcher.__call__, without the dict copies that it would make for `out=`."""
     cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
     cdef tuple args
-    cdef dict kwargs = NO_KEYWORDS
+    cdef PyObject* own = spares_of(self)
+    cdef dict kwargs = (<Spares>own).no_keywords
     out = None
-    with cython.critical_section(self):
-        args, self.spare_args = self.spare_args, None
+    with cython.critical_section(<Spares>own):
+        args, (<Spares>own).args = (<Spares>own).args, None
     args = spare_or_new(args, count)
     for i in range(count):
         put_item(args, i, <object>stack[i])
@@ -232,13 +274,14 @@ cdef object call_vectored(
             if <str>name == "out":
                 out = <object>stack[count + i]
                 continue
-            if kwargs is NO_KEYWORDS:
+            if not kwargs:
                 kwargs = {}
             kwargs[name] = <object>stack[count + i]
     results = self.call(args, kwargs, out, None)
     if make_spare(args):
-        with cython.critical_section(self):
-            self.spare_args = args
+        with cython.critical_section(<Spares>own):
+            if (<Spares>own).args is None:
+                (<Spares>own).args = args
     return results
 
 

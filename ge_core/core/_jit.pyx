@@ -8,12 +8,12 @@ cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport PyObject
-from cpython.set cimport PySet_GET_SIZE
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from ge_core.core._call cimport Dispatcher, keep_outputs, keep_spare, take_spare
+from ge_core.core._call cimport Dispatcher, Spares, keep_outputs, keep_spare, spares_of, take_spare
 from ge_core.core._extents cimport ge_allocate, ge_scalar_data
+from ge_core.core._lanes cimport filled_items
 from ge_core.core._layout cimport copy_alike, is_read_in_place, strides_of
 from ge_core.core._lock cimport TurnLock
 from ge_core.core._parts cimport (
@@ -32,7 +32,7 @@ from ge_core.core._parts cimport (
     is_tensor_type,
     part_of,
 )
-from ge_core.core._plan cimport Plan
+from ge_core.core._plan cimport Plan, home_of
 from ge_core.core._reads cimport Reads, overlap
 from ge_core.core._signature cimport Signature, add_array, add_word
 from ge_core.core._tuples cimport make_spare, put_item, spare_or_new
@@ -46,6 +46,12 @@ import numpy as np
 from ge_core.errors import ArgumentsError, GraphError
 
 cnp.import_array()
+
+
+cdef extern from "platform.h":
+    Py_ssize_t PySet_GET_SIZE(PyObject* items)
+    int64_t ge_atomic_read(const int64_t* word)
+    void ge_atomic_write(int64_t* word, int64_t value)
 
 
 cdef enum:
@@ -131,7 +137,6 @@ cdef class Trace:
     cdef public bint has_effects, writes_arguments
     cdef public bint may_retry  # whether a failed run may lead to another trace
     cdef public bint is_unfinished  # whether every run ends by raising
-    cdef uint64_t calls
     cdef object __weakref__
 
     def __cinit__(self, Result results, tuple inputs not None, tuple outputs not None, symbols):
@@ -155,22 +160,29 @@ cdef class JitDispatcher(Dispatcher):
     cdef public frozenset _static_keys  # positions and names
     cdef public bint _is_method, _has_out_parameter
     cdef public bint _is_live           # ge.compile's, which leaves users' objects to the guards
+    # Its critical section guards these.
     cdef public object _as_method       # the same function, with an instance as first argument
     cdef public tuple _variants         # the Reads of its traces, the latest first
     cdef TurnLock lock                  # None until a trace writes
-    cdef Trace latest_trace             # or None
-    cdef bytes latest_registers         # of its plan, which start with the call's sizes; or None
 
     def __cinit__(self):
         self._variants = ()
 
     def _latest(self):
-        with cython.critical_section(self):
-            return self.latest_trace, self.latest_registers
+        """The trace and registers of this lane's last call, or if it has none, of another's."""
+        cdef Spares spares
+        for spares in <Spares>spares_of(self), *filled_items(self.lanes):
+            with cython.critical_section(spares):
+                if spares.trace is not None:
+                    return spares.trace, spares.registers
+        return None, None
 
     def __get__(self, instance, owner):
-        is_ready = self._is_method or self._is_live
-        method = self if is_ready else self._as_method or self._make_method()
+        cdef object method = self
+        if not (self._is_method or self._is_live):
+            with cython.critical_section(self):
+                method = self._as_method
+            method = method or self._make_method()
         return method if instance is None else types.MethodType(method, instance)
 
     cdef object call(self, tuple args, dict kwargs, out, list spares):
@@ -185,7 +197,7 @@ cdef class JitDispatcher(Dispatcher):
         if plan is None:
             return self.call_with_guards(signature, args, kwargs, out, spares)
         cdef tuple inputs = self.finish(signature, plan)
-        self.count_call(<Trace>plan.trace, args, kwargs)
+        self.count_call(plan, args, kwargs)
         cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
         results = JitDispatcher.results(self, plan, outputs, out)
         keep_outputs(self, outputs)
@@ -196,7 +208,7 @@ cdef class JitDispatcher(Dispatcher):
         self, Arguments signature, tuple args, dict kwargs, out, list spares
     ):
         """Finds or makes the trace, runs it, and writes. A run may show the need for another."""
-        cdef TurnLock lock = None
+        cdef TurnLock needed, lock = None
         cdef Plan plan
         cdef Trace trace
         cdef Reads reads
@@ -205,9 +217,11 @@ cdef class JitDispatcher(Dispatcher):
         journal = None
         try:
             while True:
-                if lock is None and self.lock is not None:
-                    self.lock.take(REENTRY)
-                    lock = self.lock
+                with cython.critical_section(self):
+                    needed = self.lock
+                if lock is None and needed is not None:
+                    needed.take(REENTRY)
+                    lock = needed
                 plan = self.plan_of(signature, args, kwargs)
                 trace, reads, slots = <Trace>plan.trace, signature.reads, signature.slots
                 inputs = self.finish(signature, plan)
@@ -225,7 +239,7 @@ cdef class JitDispatcher(Dispatcher):
                         break
                     retries += 1
                 signature = self.read(args, kwargs)
-            self.count_call(trace, args, kwargs)
+            self.count_call(plan, args, kwargs)
             kept = {} if trace.has_kept else None
             results = outputs
             if trace.results is not None:
@@ -266,22 +280,29 @@ cdef class JitDispatcher(Dispatcher):
                 raise
         return outputs
 
-    cdef inline void keep_inputs(self, tuple inputs) noexcept:
+    cdef inline int keep_inputs(self, tuple inputs) except -1:
         """For the next call's signature to fill, unless they are the arguments themselves."""
+        cdef PyObject* own
         if make_spare(inputs):
-            with cython.critical_section(self):
-                if self.spare is not None:
-                    (<Arguments>self.spare).inputs = inputs
+            own = spares_of(self)
+            with cython.critical_section(<Spares>own):
+                if (<Spares>own).signature is not None:
+                    (<Arguments>(<Spares>own).signature).inputs = inputs
+        return 0
 
-    cdef inline int count_call(self, Trace trace, tuple args, dict kwargs) except -1:
-        if trace.captured is not None:
-            trace.calls += 1  # a race between threads only moves a look
-            if trace.calls > 1 and trace.calls & (trace.calls - 1) == 0:
-                slots = trace.captured.run(args, kwargs)
-                if slots is None:
-                    self._warn_of_change(trace.captured, args, kwargs)
-                else:
-                    trace.captured.give_back(slots)
+    cdef inline int count_call(self, Plan plan, tuple args, dict kwargs) except -1:
+        if (<Trace>plan.trace).captured is None:
+            return 0
+        cdef int64_t* count = &home_of(plan).calls
+        cdef int64_t calls = ge_atomic_read(count) + 1
+        ge_atomic_write(count, calls)  # a race between threads only moves a look
+        if calls > 1 and calls & (calls - 1) == 0:
+            captured = (<Trace>plan.trace).captured
+            slots = captured.run(args, kwargs)
+            if slots is None:
+                self._warn_of_change(captured, args, kwargs)
+            else:
+                captured.give_back(slots)
         return 0
 
     cdef tuple invoke(self, Plan plan, tuple inputs, out, list spares):
@@ -290,12 +311,13 @@ cdef class JitDispatcher(Dispatcher):
         return Dispatcher.invoke(self, plan, inputs, out, spares)
 
     cdef object results(self, Plan plan, tuple outputs, out):
-        cdef Trace trace = <Trace>plan.trace
-        if trace.has_slots:
+        cdef PyObject* trace = <PyObject*>plan.trace
+        if (<Trace>trace).has_slots:
             raise GraphError("only a plain call can return an object that the function didn't make")
-        if trace.results is None:
+        if (<Trace>trace).results is None:
             return outputs
-        return trace.results.assemble(outputs, out is not None, (), {} if trace.has_kept else None)
+        kept = {} if (<Trace>trace).has_kept else None
+        return (<Trace>trace).results.assemble(outputs, out is not None, (), kept)
 
     def _run_unseen(self, Plan plan not None, tuple inputs not None):
         """With no result, no write, and nobody told."""
@@ -307,7 +329,7 @@ cdef class JitDispatcher(Dispatcher):
         inputs = self.finish(signature, plan)
         if (<Trace>plan.trace).has_guards:
             raise NeedsWholeCall(args)
-        self.count_call(plan.trace, args, kwargs)
+        self.count_call(plan, args, kwargs)
         return plan, plan.snapshot(inputs)
 
     def _copy_argument(self, key, item):
@@ -375,15 +397,17 @@ cdef class JitDispatcher(Dispatcher):
     cdef Plan guarded_plan(self, Arguments signature, tuple args, dict kwargs):
         cdef Py_ssize_t i, count = signature.count, size_count = signature.size_count
         cdef Py_ssize_t input_count = signature.input_count
-        cdef tuple variants = self._variants
+        cdef tuple variants
         cdef Plan plan
+        with cython.critical_section(self):
+            variants = self._variants
         for i in range(len(variants)):
             if not self.add_reads(signature, <Reads>variants[i], args, kwargs):
                 continue
             plan = self._cache.find(signature)
             if plan is not None:
                 # Two that alternate aren't worth a new tuple each time.
-                if i > 1 or (i == 1 and plan.trace is self.latest_trace):
+                if i > 1 or (i == 1 and is_latest_trace(<Spares>spares_of(self), plan)):
                     reordered = (variants[i], *variants[:i], *variants[i + 1 :])
                     with cython.critical_section(self):
                         if self._variants is variants:
@@ -417,9 +441,7 @@ cdef class JitDispatcher(Dispatcher):
     cdef inline tuple finish(self, Arguments signature, Plan plan):
         """Gives the inputs, and keeps the signature for another call."""
         cdef tuple inputs = signature.take_inputs()
-        if self.latest_trace is not plan.trace or self.latest_registers is not plan.registers:
-            with cython.critical_section(self):
-                self.latest_trace, self.latest_registers = plan.trace, plan.registers
+        note_latest(spares_of(self), plan)
         signature.statics = signature.referents = signature.owner = None
         signature.reads = signature.slots = None
         keep_spare(self, signature)
@@ -432,7 +454,7 @@ cdef class JitDispatcher(Dispatcher):
             signature.inputs = ()
         signature.args, signature.input_count, signature.has_own_inputs = args, 0, False
         add_word(signature, self.number)
-        cdef bint has_statics = PySet_GET_SIZE(self._static_keys) > 0
+        cdef bint has_statics = PySet_GET_SIZE(<PyObject*>self._static_keys) > 0
         cdef Py_ssize_t i
         for i in range(len(args)):
             if i == 0 and self._is_method:
@@ -504,6 +526,20 @@ cdef class JitDispatcher(Dispatcher):
         else:
             signature.add_scalar(item, part)
         return 0
+
+
+cdef inline bint is_latest_trace(Spares spares, Plan plan) noexcept:
+    with cython.critical_section(spares):
+        return spares.trace is plan.trace
+
+
+cdef inline void note_latest(PyObject* own, Plan plan) noexcept:
+    # The old objects are let go outside the section.
+    with cython.critical_section(<Spares>own):
+        if (<Spares>own).trace is not plan.trace:
+            _trace, (<Spares>own).trace = (<Spares>own).trace, plan.trace
+        if (<Spares>own).registers is not plan.registers:
+            _registers, (<Spares>own).registers = (<Spares>own).registers, plan.registers
 
 
 cdef tuple _covered(tuple outputs, tuple slots):

@@ -11,7 +11,7 @@ from ge_core.core import greenlets
 from ge_core.errors import StateError
 
 
-cdef extern from "Python.h" nogil:
+cdef extern from "platform.h" nogil:
     enum:
         PY_LOCK_ACQUIRED
     void* PyThread_allocate_lock()
@@ -19,9 +19,11 @@ cdef extern from "Python.h" nogil:
     void PyThread_release_lock(void* lock)
     int PyThread_acquire_lock_timed(void* lock, long long microseconds, int interrupt)
     unsigned long PyThread_get_thread_ident()
+    unsigned long ge_atomic_read(const unsigned long* word)
+    void ge_atomic_write(unsigned long* word, unsigned long value)
 
 
-cdef long forks = 0
+cdef unsigned long forks = 0
 
 
 def _count_fork():
@@ -46,23 +48,29 @@ cdef class TurnLock:
     cdef int take(self, str reentry) except -1:
         cdef unsigned long thread = PyThread_get_thread_ident()
         cdef void* greenlet = current_greenlet()
-        while self.holder == thread and self.forks_seen == forks:
+        if ge_atomic_read(&self.forks_seen) != forks:
+            self.free_after_fork()
+        while ge_atomic_read(&self.holder) == thread:
             # Waiting on the lock would stop the whole thread, and the holder with it.
             if self.greenlet == greenlet or not greenlets.let_others_run():
                 raise StateError(reentry)
-        if self.forks_seen != forks:
-            # A thread of the parent may have it, and will never let go.
-            self.forks_seen = forks
-            PyThread_acquire_lock_timed(self.lock, 0, False)
-            PyThread_release_lock(self.lock)
         cdef int outcome = PyThread_acquire_lock_timed(self.lock, 0, False)
         while outcome != PY_LOCK_ACQUIRED:
             PyErr_CheckSignals()
             with nogil:
                 outcome = PyThread_acquire_lock_timed(self.lock, -1, True)
-        self.holder, self.greenlet = thread, greenlet
+        ge_atomic_write(&self.holder, thread)
+        self.greenlet = greenlet
         return 0
 
     cdef void release(self) noexcept:
-        self.holder = 0
+        ge_atomic_write(&self.holder, 0)
         PyThread_release_lock(self.lock)
+
+    cdef void free_after_fork(self) noexcept:
+        """A thread of the parent may have it, and will never let go."""
+        with cython.critical_section(self):
+            if self.forks_seen != forks:
+                PyThread_acquire_lock_timed(self.lock, 0, False)
+                self.release()
+                ge_atomic_write(&self.forks_seen, forks)

@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 
 from ge_core.core._call cimport Dispatcher
 from ge_core.core._extents cimport ge_scalar_data
-from ge_core.core._tuples cimport ge_is_only_reference, put_item, spare_or_new
+from ge_core.core._tuples cimport ge_is_only_reference, item_of, put_item, size_of, spare_or_new
 
 import enum
 import functools
@@ -177,9 +177,11 @@ cdef class Result:
 
     cdef object container(self, tuple outputs, bint as_given, tuple slots, dict kept):
         cdef Py_ssize_t i
-        cdef tuple items = spare_or_new(None, len(self.items))
-        for i in range(len(self.items)):
-            put_item(items, i, (<Result>self.items[i]).assemble(outputs, as_given, slots, kept))
+        cdef PyObject* result
+        cdef tuple items = spare_or_new(None, size_of(<PyObject*>self.items))
+        for i in range(len(items)):
+            result = item_of(<PyObject*>self.items, i)
+            put_item(items, i, (<Result>result).assemble(outputs, as_given, slots, kept))
         if not self.may_have_gaps:
             if self.part == CALL:
                 return self.value(*items)

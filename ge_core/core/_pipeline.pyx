@@ -22,6 +22,7 @@ from ge_core.core._pool cimport (
     NO_TASK,
     Job,
     announce,
+    atomic_read,
     atomic_swap,
     await_news,
     close_job,
@@ -188,7 +189,7 @@ cdef bint is_at_work(const Line* line) noexcept nogil:
 
 cdef object unreleased = weakref.WeakSet()
 # Closed pipelines that a kernel was still using. Each later one to close looks at them again.
-cdef list lingering = []
+cdef object lingering = collections.deque()
 
 
 def _end_parents_pipelines():
@@ -287,7 +288,7 @@ cdef class Pipeline:
 
     def collect(self):
         """The plan and the outputs of the oldest item. After an error, it can only be closed."""
-        if self.line.closed.is_set:
+        if atomic_read(&self.line.closed.is_set):
             raise Cancelled("a map can't go on after the process has forked or begun to exit")
         cdef Item item = self.items[0]
         cdef RunInfo run
@@ -337,8 +338,11 @@ cdef class Pipeline:
                     await_news(&next_poll)
                 unlock()
         for _ in range(len(lingering)):
-            if lingering:  # releasing an object may close another
-                (<Pipeline>lingering.pop(0)).release()
+            try:
+                pipeline = lingering.popleft()
+            except IndexError:  # another thread took it, or releasing an object closed another
+                break
+            (<Pipeline>pipeline).release()
 
     cdef int release(self) except -1:
         cdef Item item

@@ -5,6 +5,7 @@
 #   is given back. So any thread may call, and so may a kernel of the same plan.
 # - A plan with open sizes has a program, and never runs itself. `at` gives the plan for one call's
 #   sizes, a small object that borrows the open plan's runs and resizes them.
+# - A `twin` is the same plan with runs of its own, for the calls of another lane (see _lanes.pxd).
 # - Tensor inputs are exact ndarrays: aligned, native-endian, of the plan's shapes and strides.
 #   One of rank 0 may also be a NumPy scalar, a float or a complex.
 # - Between calls, no chain owns an object or a Box.
@@ -65,6 +66,8 @@ cdef class Plan:
     cdef readonly object report  # explains the plan, and turns a failure into an exception
     cdef readonly size_t bytes_per_run  # without staging arrays
     cdef size_t run_bytes        # of all its runs, as they were last given back
+    cdef size_t counted_bytes    # what its cache last saw of those; guarded by the cache
+    cdef int64_t calls           # atomic; under ge.jit, if its trace has captured anything
     cdef readonly Program program  # or None
     cdef readonly Heat heat      # None if it never gets machine code
     cdef Plan open_plan          # of which this is one size; or None
@@ -94,20 +97,22 @@ cdef class Plan:
     cdef readonly object trace   # under ge.jit: its inputs, and how its results are nested
 
     cdef Plan copy(self)
+    cdef Plan twin(self)
     cdef void read_numbers(self, bytes numbers) noexcept
     # Of an open plan, for the registers that its program has filled.
     cdef void fill_numbers(self, const int64_t* registers, int64_t* numbers) noexcept nogil
     cdef bint keeps_gil(self, int64_t work) noexcept nogil
     cdef Polling polling_for(self, int64_t work) noexcept nogil
     cdef void size_run(self, Run run, const int64_t* registers, int64_t work) noexcept nogil
-    # None unless the guards hold for these sizes.
-    cdef Plan at(self, const int64_t* sizes)
+    # None unless the guards hold for these sizes. `spare` is None, or an earlier result that nothing
+    # else refers to, which is used again.
+    cdef Plan at(self, const int64_t* sizes, Plan spare=*)
     cdef bint is_at(self, const int64_t* sizes) noexcept nogil
     cdef bint accepts(self, tuple out) noexcept
     cdef tuple snapshot(self, tuple inputs)
     cdef Run borrow(self)
-    cdef void give_back(self, Run run) noexcept
-    cdef bint drop_staging(self) noexcept
+    cdef bint give_back(self, Run run) noexcept  # whether that has changed `run_bytes`
+    cdef bint drop_staging(self) except -1
     cdef tuple new_outputs(self)
     # `spares` is None, or has arrays that it may use again if nothing else refers to them.
     cdef int fill_outputs(self, tuple outputs, bint as_scalars, list spares) except -1

@@ -61,10 +61,14 @@ cdef extern from "platform.h":
     PyObject* PyObject_CallMethod(void* target, const char* name, const char* format, ...)
 
 
+cdef extern from * nogil:
+    "static __thread size_t ge_comparisons;"
+    size_t comparisons "ge_comparisons"
+
+
 cdef Py_ssize_t MOST_OVERLAP_PAIRS = tuning.MOST_OVERLAP_PAIRS
 cdef int64_t KEEP_GIL_NS = tuning.KEEP_GIL_NS
 cdef int64_t MAY_NEED_POLL_NS = tuning.MAY_NEED_POLL_NS
-cdef size_t comparisons = 0
 
 
 @cython.final
@@ -137,7 +141,7 @@ cdef int by_start(const void* a, const void* b) noexcept nogil:
 
 
 def span_comparisons():
-    """How many the checks of `out=` have made while sorting. Tests count cost by it."""
+    """How many this thread's checks of `out=` have made in sorting. Tests count cost by it."""
     return comparisons
 
 
@@ -174,6 +178,10 @@ cdef int notify(void* observer, node_id node, bint finished) noexcept nogil:
 
 cdef inline int64_t* words_of(bytes buffer) noexcept nogil:
     return <int64_t*>PyBytes_AS_STRING(<PyObject*>buffer)
+
+
+cdef bytes copy_of_bytes(bytes buffer):
+    return PyBytes_FromStringAndSize(buffer, len(buffer))
 
 
 @cython.final
@@ -234,18 +242,29 @@ cdef class Plan:
         other.read_numbers(self.numbers)
         return other
 
-    cdef Plan at(self, const int64_t* sizes):
+    cdef Plan twin(self):
+        cdef Plan other = self.copy()
+        # Warm calls count references to these.
+        other.input_ranks = copy_of_bytes(self.input_ranks)
+        other.open_numbers = copy_of_bytes(self.open_numbers)
+        other.read_numbers(copy_of_bytes(self.numbers))
+        other.output_dtypes = tuple(list(self.output_dtypes))
+        other.scalar_types = self.scalar_types and tuple(list(self.scalar_types))
+        other.owned_outputs = self.owned_outputs.copy()
+        return other
+
+    cdef Plan at(self, const int64_t* sizes, Plan spare=None):
         cdef bytes registers = PyBytes_FromStringAndSize(NULL, 8 * self.program.register_count)
         if not self.program.run(sizes, words_of(registers)):
             return None
         cdef bytes numbers = PyBytes_FromStringAndSize(NULL, len(self.numbers))
         self.fill_numbers(words_of(registers), words_of(numbers))
-        cdef Plan sized = self.copy()
+        cdef Plan sized = self.copy() if spare is None else spare
         sized.open_plan, sized.registers = self, registers
         sized.read_numbers(numbers)
         sized.starts_with_gil = self.keeps_gil(words_of(numbers)[WORK])
         sized.polling = self.polling_for(words_of(numbers)[WORK])
-        sized.may_wait |= sized.polling != NEVER
+        sized.may_wait = self.may_wait or sized.polling != NEVER
         return sized
 
     cdef void fill_numbers(self, const int64_t* registers, int64_t* numbers) noexcept nogil:
@@ -342,7 +361,7 @@ cdef class Plan:
         with cython.critical_section(home):
             run = home.idle
             if run is not None:
-                home.idle = run.next_idle
+                home.idle, run.next_idle = run.next_idle, None
         # The collector closes runs, and another finalizer may still call their Executor.
         if run is None or run.closed:
             run = Run(home)
@@ -351,27 +370,29 @@ cdef class Plan:
             run.registers, run.staging = self.registers, None
         return run
 
-    cdef void give_back(self, Run run) noexcept:
+    cdef bint give_back(self, Run run) noexcept:
         cdef Plan home = home_of(self)
         cdef size_t nbytes = self.bytes_per_run
         cdef Py_ssize_t i
         for i in range(0 if run.staging is None else self.output_count):
             if cnp.PyArray_CheckExact(run.staging[i]):
                 nbytes += cnp.PyArray_NBYTES(array_at(run.staging, i))
+        cdef size_t growth = nbytes - run.nbytes
         with cython.critical_section(home):
-            home.run_bytes += nbytes - run.nbytes
-            run.nbytes = nbytes
-            if run.next_idle is not home.idle:
-                run.next_idle = home.idle
+            home.run_bytes += growth
+            run.nbytes, run.next_idle = nbytes, home.idle
             home.idle = run
+        return growth != 0
 
-    cdef bint drop_staging(self) noexcept:
+    cdef bint drop_staging(self) except -1:
         """Frees the staging arrays of the idle runs. Whether there were any."""
         cdef Run run
         cdef size_t before
+        dropped = []  # freed outside the section
         with cython.critical_section(self):
             run, before = self.idle, self.run_bytes
             while run is not None:
+                dropped.append(run.staging)
                 self.run_bytes -= run.nbytes - self.bytes_per_run
                 run.staging, run.nbytes = None, self.bytes_per_run
                 run = run.next_idle

@@ -1,11 +1,13 @@
 """The workers: how they start, find work, and sleep."""
 
 from cpython.pythread cimport PyThread_get_thread_ident, PyThread_start_new_thread
+from cpython.ref cimport PyObject
 
 from ge_core._chain cimport hold_gil, release_gil, start_thread_info
 
 import atexit
 import collections
+import contextvars
 import os
 import sys
 import threading
@@ -29,7 +31,7 @@ cdef extern from "platform.h" nogil:
     void ge_spin_while_equal(const int32_t* word, int32_t value, int64_t nanoseconds)
     int64_t ge_nanoseconds()
     bint ge_is_exiting()
-    Py_ssize_t PyDict_GET_SIZE(object mapping)
+    Py_ssize_t PyDict_GET_SIZE(PyObject* mapping)
 
 
 cdef extern from * nogil:
@@ -58,12 +60,11 @@ cdef int64_t POLL_NS = tuning.POLL_MS * 1_000_000
 cdef int64_t FOREVER = -1
 cdef int MOST_CALLS = tuning.MOST_SUBMITTED_CALLS
 
-# The GIL guards these.
-cdef int worker_count, open_calls
+cdef int32_t worker_count, open_calls  # atomic
 cdef object submitted
 cdef dict modules = sys.modules
-cdef Py_ssize_t modules_without_greenlet = -1  # their count, when it was last found missing
-cdef object get_greenlet = None
+cdef int32_t modules_without_greenlet = -1  # atomic; their count, when it was last found missing
+cdef list found_getcurrent = []  # greenlet's function, in a list so that it is never replaced
 
 
 def _start_empty():
@@ -85,18 +86,20 @@ os.register_at_fork(after_in_child=_start_empty)
 
 
 cdef inline bint may_have_greenlets() noexcept:
-    return PyDict_GET_SIZE(modules) != modules_without_greenlet  # cheaper than a look-up
+    # Counting is cheaper than a look-up.
+    return PyDict_GET_SIZE(<PyObject*>modules) != atomic_read(&modules_without_greenlet)
 
 
 cdef void* find_greenlet() noexcept:
-    global modules_without_greenlet, get_greenlet
-    if get_greenlet is None:
+    cdef int32_t module_count = len(modules)  # first, in case another thread is importing it
+    if not found_getcurrent:
         module = modules.get("greenlet")
-        modules_without_greenlet = len(modules) if module is None else -1
-        get_greenlet = getattr(module, "getcurrent", None)
-        if get_greenlet is None:
+        atomic_write(&modules_without_greenlet, module_count if module is None else -1)
+        getcurrent = getattr(module, "getcurrent", None)
+        if getcurrent is None:
             return NULL
-    greenlet = get_greenlet()
+        found_getcurrent.append(getcurrent)
+    greenlet = found_getcurrent[0]()
     return NULL if greenlet.parent is None else <void*>greenlet
 
 
@@ -240,7 +243,7 @@ cdef void help_until_a_call(RunInfo* run) noexcept nogil:
 
 def _serve():
     """A worker's life. It keeps one thread state, in which kernels leave their exceptions."""
-    global open_calls, ge_is_worker
+    global ge_is_worker
     cdef RunInfo run
     ge_is_worker = True
     watch(&exiting)
@@ -250,7 +253,7 @@ def _serve():
         help_until_a_call(&run)
         hold_gil(&run)
         submitted.popleft()()
-        open_calls -= 1
+        atomic_add(&open_calls, -1)
 
 
 cdef void serve_natively(void* unused) noexcept nogil:
@@ -261,28 +264,30 @@ cdef void serve_natively(void* unused) noexcept nogil:
 cdef int start_worker() except -1:
     # gevent and eventlet patch `threading` to make greenlets, which would never run beside us.
     if not threads_are_patched():
-        threading.Thread(target=_serve, name="ge_core worker", daemon=True).start()
+        # On free-threaded Python a thread would inherit this call's context variables for good.
+        run = contextvars.Context().run
+        threading.Thread(target=run, args=[_serve], name="ge_core worker", daemon=True).start()
     elif <long>PyThread_start_new_thread(serve_natively, NULL) == -1:
         raise RuntimeError("can't start new thread")
     return 0
 
 
 cdef int provide(int threads) except -1:
-    global worker_count
-    if threads - 1 > pool.most_helpers:
+    cdef int32_t count, calls
+    if threads - 1 > atomic_read(&pool.most_helpers):
         lock()
-        pool.most_helpers = threads - 1
+        atomic_write(&pool.most_helpers, max(pool.most_helpers, threads - 1))
         unlock()
-    while worker_count < pool.most_helpers + min(open_calls, MOST_CALLS):
-        if ge_is_exiting():
-            break
-        worker_count += 1
-        try:
-            start_worker()
-        except RuntimeError:  # the system has no more; owners do the work themselves
-            worker_count -= 1
-            break
-    return 0
+    while True:
+        count, calls = atomic_read(&worker_count), min(atomic_read(&open_calls), MOST_CALLS)
+        if count >= atomic_read(&pool.most_helpers) + calls or ge_is_exiting():
+            return 0
+        if atomic_replace(&worker_count, count, count + 1) == count:
+            try:
+                start_worker()
+            except RuntimeError:  # the system has no more; owners do the work themselves
+                atomic_add(&worker_count, -1)
+                return 0
 
 
 def is_worker():
@@ -316,7 +321,7 @@ def call_apart(function):
 
 def must_stop():
     """Whether this thread's submitted call should end, because the process is."""
-    return ge_is_worker and exiting.is_set
+    return ge_is_worker and atomic_read(&exiting.is_set)
 
 
 @atexit.register
@@ -326,7 +331,7 @@ def _stop_calls():
     deadline = time.monotonic() + tuning.CLOSE_WAIT_S
     while time.monotonic() < deadline:
         lock()
-        busy = worker_count - pool.spinning_workers - pool.sleeping_workers
+        busy = atomic_read(&worker_count) - pool.spinning_workers - pool.sleeping_workers
         unlock()
         if not busy:
             break
@@ -335,16 +340,17 @@ def _stop_calls():
 
 def post(call):
     """Has a worker call `call()`, which must not raise. False if there is no worker to do so."""
-    global open_calls
-    open_calls += 1
+    cdef bint is_posted = False
+    atomic_add(&open_calls, 1)
     try:
         provide(1)
+        if not atomic_read(&worker_count) or atomic_read(&exiting.is_set):
+            return False
+        submitted.append(call)
+        is_posted = True
     finally:
-        open_calls -= 1
-    if not worker_count or exiting.is_set:
-        return False
-    open_calls += 1
-    submitted.append(call)
+        if not is_posted:
+            atomic_add(&open_calls, -1)
     lock()
     pool.calls += 1
     announce(pool.calls)

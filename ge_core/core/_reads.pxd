@@ -4,8 +4,8 @@
 #   roots are the call's arguments and its keywords. The slots of constants are always filled.
 # - A slot owns its object, and every fetch checks its holder's type. So no state of a user's
 #   objects, and no other thread, can make a step read freed memory.
-# - A Reads never changes, except for `spare`, which is taken inside its critical section, and for
-#   what steps remember of dicts, which have versions only where there is a GIL.
+# - A Reads never changes, except for its lanes' spare slots (see _lanes.pxd), and for what
+#   steps remember of dicts, which have versions only where there is a GIL.
 
 cimport cython
 cimport numpy as cnp
@@ -60,7 +60,7 @@ cdef class Reads:
     cdef tuple rows
     cdef Step* steps  # [step_count] owned
     cdef Py_ssize_t step_count
-    cdef tuple spare  # cleared slots, or None
+    cdef list lanes   # of SpareSlots
     cdef readonly tuple inputs  # the slots of the plan's inputs that follow the arguments'
     cdef readonly tuple object_inputs  # which of those are passed as objects
     cdef readonly object guards  # what it was made from

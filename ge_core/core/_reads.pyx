@@ -11,6 +11,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from ge_core.core._extents cimport ge_scalar_data
+from ge_core.core._lanes cimport fill_lane, item_in, new_lanes, own_lane
 from ge_core.core._layout cimport Span, span_of
 from ge_core.core._parts cimport SCALAR, is_tensor_type, part_of
 from ge_core.core._tuples cimport ge_is_only_reference, put_item, spare_or_new
@@ -269,6 +270,12 @@ cdef bint holds_rarer(Check check, item, expected, tuple slots) except -1:
 
 
 @cython.final
+@cython.internal
+cdef class SpareSlots:
+    cdef tuple slots  # cleared, or None; taken inside its critical section
+
+
+@cython.final
 @cython.no_gc_clear
 cdef class Reads:
     """Each row is (fetch, slot of its holder, key, check, expected). `used` are the slots that a
@@ -278,7 +285,7 @@ cdef class Reads:
         cdef Py_ssize_t slot
         cdef Step* step
         self.rows, self.inputs, self.object_inputs = tuple(map(tuple, rows)), inputs, object_inputs
-        self.guards, self.number = guards, next(numbers)
+        self.guards, self.number, self.lanes = guards, next(numbers), new_lanes()
         self.steps = <Step*>PyMem_Calloc(len(self.rows) + 1, sizeof(Step))
         if self.steps == NULL:
             raise MemoryError()
@@ -295,8 +302,11 @@ cdef class Reads:
 
     cdef tuple new_slots(self, tuple args, dict kwargs):
         cdef tuple slots
-        with cython.critical_section(self):
-            slots, self.spare = self.spare, None
+        cdef PyObject* own = item_in(<PyObject*>self.lanes, own_lane())
+        if own == <PyObject*>None:
+            own = fill_lane(self.lanes, own_lane(), SpareSlots())
+        with cython.critical_section(<SpareSlots>own):
+            slots, (<SpareSlots>own).slots = (<SpareSlots>own).slots, None
         if slots is None:
             slots = spare_or_new(None, ROOTS + len(self.rows))
             for slot, row in enumerate(self.rows, ROOTS):
@@ -321,15 +331,17 @@ cdef class Reads:
 
     cdef void give_back(self, tuple slots) noexcept:
         cdef Step* step
-        if not ge_is_only_reference(<PyObject*>slots):
+        cdef PyObject* own = item_in(<PyObject*>self.lanes, own_lane())
+        if own == <PyObject*>None or not ge_is_only_reference(<PyObject*>slots):
             return
         put_item(slots, 0, None)
         put_item(slots, 1, None)
         for step in self.steps[:self.step_count]:
             if step.is_kept:
                 put_item(slots, step.slot, None)
-        with cython.critical_section(self):
-            self.spare = slots
+        with cython.critical_section(<SpareSlots>own):
+            if (<SpareSlots>own).slots is None:
+                (<SpareSlots>own).slots = slots
 
     def failures(self, tuple args not None, dict kwargs not None):
         """The number of each row whose check fails, with what it found."""

@@ -1,6 +1,7 @@
 """The native half of a SubgraphContext: its inputs, its latches, and the run that they steer.
 
-- Its fields are touched only with the GIL. The threads of a run touch only the ExecutionData.
+- Its critical section guards its fields. As with the GIL, other threads may get in wherever Python
+  code runs. The kernels run outside it, while `is_running` keeps the fields that they use fixed.
 - The latches are those of the ExecutionData. Until the first `run` has borrowed one, which needs
   the inputs' shapes, they lie in an array of the context's own.
 - Conversions, planning and error messages are left to the hooks of the Python subclass, which
@@ -103,7 +104,7 @@ cdef class StagedRun:
     cdef readonly set _supplied    # the edges that set_output gave
     cdef tuple infos               # of what set_input takes
     cdef list given                # UNSET or a value for each of those; None until `init`
-    cdef list waiters
+    cdef set waiters
     cdef Py_ssize_t input_changes
     cdef bint is_jit, is_running, is_used, has_run
     cdef bint is_stale             # whether inputs have changed since the run was pointed at them
@@ -128,10 +129,11 @@ cdef class StagedRun:
     cdef Steering steering
 
     def __init__(self, executor, bint is_jit):
-        self.check_idle()
-        self._executor, self.is_jit = executor, is_jit
-        self.infos, self.waiters = tuple(executor._stage_inputs()), []
-        self._replaced, self._unwritten, self._supplied = {}, {}, set()
+        infos = tuple(executor._stage_inputs())
+        with cython.critical_section(self):
+            self.check_idle()
+            self._executor, self.is_jit, self.infos, self.waiters = executor, is_jit, infos, set()
+            self._replaced, self._unwritten, self._supplied = {}, {}, set()
 
     cdef int check_idle(self) except -1:
         if self.is_running:
@@ -145,9 +147,13 @@ cdef class StagedRun:
 
     def init(self):
         """Makes the context ready, with no input set and no node done."""
+        with cython.critical_section(self):
+            self.start_afresh()
+
+    cdef int start_afresh(self) except -1:
         self.check_idle()
         if self.waiters:
-            for waiter in self.waiters:
+            for waiter in list(self.waiters):
                 self.settle(waiter)
             wake_waiters()
         # Releasing a value may run any code, so the old ones go when the context is whole again.
@@ -168,10 +174,12 @@ cdef class StagedRun:
             kept.give_back()
             self.spare = kept
         del old, old_args
+        return 0
 
     def reset(self):
         """Forgets all values, latches and errors, but not the group. It is ready again."""
-        self.check_initialised()
+        with cython.critical_section(self):
+            self.check_initialised()
         self.init()  # which a subclass may extend
         self.execution_context.iteration += 1
 
@@ -179,7 +187,8 @@ cdef class StagedRun:
 
     def set_input(self, index, value):
         """Checks a tensor and takes a copy of it. An object is kept as it is."""
-        self.check_initialised()
+        with cython.critical_section(self):
+            self.check_initialised()
         cdef Py_ssize_t position = in_range(index, len(self.infos), "input")
         info = <tuple>self.infos[position]
         if self.is_jit:
@@ -190,21 +199,25 @@ cdef class StagedRun:
                 cnp.PyArray_CLEARFLAGS(value, cnp.NPY_ARRAY_WRITEABLE)
             else:
                 value = self._snapshot(info, value)
-        self.check_idle()
-        self.is_stale, self.input_changes = True, self.input_changes + 1
-        self.given[position] = value
+        with cython.critical_section(self):
+            self.check_idle()
+            self.is_stale, self.input_changes = True, self.input_changes + 1
+            self.given[position] = value
 
     def get_input(self, index):
         """The input as it was set, read-only, or None."""
         return self._given().get(in_range(index, len(self.infos), "input"))
 
+    @cython.critical_section
     def _given(self):
         self.check_initialised()
         return by_position(self.given)
 
+    @cython.critical_section
     def _graph_inputs(self):
         return by_position(self.graph_inputs)
 
+    @cython.critical_section
     def _graph(self):
         self.resolve()
         return self.graph
@@ -247,12 +260,17 @@ cdef class StagedRun:
 
     # Values
 
+    @cython.critical_section
     def _replace(self, key, value):
         self.check_idle()
         self.is_stale, self.is_used, self.dispatcher = True, True, None
         self._replaced[key] = value
 
     def _supply(self, node, Py_ssize_t latch, edge, value, label):
+        with cython.critical_section(self):
+            self.supply(node, latch, edge, value, label)
+
+    cdef int supply(self, node, Py_ssize_t latch, edge, value, label) except -1:
         self.check_idle()
         self.is_running = self.is_used = True  # so that no run starts under the write
         try:
@@ -266,21 +284,29 @@ cdef class StagedRun:
                 atomic_or(&self.latch_at(latch).state, HAS_VALUES)
         finally:
             self.is_running = False
+        return 0
 
-    cpdef object _read(self, edge, absent=None):
+    @cython.critical_section
+    def _read(self, edge, absent=None):
+        return self.read(edge, absent)
+
+    cdef object read(self, edge, absent):
         """A copy of the value, if it is there."""
         if self._unwritten and edge in self._unwritten:
             return self._unwritten[edge][0]
-        if edge is None or self.kept is None or self.kept.run.closed:
+        cdef bint is_supplied = bool(self._supplied) and edge in self._supplied
+        cdef KeptRun kept = self.kept
+        if edge is None or kept is None or kept.run.closed:
             return absent
-        return self.kept.read(edge, bool(self._supplied) and edge in self._supplied, absent)
+        return kept.read(edge, is_supplied, absent)
 
+    @cython.critical_section
     def get_outputs(self):
         """Copies of the graph's outputs, in a list."""
         self.resolve()
         cdef list values = []
         for edge in self.outputs if self.has_run else ():
-            values.append(StagedRun._read(self, edge, UNSET))
+            values.append(self.read(edge, UNSET))
         if not self.has_run or has_unset(values):
             raise StateError("there are no outputs until run() has made them")
         return values
@@ -292,12 +318,14 @@ cdef class StagedRun:
             raise StateError("this SubgraphContext no longer has that node")
         return &self.latches[index]
 
+    @cython.critical_section
     def _progress(self, Py_ssize_t latch):
         """Whether the run under way has yet to finish it, it is done, and it has its values."""
         cdef int32_t state = atomic_read(&self.latch_at(latch).state)
         is_pending = state & STARTED != 0 or state & (WANTED | DONE) == WANTED
         return is_pending, state & DONE != 0, state & HAS_VALUES != 0
 
+    @cython.critical_section
     def _counts(self, Py_ssize_t latch):
         """The node's activations and, if it is a loop, the trips of the latest."""
         firings = read_count(&self.latch_at(latch).firings)
@@ -306,6 +334,7 @@ cdef class StagedRun:
             return firings, 0
         return read_count(&frame.activations), read_count(&frame.iterations)
 
+    @cython.critical_section
     def _mark(self, Py_ssize_t latch, bint done):
         if not done:
             atomic_and(&self.latch_at(latch).state, ~DONE)
@@ -325,28 +354,36 @@ cdef class StagedRun:
         cdef Waiter waiter = Waiter.__new__(Waiter)
         cdef double deadline = time.monotonic() + seconds
         cdef int32_t wakeups
-        waiter.graph, waiter.latch = self.graph, latch
-        self.waiters.append(waiter)
+        with cython.critical_section(self):
+            waiter.graph, waiter.latch = self.graph, latch
+            self.waiters.add(waiter)
         try:
             while True:
                 wakeups = count_wakeups()
-                self.settle(waiter)
-                if waiter.error is not None:
-                    raise self._cancelled(waiter.error)
-                if waiter.is_done or not seconds > 0:
-                    return waiter.is_done
+                with cython.critical_section(self):
+                    self.settle(waiter)
+                    error, is_done = waiter.error, waiter.is_done
+                if error is not None:
+                    raise self._cancelled(error)
+                if is_done or not seconds > 0:
+                    return is_done
                 if not greenlets.pause_if_patched():
                     with nogil:
                         await_wakeup(wakeups, seconds)
                 PyErr_CheckSignals()
                 seconds = deadline - time.monotonic()
         finally:
-            self.waiters.remove(waiter)
+            with cython.critical_section(self):
+                self.waiters.discard(waiter)
 
     def on_error(self, exception):
         """Stops the run and wakes every waiter, until `reset`. The first error is the cause."""
         if not isinstance(exception, BaseException):
             raise TypeError(f"expected an exception, got {exception!r}")
+        with cython.critical_section(self):
+            self.stop(exception)
+
+    cdef int stop(self, exception) except -1:
         self.check_initialised()
         if self._error is None:
             self._error = exception
@@ -354,30 +391,39 @@ cdef class StagedRun:
             atomic_write(&self.kept.run.data.stop.is_set, True)
         self.execution_context.error = self._error
         wake_waiters()
+        return 0
 
     # Running
 
     def run(self, group=None):
         """Runs the nodes of one group, numbered from 0, or of all, but for those that are done."""
         cdef Py_ssize_t i
-        self.resolve()
-        cdef int32_t chosen = -1 if group is None else in_range(group, self.group_count, "group")
-        self.check_idle()
-        self.check_no_error()
-        self.is_running = True
+        cdef int32_t chosen
+        with cython.critical_section(self):
+            self.resolve()
+            chosen = -1 if group is None else in_range(group, self.group_count, "group")
+            self.check_idle()
+            self.check_no_error()
+            self.is_running = True
         try:
-            if not self.want(chosen) or has_unset(self.graph_inputs):
-                self._check_ready()
-            self.bind()
-            self.check_no_error()  # planning lets other threads run
-            self.is_used = self.has_run = True
+            with cython.critical_section(self):
+                self.prepare(chosen)
             self.fire()
         except BaseException:
             for i in range(self.latch_count):
                 atomic_and(&self.latch_at(i).state, ~WANTED)
             raise
         finally:
-            self.is_running = False
+            with cython.critical_section(self):
+                self.is_running = False
+
+    cdef int prepare(self, int32_t group) except -1:
+        if not self.want(group) or has_unset(self.graph_inputs):
+            self._check_ready()
+        self.bind()
+        self.check_no_error()  # planning lets other threads run
+        self.is_used = self.has_run = True
+        return 0
 
     cdef int check_no_error(self) except -1:
         if self._error is not None:
@@ -451,7 +497,7 @@ cdef class StagedRun:
         )
         for i in range(self.group_count, self.latch_count):
             data.latches[i].tasks_left = self.layout.task_counts[i]
-            if not data.latches[i].tasks_left and data.latches[i].state & WANTED:
+            if not data.latches[i].tasks_left and atomic_read(&data.latches[i].state) & WANTED:
                 set_fired(&data.latches[i])  # it is constant or empty
         try:
             if plan.threads > 1:
@@ -469,7 +515,7 @@ cdef class StagedRun:
             if status != GE_OK:
                 raise plan.announce_failure(self.kept.run, observer)
             for i in range(self.group_count):
-                if data.latches[i].state & WANTED:
+                if atomic_read(&data.latches[i].state) & WANTED:
                     set_fired(&data.latches[i])
             if observer is not None:
                 observer.run_ended()
@@ -477,7 +523,8 @@ cdef class StagedRun:
             self.kept.run.forget_failure()
             self.on_error(error)
             if isinstance(error, Cancelled):
-                cause = error if self._error is None else self._error
+                with cython.critical_section(self):
+                    cause = error if self._error is None else self._error
                 raise self._cancelled(cause) from cause
             raise
         return 0

@@ -2,7 +2,7 @@
 
 - A run watches one chain of Cancellations. A call that nothing else can cancel watches the flag's
   own. Any other gets a link, which leads on to what it inherited, and which setting the flag sets.
-- A call holds a reference to whatever it watches. The GIL guards `links`.
+- A call holds a reference to whatever it watches. The flag's critical section guards `links`.
 """
 
 cimport cython
@@ -16,14 +16,15 @@ from ge_core.errors import Cancelled
 @cython.final
 cdef class StopFlag:
     cdef Cancellation own
-    cdef list links  # a StopFlag for each running call that inherited a Cancellation
+    cdef set links  # a StopFlag for each running call that inherited a Cancellation
 
     def __cinit__(self):
-        self.links = []
+        self.links = set()
 
     def is_set(self):
         return atomic_read(&self.own.is_set) != 0
 
+    @cython.critical_section
     def set(self, bint value):
         cdef StopFlag link
         atomic_write(&self.own.is_set, value)
@@ -37,7 +38,8 @@ cdef class StopFlag:
         if outer != NULL:
             watched = StopFlag()
             watched.own.outer = outer
-            self.links.append(watched)
+            with cython.critical_section(self):
+                self.links.add(watched)
         cdef const Cancellation* before = watch(&watched.own)
         try:
             if atomic_read(&self.own.is_set):
@@ -46,4 +48,5 @@ cdef class StopFlag:
         finally:
             watch(before)
             if watched is not self:
-                self.links.remove(watched)
+                with cython.critical_section(self):
+                    self.links.discard(watched)

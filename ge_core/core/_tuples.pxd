@@ -9,6 +9,9 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 
 cdef extern from "platform.h":
     bint ge_is_only_reference(PyObject* item)
+    # For a tuple that threads share, whose count of references these leave alone.
+    PyObject* item_of "PyTuple_GET_ITEM"(PyObject* items, Py_ssize_t index)
+    Py_ssize_t size_of "PyTuple_GET_SIZE"(PyObject* items)
 
 
 cdef inline void put_item(tuple items, Py_ssize_t index, item) noexcept:

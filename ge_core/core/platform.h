@@ -164,8 +164,35 @@ static inline PyObject* ge_allocate(PyObject* kind) {
 static inline int ge_is_only_reference(PyObject* item) {
 #if PY_VERSION_HEX >= 0x030E0000
   return PyUnstable_Object_IsUniquelyReferenced(item);
+#elif defined(Py_GIL_DISABLED)
+  return 0; /* its count is in two parts, which can't be read together */
 #else
   return Py_REFCNT(item) == 1;
+#endif
+}
+
+/* See _lanes.pxd. */
+#ifdef Py_GIL_DISABLED
+#define GE_LANE_COUNT 64
+#else
+#define GE_LANE_COUNT 1
+#endif
+
+static inline PyObject* ge_lane_item(PyObject* lanes, int lane) {
+  return ge_atomic_read(&((PyListObject*)lanes)->ob_item[lane]);
+}
+
+/* Takes over a reference to `item`. The lane must hold None. */
+static inline void ge_set_lane_item(PyObject* lanes, int lane, PyObject* item) {
+  PyObject* none = ge_atomic_swap(&((PyListObject*)lanes)->ob_item[lane], item);
+  Py_DECREF(none);
+}
+
+/* Lets bytecode use the object without writing its reference count, as it does a function. Only
+ * the garbage collector can free it afterwards. */
+static inline void ge_defer_counting(PyObject* item) {
+#if PY_VERSION_HEX >= 0x030E0000
+  PyUnstable_Object_EnableDeferredRefcount(item);
 #endif
 }
 
@@ -207,7 +234,7 @@ static inline PyObject* ge_dict_entry(PyObject* dict, PyObject* key, PyObject* a
 }
 
 static inline PyObject* ge_class_member(PyObject* kind, PyObject* name, PyObject* absent) {
-#if PY_VERSION_HEX >= 0x030E0000
+#if PY_VERSION_HEX >= 0x030D0000
   PyObject* found = _PyType_LookupRef((PyTypeObject*)kind, name);
 #else
   PyObject* found = Py_XNewRef(_PyType_Lookup((PyTypeObject*)kind, name));
@@ -218,8 +245,13 @@ static inline PyObject* ge_class_member(PyObject* kind, PyObject* name, PyObject
 /* Makes calls of `object` go to the vectorcallfunc stored at `field`, inside it. Cython can't ask
  * for that, and before Python 3.12 a subclass doesn't inherit it. */
 static inline void ge_enable_vectorcall(PyObject* object, void* field) {
-  Py_TYPE(object)->tp_vectorcall_offset = (char*)field - (char*)object;
-  Py_TYPE(object)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+  PyTypeObject* kind = Py_TYPE(object);
+  const Py_ssize_t offset = (char*)field - (char*)object;
+  /* Other threads read the type all the time, so it is written only once. */
+  if (ge_atomic_read(&kind->tp_vectorcall_offset) != offset)
+    ge_atomic_write(&kind->tp_vectorcall_offset, offset);
+  if (!(ge_atomic_read(&kind->tp_flags) & Py_TPFLAGS_HAVE_VECTORCALL))
+    ge_atomic_or(&kind->tp_flags, Py_TPFLAGS_HAVE_VECTORCALL);
 }
 
 /* Evaluates `condition` until it holds, at most 64 times, each time from a copy of its code. */

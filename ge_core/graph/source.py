@@ -9,6 +9,7 @@ from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple, Protocol
 
+from ge_core import contexts
 from ge_core.errors import GraphError
 
 _LIBRARIES = frozenset({"ge_core", "numpy", "scipy", "numba", *sys.stdlib_module_names})
@@ -54,7 +55,7 @@ class Running(Protocol):
     def is_in_try(self) -> bool: ...
 
 
-RUNNING: ContextVar[Running | None] = ContextVar("tracer", default=None)
+RUNNING: ContextVar[Running | None] = contexts.new_variable("tracer")
 FAILED_SITE = "_failed_site"  # the attribute by which an exception carries a TriedSource's site
 source_at = lru_cache(maxsize=1024)(Source)  # for all the nodes that one line makes
 

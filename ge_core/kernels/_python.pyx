@@ -133,7 +133,9 @@ cdef int store_tensors(KernelContext* context, result) except -1:
     cdef int i
     _, conform, dtypes, several = <tuple>context.user_data
     arrays = result if several else (result,)
-    cdef bint is_ready = type(arrays) in (tuple, list) and len(arrays) == len(dtypes)
+    if type(arrays) is list:  # which another thread could change once it has been checked
+        arrays = tuple(arrays)
+    cdef bint is_ready = type(arrays) is tuple and len(arrays) == len(dtypes)
     for i in range(len(dtypes) if is_ready else 0):
         is_ready &= is_exactly(arrays[i], dtypes[i], outputs[i].desc)
     for i, array in enumerate(arrays if is_ready else conform(result, planned_shapes(context))):

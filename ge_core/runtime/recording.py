@@ -61,9 +61,10 @@ class Recording:
         with self._counting:
             self.calls += 1
         self.thread_names[thread_id()] = threading.current_thread().name
-        if (home := plan.home) not in self._plans:
-            self._plans[home] = home.with_own_runs(partial(self._adopt, home))
-        return self._plans[home].sized_like(plan)
+        # One look-up, since another thread may end the profile at any moment.
+        if (timed := self._plans.get(home := plan.home)) is None:
+            timed = self._plans[home] = home.with_own_runs(partial(self._adopt, home))
+        return timed.sized_like(plan)
 
     def release_plans(self) -> None:
         self._plans.clear()

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
+from ge_core import contexts
 from ge_core.core._collector import untrack
 from ge_core.errors import GraphError, Refusal
 from ge_core.graph.constants import shared_array
@@ -122,4 +123,4 @@ class Recorder:
 
 
 # The graph whose function is being traced.
-CURRENT: ContextVar[Any] = ContextVar("graph", default=None)
+CURRENT: ContextVar[Any] = contexts.new_variable("graph")

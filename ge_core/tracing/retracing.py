@@ -108,9 +108,10 @@ class Retracing(JitDispatcher):
         if guards is None:
             return None
         with _adding_variant:
-            found = next((x for x in self._variants if x.guards.equals(guards)), None)
+            variants = self._variants  # kept, so that the assignment below frees nothing
+            found = next((x for x in variants if x.guards.equals(guards)), None)
             reads = found or guards.compiled()
-            others = (x for x in self._variants if x is not reads)
+            others = (x for x in variants if x is not reads)
             self._variants = (reads, *others)[: tuning.MOST_VARIANTS]
         return reads
 

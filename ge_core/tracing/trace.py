@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core.core._parts import Part, part_of
 from ge_core.errors import GraphError, Refusal
 from ge_core.graph.source import Source, current_source, located
@@ -102,17 +102,25 @@ class WritesInBody(Refusal):
     """Only Python's own branches and loops can carry writes to objects from outside."""
 
 
+_changing_limit = forks.new_lock()
+
+
+def _raise_recursion_limit(frames: int) -> None:
+    with _changing_limit:  # the limit is the process's, and other threads may be tracing
+        sys.setrecursionlimit(sys.getrecursionlimit() + frames)
+
+
 @contextmanager
 def _room_on_stack(graph: Graph) -> Iterator[None]:
     """Bodies may nest deeper than Python's usual limit has room for, with the tracer's frames."""
     more = tuning.FRAMES_PER_BODY * (len(graph._scopes) > tuning.NESTED_BRANCHES)
     if more:
-        sys.setrecursionlimit(sys.getrecursionlimit() + more)
+        _raise_recursion_limit(more)
     try:
         yield
     finally:
         if more:
-            sys.setrecursionlimit(sys.getrecursionlimit() - more)
+            _raise_recursion_limit(-more)
 
 
 def run_traced(

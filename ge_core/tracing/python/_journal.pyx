@@ -1,24 +1,21 @@
 """Keeps the effects of a call's Python kernels from happening twice."""
 
 cimport cython
-from cpython.contextvars cimport PyContextVar_Reset, PyContextVar_Set, get_value
 
 from ge_core.core._reads cimport fetch_from
 
-from contextvars import ContextVar
-
 import numpy as np
 
-from ge_core import tuning
+from ge_core import contexts, tuning
 from ge_core.errors import Refusal
 
-cdef object JOURNAL = ContextVar("journal", default=None)
+cdef object JOURNAL = contexts.new_variable("journal")
 cdef object NDARRAY = np.ndarray
 cdef Py_ssize_t GUARDED_ARRAY_BYTES = tuning.GUARDED_ARRAY_BYTES
 
 
 cdef Journal current_journal():
-    return <Journal>get_value(JOURNAL)
+    return <Journal>JOURNAL.get()
 
 
 cdef tuple state_of(entry, tuple slots):
@@ -34,7 +31,7 @@ cdef class Journal:
     def __cinit__(self):
         self.outcomes, self.replayed, self.undoing, self.lent = {}, {}, [], []
         self.watched = self.slots = ()
-        self.token = PyContextVar_Set(JOURNAL, self)
+        self.token = JOURNAL.set(self)
 
     def watch(self, tuple watched not None, tuple slots):
         """Comes before each run."""
@@ -46,7 +43,7 @@ cdef class Journal:
         self.undo()
 
     def close(self):
-        PyContextVar_Reset(JOURNAL, self.token)
+        JOURNAL.reset(self.token)
         self.undo()
 
     cdef int undo(self) except -1:

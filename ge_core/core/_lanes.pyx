@@ -1,0 +1,71 @@
+"""Hands out lanes to threads, and takes them back when the threads end."""
+
+cimport cython
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int32_t, uintptr_t
+
+
+cdef extern from "platform.h" nogil:
+    ctypedef unsigned long pthread_key_t
+    int pthread_key_create(pthread_key_t* key, void (*at_thread_end)(void*) noexcept nogil)
+    void* pthread_getspecific(pthread_key_t key)
+    int pthread_setspecific(pthread_key_t key, const void* value)
+    int32_t ge_atomic_read(const int32_t* word)
+    int32_t ge_atomic_add(int32_t* word, int32_t amount)
+    int32_t ge_atomic_replace(int32_t* word, int32_t expected, int32_t value)
+    void ge_set_lane_item(PyObject* lanes, int lane, PyObject* item)
+
+
+COUNT = LANE_COUNT
+cdef int32_t[LANE_COUNT] thread_counts  # atomic; of the living threads in each lane
+cdef pthread_key_t lane_key             # a thread's lane plus one, or NULL before it has any
+
+
+cdef void leave_lane(void* value) noexcept nogil:
+    ge_atomic_add(&thread_counts[<uintptr_t>value - 1], -1)
+
+
+if LANE_COUNT > 1 and pthread_key_create(&lane_key, leave_lane) != 0:
+    raise MemoryError("can't make a thread-local variable")
+
+
+cdef int join_emptiest_lane() noexcept nogil:
+    cdef int lane
+    cdef int32_t count = 0
+    while True:
+        for lane in range(LANE_COUNT):
+            if ge_atomic_replace(&thread_counts[lane], count, count + 1) == count:
+                return lane
+        count = ge_atomic_read(&thread_counts[0])
+        for lane in range(LANE_COUNT):
+            count = min(count, ge_atomic_read(&thread_counts[lane]))
+
+
+cdef int claimed_lane() noexcept nogil:
+    cdef uintptr_t value = <uintptr_t>pthread_getspecific(lane_key)
+    if value == 0:
+        value = join_emptiest_lane() + 1
+        if pthread_setspecific(lane_key, <void*>value) != 0:  # it will claim one at each use
+            leave_lane(<void*>value)
+    return value - 1
+
+
+cdef list new_lanes():
+    return [None] * LANE_COUNT
+
+
+cdef PyObject* fill_lane(list lanes, int lane, item) noexcept:
+    with cython.critical_section(lanes):
+        if item_in(<PyObject*>lanes, lane) == <PyObject*>None:
+            Py_INCREF(item)
+            ge_set_lane_item(<PyObject*>lanes, lane, <PyObject*>item)
+    return item_in(<PyObject*>lanes, lane)
+
+
+cdef list filled_items(list lanes):
+    cdef int lane
+    items = []
+    for lane in range(LANE_COUNT):
+        if item_in(<PyObject*>lanes, lane) != <PyObject*>None:
+            items.append(<object>item_in(<PyObject*>lanes, lane))
+    return items
