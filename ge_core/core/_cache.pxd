@@ -95,7 +95,9 @@ cdef class PlanCache:
     cdef Lane lane(self)
     cdef Family family_of(self, Signature signature)
     cdef Seat seat_at(self, Entry entry, Lane lane)
+    cdef Plan find_other(self, Signature signature, Lane lane, Seat seat)
     cdef Plan find_open(self, Signature signature, Lane lane)
+    cdef bint stamp(self, Seat seat) noexcept
     cdef bint note_use(self, Lane lane, Seat seat, bint is_latest) except -1
     cdef Entry entry_of(self, Plan plan)
     cdef list entries_by_age(self)

@@ -146,7 +146,6 @@ cdef class PlanCache:
 
     cdef Plan find(self, Signature signature):
         cdef Lane lane = self.lane()
-        cdef Entry entry
         cdef Seat seat
         cdef Plan plan
         with cython.critical_section(lane):
@@ -154,13 +153,20 @@ cdef class PlanCache:
             plan = None if seat is None else seat.latest
         cdef bint is_of_kind = seat is not None and are_of_one_kind(seat.key, signature)
         if is_of_kind and has_sizes(seat, plan, signature):
-            return plan if self.note_use(lane, seat, True) else None
-        entry = self.by_signature.get(signature)
+            if (seat.references is None and self.stamp(seat)) or self.note_use(lane, seat, True):
+                return plan
+            return None
+        return self.find_other(signature, lane, seat if is_of_kind else None)
+
+    cdef Plan find_other(self, Signature signature, Lane lane, Seat seat):
+        """`seat` is the lane's latest if that is of the signature's kind, or else None."""
+        cdef Entry entry = self.by_signature.get(signature)
+        cdef Plan plan
         if entry is not None:
             seat = self.seat_at(entry, lane)
             plan = sized_plan(lane, seat, signature)
             return plan if self.note_use(lane, seat, False) else None
-        if is_of_kind and is_open(seat.plan):
+        if seat is not None and is_open(seat.plan):
             plan = sized_plan(lane, seat, signature)
             if plan is not None:
                 return plan if self.note_use(lane, seat, True) else None
@@ -195,12 +201,17 @@ cdef class PlanCache:
         cdef Plan plan = None
         while family is not None and plan is None:
             with cython.critical_section(self):
-                if i >= len(family.open_entries):
-                    break
-                entry, i = family.open_entries[i], i + 1
-            seat = self.seat_at(entry, lane)
+                entry = family.open_entries[i] if i < len(family.open_entries) else None
+            if entry is None:  # Cython 3.3 leaks a reference at a `break` inside the section
+                break
+            seat, i = self.seat_at(entry, lane), i + 1
             plan = sized_plan(lane, seat, signature)
         return plan if plan is not None and self.note_use(lane, seat, False) else None
+
+    cdef inline bint stamp(self, Seat seat) noexcept:
+        """Notes a use with no lock. False if the clock must advance, to age scratch memory."""
+        ge_atomic_write(&seat.last_use, ge_atomic_read(&self.clock))
+        return ge_atomic_read(&self.next_review) == NEVER
 
     cdef bint note_use(self, Lane lane, Seat seat, bint is_latest) except -1:
         """False if the seat proves to be for an object that has died."""
@@ -210,8 +221,7 @@ cdef class PlanCache:
                 if reference() is None:  # the collector may clear one without calling back
                     self.drop(self.entry_of(seat.plan))
                     return False
-        if is_latest and ge_atomic_read(&self.next_review) == NEVER:
-            ge_atomic_write(&seat.last_use, ge_atomic_read(&self.clock))
+        if is_latest and self.stamp(seat):
             return True
         with cython.critical_section(self, lane):
             ge_atomic_write(&self.clock, self.clock + 1)

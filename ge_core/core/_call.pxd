@@ -1,28 +1,28 @@
 # The part of the call boundary that ge.jit's dispatcher builds on.
 #
 # - Several dispatchers may share a cache. Their signatures start with different `number`s.
-# - A call takes the spares of its lane (see _lanes.pxd) inside their critical section, or makes
-#   others. The dispatcher's own section guards `subscribers` and `stand_in`.
+# - A call takes the spares of its lane (see _lanes.pxd) or makes others.
+# - The dispatcher's critical section guards `subscribers` and `stand_in`.
 
-cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, uint64_t
 
 from ge_core.core._cache cimport PlanCache
-from ge_core.core._lanes cimport item_in, own_lane
+from ge_core.core._lanes cimport item_in, offer_item, own_lane, take_item
 from ge_core.core._plan cimport Plan
 from ge_core.core._signature cimport Signature
 from ge_core.core._tuples cimport make_spare
 
 
-@cython.final
-cdef class Spares:
-    """What one lane's last call has left."""
-    cdef Signature signature  # cleared, or None
-    cdef tuple args, outputs  # or None; see _tuples.pxd
-    cdef dict no_keywords     # always empty
-    # Under ge.jit: its Trace, and its plan's registers, which start with its sizes; or None.
-    cdef object trace, registers
+# Positions in a lane's spares. Most may hold None.
+cdef enum:
+    SPARE_SIGNATURE  # cleared
+    SPARE_ARGS       # see _tuples.pxd
+    SPARE_OUTPUTS
+    EMPTY_KEYWORDS   # a dict, which stays there
+    # Under ge.jit, of the last call. These two change inside the list's critical section.
+    LAST_TRACE
+    LAST_REGISTERS   # its plan's, which start with its sizes
 
 
 cdef class Dispatcher:
@@ -32,7 +32,7 @@ cdef class Dispatcher:
     cdef object traced_type
     cdef readonly PlanCache _cache
     cdef uint64_t number
-    cdef list lanes  # of Spares
+    cdef list lanes  # of spares
     cdef public bint _opens_at_once  # whether even its first plan leaves sizes open
     cdef tuple subscribers
     cdef object stand_in  # None, or from a plan to the one that runs in its place
@@ -54,30 +54,18 @@ cdef inline PyObject* spares_of(Dispatcher dispatcher) except NULL:
     return spares if spares != <PyObject*>None else dispatcher.add_lane()
 
 
-cdef inline Signature take_spare(Dispatcher dispatcher):
-    cdef PyObject* spares = spares_of(dispatcher)
-    cdef Signature signature
-    with cython.critical_section(<Spares>spares):
-        signature = (<Spares>spares).signature
-        (<Spares>spares).signature = None
-    return signature
+cdef inline object take_spare(Dispatcher dispatcher):
+    return take_item(spares_of(dispatcher), SPARE_SIGNATURE)
 
 
 cdef inline int keep_spare(Dispatcher dispatcher, Signature signature) except -1:
-    cdef PyObject* spares = spares_of(dispatcher)
     signature.count = signature.size_count = 0
-    with cython.critical_section(<Spares>spares):
-        if (<Spares>spares).signature is None:
-            (<Spares>spares).signature = signature
+    offer_item(spares_of(dispatcher), SPARE_SIGNATURE, <PyObject*>signature)
     return 0
 
 
 cdef inline int keep_outputs(Dispatcher dispatcher, tuple outputs) except -1:
     """After the results have been taken from the tuple."""
-    cdef PyObject* spares
     if make_spare(outputs):
-        spares = spares_of(dispatcher)
-        with cython.critical_section(<Spares>spares):
-            if (<Spares>spares).outputs is None:
-                (<Spares>spares).outputs = outputs
+        offer_item(spares_of(dispatcher), SPARE_OUTPUTS, <PyObject*>outputs)
     return 0

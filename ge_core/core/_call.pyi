@@ -1,14 +1,11 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 from typing_extensions import disjoint_base
 
 from ge_core.core._cache import PlanCache
 from ge_core.core._plan import Plan
-
-@final
-class Spares: ...
 
 @disjoint_base
 class Dispatcher:

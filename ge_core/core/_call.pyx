@@ -53,12 +53,6 @@ cdef inline bint is_object(Dispatcher dispatcher, Py_ssize_t index) noexcept:
     return (<cnp.dtype>item_of(<PyObject*>dispatcher.dtypes, index)).type_num == cnp.NPY_OBJECT
 
 
-@cython.final
-cdef class Spares:
-    def __cinit__(self):
-        self.no_keywords = {}
-
-
 cdef class Dispatcher:
     """The native half of an Executor."""
 
@@ -106,7 +100,7 @@ cdef class Dispatcher:
     cdef PyObject* add_lane(self) except NULL:
         if filled_items(self.lanes):  # or else the callers' bytecode would contend for its count
             ge_defer_counting(self)
-        return fill_lane(self.lanes, own_lane(), Spares())
+        return fill_lane(self.lanes, own_lane(), [None, None, None, {}, None, None])
 
     cdef object call(self, tuple args, dict kwargs, out, list spares):
         cdef tuple given = Dispatcher.arrange(self, args, kwargs)
@@ -200,14 +194,11 @@ cdef class Dispatcher:
 
     cdef tuple invoke(self, Plan plan, tuple inputs, out, list spares):
         cdef tuple outputs, targets
-        cdef PyObject* own
         if ge_atomic_read(&self.has_stand_in) and (stand_in := self._stand_in) is not None:
             plan = stand_in(plan)
         if out is None:
-            own = spares_of(self)
-            with cython.critical_section(<Spares>own):
-                outputs, (<Spares>own).outputs = (<Spares>own).outputs, None
-            outputs = targets = spare_or_new(outputs, plan.output_count)
+            outputs = spare_or_new(take_item(spares_of(self), SPARE_OUTPUTS), plan.output_count)
+            targets = outputs
             plan.fill_outputs(outputs, True, spares)
         else:
             outputs = out if type(out) is tuple else (out,)
@@ -217,7 +208,7 @@ cdef class Dispatcher:
         return outputs
 
     cpdef Plan _plan_for(self, tuple inputs):
-        cdef Signature signature = take_spare(self)
+        cdef Signature signature = <Signature>take_spare(self)
         cdef Py_ssize_t i
         if signature is None:
             signature = Signature()
@@ -260,13 +251,10 @@ cdef object call_vectored(
 ):
     """Dispatcher.__call__, without the dict copies that it would make for `out=`."""
     cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
-    cdef tuple args
-    cdef PyObject* own = spares_of(self)
-    cdef dict kwargs = (<Spares>own).no_keywords
+    cdef PyObject* spares = spares_of(self)
+    cdef dict kwargs = <dict>item_in(spares, EMPTY_KEYWORDS)
+    cdef tuple args = spare_or_new(take_item(spares, SPARE_ARGS), count)
     out = None
-    with cython.critical_section(<Spares>own):
-        args, (<Spares>own).args = (<Spares>own).args, None
-    args = spare_or_new(args, count)
     for i in range(count):
         put_item(args, i, <object>stack[i])
     if keyword_names != NULL:
@@ -279,9 +267,7 @@ cdef object call_vectored(
             kwargs[name] = <object>stack[count + i]
     results = self.call(args, kwargs, out, None)
     if make_spare(args):
-        with cython.critical_section(<Spares>own):
-            if (<Spares>own).args is None:
-                (<Spares>own).args = args
+        offer_item(spares, SPARE_ARGS, <PyObject*>args)
     return results
 
 

@@ -11,9 +11,10 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from ge_core.core._call cimport Dispatcher, Spares, keep_outputs, keep_spare, spares_of, take_spare
+from ge_core.core._call cimport LAST_REGISTERS, LAST_TRACE, Dispatcher
+from ge_core.core._call cimport keep_outputs, keep_spare, spares_of, take_spare
 from ge_core.core._extents cimport ge_allocate, ge_scalar_data
-from ge_core.core._lanes cimport filled_items
+from ge_core.core._lanes cimport filled_items, item_in, swap_item
 from ge_core.core._layout cimport copy_alike, is_read_in_place, strides_of
 from ge_core.core._lock cimport TurnLock
 from ge_core.core._parts cimport (
@@ -32,7 +33,7 @@ from ge_core.core._parts cimport (
     is_tensor_type,
     part_of,
 )
-from ge_core.core._plan cimport Plan, home_of
+from ge_core.core._plan cimport Plan
 from ge_core.core._reads cimport Reads, overlap
 from ge_core.core._signature cimport Signature, add_array, add_word
 from ge_core.core._tuples cimport make_spare, put_item, spare_or_new
@@ -164,17 +165,20 @@ cdef class JitDispatcher(Dispatcher):
     cdef public object _as_method       # the same function, with an instance as first argument
     cdef public tuple _variants         # the Reads of its traces, the latest first
     cdef TurnLock lock                  # None until a trace writes
+    cdef int64_t has_lock               # atomic; it publishes `lock`, which then never changes
 
     def __cinit__(self):
         self._variants = ()
 
     def _latest(self):
         """The trace and registers of this lane's last call, or if it has none, of another's."""
-        cdef Spares spares
-        for spares in <Spares>spares_of(self), *filled_items(self.lanes):
+        cdef list spares
+        for spares in <list>spares_of(self), *filled_items(self.lanes):
             with cython.critical_section(spares):
-                if spares.trace is not None:
-                    return spares.trace, spares.registers
+                trace = <object>item_in(<PyObject*>spares, LAST_TRACE)
+                registers = <object>item_in(<PyObject*>spares, LAST_REGISTERS)
+            if trace is not None:
+                return trace, registers
         return None, None
 
     def __get__(self, instance, owner):
@@ -208,7 +212,7 @@ cdef class JitDispatcher(Dispatcher):
         self, Arguments signature, tuple args, dict kwargs, out, list spares
     ):
         """Finds or makes the trace, runs it, and writes. A run may show the need for another."""
-        cdef TurnLock needed, lock = None
+        cdef TurnLock lock = None
         cdef Plan plan
         cdef Trace trace
         cdef Reads reads
@@ -217,11 +221,9 @@ cdef class JitDispatcher(Dispatcher):
         journal = None
         try:
             while True:
-                with cython.critical_section(self):
-                    needed = self.lock
-                if lock is None and needed is not None:
-                    needed.take(REENTRY)
-                    lock = needed
+                if lock is None and ge_atomic_read(&self.has_lock):
+                    self.lock.take(REENTRY)
+                    lock = self.lock
                 plan = self.plan_of(signature, args, kwargs)
                 trace, reads, slots = <Trace>plan.trace, signature.reads, signature.slots
                 inputs = self.finish(signature, plan)
@@ -282,18 +284,15 @@ cdef class JitDispatcher(Dispatcher):
 
     cdef inline int keep_inputs(self, tuple inputs) except -1:
         """For the next call's signature to fill, unless they are the arguments themselves."""
-        cdef PyObject* own
-        if make_spare(inputs):
-            own = spares_of(self)
-            with cython.critical_section(<Spares>own):
-                if (<Spares>own).signature is not None:
-                    (<Arguments>(<Spares>own).signature).inputs = inputs
+        if make_spare(inputs) and (signature := take_spare(self)) is not None:
+            (<Arguments>signature).inputs = inputs
+            keep_spare(self, <Arguments>signature)
         return 0
 
     cdef inline int count_call(self, Plan plan, tuple args, dict kwargs) except -1:
         if (<Trace>plan.trace).captured is None:
             return 0
-        cdef int64_t* count = &home_of(plan).calls
+        cdef int64_t* count = &plan.calls if plan.open_plan is None else &plan.open_plan.calls
         cdef int64_t calls = ge_atomic_read(count) + 1
         ge_atomic_write(count, calls)  # a race between threads only moves a look
         if calls > 1 and calls & (calls - 1) == 0:
@@ -407,7 +406,7 @@ cdef class JitDispatcher(Dispatcher):
             plan = self._cache.find(signature)
             if plan is not None:
                 # Two that alternate aren't worth a new tuple each time.
-                if i > 1 or (i == 1 and is_latest_trace(<Spares>spares_of(self), plan)):
+                if i > 1 or (i == 1 and is_last_trace(spares_of(self), plan)):
                     reordered = (variants[i], *variants[:i], *variants[i + 1 :])
                     with cython.critical_section(self):
                         if self._variants is variants:
@@ -441,7 +440,11 @@ cdef class JitDispatcher(Dispatcher):
     cdef inline tuple finish(self, Arguments signature, Plan plan):
         """Gives the inputs, and keeps the signature for another call."""
         cdef tuple inputs = signature.take_inputs()
-        note_latest(spares_of(self), plan)
+        cdef PyObject* spares = spares_of(self)
+        if not is_last_trace(spares, plan) or (
+            item_in(spares, LAST_REGISTERS) != <PyObject*>plan.registers
+        ):
+            note_last(spares, plan)
         signature.statics = signature.referents = signature.owner = None
         signature.reads = signature.slots = None
         keep_spare(self, signature)
@@ -528,18 +531,16 @@ cdef class JitDispatcher(Dispatcher):
         return 0
 
 
-cdef inline bint is_latest_trace(Spares spares, Plan plan) noexcept:
-    with cython.critical_section(spares):
-        return spares.trace is plan.trace
+cdef inline bint is_last_trace(PyObject* spares, Plan plan) noexcept:
+    return item_in(spares, LAST_TRACE) == <PyObject*>plan.trace
 
 
-cdef inline void note_latest(PyObject* own, Plan plan) noexcept:
-    # The old objects are let go outside the section.
-    with cython.critical_section(<Spares>own):
-        if (<Spares>own).trace is not plan.trace:
-            _trace, (<Spares>own).trace = (<Spares>own).trace, plan.trace
-        if (<Spares>own).registers is not plan.registers:
-            _registers, (<Spares>own).registers = (<Spares>own).registers, plan.registers
+cdef int note_last(PyObject* spares, Plan plan) except -1:
+    with cython.critical_section(<list>spares):  # the old objects are let go outside it
+        _registers = swap_item(spares, LAST_REGISTERS, <PyObject*>plan.registers)
+        if not is_last_trace(spares, plan):
+            _trace = swap_item(spares, LAST_TRACE, <PyObject*>plan.trace)
+    return 0
 
 
 cdef tuple _covered(tuple outputs, tuple slots):
@@ -572,5 +573,7 @@ def _traced_plan(JitDispatcher function not None, make, sizes, leaders):
     trace.spares = [None] * plan.output_count if trace.writes else None
     lock = TurnLock() if trace.writes else None
     with cython.critical_section(function):
-        function.lock = lock if function.lock is None else function.lock
+        if function.lock is None and lock is not None:
+            function.lock = lock
+            ge_atomic_write(&function.has_lock, True)
     return plan, blocks

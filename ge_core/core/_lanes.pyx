@@ -1,7 +1,5 @@
 """Hands out lanes to threads, and takes them back when the threads end."""
 
-cimport cython
-from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int32_t, uintptr_t
 
 
@@ -13,7 +11,6 @@ cdef extern from "platform.h" nogil:
     int32_t ge_atomic_read(const int32_t* word)
     int32_t ge_atomic_add(int32_t* word, int32_t amount)
     int32_t ge_atomic_replace(int32_t* word, int32_t expected, int32_t value)
-    void ge_set_lane_item(PyObject* lanes, int lane, PyObject* item)
 
 
 COUNT = LANE_COUNT
@@ -52,14 +49,6 @@ cdef int claimed_lane() noexcept nogil:
 
 cdef list new_lanes():
     return [None] * LANE_COUNT
-
-
-cdef PyObject* fill_lane(list lanes, int lane, item) noexcept:
-    with cython.critical_section(lanes):
-        if item_in(<PyObject*>lanes, lane) == <PyObject*>None:
-            Py_INCREF(item)
-            ge_set_lane_item(<PyObject*>lanes, lane, <PyObject*>item)
-    return item_in(<PyObject*>lanes, lane)
 
 
 cdef list filled_items(list lanes):

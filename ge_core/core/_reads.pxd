@@ -60,7 +60,7 @@ cdef class Reads:
     cdef tuple rows
     cdef Step* steps  # [step_count] owned
     cdef Py_ssize_t step_count
-    cdef list lanes   # of SpareSlots
+    cdef list lanes   # of spares, each with cleared slots or None
     cdef readonly tuple inputs  # the slots of the plan's inputs that follow the arguments'
     cdef readonly tuple object_inputs  # which of those are passed as objects
     cdef readonly object guards  # what it was made from

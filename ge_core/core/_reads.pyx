@@ -11,7 +11,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from ge_core.core._extents cimport ge_scalar_data
-from ge_core.core._lanes cimport fill_lane, item_in, new_lanes, own_lane
+from ge_core.core._lanes cimport fill_lane, item_in, new_lanes, offer_item, own_lane, take_item
 from ge_core.core._layout cimport Span, span_of
 from ge_core.core._parts cimport SCALAR, is_tensor_type, part_of
 from ge_core.core._tuples cimport ge_is_only_reference, put_item, spare_or_new
@@ -270,12 +270,6 @@ cdef bint holds_rarer(Check check, item, expected, tuple slots) except -1:
 
 
 @cython.final
-@cython.internal
-cdef class SpareSlots:
-    cdef tuple slots  # cleared, or None; taken inside its critical section
-
-
-@cython.final
 @cython.no_gc_clear
 cdef class Reads:
     """Each row is (fetch, slot of its holder, key, check, expected). `used` are the slots that a
@@ -301,12 +295,10 @@ cdef class Reads:
         PyMem_Free(self.steps)
 
     cdef tuple new_slots(self, tuple args, dict kwargs):
-        cdef tuple slots
         cdef PyObject* own = item_in(<PyObject*>self.lanes, own_lane())
         if own == <PyObject*>None:
-            own = fill_lane(self.lanes, own_lane(), SpareSlots())
-        with cython.critical_section(<SpareSlots>own):
-            slots, (<SpareSlots>own).slots = (<SpareSlots>own).slots, None
+            own = fill_lane(self.lanes, own_lane(), [None])
+        cdef tuple slots = <tuple>take_item(own, 0)
         if slots is None:
             slots = spare_or_new(None, ROOTS + len(self.rows))
             for slot, row in enumerate(self.rows, ROOTS):
@@ -339,9 +331,7 @@ cdef class Reads:
         for step in self.steps[:self.step_count]:
             if step.is_kept:
                 put_item(slots, step.slot, None)
-        with cython.critical_section(<SpareSlots>own):
-            if (<SpareSlots>own).slots is None:
-                (<SpareSlots>own).slots = slots
+        offer_item(own, 0, <PyObject*>slots)
 
     def failures(self, tuple args not None, dict kwargs not None):
         """The number of each row whose check fails, with what it found."""

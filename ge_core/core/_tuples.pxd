@@ -1,7 +1,7 @@
 # Lets a call use the tuples of the one before. Making two costs a sixth of the quickest calls.
 #
-# A spare tuple holds only None, and nothing else refers to it. Its owner takes it, and puts one
-# back, inside its critical section.
+# A spare tuple holds only None, and nothing else refers to it. A call takes it from its lane
+# (see _lanes.pxd), and puts one back.
 
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
@@ -31,9 +31,9 @@ cdef inline bint make_spare(tuple items) noexcept:
     return True
 
 
-cdef inline tuple spare_or_new(tuple spare, Py_ssize_t count):
-    if spare is not None and len(spare) == count:
-        return spare
+cdef inline tuple spare_or_new(spare, Py_ssize_t count):
+    if spare is not None and size_of(<PyObject*>spare) == count:
+        return <tuple>spare
     cdef tuple items = PyTuple_New(count)
     cdef Py_ssize_t i
     for i in range(count):

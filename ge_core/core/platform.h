@@ -178,14 +178,35 @@ static inline int ge_is_only_reference(PyObject* item) {
 #define GE_LANE_COUNT 1
 #endif
 
-static inline PyObject* ge_lane_item(PyObject* lanes, int lane) {
-  return ge_atomic_read(&((PyListObject*)lanes)->ob_item[lane]);
+/* These three are for lists that never change their length. They need no lock. */
+static inline PyObject* ge_list_item(PyObject* list, int index) {
+  return ge_atomic_read(&((PyListObject*)list)->ob_item[index]);
 }
 
-/* Takes over a reference to `item`. The lane must hold None. */
-static inline void ge_set_lane_item(PyObject* lanes, int lane, PyObject* item) {
-  PyObject* none = ge_atomic_swap(&((PyListObject*)lanes)->ob_item[lane], item);
-  Py_DECREF(none);
+/* Gives the list's reference to the item that was there. */
+static inline PyObject* ge_swap_item(PyObject* list, int index, PyObject* item) {
+  PyObject** place = &((PyListObject*)list)->ob_item[index];
+  Py_INCREF(item);
+#ifdef Py_GIL_DISABLED
+  return ge_atomic_swap(place, item);
+#else
+  PyObject* old = *place;
+  *place = item;
+  return old;
+#endif
+}
+
+/* Does nothing unless None is there. */
+static inline void ge_offer_item(PyObject* list, int index, PyObject* item) {
+  PyObject** place = &((PyListObject*)list)->ob_item[index];
+  Py_INCREF(item);
+#ifdef Py_GIL_DISABLED
+  const int is_taken = ge_atomic_replace(place, Py_None, item) == Py_None;
+#else
+  const int is_taken = *place == Py_None;
+  if (is_taken) *place = item;
+#endif
+  Py_DECREF(is_taken ? Py_None : item);
 }
 
 /* Lets bytecode use the object without writing its reference count, as it does a function. Only
