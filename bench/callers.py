@@ -1,6 +1,6 @@
 """Counts the tiny calls that one thread makes in a second, and two. It prints them as JSON.
 
-test_callers.py runs it on free-threaded Python. Its arguments are names from WORKLOADS.
+test_threads.py runs it on free-threaded Python. Its arguments are names from WORKLOADS.
 """
 
 import itertools
@@ -14,7 +14,7 @@ import numpy as np
 import ge_core as ge
 import ge_core.onnx as ort
 
-CALLS, ROUNDS = 50_000, 21
+CALLS, ROUNDS = 200_000, 11
 
 
 def _executor(shape):

@@ -3,21 +3,26 @@
 import collections
 import functools
 import itertools
+import json
+import os
 import statistics
+import subprocess
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ge_core as ge
-from bench import dags, programs, test_build, test_jit, test_loops, test_scheduling, test_small
+from bench import callers, dags, programs, test_build, test_jit, test_loops, test_scheduling, test_small
 from examples.voice_activity import CONTEXT, listener
 from ge_core.text import duration
 from tests import assets
 from tests.support import assert_same, sample
 
 NO_SLOWER = 1 / 1.1
+CHECKED_PYTHON = Path(__file__).parents[1] / "build/check-python3.14t/env/bin/python"
 
 
 @functools.cache
@@ -91,6 +96,22 @@ def test_two_callers(compare):
     assert_same(call_from(2), call_from(1))
     peers = {"one caller": ("call_from(1)", 1.7)}
     compare("Two Python threads; a 200 us call", "call_from(2)", peers, locals(), 1, 500, 15)
+
+
+@pytest.mark.parametrize("name", callers.WORKLOADS)
+def test_tiny_calls_on_free_threaded_python(record, name):
+    python = os.environ.get("GE_CORE_FREE_PYTHON", CHECKED_PYTHON)
+    if not Path(python).exists():
+        pytest.skip("needs `make check-python3.14t`, or GE_CORE_FREE_PYTHON with ge_core built")
+    output = subprocess.check_output([python, "-P", callers.__file__, name])
+    found = json.loads(output)[name]
+    assert not found["has_gil"]
+    ratios = [two / one for one, two in found["rounds"]]
+    low, ratio, high = statistics.quantiles(ratios, method="inclusive")
+    one, two = (duration(1 / statistics.median(x)) for x in zip(*found["rounds"], strict=True))
+    verdict = ("1.6x", ratio >= 1.6) if name == "one Executor" else (None, None)
+    title, spread = f"Two free threads; tiny calls, {name}", f"({low:.2f}-{high:.2f})"
+    record(title, two, "one caller", one, *verdict, ratio, spread)
 
 
 def test_idle_pool(record):

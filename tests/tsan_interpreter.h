@@ -6,6 +6,7 @@
  *   making or freeing an object counts as passing through one lock for the process. A race is
  *   found if neither thread did that between the two accesses, which is why the tests repeat calls.
  */
+#ifndef __cplusplus /* the SIMD kernels use no Python */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <sanitizer/tsan_interface.h>
@@ -64,3 +65,4 @@ __attribute__((constructor)) static void ge_tsan_start(void) {
   watched.free = ge_tsan_free;
   PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &watched);
 }
+#endif

@@ -292,7 +292,9 @@ cdef class PlanCache:
         with cython.critical_section(lane):
             arena = lane.idle_arena
             if arena is not None:
-                lane.idle_arena, arena.next_idle = arena.next_idle, None
+                lane.idle_arena = arena.next_idle
+                if arena.next_idle is not None:
+                    arena.next_idle = None
         if needed > SMALL_SCRATCH_BYTES and (arena is None or needed > arena.size):
             with cython.critical_section(self):
                 self.note_growth(needed)
@@ -304,7 +306,8 @@ cdef class PlanCache:
         if needed * OUTSIZED_RATIO >= arena.size:
             arena.last_needed = ge_atomic_read(&self.clock)
         with cython.critical_section(lane):
-            arena.next_idle = lane.idle_arena
+            if lane.idle_arena is not None:
+                arena.next_idle = lane.idle_arena
             lane.idle_arena = arena
         if is_large and ge_atomic_read(&self.next_review) == NEVER:  # it was out at the last review
             with cython.critical_section(self):

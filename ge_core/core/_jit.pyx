@@ -445,8 +445,11 @@ cdef class JitDispatcher(Dispatcher):
             item_in(spares, LAST_REGISTERS) != <PyObject*>plan.registers
         ):
             note_last(spares, plan)
-        signature.statics = signature.referents = signature.owner = None
-        signature.reads = signature.slots = None
+        # Before Python 3.12, even storing None costs a count of references.
+        if signature.statics or signature.referents or signature.owner is not None:
+            signature.statics = signature.referents = signature.owner = None
+        if signature.reads is not None:
+            signature.reads = signature.slots = None
         keep_spare(self, signature)
         return inputs
 

@@ -361,7 +361,9 @@ cdef class Plan:
         with cython.critical_section(home):
             run = home.idle
             if run is not None:
-                home.idle, run.next_idle = run.next_idle, None
+                home.idle = run.next_idle
+                if run.next_idle is not None:
+                    run.next_idle = None
         # The collector closes runs, and another finalizer may still call their Executor.
         if run is None or run.closed:
             run = Run(home)
@@ -380,7 +382,9 @@ cdef class Plan:
         cdef size_t growth = nbytes - run.nbytes
         with cython.critical_section(home):
             home.run_bytes += growth
-            run.nbytes, run.next_idle = nbytes, home.idle
+            run.nbytes = nbytes
+            if home.idle is not None:
+                run.next_idle = home.idle
             home.idle = run
         return growth != 0
 
