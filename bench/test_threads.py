@@ -15,7 +15,16 @@ import numpy as np
 import pytest
 
 import ge_core as ge
-from bench import callers, dags, programs, test_build, test_jit, test_loops, test_scheduling, test_small
+from bench import (
+    callers,
+    dags,
+    programs,
+    test_build,
+    test_jit,
+    test_loops,
+    test_scheduling,
+    test_small,
+)
 from examples.voice_activity import CONTEXT, listener
 from ge_core.text import duration
 from tests import assets

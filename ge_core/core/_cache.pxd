@@ -5,7 +5,7 @@
 #   only inside its critical section, which costs nothing where there is a GIL. Python code would
 #   suspend it, so nothing inside frees a plan or can start the garbage collector. Comparing
 #   signatures may run Python code, so the counts are right whenever that happens.
-# - A call that needs the same entry as its lane's last one (see _lanes.pxd) writes only to its
+# - A call that needs the same entry as its lane's last one (see _seats.pxd) writes only to its
 #   Lane and its Seat, inside the Lane's critical section, unless there is large scratch memory.
 # - `nbytes` counts each entry's runs, and each block of memory once however many entries share it.
 #   It stays within `limit`, or within half of that more than the largest entry.
@@ -20,6 +20,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from ge_core.core._plan cimport Arena, Plan
+from ge_core.core._seats cimport Lane, Seat
 from ge_core.core._signature cimport Signature
 
 
@@ -33,17 +34,6 @@ cdef class Family:
 
 
 @cython.final
-cdef class Seat:
-    """What one lane's calls use of an entry. Its lane's critical section guards it."""
-    cdef Signature key     # equal to the entry's
-    cdef list references   # likewise
-    cdef Plan plan         # the entry's, or a twin of that
-    cdef Plan latest       # `plan`, or if that is open, the plan for the sizes that it last served
-    cdef Plan spare        # the one before that, or None
-    cdef int64_t last_use  # atomic; by the cache's clock
-
-
-@cython.final
 cdef class Entry:
     cdef Signature key    # of the call that it was planned for
     cdef Family family
@@ -53,13 +43,6 @@ cdef class Entry:
     cdef set blocks       # (id, bytes) of all the memory that it keeps alive, except runs
     cdef list references  # weak, to the key's referents
     cdef size_t block_bytes, run_bytes
-
-
-@cython.final
-cdef class Lane:
-    cdef int number
-    cdef Seat latest       # or None
-    cdef Arena idle_arena  # the head of a list
 
 
 @cython.final

@@ -6,13 +6,7 @@ from ge_core.core._plan import Plan
 class Family: ...
 
 @final
-class Seat: ...
-
-@final
 class Entry: ...
-
-@final
-class Lane: ...
 
 @final
 class PlanCache:

@@ -7,8 +7,8 @@ from libc.stdint cimport uintptr_t
 from ge_core.core._lanes cimport LANE_COUNT, fill_lane, filled_items, item_in, new_lanes, own_lane
 from ge_core.core._plan cimport Run, home_of
 from ge_core.core._pool cimport current_greenlet
-from ge_core.core._signature cimport are_of_one_kind, have_equal_sizes
-from ge_core.core._tuples cimport ge_is_only_reference
+from ge_core.core._seats cimport has_sizes, new_seat, sized_plan
+from ge_core.core._signature cimport are_of_one_kind
 
 import os
 import time
@@ -67,17 +67,7 @@ cdef class Family:
 
 
 @cython.final
-cdef class Seat:
-    pass
-
-
-@cython.final
 cdef class Entry:
-    pass
-
-
-@cython.final
-cdef class Lane:
     pass
 
 
@@ -186,7 +176,7 @@ cdef class PlanCache:
             return seat
         # Large runs are too dear to keep for each thread, and too slow for sharing to matter.
         is_small = entry.plan.bytes_per_run <= SMALL_SCRATCH_BYTES
-        seat = new_seat(entry, entry.plan.twin() if is_small else entry.plan)
+        seat = new_seat(entry.key, entry.references, entry.plan.twin() if is_small else entry.plan)
         with cython.critical_section(self):
             if is_small and entry.plan in self.by_plan:
                 entry.plans.append(seat.plan)
@@ -327,7 +317,7 @@ cdef class PlanCache:
                 if referent is not None:
                     entry.references.append(lifetimes.reference(referent, on_death))
         entry.blocks, entry.seats, family.history = blocks, new_lanes(), history
-        cdef Seat seat = new_seat(entry, plan)
+        cdef Seat seat = new_seat(entry.key, entry.references, plan)
         cdef Plan sized = sized_plan(lane, seat, signature)
         assert sized is not None, "a plan's guards refuse the call that it was made for"
         fill_lane(entry.seats, lane.number, seat)
@@ -487,15 +477,6 @@ cdef class PlanCache:
             ge_atomic_write(&self.next_review, self.clock)
 
 
-cdef Seat new_seat(Entry entry, Plan plan):
-    """With copies of the objects whose references a warm call counts."""
-    cdef Seat seat = Seat()
-    seat.key, seat.plan, seat.latest = entry.key.as_key(True), plan, plan
-    seat.key.statics = entry.key.statics and entry.key.statics.copy()
-    seat.references = entry.references and entry.references.copy()
-    return seat
-
-
 cdef int remove_from(list entries, Entry entry) except -1:
     entries.remove(entry)
     return 0
@@ -503,30 +484,6 @@ cdef int remove_from(list entries, Entry entry) except -1:
 
 cdef inline bint is_open(Plan plan) except -1:
     return plan.program is not None and not plan.program.is_pinned
-
-
-cdef inline bint has_sizes(Seat seat, Plan latest, Signature signature) noexcept:
-    """Whether the plan that the seat last gave is the one for a call of its kind."""
-    if latest.registers is None:
-        return latest.program is None and have_equal_sizes(seat.key, signature)
-    return latest.is_at(signature.sizes)
-
-
-cdef Plan sized_plan(Lane lane, Seat seat, Signature signature):
-    """The seat's plan for these sizes, or None if its guards refuse them."""
-    cdef Plan plan, spare
-    if seat.plan.program is None:
-        return seat.plan
-    with cython.critical_section(lane):
-        plan = seat.latest
-        if has_sizes(seat, plan, signature):
-            return plan
-        spare, seat.spare = seat.spare, None
-    plan = seat.plan.at(signature.sizes, spare if ge_is_only_reference(<PyObject*>spare) else None)
-    if plan is not None:
-        with cython.critical_section(lane):
-            spare, seat.spare, seat.latest = seat.spare, seat.latest, plan
-    return plan
 
 
 cdef int end_claim(dict plannings, Signature key, Planning planning) except -1:

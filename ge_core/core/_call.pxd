@@ -18,6 +18,7 @@ from ge_core.core._tuples cimport make_spare
 cdef enum:
     SPARE_SIGNATURE  # cleared
     SPARE_ARGS       # see _tuples.pxd
+    SPARE_ARRANGED   # for arguments that came by name
     SPARE_OUTPUTS
     EMPTY_KEYWORDS   # a dict, which stays there
     # Under ge.jit, of the last call. These two change inside the list's critical section.
@@ -64,8 +65,12 @@ cdef inline int keep_spare(Dispatcher dispatcher, Signature signature) except -1
     return 0
 
 
+cdef inline void keep_tuple(PyObject* spares, int position, tuple items) noexcept:
+    if make_spare(items):
+        offer_item(spares, position, <PyObject*>items)
+
+
 cdef inline int keep_outputs(Dispatcher dispatcher, tuple outputs) except -1:
     """After the results have been taken from the tuple."""
-    if make_spare(outputs):
-        offer_item(spares_of(dispatcher), SPARE_OUTPUTS, <PyObject*>outputs)
+    keep_tuple(spares_of(dispatcher), SPARE_OUTPUTS, outputs)
     return 0

@@ -7,8 +7,9 @@ looking for an override allocates.
 
 cimport cython
 cimport numpy as cnp
+from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.ref cimport Py_INCREF, PyObject
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+from cpython.tuple cimport PyTuple_GET_ITEM
 
 from ge_core.core._lanes cimport fill_lane, filled_items, new_lanes
 from ge_core.core._layout cimport is_read_in_place, strides_of
@@ -100,7 +101,7 @@ cdef class Dispatcher:
     cdef PyObject* add_lane(self) except NULL:
         if filled_items(self.lanes):  # or else the callers' bytecode would contend for its count
             ge_defer_counting(self)
-        return fill_lane(self.lanes, own_lane(), [None, None, None, {}, None, None])
+        return fill_lane(self.lanes, own_lane(), [None, None, None, None, {}, None, None])
 
     cdef object call(self, tuple args, dict kwargs, out, list spares):
         cdef tuple given = Dispatcher.arrange(self, args, kwargs)
@@ -111,6 +112,9 @@ cdef class Dispatcher:
         cdef tuple outputs = Dispatcher.invoke(self, plan, inputs, out, spares)
         results = Dispatcher.results(self, plan, outputs, out)
         keep_outputs(self, outputs)
+        if given is not args:
+            inputs = None
+            keep_tuple(spares_of(self), SPARE_ARRANGED, given)
         return results
 
     cdef object results(self, Plan plan, tuple outputs, out):
@@ -141,8 +145,12 @@ cdef class Dispatcher:
             feeds = dict(feeds)
         inputs = Dispatcher._inputs(self, (), feeds)
         cdef tuple outputs = self.invoke(Dispatcher._plan_for(self, inputs), inputs, None, None)
-        results = list(outputs)
+        cdef list results = PyList_New(len(outputs))  # quicker than `list`
+        for i in range(len(outputs)):
+            Py_INCREF(outputs[i])
+            PyList_SET_ITEM(results, i, outputs[i])
         keep_outputs(self, outputs)
+        keep_tuple(spares_of(self), SPARE_ARRANGED, inputs)
         return results
 
     cpdef tuple _inputs(self, tuple args, dict kwargs):
@@ -162,7 +170,7 @@ cdef class Dispatcher:
         if keywords == 0:
             return args
         cdef PyObject* names = <PyObject*>self.names
-        cdef tuple given = PyTuple_New(count)
+        cdef tuple given = spare_or_new(take_item(spares_of(self), SPARE_ARRANGED), count)
         for i in range(count):
             if i < len(args):
                 argument = args[i]
@@ -170,8 +178,7 @@ cdef class Dispatcher:
                 argument = ge_dict_entry(kwargs, item_of(names, i), <PyObject*>ABSENT)
             if argument is ABSENT:
                 return self._arrange_incomplete(args, kwargs)
-            Py_INCREF(argument)
-            PyTuple_SET_ITEM(given, i, argument)
+            put_item(given, i, argument)
         return given
 
     cdef tuple prepare(self, tuple given):
@@ -266,8 +273,7 @@ cdef object call_vectored(
                 kwargs = {}
             kwargs[name] = <object>stack[count + i]
     results = self.call(args, kwargs, out, None)
-    if make_spare(args):
-        offer_item(spares, SPARE_ARGS, <PyObject*>args)
+    keep_tuple(spares, SPARE_ARGS, args)
     return results
 
 

@@ -33,3 +33,6 @@ cdef bint is_read_in_place(cnp.ndarray array) noexcept
 cdef tuple strides_of(array)
 # A copy with the same strides, which the same plan can read.
 cdef object copy_alike(cnp.ndarray array)
+cdef object contiguous_copy(cnp.ndarray array)
+# Whether it is an array of just this dtype, and of the sizes that `shape` fixes.
+cdef bint is_plainly(value, dtype, tuple shape) except -1

@@ -1,4 +1,4 @@
-"""Arguments whose layout isn't C order."""
+"""Looks at the layouts of arguments, and copies them."""
 
 from libc.string cimport memcpy
 
@@ -41,3 +41,26 @@ cdef object copy_alike(cnp.ndarray array):
     memcpy(cnp.PyArray_BYTES(memory), span.start, span.end - span.start)
     offset, source = cnp.PyArray_BYTES(array) - span.start, <object>array
     return np.ndarray(source.shape, source.dtype, memory, offset, source.strides)
+
+
+cdef bint is_plainly(value, dtype, tuple shape) except -1:
+    cdef int axis
+    if not cnp.PyArray_CheckExact(value) or <void*>cnp.PyArray_DESCR(value) != <void*>dtype:
+        return False
+    if shape is None or len(shape) != cnp.PyArray_NDIM(value):
+        return shape is None
+    for axis in range(len(shape)):
+        size = shape[axis]
+        if size is None or type(size) is str:
+            continue
+        if <Py_ssize_t>size != cnp.PyArray_DIM(value, axis):
+            return False
+    return True
+
+
+cdef object contiguous_copy(cnp.ndarray array):
+    if not cnp.PyArray_IS_C_CONTIGUOUS(array):
+        return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
+    copy = cnp.PyArray_SimpleNew(array.ndim, array.shape, cnp.PyArray_TYPE(array))
+    memcpy(cnp.PyArray_DATA(copy), array.data, cnp.PyArray_NBYTES(array))  # quicker than NumPy's
+    return copy

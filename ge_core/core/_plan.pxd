@@ -104,8 +104,8 @@ cdef class Plan:
     cdef bint keeps_gil(self, int64_t work) noexcept nogil
     cdef Polling polling_for(self, int64_t work) noexcept nogil
     cdef void size_run(self, Run run, const int64_t* registers, int64_t work) noexcept nogil
-    # None unless the guards hold for these sizes. `spare` is None, or an earlier result that nothing
-    # else refers to, which is used again.
+    # None unless the guards hold for these sizes. `spare` is None, or an earlier result that
+    # nothing else refers to, which is used again.
     cdef Plan at(self, const int64_t* sizes, Plan spare=*)
     cdef bint is_at(self, const int64_t* sizes) noexcept nogil
     cdef bint accepts(self, tuple out) noexcept

@@ -31,6 +31,7 @@ from ge_core.core._latches cimport (
     set_done,
     set_fired,
 )
+from ge_core.core._layout cimport contiguous_copy, is_plainly
 from ge_core.core._plan cimport Plan
 from ge_core.core._polling cimport NEVER
 from ge_core.core._pool cimport (
@@ -62,30 +63,6 @@ cpdef Py_ssize_t in_range(index, Py_ssize_t count, str what) except -1:
     if not 0 <= position < count:
         raise IndexError(f"there are {count} {what}s, so no {what} {index}")
     return position
-
-
-cdef bint is_plainly(value, dtype, tuple shape) except -1:
-    """Whether it is an array of just this dtype, and of the sizes that `shape` fixes."""
-    cdef int axis
-    if not cnp.PyArray_CheckExact(value) or <void*>cnp.PyArray_DESCR(value) != <void*>dtype:
-        return False
-    if shape is None or len(shape) != cnp.PyArray_NDIM(value):
-        return shape is None
-    for axis in range(len(shape)):
-        size = shape[axis]
-        if size is None or type(size) is str:
-            continue
-        if <Py_ssize_t>size != cnp.PyArray_DIM(value, axis):
-            return False
-    return True
-
-
-cdef object contiguous_copy(cnp.ndarray array):
-    if not cnp.PyArray_IS_C_CONTIGUOUS(array):
-        return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
-    copy = cnp.PyArray_SimpleNew(array.ndim, array.shape, cnp.PyArray_TYPE(array))
-    memcpy(cnp.PyArray_DATA(copy), array.data, cnp.PyArray_NBYTES(array))  # quicker than NumPy's
-    return copy
 
 
 @cython.final

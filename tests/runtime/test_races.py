@@ -355,7 +355,9 @@ def test_a_context_that_others_read_and_await():
 
 def test_each_deleter_runs_once_however_many_threads_close():
     released = []
-    builders = (ge.KernelRunContextBuilder().owned_inputs([(i, released.append)]) for i in range(300))
+    builders = (
+        ge.KernelRunContextBuilder().owned_inputs([(i, released.append)]) for i in range(300)
+    )
     holders = [builder.build(ge.OpDesc("node", "Neg")) for builder in builders]
     together(lambda seed: [holder.close() for holder in holders])
     assert sorted(released) == [*range(300)]
