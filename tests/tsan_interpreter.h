@@ -1,7 +1,8 @@
 /* Tells ThreadSanitizer how free-threaded Python orders threads, which it can't see in an
  * interpreter that was built without it. `make check-free-threads` puts this in every extension.
  *
- * - A critical section is a lock.
+ * - A critical section is a lock. A thread that waits in one loses it and regains it unseen, and
+ *   learns what others did there when it next passes through the lock below.
  * - The interpreter hands objects and their memory from thread to thread by atomics of its own. So
  *   making or freeing an object counts as passing through one lock for the process. A race is
  *   found if neither thread did that between the two accesses, which is why the tests repeat calls.
@@ -11,6 +12,8 @@
 #include <Python.h>
 #include <sanitizer/tsan_interface.h>
 
+#define GE_TSAN_PROCESS_LOCK (&PyBaseObject_Type)
+
 static inline void ge_tsan_begin(PyCriticalSection* section, PyObject* item) {
   PyCriticalSection_Begin(section, item);
   __tsan_acquire(&item->ob_mutex);
@@ -18,6 +21,7 @@ static inline void ge_tsan_begin(PyCriticalSection* section, PyObject* item) {
 
 static inline void ge_tsan_end(PyCriticalSection* section) {
   if (section->_cs_mutex) __tsan_release(section->_cs_mutex); /* none if it had the lock already */
+  __tsan_release(GE_TSAN_PROCESS_LOCK);
   PyCriticalSection_End(section);
 }
 
@@ -33,6 +37,18 @@ static inline void ge_tsan_end2(PyCriticalSection2* section) {
   PyCriticalSection2_End(section);
 }
 
+/* What a thread did with an object comes before another frees it. */
+static inline void ge_tsan_decref(PyObject* item) {
+  if (!item || _Py_IsImmortal(item)) return;
+  if (!_Py_IsOwnedByCurrentThread(item) || _Py_atomic_load_ssize_relaxed(&item->ob_ref_shared))
+    __tsan_release(GE_TSAN_PROCESS_LOCK);
+  Py_DECREF(item);
+}
+
+#undef Py_DECREF
+#undef Py_XDECREF
+#define Py_DECREF(item) ge_tsan_decref((PyObject*)(item))
+#define Py_XDECREF(item) ge_tsan_decref((PyObject*)(item))
 #define PyCriticalSection_Begin ge_tsan_begin
 #define PyCriticalSection_End ge_tsan_end
 #define PyCriticalSection2_Begin ge_tsan_begin2
@@ -41,8 +57,8 @@ static inline void ge_tsan_end2(PyCriticalSection2* section) {
 static PyMemAllocatorEx ge_tsan_allocator;
 
 static inline void ge_tsan_pass(void) {
-  __tsan_release(&PyBaseObject_Type);
-  __tsan_acquire(&PyBaseObject_Type);
+  __tsan_release(GE_TSAN_PROCESS_LOCK);
+  __tsan_acquire(GE_TSAN_PROCESS_LOCK);
 }
 
 static int ge_tsan_trace(PyObject* item, PyRefTracerEvent event, void* unused) {

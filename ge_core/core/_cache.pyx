@@ -238,7 +238,8 @@ cdef class PlanCache:
             mine = Planning()
             is_outermost = mine.caller not in planners
             try:
-                other = self.plannings.setdefault(key, mine)
+                with cython.critical_section(self):
+                    other = self.plannings.setdefault(key, mine)
                 plan = self.find(signature)  # one may have been made since the caller looked
                 if plan is None and other is mine:
                     planners.add(mine.caller)

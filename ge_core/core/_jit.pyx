@@ -216,7 +216,7 @@ cdef class JitDispatcher(Dispatcher):
         cdef Plan plan
         cdef Trace trace
         cdef Reads reads
-        cdef tuple slots, inputs, outputs, covered
+        cdef tuple slots, inputs, outputs
         cdef Py_ssize_t retries = 0
         journal = None
         try:
@@ -246,11 +246,8 @@ cdef class JitDispatcher(Dispatcher):
             results = outputs
             if trace.results is not None:
                 results = trace.results.assemble(outputs, out is not None, slots, kept)
-            covered = () if out is None or not trace.writes else _covered(outputs, slots)
-            for write in trace.writes:
-                (<Result>write).write(outputs, slots, kept, trace.spares)
-            for target, copy in covered:  # out= acts as if written last
-                target[...] = copy
+            if trace.writes:
+                make_writes(trace, outputs, slots, kept, out is not None)
             keep_outputs(self, outputs)
             self.keep_inputs(inputs)
             if reads is not None:
@@ -543,6 +540,15 @@ cdef int note_last(PyObject* spares, Plan plan) except -1:
         _registers = swap_item(spares, LAST_REGISTERS, <PyObject*>plan.registers)
         if not is_last_trace(spares, plan):
             _trace = swap_item(spares, LAST_TRACE, <PyObject*>plan.trace)
+    return 0
+
+
+cdef int make_writes(Trace trace, tuple outputs, tuple slots, dict kept, bint is_out) except -1:
+    cdef tuple covered = _covered(outputs, slots) if is_out else ()
+    for write in trace.writes:
+        (<Result>write).write(outputs, slots, kept, trace.spares)
+    for target, copy in covered:  # out= acts as if written last
+        target[...] = copy
     return 0
 
 

@@ -90,7 +90,10 @@ cdef class KeptRun:
         return NULL if body is None else &body.data.frame
 
     cdef object read(self, edge, bint is_supplied, absent):
-        cdef Place place = self.layout.places[edge]
+        cdef Layout layout = self.layout
+        cdef Place place = layout.places[edge]
+        if self.run is None or self.layout is not layout:  # a look-up can let another thread in
+            return absent
         cdef int32_t unshared = HAS_VALUES
         cdef int32_t* word = &unshared
         if place.latch >= 0:

@@ -176,6 +176,8 @@ cdef inline bint has_passed_before(const Step* step, tuple slots) noexcept:
 cdef inline object entry_of(Step* step, holder):
     cdef uint64_t version = ge_dict_version(holder)
     found = ge_dict_entry(holder, <object>step.key, ABSENT)
+    if version == 0:  # as it always is without a GIL, when no step may be written
+        return found
     # Other keys may have an `==` that changes its mind.
     if <PyObject*>found == step.expected and type(<object>step.key) is str and step.may_skip:
         step.version = version

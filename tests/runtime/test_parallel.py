@@ -228,6 +228,10 @@ def test_an_object_lives_until_its_slowest_reader_ends(fails):
         made.append(weakref.ref(box := Box()))
         return box
 
+    def survivor():
+        gc.collect()  # without the GIL, an object may wait for the thread that made it
+        return made[-1]()
+
     def slow(_):
         assert first_ended.wait(PATIENCE)
         first_ended.clear()
@@ -240,7 +244,7 @@ def test_an_object_lives_until_its_slowest_reader_ends(fails):
     late = graph.call(lambda box, _: type(box), box, gate)
     early = graph.call(id, box)
     graph.call(first_ended.set, after=[early])
-    graph.output(late), graph.output(graph.call(lambda: made[-1](), after=[late, early]))
+    graph.output(late), graph.output(graph.call(survivor, after=[late, early]))
     exe = graph.compile(threads=2, scheduler="parallel")
     for _ in range(5):
         if fails:

@@ -230,6 +230,7 @@ def test_plans_that_turn_hot(monkeypatch):
     assert function._cache.plans()[0].heat.regions
 
 
+@pytest.mark.filterwarnings("ignore:this function is traced again and again")
 def test_guards_on_state_that_another_thread_changes():
     settings, modes = {"mode": "a"}, itertools.cycle("abc")
     function = ge.compile(lambda x: x + ord(settings["mode"]))
