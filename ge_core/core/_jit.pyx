@@ -199,7 +199,11 @@ cdef class JitDispatcher(Dispatcher):
             raise ArgumentsError("out= is the Executor's own; give the function's by position")
         cdef Plan plan = None if self._is_live else self._cache.find(signature)
         if plan is None:
-            return self.call_with_guards(signature, args, kwargs, out, spares)
+            if not ge_atomic_read(&self.has_lock):  # or else the guards must wait for their turn
+                plan = self.plan_of(signature, args, kwargs)
+                if only_reads(<PyObject*>plan.trace):
+                    return self.call_reader(signature, plan, args, kwargs, out, spares)
+            return self.call_with_guards(signature, plan, args, kwargs, out, spares)
         cdef tuple inputs = self.finish(signature, plan)
         self.count_call(plan, args, kwargs)
         cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
@@ -208,12 +212,27 @@ cdef class JitDispatcher(Dispatcher):
         self.keep_inputs(inputs)
         return results
 
-    cdef object call_with_guards(
-        self, Arguments signature, tuple args, dict kwargs, out, list spares
+    cdef object call_reader(
+        self, Arguments signature, Plan plan, tuple args, dict kwargs, out, list spares
     ):
-        """Finds or makes the trace, runs it, and writes. A run may show the need for another."""
+        """The quick way, for a trace that `only_reads`."""
+        cdef Reads reads = signature.reads
+        cdef tuple slots = signature.slots, inputs = self.finish(signature, plan)
+        cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
+        self.count_call(plan, args, kwargs)
+        results = assembled(<PyObject*>plan.trace, outputs, out is not None, slots)
+        keep_outputs(self, outputs)
+        self.keep_inputs(inputs)
+        if reads is not None:
+            reads.give_back(slots)
+        return results
+
+    cdef object call_with_guards(
+        self, Arguments signature, Plan plan, tuple args, dict kwargs, out, list spares
+    ):
+        """Runs a trace and writes. `plan` is None unless the signature has led to it already. A run
+        may show the need for another trace."""
         cdef TurnLock lock = None
-        cdef Plan plan
         cdef Trace trace
         cdef Reads reads
         cdef tuple slots, inputs, outputs
@@ -221,14 +240,16 @@ cdef class JitDispatcher(Dispatcher):
         journal = None
         try:
             while True:
-                if lock is None and ge_atomic_read(&self.has_lock):
-                    self.lock.take(REENTRY)
-                    lock = self.lock
-                plan = self.plan_of(signature, args, kwargs)
+                if plan is None:
+                    if lock is None and ge_atomic_read(&self.has_lock):
+                        self.lock.take(REENTRY)
+                        lock = self.lock
+                    plan = self.plan_of(signature, args, kwargs)
                 trace, reads, slots = <Trace>plan.trace, signature.reads, signature.slots
                 inputs = self.finish(signature, plan)
                 if lock is not None or not trace.writes:
-                    spares = trace.spares if spares is None else spares
+                    if trace.writes and spares is None:
+                        spares = trace.spares
                     if not (trace.may_retry or trace.logs or trace.watched):
                         outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
                         break
@@ -240,7 +261,7 @@ cdef class JitDispatcher(Dispatcher):
                     if outputs is not None:
                         break
                     retries += 1
-                signature = self.read(args, kwargs)
+                signature, plan = self.read(args, kwargs), None
             self.count_call(plan, args, kwargs)
             kept = {} if trace.has_kept else None
             results = outputs
@@ -307,13 +328,9 @@ cdef class JitDispatcher(Dispatcher):
         return Dispatcher.invoke(self, plan, inputs, out, spares)
 
     cdef object results(self, Plan plan, tuple outputs, out):
-        cdef PyObject* trace = <PyObject*>plan.trace
-        if (<Trace>trace).has_slots:
+        if (<Trace>plan.trace).has_slots:
             raise GraphError("only a plain call can return an object that the function didn't make")
-        if (<Trace>trace).results is None:
-            return outputs
-        kept = {} if (<Trace>trace).has_kept else None
-        return (<Trace>trace).results.assemble(outputs, out is not None, (), kept)
+        return assembled(<PyObject*>plan.trace, outputs, out is not None, ())
 
     def _run_unseen(self, Plan plan not None, tuple inputs not None):
         """With no result, no write, and nobody told."""
@@ -529,6 +546,21 @@ cdef class JitDispatcher(Dispatcher):
         else:
             signature.add_scalar(item, part)
         return 0
+
+
+cdef inline bint only_reads(PyObject* trace) noexcept:
+    """Whether its calls need no turn, journal, log or second try."""
+    return not (
+        (<Trace>trace).writes or (<Trace>trace).logs
+        or (<Trace>trace).watched or (<Trace>trace).may_retry
+    )
+
+
+cdef inline object assembled(PyObject* trace, tuple outputs, bint as_given, tuple slots):
+    if (<Trace>trace).results is None:
+        return outputs
+    kept = {} if (<Trace>trace).has_kept else None
+    return (<Trace>trace).results.assemble(outputs, as_given, slots, kept)
 
 
 cdef inline bint is_last_trace(PyObject* spares, Plan plan) noexcept:
