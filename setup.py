@@ -43,6 +43,7 @@ DIRECTIVES = {
     "cdivision": True,
     "auto_pickle": False,
     "autotestdict": False,
+    "freethreading_compatible": True,
 }
 
 

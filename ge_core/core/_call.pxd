@@ -1,15 +1,29 @@
 # The part of the call boundary that ge.jit's dispatcher builds on.
 #
 # - Several dispatchers may share a cache. Their signatures start with different `number`s.
-# - A call takes the `spare` signature inside the dispatcher's critical section, or makes another.
+# - A call takes the spares of its lane (see _lanes.pxd) or makes others.
+# - The dispatcher's critical section guards `subscribers` and `stand_in`.
 
-cimport cython
-from libc.stdint cimport uint64_t
+from cpython.ref cimport PyObject
+from libc.stdint cimport int32_t, uint64_t
 
 from ge_core.core._cache cimport PlanCache
+from ge_core.core._lanes cimport item_in, offer_item, own_lane, take_item
 from ge_core.core._plan cimport Plan
 from ge_core.core._signature cimport Signature
 from ge_core.core._tuples cimport make_spare
+
+
+# Positions in a lane's spares. Most may hold None.
+cdef enum:
+    SPARE_SIGNATURE  # cleared
+    SPARE_ARGS       # see _tuples.pxd
+    SPARE_ARRANGED   # for arguments that came by name
+    SPARE_OUTPUTS
+    EMPTY_KEYWORDS   # a dict, which stays there
+    # Under ge.jit, of the last call. These two change inside the list's critical section.
+    LAST_TRACE
+    LAST_REGISTERS   # its plan's, which start with its sizes
 
 
 cdef class Dispatcher:
@@ -19,11 +33,11 @@ cdef class Dispatcher:
     cdef object traced_type
     cdef readonly PlanCache _cache
     cdef uint64_t number
-    cdef Signature spare  # cleared, or None
-    cdef tuple spare_args, spare_outputs  # or None; see _tuples.pxd
+    cdef list lanes  # of spares
     cdef public bint _opens_at_once  # whether even its first plan leaves sizes open
-    cdef public tuple _subscribers
-    cdef public object _stand_in  # None, or from a plan to the one that runs in its place
+    cdef tuple subscribers
+    cdef object stand_in  # None, or from a plan to the one that runs in its place
+    cdef int32_t has_subscribers, has_stand_in  # atomic, so that a plain call takes no lock
 
     # `spares` is as Plan.fill_outputs takes it.
     cdef object call(self, tuple args, dict kwargs, out, list spares)
@@ -33,24 +47,30 @@ cdef class Dispatcher:
     cdef tuple prepare(self, tuple given)
     cdef tuple invoke(self, Plan plan, tuple inputs, out, list spares)
     cpdef Plan _plan_for(self, tuple inputs)
+    cdef PyObject* add_lane(self) except NULL
 
 
-cdef inline Signature take_spare(Dispatcher dispatcher):
-    cdef Signature signature
-    with cython.critical_section(dispatcher):
-        signature = dispatcher.spare
-        dispatcher.spare = None
-    return signature
+cdef inline PyObject* spares_of(Dispatcher dispatcher) except NULL:
+    cdef PyObject* spares = item_in(<PyObject*>dispatcher.lanes, own_lane())
+    return spares if spares != <PyObject*>None else dispatcher.add_lane()
 
 
-cdef inline void keep_spare(Dispatcher dispatcher, Signature signature) noexcept:
+cdef inline object take_spare(Dispatcher dispatcher):
+    return take_item(spares_of(dispatcher), SPARE_SIGNATURE)
+
+
+cdef inline int keep_spare(Dispatcher dispatcher, Signature signature) except -1:
     signature.count = signature.size_count = 0
-    with cython.critical_section(dispatcher):
-        dispatcher.spare = signature
+    offer_item(spares_of(dispatcher), SPARE_SIGNATURE, <PyObject*>signature)
+    return 0
 
 
-cdef inline void keep_outputs(Dispatcher dispatcher, tuple outputs) noexcept:
+cdef inline void keep_tuple(PyObject* spares, int position, tuple items) noexcept:
+    if make_spare(items):
+        offer_item(spares, position, <PyObject*>items)
+
+
+cdef inline int keep_outputs(Dispatcher dispatcher, tuple outputs) except -1:
     """After the results have been taken from the tuple."""
-    if make_spare(outputs):
-        with cython.critical_section(dispatcher):
-            dispatcher.spare_outputs = outputs
+    keep_tuple(spares_of(dispatcher), SPARE_OUTPUTS, outputs)
+    return 0

@@ -8,12 +8,13 @@ cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport PyObject
-from cpython.set cimport PySet_GET_SIZE
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from ge_core.core._call cimport Dispatcher, keep_outputs, keep_spare, take_spare
+from ge_core.core._call cimport LAST_REGISTERS, LAST_TRACE, Dispatcher
+from ge_core.core._call cimport keep_outputs, keep_spare, spares_of, take_spare
 from ge_core.core._extents cimport ge_allocate, ge_scalar_data
+from ge_core.core._lanes cimport filled_items, item_in, swap_item
 from ge_core.core._layout cimport copy_alike, is_read_in_place, strides_of
 from ge_core.core._lock cimport TurnLock
 from ge_core.core._parts cimport (
@@ -46,6 +47,12 @@ import numpy as np
 from ge_core.errors import ArgumentsError, GraphError
 
 cnp.import_array()
+
+
+cdef extern from "platform.h":
+    Py_ssize_t PySet_GET_SIZE(PyObject* items)
+    int64_t ge_atomic_read(const int64_t* word)
+    void ge_atomic_write(int64_t* word, int64_t value)
 
 
 cdef enum:
@@ -131,7 +138,6 @@ cdef class Trace:
     cdef public bint has_effects, writes_arguments
     cdef public bint may_retry  # whether a failed run may lead to another trace
     cdef public bint is_unfinished  # whether every run ends by raising
-    cdef uint64_t calls
     cdef object __weakref__
 
     def __cinit__(self, Result results, tuple inputs not None, tuple outputs not None, symbols):
@@ -155,22 +161,32 @@ cdef class JitDispatcher(Dispatcher):
     cdef public frozenset _static_keys  # positions and names
     cdef public bint _is_method, _has_out_parameter
     cdef public bint _is_live           # ge.compile's, which leaves users' objects to the guards
+    # Its critical section guards these.
     cdef public object _as_method       # the same function, with an instance as first argument
     cdef public tuple _variants         # the Reads of its traces, the latest first
     cdef TurnLock lock                  # None until a trace writes
-    cdef Trace latest_trace             # or None
-    cdef bytes latest_registers         # of its plan, which start with the call's sizes; or None
+    cdef int64_t has_lock               # atomic; it publishes `lock`, which then never changes
 
     def __cinit__(self):
         self._variants = ()
 
     def _latest(self):
-        with cython.critical_section(self):
-            return self.latest_trace, self.latest_registers
+        """The trace and registers of this lane's last call, or if it has none, of another's."""
+        cdef list spares
+        for spares in <list>spares_of(self), *filled_items(self.lanes):
+            with cython.critical_section(spares):
+                trace = <object>item_in(<PyObject*>spares, LAST_TRACE)
+                registers = <object>item_in(<PyObject*>spares, LAST_REGISTERS)
+            if trace is not None:
+                return trace, registers
+        return None, None
 
     def __get__(self, instance, owner):
-        is_ready = self._is_method or self._is_live
-        method = self if is_ready else self._as_method or self._make_method()
+        cdef object method = self
+        if not (self._is_method or self._is_live):
+            with cython.critical_section(self):
+                method = self._as_method
+            method = method or self._make_method()
         return method if instance is None else types.MethodType(method, instance)
 
     cdef object call(self, tuple args, dict kwargs, out, list spares):
@@ -183,36 +199,57 @@ cdef class JitDispatcher(Dispatcher):
             raise ArgumentsError("out= is the Executor's own; give the function's by position")
         cdef Plan plan = None if self._is_live else self._cache.find(signature)
         if plan is None:
-            return self.call_with_guards(signature, args, kwargs, out, spares)
+            if not ge_atomic_read(&self.has_lock):  # or else the guards must wait for their turn
+                plan = self.plan_of(signature, args, kwargs)
+                if only_reads(<PyObject*>plan.trace):
+                    return self.call_reader(signature, plan, args, kwargs, out, spares)
+            return self.call_with_guards(signature, plan, args, kwargs, out, spares)
         cdef tuple inputs = self.finish(signature, plan)
-        self.count_call(<Trace>plan.trace, args, kwargs)
+        self.count_call(plan, args, kwargs)
         cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
         results = JitDispatcher.results(self, plan, outputs, out)
         keep_outputs(self, outputs)
         self.keep_inputs(inputs)
         return results
 
-    cdef object call_with_guards(
-        self, Arguments signature, tuple args, dict kwargs, out, list spares
+    cdef object call_reader(
+        self, Arguments signature, Plan plan, tuple args, dict kwargs, out, list spares
     ):
-        """Finds or makes the trace, runs it, and writes. A run may show the need for another."""
+        """The quick way, for a trace that `only_reads`."""
+        cdef Reads reads = signature.reads
+        cdef tuple slots = signature.slots, inputs = self.finish(signature, plan)
+        cdef tuple outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
+        self.count_call(plan, args, kwargs)
+        results = assembled(<PyObject*>plan.trace, outputs, out is not None, slots)
+        keep_outputs(self, outputs)
+        self.keep_inputs(inputs)
+        if reads is not None:
+            reads.give_back(slots)
+        return results
+
+    cdef object call_with_guards(
+        self, Arguments signature, Plan plan, tuple args, dict kwargs, out, list spares
+    ):
+        """Runs a trace and writes. `plan` is None unless the signature has led to it already. A run
+        may show the need for another trace."""
         cdef TurnLock lock = None
-        cdef Plan plan
         cdef Trace trace
         cdef Reads reads
-        cdef tuple slots, inputs, outputs, covered
+        cdef tuple slots, inputs, outputs
         cdef Py_ssize_t retries = 0
         journal = None
         try:
             while True:
-                if lock is None and self.lock is not None:
-                    self.lock.take(REENTRY)
-                    lock = self.lock
-                plan = self.plan_of(signature, args, kwargs)
+                if plan is None:
+                    if lock is None and ge_atomic_read(&self.has_lock):
+                        self.lock.take(REENTRY)
+                        lock = self.lock
+                    plan = self.plan_of(signature, args, kwargs)
                 trace, reads, slots = <Trace>plan.trace, signature.reads, signature.slots
                 inputs = self.finish(signature, plan)
                 if lock is not None or not trace.writes:
-                    spares = trace.spares if spares is None else spares
+                    if trace.writes and spares is None:
+                        spares = trace.spares
                     if not (trace.may_retry or trace.logs or trace.watched):
                         outputs = JitDispatcher.invoke(self, plan, inputs, out, spares)
                         break
@@ -224,17 +261,14 @@ cdef class JitDispatcher(Dispatcher):
                     if outputs is not None:
                         break
                     retries += 1
-                signature = self.read(args, kwargs)
-            self.count_call(trace, args, kwargs)
+                signature, plan = self.read(args, kwargs), None
+            self.count_call(plan, args, kwargs)
             kept = {} if trace.has_kept else None
             results = outputs
             if trace.results is not None:
                 results = trace.results.assemble(outputs, out is not None, slots, kept)
-            covered = () if out is None or not trace.writes else _covered(outputs, slots)
-            for write in trace.writes:
-                (<Result>write).write(outputs, slots, kept, trace.spares)
-            for target, copy in covered:  # out= acts as if written last
-                target[...] = copy
+            if trace.writes:
+                make_writes(trace, outputs, slots, kept, out is not None)
             keep_outputs(self, outputs)
             self.keep_inputs(inputs)
             if reads is not None:
@@ -266,22 +300,26 @@ cdef class JitDispatcher(Dispatcher):
                 raise
         return outputs
 
-    cdef inline void keep_inputs(self, tuple inputs) noexcept:
+    cdef inline int keep_inputs(self, tuple inputs) except -1:
         """For the next call's signature to fill, unless they are the arguments themselves."""
-        if make_spare(inputs):
-            with cython.critical_section(self):
-                if self.spare is not None:
-                    (<Arguments>self.spare).inputs = inputs
+        if make_spare(inputs) and (signature := take_spare(self)) is not None:
+            (<Arguments>signature).inputs = inputs
+            keep_spare(self, <Arguments>signature)
+        return 0
 
-    cdef inline int count_call(self, Trace trace, tuple args, dict kwargs) except -1:
-        if trace.captured is not None:
-            trace.calls += 1  # a race between threads only moves a look
-            if trace.calls > 1 and trace.calls & (trace.calls - 1) == 0:
-                slots = trace.captured.run(args, kwargs)
-                if slots is None:
-                    self._warn_of_change(trace.captured, args, kwargs)
-                else:
-                    trace.captured.give_back(slots)
+    cdef inline int count_call(self, Plan plan, tuple args, dict kwargs) except -1:
+        if (<Trace>plan.trace).captured is None:
+            return 0
+        cdef int64_t* count = &plan.calls if plan.open_plan is None else &plan.open_plan.calls
+        cdef int64_t calls = ge_atomic_read(count) + 1
+        ge_atomic_write(count, calls)  # a race between threads only moves a look
+        if calls > 1 and calls & (calls - 1) == 0:
+            captured = (<Trace>plan.trace).captured
+            slots = captured.run(args, kwargs)
+            if slots is None:
+                self._warn_of_change(captured, args, kwargs)
+            else:
+                captured.give_back(slots)
         return 0
 
     cdef tuple invoke(self, Plan plan, tuple inputs, out, list spares):
@@ -290,12 +328,9 @@ cdef class JitDispatcher(Dispatcher):
         return Dispatcher.invoke(self, plan, inputs, out, spares)
 
     cdef object results(self, Plan plan, tuple outputs, out):
-        cdef Trace trace = <Trace>plan.trace
-        if trace.has_slots:
+        if (<Trace>plan.trace).has_slots:
             raise GraphError("only a plain call can return an object that the function didn't make")
-        if trace.results is None:
-            return outputs
-        return trace.results.assemble(outputs, out is not None, (), {} if trace.has_kept else None)
+        return assembled(<PyObject*>plan.trace, outputs, out is not None, ())
 
     def _run_unseen(self, Plan plan not None, tuple inputs not None):
         """With no result, no write, and nobody told."""
@@ -307,7 +342,7 @@ cdef class JitDispatcher(Dispatcher):
         inputs = self.finish(signature, plan)
         if (<Trace>plan.trace).has_guards:
             raise NeedsWholeCall(args)
-        self.count_call(plan.trace, args, kwargs)
+        self.count_call(plan, args, kwargs)
         return plan, plan.snapshot(inputs)
 
     def _copy_argument(self, key, item):
@@ -375,15 +410,17 @@ cdef class JitDispatcher(Dispatcher):
     cdef Plan guarded_plan(self, Arguments signature, tuple args, dict kwargs):
         cdef Py_ssize_t i, count = signature.count, size_count = signature.size_count
         cdef Py_ssize_t input_count = signature.input_count
-        cdef tuple variants = self._variants
+        cdef tuple variants
         cdef Plan plan
+        with cython.critical_section(self):
+            variants = self._variants
         for i in range(len(variants)):
             if not self.add_reads(signature, <Reads>variants[i], args, kwargs):
                 continue
             plan = self._cache.find(signature)
             if plan is not None:
                 # Two that alternate aren't worth a new tuple each time.
-                if i > 1 or (i == 1 and plan.trace is self.latest_trace):
+                if i > 1 or (i == 1 and is_last_trace(spares_of(self), plan)):
                     reordered = (variants[i], *variants[:i], *variants[i + 1 :])
                     with cython.critical_section(self):
                         if self._variants is variants:
@@ -417,11 +454,16 @@ cdef class JitDispatcher(Dispatcher):
     cdef inline tuple finish(self, Arguments signature, Plan plan):
         """Gives the inputs, and keeps the signature for another call."""
         cdef tuple inputs = signature.take_inputs()
-        if self.latest_trace is not plan.trace or self.latest_registers is not plan.registers:
-            with cython.critical_section(self):
-                self.latest_trace, self.latest_registers = plan.trace, plan.registers
-        signature.statics = signature.referents = signature.owner = None
-        signature.reads = signature.slots = None
+        cdef PyObject* spares = spares_of(self)
+        if not is_last_trace(spares, plan) or (
+            item_in(spares, LAST_REGISTERS) != <PyObject*>plan.registers
+        ):
+            note_last(spares, plan)
+        # Before Python 3.12, even storing None costs a count of references.
+        if signature.statics or signature.referents or signature.owner is not None:
+            signature.statics = signature.referents = signature.owner = None
+        if signature.reads is not None:
+            signature.reads = signature.slots = None
         keep_spare(self, signature)
         return inputs
 
@@ -432,7 +474,7 @@ cdef class JitDispatcher(Dispatcher):
             signature.inputs = ()
         signature.args, signature.input_count, signature.has_own_inputs = args, 0, False
         add_word(signature, self.number)
-        cdef bint has_statics = PySet_GET_SIZE(self._static_keys) > 0
+        cdef bint has_statics = PySet_GET_SIZE(<PyObject*>self._static_keys) > 0
         cdef Py_ssize_t i
         for i in range(len(args)):
             if i == 0 and self._is_method:
@@ -506,6 +548,42 @@ cdef class JitDispatcher(Dispatcher):
         return 0
 
 
+cdef inline bint only_reads(PyObject* trace) noexcept:
+    """Whether its calls need no turn, journal, log or second try."""
+    return not (
+        (<Trace>trace).writes or (<Trace>trace).logs
+        or (<Trace>trace).watched or (<Trace>trace).may_retry
+    )
+
+
+cdef inline object assembled(PyObject* trace, tuple outputs, bint as_given, tuple slots):
+    if (<Trace>trace).results is None:
+        return outputs
+    kept = {} if (<Trace>trace).has_kept else None
+    return (<Trace>trace).results.assemble(outputs, as_given, slots, kept)
+
+
+cdef inline bint is_last_trace(PyObject* spares, Plan plan) noexcept:
+    return item_in(spares, LAST_TRACE) == <PyObject*>plan.trace
+
+
+cdef int note_last(PyObject* spares, Plan plan) except -1:
+    with cython.critical_section(<list>spares):  # the old objects are let go outside it
+        _registers = swap_item(spares, LAST_REGISTERS, <PyObject*>plan.registers)
+        if not is_last_trace(spares, plan):
+            _trace = swap_item(spares, LAST_TRACE, <PyObject*>plan.trace)
+    return 0
+
+
+cdef int make_writes(Trace trace, tuple outputs, tuple slots, dict kept, bint is_out) except -1:
+    cdef tuple covered = _covered(outputs, slots) if is_out else ()
+    for write in trace.writes:
+        (<Result>write).write(outputs, slots, kept, trace.spares)
+    for target, copy in covered:  # out= acts as if written last
+        target[...] = copy
+    return 0
+
+
 cdef tuple _covered(tuple outputs, tuple slots):
     """The outputs that lie in arrays which the guards have read, each with a copy."""
     found = ()
@@ -536,5 +614,7 @@ def _traced_plan(JitDispatcher function not None, make, sizes, leaders):
     trace.spares = [None] * plan.output_count if trace.writes else None
     lock = TurnLock() if trace.writes else None
     with cython.critical_section(function):
-        function.lock = lock if function.lock is None else function.lock
+        if function.lock is None and lock is not None:
+            function.lock = lock
+            ge_atomic_write(&function.has_lock, True)
     return plan, blocks

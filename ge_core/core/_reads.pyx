@@ -11,6 +11,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from ge_core.core._extents cimport ge_scalar_data
+from ge_core.core._lanes cimport fill_lane, item_in, new_lanes, offer_item, own_lane, take_item
 from ge_core.core._layout cimport Span, span_of
 from ge_core.core._parts cimport SCALAR, is_tensor_type, part_of
 from ge_core.core._tuples cimport ge_is_only_reference, put_item, spare_or_new
@@ -175,6 +176,8 @@ cdef inline bint has_passed_before(const Step* step, tuple slots) noexcept:
 cdef inline object entry_of(Step* step, holder):
     cdef uint64_t version = ge_dict_version(holder)
     found = ge_dict_entry(holder, <object>step.key, ABSENT)
+    if version == 0:  # as it always is without a GIL, when no step may be written
+        return found
     # Other keys may have an `==` that changes its mind.
     if <PyObject*>found == step.expected and type(<object>step.key) is str and step.may_skip:
         step.version = version
@@ -278,7 +281,7 @@ cdef class Reads:
         cdef Py_ssize_t slot
         cdef Step* step
         self.rows, self.inputs, self.object_inputs = tuple(map(tuple, rows)), inputs, object_inputs
-        self.guards, self.number = guards, next(numbers)
+        self.guards, self.number, self.lanes = guards, next(numbers), new_lanes()
         self.steps = <Step*>PyMem_Calloc(len(self.rows) + 1, sizeof(Step))
         if self.steps == NULL:
             raise MemoryError()
@@ -294,9 +297,10 @@ cdef class Reads:
         PyMem_Free(self.steps)
 
     cdef tuple new_slots(self, tuple args, dict kwargs):
-        cdef tuple slots
-        with cython.critical_section(self):
-            slots, self.spare = self.spare, None
+        cdef PyObject* own = item_in(<PyObject*>self.lanes, own_lane())
+        if own == <PyObject*>None:
+            own = fill_lane(self.lanes, own_lane(), [None])
+        cdef tuple slots = <tuple>take_item(own, 0)
         if slots is None:
             slots = spare_or_new(None, ROOTS + len(self.rows))
             for slot, row in enumerate(self.rows, ROOTS):
@@ -321,15 +325,15 @@ cdef class Reads:
 
     cdef void give_back(self, tuple slots) noexcept:
         cdef Step* step
-        if not ge_is_only_reference(<PyObject*>slots):
+        cdef PyObject* own = item_in(<PyObject*>self.lanes, own_lane())
+        if own == <PyObject*>None or not ge_is_only_reference(<PyObject*>slots):
             return
         put_item(slots, 0, None)
         put_item(slots, 1, None)
         for step in self.steps[:self.step_count]:
             if step.is_kept:
                 put_item(slots, step.slot, None)
-        with cython.critical_section(self):
-            self.spare = slots
+        offer_item(own, 0, <PyObject*>slots)
 
     def failures(self, tuple args not None, dict kwargs not None):
         """The number of each row whose check fails, with what it found."""

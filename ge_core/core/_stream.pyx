@@ -1,5 +1,6 @@
 """The native half of a Stream or a StreamBatch: its state, for which calls take turns."""
 
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
@@ -8,6 +9,7 @@ from ge_core.core._lock cimport TurnLock
 from ge_core.core._parts cimport container_of
 
 import reprlib
+import sys
 from numbers import Integral
 
 import numpy as np
@@ -17,9 +19,9 @@ from ge_core.errors import FAILED_ROW, GraphError, InputError, StateError, add_n
 
 cnp.import_array()
 
-cdef dict NO_KEYWORDS = {}
 cdef Py_ssize_t REUSED_STATE_BYTES = tuning.REUSED_STATE_BYTES
-cdef str REENTRY = "a Stream can't be called or set from inside its own step"
+# Interned, so that threads don't contend for its reference count.
+cdef str REENTRY = sys.intern("a Stream can't be called or set from inside its own step")
 
 
 cdef list large_arrays(state, list found):
@@ -39,12 +41,13 @@ cdef class StateHolder:
     step writes new ones, or the large ones of the state before, if no copy still has those."""
 
     cdef TurnLock lock
-    cdef readonly object _state
+    cdef readonly object _state   # changed inside the critical section, since reading takes no turn
+    cdef dict no_keywords
     cdef list spares              # or None
     cdef public Dispatcher _step  # (state, x) -> (state, y)
 
     def __cinit__(self):
-        self.lock = TurnLock()
+        self.lock, self.no_keywords = TurnLock(), {}
 
     def __call__(self, x=None):
         return StateHolder._advance(self, self._step, (x,))
@@ -54,16 +57,21 @@ cdef class StateHolder:
             raise StateError("this Stream isn't initialised")
         self.lock.take(REENTRY)
         try:
-            state, y = function.call((self._state,) + args, NO_KEYWORDS, None, self.spares)
-            self._state, self.spares = state, large_arrays(self._state, None)
+            state, y = function.call((self._state,) + args, self.no_keywords, None, self.spares)
+            self.spares = large_arrays(self.swap_state(state), None)
         finally:
             self.lock.release()
         return y
 
     def _replace(self, state):
         self.lock.take(REENTRY)
-        self._state = state
+        _old = self.swap_state(state)
         self.lock.release()
+
+    cdef object swap_state(self, state):
+        with cython.critical_section(self):
+            old, self._state = self._state, state
+        return old
 
 
 cdef list arrays_in(state, list found):
@@ -114,11 +122,12 @@ cdef class BatchHolder(StateHolder):
         slots = checked_slots(slots, self.size)
         self.lock.take(REENTRY)
         try:
-            rows, ys = function.call((self._state, slots, "some") + args, NO_KEYWORDS, None, None)
+            args = (self._state, slots, "some") + args
+            rows, ys = function.call(args, self.no_keywords, None, None)
             # The first step decides the dtypes of the Python numbers in the first state.
             state = with_dtypes(self._state, rows)
             put_rows(arrays_in(state, []), slots, arrays_in(rows, []))
-            self._state = state
+            self.swap_state(state)
         except Exception as error:
             if vars(error).get(FAILED_ROW, len(slots)) < len(slots):
                 add_note(error, f"that row is slot {slots[vars(error)[FAILED_ROW]]}")
