@@ -1,40 +1,16 @@
-from typing import Any, final
+from typing import Any
 
 from typing_extensions import disjoint_base
 
 from ge_core.core._call import Dispatcher
-from ge_core.core._parts import Part, Result
+from ge_core.core._parts import Part
 from ge_core.core._plan import Plan
 from ge_core.core._reads import Reads
-from ge_core.core._undo import UndoLog
+from ge_core.core._trace import Trace
 
 class NeedsWholeCall(Exception): ...
 
 def is_left_to_guards(item: object, part: Part) -> bool: ...
-
-@final
-class Trace:
-    writes: tuple[Result, ...]
-    logs: tuple[UndoLog, ...]
-    watched: tuple[Any, ...]
-    captured: Reads | None
-    has_hidden: bool
-    has_kept: bool
-    has_slots: bool
-    is_unfinished: bool
-    has_guards: bool
-    has_effects: bool
-    writes_arguments: bool
-    may_retry: bool
-    def __new__(
-        cls, results: Result | None, inputs: tuple[Any, ...], outputs: tuple[Any, ...], symbols: Any
-    ) -> Trace: ...
-    @property
-    def symbols(self) -> Any: ...
-    @property
-    def inputs(self) -> tuple[Any, ...]: ...
-    @property
-    def outputs(self) -> tuple[Any, ...]: ...
 
 @disjoint_base
 class JitDispatcher(Dispatcher):

@@ -6,16 +6,16 @@ Tracing and error messages are left to the Python subclass.
 cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.object cimport Py_TYPE
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
+from ge_core.core._arguments cimport Arguments, frozen_copy
 from ge_core.core._call cimport LAST_REGISTERS, LAST_TRACE, Dispatcher
 from ge_core.core._call cimport keep_outputs, keep_spare, spares_of, take_spare
 from ge_core.core._extents cimport ge_allocate, ge_scalar_data
 from ge_core.core._lanes cimport filled_items, item_in, swap_item
-from ge_core.core._layout cimport copy_alike, is_read_in_place, strides_of
+from ge_core.core._layout cimport strides_of
 from ge_core.core._lock cimport TurnLock
 from ge_core.core._parts cimport (
     ARRAY,
@@ -35,8 +35,9 @@ from ge_core.core._parts cimport (
 )
 from ge_core.core._plan cimport Plan
 from ge_core.core._reads cimport Reads, overlap
-from ge_core.core._signature cimport Signature, add_array, add_word
-from ge_core.core._tuples cimport make_spare, put_item, spare_or_new
+from ge_core.core._signature cimport add_word
+from ge_core.core._trace cimport Trace
+from ge_core.core._tuples cimport make_spare
 from ge_core.core._undo cimport UndoLog
 
 import functools
@@ -66,95 +67,6 @@ cdef str REENTRY = "a compiled function that writes can't be called from one of 
 
 class NeedsWholeCall(Exception):
     """A call with these arguments can't be made in parts: its guards must be checked as it runs."""
-
-
-@cython.final
-@cython.internal
-cdef class Arguments(Signature):
-    """A call's arguments as they are read: its signature, and the inputs for the plan."""
-
-    # The inputs are the first arguments, or once they differ from those, the start of `inputs`.
-    cdef tuple args, inputs
-    cdef Py_ssize_t input_count
-    cdef bint has_own_inputs, is_traced
-    # The guards that have passed, and what they read; or None.
-    cdef Reads reads
-    cdef tuple slots
-
-    cdef inline int add_input(self, item) except -1:
-        cdef Py_ssize_t i, position = self.input_count
-        self.input_count += 1
-        if not self.has_own_inputs and position < len(self.args) and self.args[position] is item:
-            return 0
-        if position >= len(self.inputs):
-            self.inputs = self.inputs + spare_or_new(None, position + 1)
-        for i in range(0 if self.has_own_inputs else position):
-            put_item(self.inputs, i, self.args[i])
-        put_item(self.inputs, position, item)
-        self.has_own_inputs = True
-        return 0
-
-    cdef inline tuple take_inputs(self):
-        cdef tuple inputs = self.args
-        if self.has_own_inputs:
-            inputs, self.inputs = self.inputs, ()
-        self.args = None
-        return inputs if self.input_count == len(inputs) else inputs[:self.input_count]
-
-    cdef inline int add_scalar(self, item, Part part) except -1:
-        add_word(self, part | <uintptr_t>Py_TYPE(item) << 8)
-        return self.add_input(item)
-
-    cdef inline int add_tensor(self, cnp.ndarray array) except -1:
-        cdef int number = cnp.PyArray_TYPE(array)
-        # The layout decides whether NumPy's reshape of a result is a view.
-        cdef bint is_c_order = cnp.PyArray_IS_C_CONTIGUOUS(array)
-        cdef bint is_scattered = not is_c_order and cnp.PyArray_NDIM(array) > 1
-        cdef bint is_strided = not is_c_order and is_read_in_place(array)
-        add_word(self, ARRAY | number << 8 | is_scattered << 16)
-        add_array(self, array, is_strided)
-        if not (is_strided or cnp.PyArray_ISCARRAY_RO(array)):
-            array = cnp.PyArray_FROM_OTF(array, number, cnp.NPY_ARRAY_CARRAY_RO)
-        return self.add_input(array)
-
-
-@cython.final
-cdef class Trace:
-    """What a call does around its plan. `results` is None for a flat tuple of arrays.
-
-    Any open sizes of the inputs and outputs are those of `symbols`.
-    """
-
-    cdef Result results
-    cdef public tuple writes  # of Results
-    cdef public tuple logs    # an UndoLog for each input that the plan may write
-    cdef public tuple watched  # what the call reads, and its Python kernels could change
-    cdef list spares  # for each output, an array that it has replaced or None; None with no writes
-    cdef readonly tuple inputs, outputs
-    cdef readonly object symbols
-    cdef public Reads captured  # what ge.jit looks at now and then, or None
-    cdef public bint has_hidden, has_kept, has_slots  # whether a result has such a part
-    cdef public bint has_guards  # whether its signature goes on past the arguments
-    cdef public bint has_effects, writes_arguments
-    cdef public bint may_retry  # whether a failed run may lead to another trace
-    cdef public bint is_unfinished  # whether every run ends by raising
-    cdef object __weakref__
-
-    def __cinit__(self, Result results, tuple inputs not None, tuple outputs not None, symbols):
-        self.results, self.inputs, self.outputs, self.symbols = results, inputs, outputs, symbols
-        self.writes = self.logs = self.watched = ()
-
-
-cdef object frozen_copy(cnp.ndarray array):
-    """A read-only copy. It is in C order only if the array is, or if that doesn't matter."""
-    if cnp.PyArray_IS_C_CONTIGUOUS(array) or is_read_in_place(array):
-        copy = copy_alike(array)
-    elif cnp.PyArray_NDIM(array) == 1:
-        copy = array.copy()
-    else:  # its own gaps may be huge
-        copy = np.stack([array.copy()] * 2, -1)[..., 0]
-    cnp.PyArray_CLEARFLAGS(copy, cnp.NPY_ARRAY_WRITEABLE)
-    return copy
 
 
 cdef class JitDispatcher(Dispatcher):

@@ -15,9 +15,10 @@ from ge_core.compiler import footprint
 from ge_core.compiler.opening import Replanning
 from ge_core.compiler.options import AS_WRITTEN, Options
 from ge_core.compiler.planner import Planner
-from ge_core.core._jit import JitDispatcher, Trace
+from ge_core.core._jit import JitDispatcher
 from ge_core.core._plan import Plan
 from ge_core.core._reads import Check, Reads
+from ge_core.core._trace import Trace
 from ge_core.core._undo import UndoLog
 from ge_core.engines.base import RunContext
 from ge_core.errors import GraphError, KernelIndexError

@@ -10,9 +10,10 @@ import numpy as np
 
 from ge_core import tuning
 from ge_core.compiler.opening import CallSizes
-from ge_core.core._jit import Trace, is_left_to_guards
+from ge_core.core._jit import is_left_to_guards
 from ge_core.core._parts import Part, Result, part_of
 from ge_core.core._reads import ROOT_COUNT, Fetch, Reads
+from ge_core.core._trace import Trace
 from ge_core.errors import GraphError, Refusal
 from ge_core.graph.edge import Edge
 from ge_core.graph.ir import Dag, Node
