@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import gc
+import os
 import signal
 import sys
+import sysconfig
 import threading
 import time
 import tracemalloc
@@ -18,6 +20,7 @@ from ge_core import tuning
 from tests.support import PATIENCE
 
 ROUNDS = 150
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 # The interpreter keeps the names of attributes that it has looked up.
 clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 TOKENS = weakref.WeakSet()
@@ -129,6 +132,11 @@ def assert_steady(attempt, *watched):
         for batch in range(5):
             counts[batch] = repeat()
             sizes[batch] = tracemalloc.get_traced_memory()[0]
+        # Without the GIL each worker copies the bytecode that it runs, so all must have a turn.
+        for _ in range(len(os.listdir("/proc/self/task")) * IS_FREE_THREADED):
+            if np.diff(sizes).min() >= 4 * ROUNDS:
+                repeat()
+                sizes[:-1], sizes[-1] = sizes[1:], tracemalloc.get_traced_memory()[0]
         assert not TOKENS and np.abs(np.diff(counts, axis=0)).min(axis=0).max() < ROUNDS / 10
         assert np.diff(sizes).min() < 4 * ROUNDS
     finally:

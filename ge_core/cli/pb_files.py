@@ -22,7 +22,7 @@ class Serialised(NamedTuple):
     def tensor_name(self) -> str | None:
         try:
             return str(TensorProto.FromString(self.content).name)
-        except DecodeError:
+        except (DecodeError, UnicodeDecodeError):
             return None
 
     def value(self, type_name: str) -> Any:

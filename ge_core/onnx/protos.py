@@ -114,6 +114,8 @@ def parse(source: Model, change: Callable[[ModelProto], None] | None = None) -> 
         model: ModelProto = ModelProto.FromString(content)
     except DecodeError:
         raise GraphError(f"{what} is not an ONNX model, or is cut short") from None
+    except UnicodeDecodeError:  # protobuf checks this only where it has no compiled parser
+        raise GraphError(f"{what} holds text that is not UTF-8") from None
     if not model.HasField("graph"):
         raise GraphError(f"{what} is not an ONNX model: it has no graph")
     if change is not None:
