@@ -31,13 +31,16 @@ def test_minilm(compare, form):
     )
 
 
-@pytest.mark.parametrize("form", ["float32", "dynamic", "QDQ"])
-@pytest.mark.parametrize("name", NETWORKS)
+FORMS = [(name, form) for name in NETWORKS for form in ("float32", "dynamic", "QDQ")]
+FORMS.remove(("A bidirectional LSTM", "QDQ"))  # an LSTM has no static form
+
+
+@pytest.mark.parametrize(("name", "form"), FORMS)
 def test_network(compare, name, form):
     model, feeds = NETWORKS[name]()
     if form == "float32":
         compare_warm(compare, f"{name}, {form}", model.SerializeToString(), feeds[0], 1)
-    elif form == "dynamic" or "LSTM" not in name:  # which has no static form
+    else:
         model = narrowed.quantised(model, feeds, form, per_channel=form == "QDQ")
         tolerance = ROUNDED_OTHERWISE.get((name, form), 1e-4)
         compare_warm(compare, f"{name}, int8, {form}", model, feeds[0], 0.8, tolerance)
