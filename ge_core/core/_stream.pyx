@@ -14,8 +14,8 @@ from numbers import Integral
 
 import numpy as np
 
-from ge_core import tuning
-from ge_core.errors import FAILED_ROW, GraphError, InputError, StateError, add_note
+from ge_core import errors, tuning
+from ge_core.errors import GraphError, InputError, StateError, add_note
 
 cnp.import_array()
 
@@ -129,8 +129,10 @@ cdef class BatchHolder(StateHolder):
             put_rows(arrays_in(state, []), slots, arrays_in(rows, []))
             self.swap_state(state)
         except Exception as error:
-            if vars(error).get(FAILED_ROW, len(slots)) < len(slots):
-                add_note(error, f"that row is slot {slots[vars(error)[FAILED_ROW]]}")
+            # A failure in work that all rows share may have a row of some other batch.
+            row = vars(error).get(errors.FAILED_ROW, len(slots))
+            if row < len(slots):
+                add_note(error, f"that row is slot {slots[row]}")
             raise
         finally:
             self.lock.release()

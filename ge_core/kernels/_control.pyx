@@ -14,7 +14,8 @@ from ge_core.core._plan cimport Plan, Run
 
 import copy
 
-from ge_core.errors import RAGGED_RESULT, GraphError, name_row
+from ge_core import errors
+from ge_core.errors import GraphError, name_row
 
 
 cdef int switch(KernelContext* context) noexcept nogil:
@@ -158,7 +159,7 @@ cdef class Frame:
         if index < 0:
             # With no failed body, only stacking its results can have gone wrong.
             is_ragged = self.is_over_rows and type(cause) is ValueError
-            return GraphError(RAGGED_RESULT) if is_ragged else cause
+            return GraphError(errors.RAGGED_RESULT) if is_ragged else cause
         if self.runs[index] is None:
             return copy.copy(self.bodies[index])
         error = (<Plan>self.bodies[index]).failure(<Run>self.runs[index])
