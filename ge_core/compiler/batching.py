@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from ge_core import tuning
+from ge_core.compiler.epilogues import PRODUCTS
 from ge_core.errors import RAGGED_RESULT
 from ge_core.graph.edge import Edge, ObjectConstant, constant_of_sizes
 from ge_core.graph.ir import Dag, Node, rejection
@@ -18,14 +19,10 @@ from ge_core.graph.sizes import greatest
 from ge_core.graph.types import BOOL, INT64
 from ge_core.ops.batching import Batch
 from ge_core.ops.control import NO_LIMIT, Control, Loop, Switch, loop_node
-from ge_core.ops.conv import CONV
 from ge_core.ops.indexing import NONZERO, POSITIONS
 from ge_core.ops.memory import PUT
-from ge_core.ops.product import GEMM, MATMUL
-from ge_core.ops.quantised import INTEGER_CONV, INTEGER_MATMUL
+from ge_core.ops.product import MATMUL
 from ge_core.ops.registry import shape_inputs
-
-_PRODUCTS = MATMUL, GEMM, CONV, INTEGER_MATMUL, INTEGER_CONV
 
 
 def _reads(node: Node) -> list[Edge]:
@@ -136,7 +133,7 @@ def _with_bodies(b: Batch, node: Control, inputs: Sequence[Edge], varying: Seque
 
 def _weight_count(node: Node) -> int:
     """How many elements of constant weights it reads."""
-    factors = node.operands[:2] if node.op in _PRODUCTS else ()
+    factors = node.operands[:2] if node.op in PRODUCTS else ()
     own = sum(edge.data.size for edge in factors if edge.data is not None)
     return own + sum(_weight_count(inner) for body in node.bodies for inner in body.nodes)
 
@@ -221,7 +218,7 @@ def _is_quicker_by_row(body: Dag, rows: Sequence[Edge]) -> bool:
         varying.update(node.outputs)
         for edge in node.outputs:
             largest = greatest(largest, math.prod(edge.sizes))
-        if node.op in _PRODUCTS:
+        if node.op in PRODUCTS:
             shared = (edge for edge in node.operands[:2] if edge not in varying)
             weights = greatest(weights, sum(math.prod(edge.sizes) for edge in shared))
             multiplies_matrices |= node.op is MATMUL and node.outputs[0].sizes[-2:-1] > (1,)

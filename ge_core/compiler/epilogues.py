@@ -21,7 +21,7 @@ from ge_core.ops.product import GEMM, MATMUL, Activation
 from ge_core.ops.quantised import DEQUANTISE, INTEGER_CONV, INTEGER_MATMUL, REQUANTISE, Rounding
 
 _OF_INTEGERS = INTEGER_MATMUL, INTEGER_CONV
-_PRODUCTS = MATMUL, GEMM, CONV, *_OF_INTEGERS
+PRODUCTS = MATMUL, GEMM, CONV, *_OF_INTEGERS
 _SCALE, _ADDEND = 5, 6  # their positions in an integer product
 
 
@@ -109,7 +109,7 @@ def _absorb(product: Node, node: Node, position: int) -> bool:
 
 def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
     """Has each product absorb the nodes that follow it, while its result has no other reader."""
-    if not any(node.op in _PRODUCTS for node in dag.nodes):
+    if not any(node.op in PRODUCTS for node in dag.nodes):
         return
     readers = dag.count_uses()
     nodes: list[Node | None] = list(dag.nodes)
@@ -131,7 +131,7 @@ def fuse_epilogues(dag: Dag, fixed: Set[Node]) -> None:
                     nodes[open_products.pop(edge)], nodes[index] = None, product
                     node = product
                     break
-        if node.op in _OF_INTEGERS or (node.op in _PRODUCTS and has_simd_dtype(node)):
+        if node.op in _OF_INTEGERS or (node.op in PRODUCTS and has_simd_dtype(node)):
             (result,) = node.outputs
             if readers[result] == 1 and result.is_fixed:
                 open_products[result] = index

@@ -34,9 +34,9 @@ from ge_core.core._parts cimport (
     part_of,
 )
 from ge_core.core._plan cimport Plan
-from ge_core.core._reads cimport Reads, overlap
+from ge_core.core._reads cimport Reads
 from ge_core.core._signature cimport add_word
-from ge_core.core._trace cimport Trace
+from ge_core.core._trace cimport Trace, assembled, only_reads
 from ge_core.core._tuples cimport make_spare
 from ge_core.core._undo cimport UndoLog
 
@@ -180,7 +180,7 @@ cdef class JitDispatcher(Dispatcher):
             if trace.results is not None:
                 results = trace.results.assemble(outputs, out is not None, slots, kept)
             if trace.writes:
-                make_writes(trace, outputs, slots, kept, out is not None)
+                trace.make_writes(outputs, slots, kept, out is not None)
             keep_outputs(self, outputs)
             self.keep_inputs(inputs)
             if reads is not None:
@@ -460,21 +460,6 @@ cdef class JitDispatcher(Dispatcher):
         return 0
 
 
-cdef inline bint only_reads(PyObject* trace) noexcept:
-    """Whether its calls need no turn, journal, log or second try."""
-    return not (
-        (<Trace>trace).writes or (<Trace>trace).logs
-        or (<Trace>trace).watched or (<Trace>trace).may_retry
-    )
-
-
-cdef inline object assembled(PyObject* trace, tuple outputs, bint as_given, tuple slots):
-    if (<Trace>trace).results is None:
-        return outputs
-    kept = {} if (<Trace>trace).has_kept else None
-    return (<Trace>trace).results.assemble(outputs, as_given, slots, kept)
-
-
 cdef inline bint is_last_trace(PyObject* spares, Plan plan) noexcept:
     return item_in(spares, LAST_TRACE) == <PyObject*>plan.trace
 
@@ -485,26 +470,6 @@ cdef int note_last(PyObject* spares, Plan plan) except -1:
         if not is_last_trace(spares, plan):
             _trace = swap_item(spares, LAST_TRACE, <PyObject*>plan.trace)
     return 0
-
-
-cdef int make_writes(Trace trace, tuple outputs, tuple slots, dict kept, bint is_out) except -1:
-    cdef tuple covered = _covered(outputs, slots) if is_out else ()
-    for write in trace.writes:
-        (<Result>write).write(outputs, slots, kept, trace.spares)
-    for target, copy in covered:  # out= acts as if written last
-        target[...] = copy
-    return 0
-
-
-cdef tuple _covered(tuple outputs, tuple slots):
-    """The outputs that lie in arrays which the guards have read, each with a copy."""
-    found = ()
-    for output in outputs:
-        for item in slots if cnp.PyArray_Check(output) else ():
-            if cnp.PyArray_Check(item) and overlap(item, output):
-                found += ((output, output.copy()),)
-                break
-    return found
 
 
 cpdef bint is_left_to_guards(item, Part part) noexcept:

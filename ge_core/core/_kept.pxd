@@ -8,7 +8,8 @@ cimport cython
 from libc.stdint cimport int32_t
 
 from ge_core._sched cimport FrameCounts
-from ge_core.core._plan cimport Arena, Plan, Run
+from ge_core.core._arena cimport Arena
+from ge_core.core._plan cimport Plan, Run
 
 
 @cython.final

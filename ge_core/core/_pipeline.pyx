@@ -15,8 +15,9 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
 from ge_core._chain cimport GE_OK, RunInfo, hold_gil, release_gil, start_thread_info
 from ge_core._sched cimport Cancellation, ExecutionData, run_between
+from ge_core.core._arena cimport Arena
 from ge_core.core._latches cimport check_for_stop, clear_latches, is_done, set_done
-from ge_core.core._plan cimport Arena, Plan, Ring, Run, notify
+from ge_core.core._plan cimport Plan, Ring, Run, notify
 from ge_core.core._polling cimport NEVER
 from ge_core.core._pool cimport (
     NO_TASK,

@@ -33,18 +33,6 @@ cdef int notify(void* observer, node_id node, bint finished) noexcept nogil
 
 
 @cython.final
-cdef class Arena:
-    """Scratch memory for one call at a time, of any plan."""
-    cdef void* memory  # owned
-    cdef char* start   # aligned
-    cdef size_t size
-    cdef Arena next_idle
-    cdef int64_t last_needed  # when a call last used a good part of it, by its cache's clock
-
-    cdef char* reserve(self, size_t size) except NULL
-
-
-@cython.final
 cdef class Run(TopologicalResourceGuard):
     cdef readonly dict frames  # task -> the state of its control kernel
     cdef tuple staging     # outputs to write into when the caller's `out` can't be used directly

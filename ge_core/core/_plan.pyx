@@ -3,7 +3,6 @@
 cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memcpy
@@ -32,7 +31,7 @@ from ge_core.core._extents cimport (
 )
 from ge_core.core._heat cimport attach
 from ge_core.core._layout cimport copy_alike
-from ge_core.core._overlap cimport Use, overlap_by_pairs, overlap_by_sorting
+from ge_core.core._overlap cimport overlap_by_pairs, overlap_by_sorting
 from ge_core.core._parallel cimport run_faster_way, run_parallel, run_parallel_observed
 from ge_core.core._polling cimport NEVER, UNTIL_QUICK, add_polling
 from ge_core.core._pool cimport atomic_write, inherited_cancellation, provide
@@ -40,7 +39,7 @@ from ge_core.core._tuples cimport put_item, spare_or_new
 
 import numpy as np
 
-from ge_core import _sched, tuning
+from ge_core import tuning
 from ge_core.errors import Cancelled
 
 cnp.import_array()
@@ -61,31 +60,9 @@ cdef extern from "platform.h":
     PyObject* PyObject_CallMethod(void* target, const char* name, const char* format, ...)
 
 
-cdef extern from * nogil:
-    "static __thread size_t ge_comparisons;"
-    size_t comparisons "ge_comparisons"
-
-
 cdef Py_ssize_t MOST_OVERLAP_PAIRS = tuning.MOST_OVERLAP_PAIRS
 cdef int64_t KEEP_GIL_NS = tuning.KEEP_GIL_NS
 cdef int64_t MAY_NEED_POLL_NS = tuning.MAY_NEED_POLL_NS
-
-
-@cython.final
-cdef class Arena:
-    def __dealloc__(self):
-        PyMem_RawFree(self.memory)
-
-    cdef char* reserve(self, size_t size) except NULL:
-        cdef size_t alignment
-        if size > self.size or self.memory == NULL:
-            alignment = _sched.ALIGNMENT
-            PyMem_RawFree(self.memory)
-            self.memory, self.size = PyMem_RawCalloc(1, size + alignment), size
-            if self.memory == NULL:
-                raise MemoryError(f"can't allocate an arena of {size} bytes")
-            self.start = <char*>self.memory + -<size_t>self.memory % alignment
-        return self.start
 
 
 @cython.final
@@ -130,19 +107,6 @@ cdef class Run(TopologicalResourceGuard):
         for i in reversed(range(self.chain_count)):
             release_value(&self.chains[i])
         return 0
-
-
-cdef int by_start(const void* a, const void* b) noexcept nogil:
-    global comparisons
-    comparisons += 1
-    cdef const char* first = (<Use*>a).span.start
-    cdef const char* second = (<Use*>b).span.start
-    return (first > second) - (first < second)
-
-
-def span_comparisons():
-    """How many this thread's checks of `out=` have made in sorting. Tests count cost by it."""
-    return comparisons
 
 
 cdef inline bint same_size(cnp.ndarray a, cnp.ndarray b) noexcept:
@@ -511,7 +475,7 @@ cdef class Plan:
                 return False
         if self.output_count * (self.input_count + self.output_count // 2) <= MOST_OVERLAP_PAIRS:
             return not overlap_by_pairs(inputs, out)
-        return not overlap_by_sorting(inputs, out, by_start)
+        return not overlap_by_sorting(inputs, out)
 
     cdef int execute_into(self, Run run, char* arena, tuple inputs, tuple out, observer) except -1:
         """Acts as if `out` were written last: a failed run leaves it as it was."""

@@ -5,7 +5,8 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from ge_core.core._plan cimport Arena, Plan
+from ge_core.core._arena cimport Arena
+from ge_core.core._plan cimport Plan
 from ge_core.core._signature cimport Signature, have_equal_sizes
 
 

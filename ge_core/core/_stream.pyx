@@ -24,15 +24,15 @@ cdef Py_ssize_t REUSED_STATE_BYTES = tuning.REUSED_STATE_BYTES
 cdef str REENTRY = sys.intern("a Stream can't be called or set from inside its own step")
 
 
-cdef list large_arrays(state, list found):
-    """`found` may be None until there is one."""
+cdef list arrays_in(state, list found, Py_ssize_t least_bytes=0):
+    """Adds the state's arrays to `found`, which may be None until there is one."""
     if cnp.PyArray_CheckExact(state):
-        if cnp.PyArray_NBYTES(state) >= REUSED_STATE_BYTES:
+        if cnp.PyArray_NBYTES(state) >= least_bytes:
             found = found or []
             found.append(state)
     elif isinstance(state, (tuple, list, dict)):
         for item in state.values() if isinstance(state, dict) else state:
-            found = large_arrays(item, found)
+            found = arrays_in(item, found, least_bytes)
     return found
 
 
@@ -58,7 +58,7 @@ cdef class StateHolder:
         self.lock.take(REENTRY)
         try:
             state, y = function.call((self._state,) + args, self.no_keywords, None, self.spares)
-            self.spares = large_arrays(self.swap_state(state), None)
+            self.spares = arrays_in(self.swap_state(state), None, REUSED_STATE_BYTES)
         finally:
             self.lock.release()
         return y
@@ -72,15 +72,6 @@ cdef class StateHolder:
         with cython.critical_section(self):
             old, self._state = self._state, state
         return old
-
-
-cdef list arrays_in(state, list found):
-    if cnp.PyArray_CheckExact(state):
-        found.append(state)
-    elif isinstance(state, (tuple, list, dict)):
-        for item in state.values() if isinstance(state, dict) else state:
-            arrays_in(item, found)
-    return found
 
 
 cdef object with_dtypes(state, model):

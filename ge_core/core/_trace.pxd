@@ -1,4 +1,5 @@
 cimport cython
+from cpython.ref cimport PyObject
 
 from ge_core.core._parts cimport Result
 from ge_core.core._reads cimport Reads
@@ -20,3 +21,20 @@ cdef class Trace:
     cdef public bint may_retry  # whether a failed run may lead to another trace
     cdef public bint is_unfinished  # whether every run ends by raising
     cdef object __weakref__
+
+    cdef int make_writes(self, tuple outputs, tuple slots, dict kept, bint is_out) except -1
+
+
+cdef inline bint only_reads(PyObject* trace) noexcept:
+    """Whether its calls need no turn, journal, log or second try."""
+    return not (
+        (<Trace>trace).writes or (<Trace>trace).logs
+        or (<Trace>trace).watched or (<Trace>trace).may_retry
+    )
+
+
+cdef inline object assembled(PyObject* trace, tuple outputs, bint as_given, tuple slots):
+    if (<Trace>trace).results is None:
+        return outputs
+    kept = {} if (<Trace>trace).has_kept else None
+    return (<Trace>trace).results.assemble(outputs, as_given, slots, kept)

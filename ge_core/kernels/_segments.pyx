@@ -25,10 +25,11 @@ from ge_core._chain cimport (
     release_gil,
 )
 from ge_core._sched cimport ExecutionData, bind
+from ge_core.core._arena cimport Arena
 from ge_core.core._box cimport Tensor, make_output, release, release_last_uses, share, tensor_of
 from ge_core.core._cache cimport PlanCache
 from ge_core.core._extents cimport OBJECT
-from ge_core.core._plan cimport ARENA_BYTES, OUTPUT_EXTENTS, WORK, Arena, Plan, Run
+from ge_core.core._plan cimport ARENA_BYTES, OUTPUT_EXTENTS, WORK, Plan, Run
 from ge_core.core._pool cimport provide
 from ge_core.core._signature cimport Signature, add_size, add_word
 

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from ge_core.core._plan import span_comparisons
+from ge_core.core._overlap import span_comparisons
 from tests.support import assert_same, compile_function
 
 

@@ -10,7 +10,7 @@ from ge_core import tuning
 from ge_core._sched import Schedule
 from ge_core.core import _undo
 from ge_core.engines import control, tiers
-from ge_core.engines.llvm import bodies, products, streams, unrolled
+from ge_core.engines.llvm import bodies, loops, products, streams, unrolled
 from ge_core.engines.llvm.formulas import Step
 from ge_core.engines.llvm.listing import Listing, Task
 from ge_core.engines.llvm.places import Memory, Tensor
@@ -64,7 +64,7 @@ def _can_loop(task: Task) -> bool:
 def _write_save(scope: Scope, task: Task) -> None:
     if scope.translation.needs_saves:
         step = Step(scope.source, task)
-        step.doubts.append(bodies.is_log_open(scope.source, [task.params]))
+        step.doubts.append(loops.is_log_open(scope.source, [task.params]))
         scope.finish(step, lambda: None)
 
 
@@ -84,7 +84,7 @@ def _writers(isa: str) -> dict[int, _Writer]:
         _movement.KERNELS["scatter"]: _Writer(unrolled.can_scatter, unrolled.write_scatter),
         **dict.fromkeys(_undo.KERNELS.values(), _Writer(lambda task: True, _write_save)),
         control.KERNELS["switch"]: _Writer(_can_branch, bodies.write_switch),
-        control.KERNELS["loop"]: _Writer(_can_loop, bodies.write_loop),
+        control.KERNELS["loop"]: _Writer(_can_loop, loops.write_loop),
     }
     for dtype in tiers.SIMD_DTYPES:
         tier = tiers.USABLE[isa]
@@ -152,7 +152,7 @@ def _write_remaining_trips(translation: Translation, body: Listing) -> None:
         source.field(translation.progress, OFFSETS[name], "i64")
         for name in ("progress.trip", "progress.trips")
     )
-    bodies.write_trips(translation, body, [NO_TASK, 0], operands[2:], first, trips, True)
+    loops.LoopWriter(translation, body, [NO_TASK, 0], operands[2:], first, trips, True).write()
     translation.show_trip()
 
 
