@@ -12,3 +12,4 @@ cdef class Arena:
     cdef int64_t last_needed  # when a call last used a good part of it, by its cache's clock
 
     cdef char* reserve(self, size_t size) except NULL
+    cdef void release(self) noexcept

@@ -21,3 +21,7 @@ cdef class Arena:
                 raise MemoryError(f"can't allocate an arena of {size} bytes")
             self.start = <char*>self.memory + -<size_t>self.memory % alignment
         return self.start
+
+    cdef void release(self) noexcept:
+        PyMem_RawFree(self.memory)
+        self.memory, self.size = NULL, 0

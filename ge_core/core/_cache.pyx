@@ -300,7 +300,8 @@ cdef class PlanCache:
             if lane.idle_arena is not None:
                 arena.next_idle = lane.idle_arena
             lane.idle_arena = arena
-        if is_large and ge_atomic_read(&self.next_review) == NEVER:  # it was out at the last review
+        # A review that ran while this arena was lent didn't see it, and so planned no other.
+        if is_large and ge_atomic_read(&self.next_review) == NEVER:
             with cython.critical_section(self):
                 ge_atomic_write(&self.next_review, self.clock)
 
@@ -454,6 +455,9 @@ cdef class PlanCache:
             ge_atomic_write(
                 &self.next_review, self.clock + self.patience // 4 if keeps_any else NEVER
             )
+        for arena in unneeded:
+            arena.release()  # with no GIL, the object may last until its maker's thread wakes
+            arena.next_idle = None
         while (entry := self.pop_stale(stale)) is not None:
             if self.drop_staging(entry):
                 with cython.critical_section(self):

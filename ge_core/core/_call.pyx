@@ -99,7 +99,8 @@ cdef class Dispatcher:
             stand_in, self.stand_in = self.stand_in, stand_in
 
     cdef PyObject* add_lane(self) except NULL:
-        if filled_items(self.lanes):  # or else the callers' bytecode would contend for its count
+        # From a second thread on, callers would contend for this object's reference count.
+        if filled_items(self.lanes):
             ge_defer_counting(self)
         return fill_lane(self.lanes, own_lane(), [None, None, None, None, {}, None, None])
 

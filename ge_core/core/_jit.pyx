@@ -224,7 +224,7 @@ cdef class JitDispatcher(Dispatcher):
             return 0
         cdef int64_t* count = &plan.calls if plan.open_plan is None else &plan.open_plan.calls
         cdef int64_t calls = ge_atomic_read(count) + 1
-        ge_atomic_write(count, calls)  # a race between threads only moves a look
+        ge_atomic_write(count, calls)  # a count lost to another thread only delays the check
         if calls > 1 and calls & (calls - 1) == 0:
             captured = (<Trace>plan.trace).captured
             slots = captured.run(args, kwargs)

@@ -1,7 +1,7 @@
 # The values that a staged run keeps readable, and the memory that holds them.
 #
 # - A Layout never changes, and is shared by all the contexts that use its plan.
-# - A KeptRun has its Run to itself until give_back. It is touched only with the GIL.
+# - A KeptRun has its Run to itself until give_back. Its StagedRun's critical section guards it.
 # - `read` never lets go of the GIL or runs Python code while it counts as a latch's reader.
 
 cimport cython

@@ -1,6 +1,9 @@
-"""Hands out lanes to threads, and takes them back when the threads end."""
+"""Hands out lanes to threads, and takes them back when the threads end or a fork drops them."""
 
 from libc.stdint cimport int32_t, uintptr_t
+
+import os
+import threading
 
 
 cdef extern from "platform.h" nogil:
@@ -11,19 +14,38 @@ cdef extern from "platform.h" nogil:
     int32_t ge_atomic_read(const int32_t* word)
     int32_t ge_atomic_add(int32_t* word, int32_t amount)
     int32_t ge_atomic_replace(int32_t* word, int32_t expected, int32_t value)
+    void ge_unlock_objects()
 
 
 COUNT = LANE_COUNT
 cdef int32_t[LANE_COUNT] thread_counts  # atomic; of the living threads in each lane
 cdef pthread_key_t lane_key             # a thread's lane plus one, or NULL before it has any
+cdef bint forks_among_threads = False
 
 
 cdef void leave_lane(void* value) noexcept nogil:
     ge_atomic_add(&thread_counts[<uintptr_t>value - 1], -1)
 
 
-if LANE_COUNT > 1 and pthread_key_create(&lane_key, leave_lane) != 0:
-    raise MemoryError("can't make a thread-local variable")
+def _note_other_threads():
+    global forks_among_threads
+    forks_among_threads = threading.active_count() > 1
+
+
+def _forget_other_threads():
+    """Frees the lanes and the objects' locks that the parent's other threads had."""
+    cdef uintptr_t own = <uintptr_t>pthread_getspecific(lane_key)
+    cdef uintptr_t lane
+    for lane in range(LANE_COUNT):
+        thread_counts[lane] = lane + 1 == own
+    if forks_among_threads:  # since it looks at every object
+        ge_unlock_objects()
+
+
+if LANE_COUNT > 1:
+    if pthread_key_create(&lane_key, leave_lane) != 0:
+        raise MemoryError("can't make a thread-local variable")
+    os.register_at_fork(before=_note_other_threads, after_in_child=_forget_other_threads)
 
 
 cdef int join_emptiest_lane() noexcept nogil:

@@ -29,6 +29,7 @@ cnp.import_array()
 cdef extern from "platform.h":
     uint64_t ge_dict_version(entries)
     object ge_dict_entry(entries, key, absent)
+    object ge_list_entry(items, Py_ssize_t index, absent)
     object ge_cell_contents(PyObject* cell, absent)
     object ge_class_member(PyObject* kind, PyObject* name, absent)
     object PyObject_GenericGetDict(PyObject* item, void* context)
@@ -141,9 +142,8 @@ cdef bint can_be_input(item) except -1:
 cdef object item_of(holder, Py_ssize_t index):
     if type(holder) is tuple and 0 <= index < len(<tuple>holder):
         return (<tuple>holder)[index]
-    if type(holder) is list and -len(<list>holder) <= index < len(<list>holder):
-        with cython.boundscheck(True), cython.wraparound(True):
-            return (<list>holder)[index]
+    if type(holder) is list:
+        return ge_list_entry(holder, index, ABSENT)
     return item_of_any(holder, index)
 
 

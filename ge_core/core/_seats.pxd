@@ -12,7 +12,7 @@ from ge_core.core._signature cimport Signature, have_equal_sizes
 
 @cython.final
 cdef class Seat:
-    """A lane's part of one of the cache's entries."""
+    """A lane's own copy of a cached plan and its key, so that a warm call shares neither."""
     cdef Signature key     # equal to the entry's
     cdef list references   # likewise
     cdef Plan plan         # the entry's, or a twin of that

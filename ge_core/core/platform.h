@@ -178,6 +178,36 @@ static inline int ge_is_only_reference(PyObject* item) {
 #define GE_LANE_COUNT 1
 #endif
 
+#ifdef Py_GIL_DISABLED
+typedef struct {
+  PyObject** items;
+  size_t count;
+} ge_objects;
+
+static inline int ge_note_if_locked(PyObject* item, void* found) {
+  ge_objects* locked = (ge_objects*)found;
+  if (!(item->ob_mutex._bits & _Py_LOCKED)) return 1;
+  PyObject** items = (PyObject**)realloc(locked->items, (locked->count + 1) * sizeof(PyObject*));
+  if (!items) return 0;
+  locked->items = items;
+  items[locked->count++] = item;
+  return 1;
+}
+#endif
+
+/* For a forked child, while it has one thread. Python hands a contended object's lock straight to a
+ * waiting thread, which may have been stopped for the fork before it could use or release it. */
+static inline void ge_unlock_objects(void) {
+#ifdef Py_GIL_DISABLED
+  ge_objects locked = {NULL, 0};
+  PyUnstable_GC_VisitObjects(ge_note_if_locked, &locked);
+  PyThreadState* thread = PyEval_SaveThread(); /* this suspends its own critical sections */
+  for (size_t i = 0; i < locked.count; ++i) locked.items[i]->ob_mutex._bits = 0;
+  PyEval_RestoreThread(thread);
+  free(locked.items);
+#endif
+}
+
 /* These three are for lists that never change their length. They need no lock. */
 static inline PyObject* ge_list_item(PyObject* list, int index) {
   return ge_atomic_read(&((PyListObject*)list)->ob_item[index]);
@@ -237,7 +267,19 @@ static inline int ge_has_weak_references(PyObject* item) {
   return *(PyObject**)((char*)item + Py_TYPE(item)->tp_weaklistoffset) != NULL;
 }
 
-/* These three give a new reference, to `absent` if there is nothing there. */
+/* These four give a new reference, to `absent` if there is nothing there. */
+static inline PyObject* ge_list_entry(PyObject* list, Py_ssize_t index, PyObject* absent) {
+  const Py_ssize_t length = PyList_GET_SIZE(list), position = index < 0 ? index + length : index;
+  if (position < 0 || position >= length) return Py_NewRef(absent);
+#ifdef Py_GIL_DISABLED
+  PyObject* found = PyList_GetItemRef(list, position);
+  if (!found) PyErr_Clear(); /* another thread has shortened it */
+  return found ? found : Py_NewRef(absent);
+#else
+  return Py_NewRef(PyList_GET_ITEM(list, position));
+#endif
+}
+
 static inline PyObject* ge_cell_contents(PyObject* cell, PyObject* absent) {
   PyObject* found = PyCell_Get(cell);
   return found ? found : Py_NewRef(absent);

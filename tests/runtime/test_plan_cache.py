@@ -404,11 +404,10 @@ def test_the_arenas_of_threads_that_have_left_are_given_back():
     inside = threading.Barrier(4)
     exe = ge.jit(lambda x: (ge.call(lambda: inside.wait(PATIENCE)), needs_an_arena(x))[1])
     with held_bytes() as held, ThreadPoolExecutor(4) as pool:
-        assert len([*pool.map(exe, [LARGE] * 4)]) == 4
+        assert [*pool.map(lambda x: exe(x).size, [LARGE] * 4)] == [LARGE.size] * 4
         four, inside = held(), threading.Barrier(1)
         for _ in range(2 * tuning.SCRATCH_PATIENCE):
             exe(LARGE)
-        gc.collect()  # without the GIL, an object may wait for the thread that made it
         assert held() < four / 3
 
 

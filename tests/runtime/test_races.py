@@ -22,6 +22,7 @@ from tests.support import PATIENCE, assert_same, onnx_model, run_script
 
 THREADS, CALLS = 4, 1000
 X = np.arange(8.0)
+without_gil = pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="a GIL")
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +85,7 @@ def check_calls(function, seed, lengths=(8,), calls=CALLS, plain=formula):
 every_front_end = pytest.mark.parametrize("make", [from_graph, ge.jit, ge.compile])
 
 
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="it has a GIL")
+@without_gil
 def test_no_extension_turns_the_gil_on():
     run_script("""
         import importlib, pathlib, sys
@@ -392,4 +393,23 @@ def test_workers_inherit_no_context_variables():
         graph = ge.Graph()
         graph.output(graph.call(variable.get))
         assert graph.compile().submit().result() == "unset"
+    """)
+
+
+@without_gil
+def test_a_forked_child_finds_no_object_locked():
+    run_script("""
+        import ctypes, signal
+        step, done = ge.compile(lambda x: x + 1), threading.Event()
+        step(1.0)
+        threading.Thread(target=done.wait).start()
+        # As when Python has just handed the object's lock to a thread that the fork then stops.
+        lock = ctypes.c_void_p(id(step) + ctypes.sizeof(ctypes.c_void_p) + 2)
+        ctypes.pythonapi.PyMutex_Lock(lock)
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(int(step(1.0) != 2))
+        ctypes.pythonapi.PyMutex_Unlock(lock)
+        done.set()
+        assert os.wait()[1] == 0
     """)
