@@ -4,7 +4,7 @@ import os
 
 from ge_core.kernels.simd import _simd
 
-_USABLE = [name for name, *_ in _simd.usable_tiers()]
+_USABLE = _simd.usable_names()
 CHOSEN = os.environ.get("GE_CORE_ISA", "").strip().lower() or _USABLE[-1]
 if CHOSEN not in _USABLE:
     raise ImportError(

@@ -16,6 +16,7 @@ define make_environment
 endef
 
 # The oldest Python gets the oldest NumPy, and the others the newest. pip builds each one's wheel.
+# The leak tests have a process of their own, since without the GIL a collection walks every object.
 check-python%: PACKAGES = ../../dist/*.tar.gz
 check-python3.11: PACKAGES = ../../dist/*.tar.gz "numpy==2.1.0"
 check-python3.12: PACKAGES = "git+file://$(CURDIR)"
@@ -25,7 +26,9 @@ check-python3.14t: export PYTEST_ADDOPTS = --ignore=tests/test_greenlets.py
 check-python%: sdist
 	$(copy_tests)
 	$(call make_environment,python$*,$(TOOLS) $(PACKAGES))
-	cd build/$@ && env/bin/pip freeze | grep -i "^numpy=" && env/bin/python -m pytest -q
+	cd build/$@ && env/bin/pip freeze | grep -i "^numpy="
+	cd build/$@ && env/bin/python -m pytest -q --ignore tests/test_leaks.py
+	cd build/$@ && env/bin/python -m pytest -q tests/test_leaks.py
 
 MEMORY_SANITIZERS := address,undefined
 define build_sanitized

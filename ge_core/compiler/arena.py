@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import random
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
 from functools import reduce
 
-from ge_core import tuning
+from ge_core import forks, tuning
 from ge_core.compiler.blocks import Block
 from ge_core.graph.sizes import any_open, example, greatest
 
@@ -136,7 +135,7 @@ def _pack(blocks: Sequence[Block]) -> int:
     tries = min(tuning.ARENA_SEARCH_PAIRS // max(pairs, 1), tuning.ARENA_SEARCH_TRIES)
     if size <= peak * tuning.ARENA_SLACK or not tries:
         return size
-    neighbours, rng = _neighbours(blocks), random.Random(0)
+    neighbours, rng = _neighbours(blocks), forks.imported("random").Random(0)
     urgency = {block: float(block.nbytes) for block in blocks}
     for _ in range(tries):
         ends = _lowest_fit(sorted(blocks, key=urgency.__getitem__, reverse=True), neighbours)

@@ -10,7 +10,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ge_core import tuning
 from ge_core._sched import Schedule, firing_order
@@ -20,8 +19,9 @@ from ge_core.compiler.options import AS_WRITTEN
 from ge_core.engines.base import TaskDef
 from ge_core.engines.costs import OpenCost
 from ge_core.graph.ir import Node
+from ge_core.graph.types import Array
 
-Indices = NDArray[np.int32]
+Indices = np.ndarray[Any, np.dtype[np.int32]]
 
 _SCHEDULES = {
     "auto": Schedule.SEQUENTIAL,
@@ -114,7 +114,7 @@ def _between_tasks(sources: Indices, targets: Indices, widths: Indices) -> Topol
     return _topology(sources, targets, int(widths.sum()))
 
 
-def _costs(tasks: Sequence[TaskDef]) -> NDArray[np.float64]:
+def _costs(tasks: Sequence[TaskDef]) -> Array:
     """The estimated times. A task that may take any time counts as just worth sharing."""
     costs = np.fromiter(map(attrgetter("cost"), tasks), float, len(tasks))
     costs[np.isinf(costs)] = tuning.SHARED_NS

@@ -9,7 +9,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ge_core import tuning
 from ge_core._sched import ADDRESS, ALIGNMENT, WORDS, Schedule
@@ -23,7 +22,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge, ObjectConstant
 from ge_core.graph.ir import Dag, Node, rejection
 from ge_core.graph.sizes import Size, any_open
-from ge_core.graph.types import OBJECT
+from ge_core.graph.types import OBJECT, Array
 from ge_core.graph.view import SizeStorage, Storage, aligned_zeros
 
 # A value that its chain owns has a second descriptor, for its last use. That one has this mark in
@@ -48,7 +47,7 @@ class Tables(NamedTuple):
     # One for each chain.
     chain_keys: list[Any]  # a storage and an offset, or the Edge of a value that the chain owns
     chain_bases: Indices  # ARENA, ADDRESS, WORDS, or the position of an input, an output or a ring
-    chain_offsets: NDArray[np.int64]
+    chain_offsets: Array
     descs: list[
         tuple[Any, ...]
     ]  # (dtype, shape, strides, size, whether it is an object's last use)
@@ -108,9 +107,9 @@ def _attributes(node: Node) -> list[Record]:
 
 class _Places(NamedTuple):
     bases: Indices
-    offsets: NDArray[np.int64]
+    offsets: Array
     open_offsets: dict[int, int]
-    releasable: NDArray[np.bool_]  # a mask of the chains whose values a run releases
+    releasable: Array  # a mask of the chains whose values a run releases
     constants: list[object]
 
 

@@ -27,9 +27,13 @@ class Tier(NamedTuple):
     def address(self, function: str, *dtypes: DType) -> int:
         return self.functions[function, *map(DTYPE_CODES.__getitem__, dtypes)]
 
+    def find(self, function: str, dtype: DType) -> int | None:
+        """The function's address, or None if the tier has none for this dtype."""
+        return self.functions.get((function, DTYPE_CODES.get(dtype, 0)))
+
     def single_kernel(self, function: str, dtype: DType) -> int | None:
         """The kernel of single.hpp for this elementwise function, if it has one."""
-        return self.functions.get((f"single {function}", DTYPE_CODES.get(dtype, 0)))
+        return self.find(f"single {function}", dtype)
 
 
 SIMD_DTYPES = FLOAT32, FLOAT64

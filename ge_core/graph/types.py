@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ge_core import forks
 from ge_core._chain import DTYPE_CODES, MAX_RANK
@@ -16,7 +15,7 @@ from ge_core.errors import GraphError
 from ge_core.graph.sizes import Size
 
 DType = np.dtype[Any]
-Array = NDArray[Any]
+Array = np.ndarray[Any, DType]
 # A str is a label; like None, it stands for a size that isn't known. In a plan, an int may be a
 # Size.
 Dim = int | str | None

@@ -9,7 +9,6 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, cast
 
 from ge_core import forks, tuning
-from ge_core.compiler.explanation import Explanation
 from ge_core.compiler.footprint import Blocks
 from ge_core.compiler.opening import CallSizes
 from ge_core.compiler.options import Options
@@ -17,8 +16,6 @@ from ge_core.compiler.planner import Planner
 from ge_core.compiler.segments import sizes_depend_on_data
 from ge_core.core._cache import PlanCache
 from ge_core.core._call import Dispatcher
-from ge_core.core._jit import JitDispatcher
-from ge_core.core._pipeline import Pipeline
 from ge_core.core._plan import Plan
 from ge_core.errors import GraphError, InputError
 from ge_core.graph.edge import OptionalInput
@@ -27,13 +24,16 @@ from ge_core.graph.ir import Dag, Traced
 from ge_core.graph.types import Array, Shape, Sizes, TensorInfo, describe, is_static
 from ge_core.runtime import arguments
 from ge_core.runtime.folding import fold
-from ge_core.runtime.profile import Profile
 from ge_core.runtime.subscribers import Observer, Subscriber
-from ge_core.runtime.watching import SharedGraphs
 from ge_core.version import Stamp
 
+# A plain call needs none of these, so each is imported when it is first used.
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+    from ge_core.compiler.explanation import Explanation
+    from ge_core.runtime.profile import Profile
+    from ge_core.runtime.watching import SharedGraphs
 
 _subscribing = forks.new_lock()
 _END = object()
@@ -57,6 +57,7 @@ class Executor(Dispatcher):
     """
 
     _owns_plans = False  # whether its plans must leave a shared cache when it dies
+    _is_traced = False  # whether its graphs come from tracing a function
 
     def __init__(
         self, dag: Dag, options: Options, declared_shapes: Sequence[Shape | None] = ()
@@ -103,15 +104,15 @@ class Executor(Dispatcher):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The plan for these inputs, without running it."""
-        return Explanation(self._plan_of_call(args, kwargs))
+        explanation = forks.imported("ge_core.compiler.explanation")
+        return cast("Explanation", explanation.Explanation(self._plan_of_call(args, kwargs)))
 
     def profile(self) -> Profile:
         """For a `with` block, in which each node of each call is timed."""
-        return Profile(self)
+        return cast("Profile", forks.imported("ge_core.runtime.profile").Profile(self))
 
     def submit(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Future[Any]:
         """Copies the arrays, and has the pool make the call. Any error is the future's."""
-        # concurrent.futures is slow to import.
         submissions = forks.imported("ge_core.runtime.submissions")
         try:
             call = partial(self._run, *self._take(args, kwargs), out)
@@ -148,7 +149,7 @@ class Executor(Dispatcher):
         if threads == 1:
             buffersize = 1  # nothing could work on an item that was read ahead
         staged, stage_count = self._pipelined(buffersize)
-        pipeline = Pipeline(stage_count, threads)
+        pipeline = forks.imported("ge_core.core._pipeline").Pipeline(stage_count, threads)
 
         def feed() -> bool:
             """False at the iterable's end. A StopIteration from anything else is an error."""
@@ -212,13 +213,13 @@ class Executor(Dispatcher):
 
     @forks.cached_property
     def _shared_graphs(self) -> SharedGraphs:
-        return SharedGraphs(self._source)
+        watching = forks.imported("ge_core.runtime.watching")
+        return cast("SharedGraphs", watching.SharedGraphs(self._source))
 
     def _watching(self, dag: Dag, latch_count: int) -> Executor:
         """What plans a copy of the graph that keeps values, with this one's options and weights."""
         options, context = self._options, self._context
-        is_trace = isinstance(self, JitDispatcher)
-        planner = Planner(dag, options, fold, self._cache, context, is_trace, latch_count)
+        planner = Planner(dag, options, fold, self._cache, context, self._is_traced, latch_count)
         variant = self._variant(planner)
         variant._owns_plans = True
         return variant

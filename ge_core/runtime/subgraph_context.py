@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge_core.core._call import Dispatcher
-from ge_core.core._jit import JitDispatcher
 from ge_core.core._kept import KeptRun
 from ge_core.core._staged import StagedRun, in_range
 from ge_core.errors import Cancelled, InputError, StateError
@@ -61,7 +60,7 @@ class SubgraphContext(StagedRun):
         )
         self._group = -1
         self.execution_context = ExecutionContext()
-        super().__init__(executor, isinstance(executor, JitDispatcher))
+        super().__init__(executor, executor._is_traced)
 
     def _find(self, key: Any) -> tuple[Node, int]:
         """A watched node, and its latch."""

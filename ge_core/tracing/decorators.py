@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
+from ge_core import forks
 from ge_core.compiler.options import Options
 from ge_core.tracing.jit import JitFunction, Settings
-from ge_core.tracing.rows import Axes, checked_axes
 
 Function = Callable[..., Any]
 _Decorator = Callable[[Function], JitFunction]
@@ -120,7 +120,8 @@ def vmap(
     share. `out_axes` says where that axis goes in the results. Both may be nested as those are.
     """
     options = Options(threads, scheduler, optimize, codegen)
-    axes = Axes(checked_axes(in_axes, "in_axes"), checked_axes(out_axes, "out_axes"))
+    rows = forks.imported("ge_core.tracing.rows")
+    axes = rows.Axes(rows.checked_axes(in_axes, "in_axes"), rows.checked_axes(out_axes, "out_axes"))
     if type(axes.of_arguments) is dict:
         raise TypeError("in_axes is an integer, or a tuple with an entry for each argument")
     settings = Settings(options, _names(static_argnames), bool(fallback), False, axes)

@@ -28,18 +28,19 @@ from ge_core.graph.source import current_source, located
 from ge_core.graph.types import OBJECT, Array, Sizes, TensorInfo, has_own_arithmetic
 from ge_core.runtime import arguments
 from ge_core.runtime.executor import Executor
-from ge_core.runtime.watching import SharedGraphs, cached
 from ge_core.tracing import live_calls
 from ge_core.tracing.nesting import sequence_like, static
 from ge_core.tracing.python import heap, kinds
 from ge_core.tracing.retracing import Retracing
-from ge_core.tracing.rows import Axes, over_rows
 from ge_core.tracing.trace import graph_for, run_traced
 from ge_core.tracing.traced_call import HIDDEN, Signature
 from ge_core.version import Stamp
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+    from ge_core.runtime.watching import SharedGraphs
+    from ge_core.tracing.rows import Axes
 
 _making_method = forks.new_lock()
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -102,6 +103,8 @@ def _copied(item: Any) -> Any:
 class JitFunction(Retracing, Executor):
     """An Executor that traces its function for each kind of call. See open_sizes.py for sizes."""
 
+    _is_traced = True
+
     def __init__(
         self, function: Callable[..., Any], settings: Settings, cache: PlanCache | None = None
     ) -> None:
@@ -117,7 +120,8 @@ class JitFunction(Retracing, Executor):
         if axes is not None:
             if isinstance(function, Executor) and not isinstance(function, JitFunction):
                 self._positional = [info.name for info in function.inputs]
-            self._function = over_rows(function, axes, self._positional, static_names)
+            rows = forks.imported("ge_core.tracing.rows")
+            self._function = rows.over_rows(function, axes, self._positional, static_names)
         unknown = static_names - self._parameters.parameters.keys()
         if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters):
             raise ValueError(
@@ -309,7 +313,11 @@ class JitFunction(Retracing, Executor):
         if plan.trace.writes:
             raise GraphError("a SubgraphContext can't run a function that writes; call it plainly")
         by_sizes = self._staged.setdefault(plan.report, {})
-        return cached(by_sizes, plan.sizes, lambda: SharedGraphs(self._traced(args, {}).dag))
+        watching = forks.imported("ge_core.runtime.watching")
+        graphs: SharedGraphs = watching.cached(
+            by_sizes, plan.sizes, lambda: watching.SharedGraphs(self._traced(args, {}).dag)
+        )
+        return graphs
 
     def _out_arrays(self, plan: Plan, out: Any) -> tuple[Array, ...]:
         return arguments.as_out_arrays(out, plan.trace.outputs, plan)

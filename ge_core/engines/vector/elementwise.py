@@ -52,17 +52,18 @@ _FUNCTIONS = {
     for table in (_EXACT, ACTIVATIONS, _CONVERSIONS)
     for function, name in table.items()
 }
+# A flat kernel's name ends with the steps, in elements, of its inputs and its output.
+_FLAT_STEPS = (1, 1), (1, 1, 1), (0, 1, 1), (1, 0, 1)
 
 
 @cache
 def named_loop(name: str, dtype: DType, isa: str) -> Loop:
     tier = tiers.USABLE[isa]
-    flat_kernels = {}
-    for function, *_ in tier.functions:
-        prefix, *steps = str(function).split()
-        if prefix == name and steps:
-            strides = tuple(int(step) * dtype.itemsize for step in steps)
-            flat_kernels[strides] = tier.address(str(function), dtype)
+    flat_kernels = {
+        tuple(step * dtype.itemsize for step in steps): address
+        for steps in _FLAT_STEPS
+        if (address := tier.find(" ".join([name, *map(str, steps)]), dtype))
+    }
     params = _loops.loop_params(tier.address(name, dtype), 0)
     single = tier.single_kernel(name, dtype)
     return Loop(name, _FUNCTIONS[name], params, tuning.ELEMENT_NS, False, flat_kernels, single)

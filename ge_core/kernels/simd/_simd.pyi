@@ -18,6 +18,7 @@ class Walk(IntEnum):
     ACROSS_RESULTS = 1
     TRANSPOSING = 2
 
+def usable_names() -> list[str]: ...
 def usable_tiers() -> list[tuple[str, int, int, int, dict[tuple[str | int, ...], int]]]: ...
 def gemm_params(
     alpha: float,

@@ -82,6 +82,12 @@ cdef ge_activation as_struct(activation):
     return ge_activation(ACTIVATIONS[name], low, high, slope)
 
 
+def usable_names():
+    """Slowest first."""
+    cdef const ge_tier* tiers[GE_MAX_TIERS]
+    return [tiers[i].name.decode() for i in range(ge_usable_tiers(tiers))]
+
+
 def usable_tiers():
     """The fields of engines.tiers.Tier for each tier, slowest first."""
     cdef const ge_tier* tiers[GE_MAX_TIERS]
