@@ -10,7 +10,7 @@ from ge_core import tuning
 from ge_core._sched import Schedule
 from ge_core.core import _undo
 from ge_core.engines import control, tiers
-from ge_core.engines.llvm import bodies, loops, products, streams, unrolled
+from ge_core.engines.llvm import bodies, loops, products, rows, streams, unrolled
 from ge_core.engines.llvm.formulas import Step
 from ge_core.engines.llvm.listing import Listing, Task
 from ge_core.engines.llvm.places import Memory, Tensor
@@ -112,7 +112,9 @@ def _write_tasks(scope: Scope, tasks: Sequence[Task]) -> None:
     position = 0
     while position < len(tasks):
         writer, done = _writer_of(task := tasks[position]), 1
-        if writer is None:
+        if writer is None and rows.can_borrow(scope, tasks[position:]):
+            rows.borrow(scope, task)
+        elif writer is None:
             scope.call(task)
         elif writer.write is not None:
             writer.write(scope, task)

@@ -143,7 +143,7 @@ def write_copy(scope: Scope, task: Task) -> None:
             scope.account_for(pair[1:])
 
 
-def _checked_rows(scope: Scope, step: Step, position: int, length: int) -> list[str]:
+def checked_rows(scope: Scope, step: Step, position: int, length: int) -> list[str]:
     """The indices in this input, counted from the start of an axis of this length."""
     source, operand, rows = scope.source, step.task.inputs[position], []
     indices, size = scope.tensor(operand), Lanes(str(source.size(length)), INT64)
@@ -185,7 +185,7 @@ def can_gather(task: Task) -> bool:
 
 def write_gather(scope: Scope, task: Task) -> None:
     source, (table, _, out), axis = scope.source, map(scope.tensor, task.operands), task.params >> 1
-    rows = _checked_rows(scope, step := Step(source, task), 1, table.shape[axis])
+    rows = checked_rows(scope, step := Step(source, task), 1, table.shape[axis])
 
     def write() -> None:
         for piece, target in _pieces(source, table, axis, rows, out):
@@ -201,7 +201,7 @@ def can_scatter(task: Task) -> bool:
 
 def write_scatter(scope: Scope, task: Task) -> None:
     source, (_, values, out) = scope.source, map(scope.tensor, task.operands)
-    rows = _checked_rows(scope, step := Step(source, task), 0, out.shape[0])
+    rows = checked_rows(scope, step := Step(source, task), 0, out.shape[0])
 
     def write() -> None:
         for piece, origin in _pieces(source, out, 0, rows, values):
