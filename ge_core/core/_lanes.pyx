@@ -34,10 +34,9 @@ def _note_other_threads():
 
 def _forget_other_threads():
     """Frees the lanes and the objects' locks that the parent's other threads had."""
-    cdef uintptr_t own = <uintptr_t>pthread_getspecific(lane_key)
-    cdef uintptr_t lane
+    cdef int lane, own = <int><uintptr_t>pthread_getspecific(lane_key) - 1
     for lane in range(LANE_COUNT):
-        thread_counts[lane] = lane + 1 == own
+        thread_counts[lane] = lane == own
     if forks_among_threads:  # since it looks at every object
         ge_unlock_objects()
 
