@@ -54,6 +54,14 @@ cdef inline bint is_object(Dispatcher dispatcher, Py_ssize_t index) noexcept:
     return (<cnp.dtype>item_of(<PyObject*>dispatcher.dtypes, index)).type_num == cnp.NPY_OBJECT
 
 
+cdef inline bint is_another_thread(Dispatcher dispatcher) except -1:
+    """Whether this is a thread's first call, and another has called before. From then on, callers
+    would contend for the reference counts of what they share."""
+    if item_in(<PyObject*>dispatcher.lanes, own_lane()) != <PyObject*>None:
+        return False
+    return bool(filled_items(dispatcher.lanes))
+
+
 cdef class Dispatcher:
     """The native half of an Executor."""
 
@@ -99,8 +107,7 @@ cdef class Dispatcher:
             stand_in, self.stand_in = self.stand_in, stand_in
 
     cdef PyObject* add_lane(self) except NULL:
-        # From a second thread on, callers would contend for this object's reference count.
-        if filled_items(self.lanes):
+        if is_another_thread(self):
             ge_defer_counting(self)
         return fill_lane(self.lanes, own_lane(), [None, None, None, None, {}, None, None])
 
@@ -138,8 +145,10 @@ cdef class Dispatcher:
     def _results(self, Plan plan not None, tuple outputs not None):
         return self.results(plan, outputs, None)
 
-    def _run_feeds(self, feeds):
+    def _run_feeds(self, feeds, session=None):
         """Every output, as a list, from a mapping of inputs by name."""
+        if is_another_thread(self):
+            ge_defer_counting(session)
         if type(feeds) is not dict:
             if not isinstance(feeds, Mapping):
                 raise InputError(f"feeds map names to inputs, and can't be {type(feeds).__name__}")

@@ -106,6 +106,7 @@ class InferenceSession:
         self._optional = {
             x.name: x for x in declared if x.name not in needed and model.ir_version > 3
         }
+        self._has_optional = bool(self._optional)  # free threads would contend for the dict
         self._outputs = output_args(model, self._executor.outputs)
         self._positions = {arg.name: position for position, arg in enumerate(self._outputs)}
         self._metadata = metadata(model)
@@ -118,9 +119,9 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or all of them for None."""
         try:
-            if run_options is None and not self._optional:
-                outputs = self._executor._run_feeds(input_feed)
-            elif type(run_options) is RunOptions and not self._optional:  # saves two calls
+            if run_options is None and not self._has_optional:
+                outputs = self._executor._run_feeds(input_feed, self)
+            elif type(run_options) is RunOptions and not self._has_optional:  # saves two calls
                 outputs = run_options._stop.call(self._executor._run_feeds, input_feed)
             else:
                 run_feeds = self._executor_for(input_feed)._run_feeds

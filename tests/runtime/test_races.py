@@ -297,6 +297,9 @@ def test_one_session_and_its_run_options():
         check_calls(run, seed, plain=lambda x: x + x)
 
     beside(lambda: setattr(options, "terminate", False), work)
+    alive, session = weakref.ref(session), None
+    gc.collect()
+    assert alive() is None
 
 
 @pytest.mark.parametrize("threads", [1, 2])
