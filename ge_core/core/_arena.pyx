@@ -9,13 +9,13 @@ from ge_core import _sched
 @cython.final
 cdef class Arena:
     def __dealloc__(self):
-        PyMem_RawFree(self.memory)
+        self.release()
 
     cdef char* reserve(self, size_t size) except NULL:
         cdef size_t alignment
         if size > self.size or self.memory == NULL:
             alignment = _sched.ALIGNMENT
-            PyMem_RawFree(self.memory)
+            self.release()
             self.memory, self.size = PyMem_RawCalloc(1, size + alignment), size
             if self.memory == NULL:
                 raise MemoryError(f"can't allocate an arena of {size} bytes")

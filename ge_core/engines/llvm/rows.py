@@ -15,10 +15,6 @@ from ge_core.graph.sizes import is_surely
 from ge_core.kernels import _movement
 
 
-def _is_stream(task: Task) -> bool:
-    return task.is_fixed and task.kernel.loop is not None and can_stream(task)
-
-
 def _takes_one_long_row(task: Task) -> bool:
     if not task.is_fixed or task.kernel.address != _movement.KERNELS["gather"]:
         return False
@@ -41,13 +37,13 @@ def can_borrow(scope: Scope, tasks: Sequence[Task]) -> bool:
         return False
     # The last reader may share its loop with the tasks that follow it.
     end = last_use - first_use + 1
-    meanwhile = [*tasks[1:end], *itertools.takewhile(_is_stream, tasks[end:])]
+    meanwhile = [*tasks[1:end], *itertools.takewhile(can_stream, tasks[end:])]
     if not meanwhile or (table.in_arena and lives[table][1] <= meanwhile[-1].number):
         return False  # another tensor may take the table's place in the arena
     for task in meanwhile:
         if not task.is_fixed or task.bodies or task.kernel.owner is not None:
             return False
-        if any(x.storage is row for x in task.inputs) and not _is_stream(task):
+        if any(x.storage is row for x in task.inputs) and not can_stream(task):
             return False
         # Inputs and outputs of the plan may be the same memory.
         written = [x.storage for x in (*task.outputs, *task.workspace)]

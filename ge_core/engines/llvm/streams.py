@@ -31,10 +31,11 @@ def _clash(operands: Sequence[Operand], outputs: Sequence[Operand]) -> bool:
 
 
 def can_stream(task: Task) -> bool:
-    formula, out = formula_of(task), task.outputs[0]
+    if not task.is_fixed or (formula := formula_of(task)) is None:
+        return False
+    out = task.outputs[0]
     return (
-        formula is not None
-        and not formula.is_scalar
+        not formula.is_scalar
         and not out.is_small
         and is_surely(out.strides[-1], out.dtype.itemsize)
         and all(lowest(step) > 0 for step in out.strides)
@@ -88,7 +89,7 @@ def next_stream(listing: Listing, tasks: Sequence[Task]) -> Sequence[Task]:
     """The first of the tasks, which `can_stream`, and those after it that can share its loop."""
     shape, count = tasks[0].outputs[0].shape, 1
     for task in tasks[1 : tuning.MOST_STREAMED_TASKS]:
-        own = task.outputs[0].shape if task.kernel.loop and can_stream(task) else ()
+        own = task.outputs[0].shape if can_stream(task) else ()
         if len(own) != len(shape) or not all(map(is_surely, own, shape)):
             break
         count += 1

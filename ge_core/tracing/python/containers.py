@@ -12,7 +12,7 @@ import numpy as np
 from ge_core import tuning
 from ge_core.tracing.functions.numbers import as_number, is_number
 from ge_core.tracing.nesting import is_traced, static
-from ge_core.tracing.python import attributes, heap, iteration, kinds, shadows, stops
+from ge_core.tracing.python import attributes, heap, iteration, kinds, shadows, stops, unpacking
 from ge_core.tracing.python.exposure import PLAIN, received
 from ge_core.tracing.python.heap import ABSENT
 from ge_core.tracing.python.lessons import Restart
@@ -259,7 +259,7 @@ def append(t: Tracer, sequence: Any, item: Any) -> None:
 
 @models(list.extend, deque.extend)
 def extend(t: Tracer, sequence: Any, items: Any) -> Any:
-    if (found := iteration.listed(t, items)) is None:
+    if (found := unpacking.listed(t, items)) is None:
         return Call(_extend_by_list, (sequence, items))
     if heap.setting_of(sequence) is not None:
         shadows.settled(t, sequence)
@@ -351,7 +351,7 @@ def _operand(t: Tracer, base: type, item: Any, place: int) -> Any:
         return ABSENT
     if base is set:
         return (
-            [key_of(t, x) for x in iteration.without_gaps(t, item) or ()]
+            [key_of(t, x) for x in unpacking.without_gaps(t, item) or ()]
             if type(item) in (list, tuple)
             else item
         )

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from types import CodeType
 from typing import Any
 
-from ge_core.tracing.python import iteration, matching, operators, variables
+from ge_core.tracing.python import iteration, matching, operators, unpacking, variables
 from ge_core.tracing.python import statements as do
 from ge_core.tracing.python.heap import ABSENT
 from ge_core.tracing.python.program import Block, Handler, Instruction, Op, Program
@@ -173,8 +173,8 @@ _WITH_ARGUMENT: dict[str, Callable[[int, Any], list[Instruction]]] = {
     "SET_UPDATE": lambda n, _: _into(do.add_last, n, 1, set.update),
     "DICT_UPDATE": lambda n, _: _into(do.add_last, n, 1, dict.update),
     "MAP_ADD": lambda n, _: _into(do.add_entry, n, 2),
-    "UNPACK_SEQUENCE": lambda n, _: [_apply(iteration.unpack, 1, n, None), (Op.SPREAD, None)],
-    "UNPACK_EX": lambda n, _: [_apply(iteration.unpack, 1, n & 255, n >> 8), (Op.SPREAD, None)],
+    "UNPACK_SEQUENCE": lambda n, _: [_apply(unpacking.unpack, 1, n, None), (Op.SPREAD, None)],
+    "UNPACK_EX": lambda n, _: [_apply(unpacking.unpack, 1, n & 255, n >> 8), (Op.SPREAD, None)],
     "CONVERT_VALUE": lambda n, _: [_apply(_CONVERSIONS[n], 1)],  # type: ignore[arg-type]
     "FORMAT_VALUE": lambda n, _: [_apply(do.format_value, 1 + (n >> 2), _CONVERSIONS[n & 3])],
     "MAKE_FUNCTION": lambda n, _: [_apply(do.make_function, 1 + (n or 0).bit_count(), n or 0)],
