@@ -34,7 +34,7 @@ cpdef enum Check:
     CODE       # a function's; expected is (code, globals)
     FROZEN     # this very array, still read-only down to its last base
     INPUT      # of this type, and fit to be a tensor
-    WRITABLE   # expected says whether kernels could write it where it lies
+    WRITABLE   # with no two elements in one place; expected says whether it is plainly in C order
     # These two keep nothing alive.
     CHECKSUM
     ADDRESS

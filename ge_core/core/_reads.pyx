@@ -112,6 +112,23 @@ cpdef bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
     return first.start < second.end and second.start < first.end
 
 
+cpdef bint overlaps_itself(cnp.ndarray array) noexcept:
+    """Whether some axis fails to step beyond all that the axes with smaller steps cover."""
+    cdef const cnp.npy_intp* shape = cnp.PyArray_DIMS(array)
+    cdef const cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
+    cdef Py_ssize_t axis, other, step, covered, rank = cnp.PyArray_NDIM(array)
+    if cnp.PyArray_ISONESEGMENT(array):  # as every empty array is
+        return False
+    for axis in range(rank):
+        step, covered = abs(strides[axis]), cnp.PyArray_ITEMSIZE(array)
+        for other in range(rank):
+            if other != axis and abs(strides[other]) <= step:
+                covered += abs(strides[other]) * (shape[other] - 1)
+        if shape[axis] > 1 and step < covered:
+            return True
+    return False
+
+
 cpdef uint64_t checksum(cnp.ndarray array) except? 0:
     """Of its dtype, shape and bytes. Of a very large array, it covers only a sample."""
     cdef size_t i, count = cnp.PyArray_NBYTES(array), step = 8 * (1 + count // CHECKSUM_BYTES)
@@ -260,7 +277,7 @@ cdef bint holds_rarer(Check check, item, expected, tuple slots) except -1:
     if check == WRITABLE:
         if not (cnp.PyArray_CheckExact(item) and cnp.PyArray_ISWRITEABLE(item)):
             return False
-        return cnp.PyArray_ISCARRAY(item) == <bint>expected
+        return cnp.PyArray_ISCARRAY(item) == <bint>expected and not overlaps_itself(item)
     for slot in <tuple>expected:
         other = slots[slot]
         if check != APART:

@@ -27,7 +27,7 @@ from ge_core.graph.symbols import Symbols
 from ge_core.graph.types import Sizes
 from ge_core.runtime.folding import fold
 from ge_core.tracing.python._journal import Journal
-from ge_core.tracing.python.lessons import Lessons, Surprise
+from ge_core.tracing.python.lessons import Lessons, NeverRan, Surprise
 from ge_core.tracing.python.routes import Guards
 from ge_core.tracing.traced_call import OpenCall, Signature, TracedCall, trace_call
 
@@ -182,6 +182,9 @@ class Retracing(JitDispatcher):
     def _learn(self, plan: Plan, error: Exception, journal: Journal | None, retries: int) -> bool:
         """From a failed run. Whether another trace would get further."""
         lessons, site = self._lessons, vars(error).pop(FAILED_SITE, None)
+        if isinstance(error, NeverRan):  # a later call with trips will teach what it lacks
+            self._cache.forget(plan)
+            return False
         if isinstance(error, Surprise):
             if retries > tuning.MOST_RETRIES:
                 raise GraphError(

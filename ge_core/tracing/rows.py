@@ -16,6 +16,7 @@ from ge_core.graph.ir import Dag
 from ge_core.graph.types import INT64, describe
 from ge_core.ops.control import NO_LIMIT, loop_node
 from ge_core.ops.layout import MOVE_AXIS
+from ge_core.tracing import windows
 from ge_core.tracing.bodies import close
 from ge_core.tracing.carried import Type, leaves_of, rebuilt
 from ge_core.tracing.functions.operands import assign, lift
@@ -131,7 +132,8 @@ class _Rows:
         for x in written:
             buffer = x.array._buffer
             is_mapped_twice = any(y is not x and y.array._buffer.may_alias(buffer) for y in arrays)
-            if is_mapped_twice or self._reads_view_of(buffer.read_all()):
+            repeats = x.array._window is not None and windows.may_repeat(x.array._traced_window())
+            if is_mapped_twice or repeats or self._reads_view_of(buffer.read_all()):
                 raise Refusal(
                     f"{x.name} is written, and may share memory with what other rows read"
                 )

@@ -27,7 +27,7 @@ from ge_core.tracing.open_sizes import OpenSizes, plain_size
 from ge_core.tracing.python import heap, kinds, reach, restless, stops, writes
 from ge_core.tracing.python._journal import journalled
 from ge_core.tracing.python.inputs import Overlapping
-from ge_core.tracing.python.lessons import Lessons, Restart
+from ge_core.tracing.python.lessons import Lessons, NeverRan, Restart
 from ge_core.tracing.python.machine import Machine
 from ge_core.tracing.python.routes import ARGS, KWARGS, Guards, Route
 from ge_core.tracing.python.state import Dead, Tracer
@@ -184,7 +184,9 @@ def _all_nodes(dag: Dag) -> Iterator[Node]:
 
 
 def _never_ran() -> None:
-    raise GraphError("what a loop gives can't be known until it has taken a trip; call it with one")
+    raise NeverRan(
+        "what this loop or batch gives can't be known until it has run; give it a trip or a row"
+    )
 
 
 def _finished(t: Tracer, signature: Signature, result: Any, argument_count: int) -> TracedCall:

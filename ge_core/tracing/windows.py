@@ -47,6 +47,16 @@ def is_c_order(window: View) -> bool:
     return window.is_contiguous or 0 in window.shape
 
 
+def may_repeat(window: View) -> bool:
+    """Whether it may cover an element twice, as a sliding window does."""
+    axes, covered = zip(map(abs, window.strides), window.shape, strict=True), 1
+    for step, size in sorted(axis for axis in axes if axis[1] > 1):
+        if step < covered:
+            return 0 not in window.shape
+        covered += step * (size - 1)
+    return False
+
+
 def indexed(window: View, items: Sequence[Any]) -> View:
     """`items` are ints, slices, None and at most one Ellipsis."""
     rank = len(window.shape)

@@ -427,6 +427,32 @@ def test_rows_cannot_write_to_an_array_that_is_passed_twice():
             ge.vmap(ge.compile(function), axes)(x, x)
 
 
+@pytest.mark.parametrize("step", [1, 4])
+def test_rows_that_overlap_cannot_be_written(step):
+    def raise_by_one(row):
+        row += 1
+
+    mapped, memory = ge.vmap(ge.compile(raise_by_one)), np.zeros(6 * step)
+    for _ in range(2):
+        with pytest.raises(ge.GraphError, match="may share memory"):
+            mapped(np.lib.stride_tricks.sliding_window_view(memory[::step], 3, writeable=True))
+        assert not memory.any()
+        mapped(apart := np.zeros((4, 6))[:, ::2])
+        assert apart.all()
+
+
+def test_no_rows_need_one_call_with_rows_if_the_code_must_learn_a_value():
+    def step(total, x):
+        return total + [np.sin, np.cos][int(x)](x), total
+
+    batch = ge.StreamBatch(step, np.float64(0), 2)
+    with pytest.raises(ge.GraphError, match="until it has run"):
+        batch(np.zeros(0), slots=[])
+    batch(np.array([0.0, 1.0]))
+    assert_same(batch(np.zeros(0), slots=[]), np.zeros(0))
+    assert_same(batch.state, np.array([0, np.cos(1.0)]))
+
+
 def test_rows_get_separate_random_draws():
     x, plain = np.zeros((3, 2)), Gain()
     mapped = ge.vmap(ge.compile(Gain().dither))

@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from ge_core import tuning
-from ge_core.core._reads import Check, checksum, is_frozen, overlap
+from ge_core.core._reads import Check, checksum, is_frozen, overlap, overlaps_itself
 from ge_core.core._spans import arrangement, spanning
 from ge_core.errors import GraphError
 from ge_core.graph.edge import Edge
@@ -175,9 +174,8 @@ class Inputs:
         """Whether it is large and not in C order, and so is better reached through the memory that
         it spans. That takes a trace for each layout, so it isn't done once the layout changes."""
         is_plain = array.dtype.isnative and not any(step % array.itemsize for step in array.strides)
-        start, end = byte_bounds(array)
-        if is_plain and array.flags.writeable and array.nbytes > end - start:
-            return True  # its elements overlap, so no copy could stand for it
+        if is_plain and array.flags.writeable and overlaps_itself(array):
+            return True  # no copy could stand for it
         is_large_view = not array.flags.c_contiguous and array.nbytes > tuning.COPIED_VIEW_BYTES
         return (
             is_plain and is_large_view and not self._lessons.changes[computed(arrangement, route)]
@@ -220,6 +218,8 @@ class Inputs:
                 group += [x for x in rest if overlap(x.real, member.real)]
             if len(group) > 1 or self._needs_span(entry.real, entry.route):
                 raise Overlapping(group)
+            if overlaps_itself(entry.real):
+                raise GraphError("this array's elements overlap, and it is written; copy it")
             self._guards[True].require(entry.route, Check.WRITABLE, entry.lies_plainly)
         routes = [entry.route for entry in written]
         self._guards[True].require_distinct(routes, (x.route for x in arrays), Check.APART)

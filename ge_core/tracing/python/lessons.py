@@ -26,6 +26,10 @@ class Surprise(GraphError):
         self.learn = learn
 
 
+class NeverRan(GraphError):
+    """A loop took no trip, so it had no chance to show what its trace lacks."""
+
+
 class Lessons:
     def __init__(self) -> None:
         # By a route's family: how often what lies there has changed, and whether code writes it.

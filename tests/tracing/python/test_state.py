@@ -8,6 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import ge_core as ge
 from tests.support import peak_bytes, sample
@@ -151,6 +152,29 @@ def test_arrays_that_overlap(arguments):
     for _ in range(2):
         twins.call("a.copy(), a.copy()")
         twins.call(arguments)
+
+
+def write_three_cells(a):
+    a[0, 1] += 1
+    a[1, 0] += 2
+    a[2, 1] += a[0, 1]
+    return a[1, 1] + a[0, 2]
+
+
+def test_an_array_that_overlaps_itself():
+    compiled, strides = ge.compile(write_three_cells), np.mgrid[-3:4, 0:4].reshape(2, -1).T
+    for row_and_column in [(8, 2), *np.random.default_rng(0).permutation(strides)]:
+        memories = np.tile(np.arange(40.0), (2, 1))
+        views = [as_strided(x[10:], (3, 3), np.multiply(row_and_column, 8)) for x in memories]
+        assert compiled(views[0]) == write_three_cells(views[1])
+        np.testing.assert_array_equal(*memories)
+
+
+def test_a_byte_swapped_array_that_overlaps_itself_cannot_be_written():
+    memory = np.zeros(5, ">f8")
+    with pytest.raises(ge.GraphError, match="elements overlap"):
+        ge.compile(write_three_cells)(as_strided(memory, (3, 3), (8, 8)))
+    assert not memory.any()
 
 
 def test_objects_as_arguments_share_a_trace_and_are_not_kept():
