@@ -115,6 +115,8 @@ cdef class BatchHolder(StateHolder):
         try:
             args = (self._state, slots, "some") + args
             rows, ys = function.call(args, self.no_keywords, None, None)
+            if len(slots) == 0:
+                return ys
             # The first step decides the dtypes of the Python numbers in the first state.
             state = with_dtypes(self._state, rows)
             put_rows(arrays_in(state, []), slots, arrays_in(rows, []))

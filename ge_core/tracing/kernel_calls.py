@@ -13,6 +13,7 @@ from ge_core.tracing.nesting import leaves, undisguised
 from ge_core.tracing.python import kernels
 from ge_core.tracing.python._journal import journalled
 from ge_core.tracing.python.exposure import Exposure, received
+from ge_core.tracing.python.reach import check_sees_no_write
 from ge_core.tracing.python.state import Call, Tracer, interpreted, models, primitive
 from ge_core.tracing.python.templates import realised
 from ge_core.tracing.trace import graph_for
@@ -50,7 +51,9 @@ def _add_call(t: Tracer, kernel: Any, /, *args: Any, **options: Any) -> Any:
     result = graph.call(realised(t, kernel, _closure_refusal), *given, **options)
     if isinstance(node := graph._dag.nodes[-1], PythonCall) and kernel is not _value_of:
         t.user_calls.append(node)
-        t.given_to_kernels += [node.function, *(x for x in given if not isinstance(x, Value))]
+        passed = [node.function, *(x for x in given if not isinstance(x, Value))]
+        check_sees_no_write(t, passed, "the function of this ge.call")
+        t.given_to_kernels += passed
         node.source = t.source() if t.is_in_try() else None
     return received(t, result)
 

@@ -13,6 +13,7 @@ from ge_core.compiler.options import Options
 from ge_core.core._parts import Part, part_of
 from ge_core.errors import InputError, Refusal
 from ge_core.graph.conversion import from_container
+from ge_core.tracing.carried import leaves_of
 from ge_core.tracing.jit import JitFunction, Settings
 from ge_core.tracing.nesting import is_traced, mapped, static
 
@@ -66,6 +67,13 @@ def program_of(
 
 def snapshot(state: Any) -> Any:
     return mapped(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)
+
+
+def has_no_steps(xs: Any, length: int | None) -> bool:
+    """Such a scan must not decide the dtypes of the state's Python numbers, so a copy takes it."""
+    if type(xs) is np.ndarray:  # the usual case, and short scans would feel the walk
+        return len(xs) == 0
+    return length == 0 or any(len(x) == 0 for x in leaves_of(xs))
 
 
 def sequence(leaf: Any) -> Any:

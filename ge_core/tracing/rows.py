@@ -22,6 +22,7 @@ from ge_core.tracing.carried import Type, leaves_of, rebuilt
 from ge_core.tracing.functions.operands import assign, lift
 from ge_core.tracing.graph import Graph
 from ge_core.tracing.nesting import sequence_like
+from ge_core.tracing.python.reach import check_sees_no_write
 from ge_core.tracing.python.state import Dead
 from ge_core.tracing.recorder import CURRENT
 from ge_core.tracing.trace import run_traced
@@ -174,7 +175,8 @@ class _Rows:
         graph = self._graph
         if not self._mapped:
             raise BatchError("a batch needs at least one array with an axis to map")
-        found = self._results
+        found, tracer = self._results, graph._tracer
+        first_given = len(tracer.given_to_kernels) if tracer else 0
 
         def note(leaf: Any, axis: int | None, name: str) -> Any:
             if (kind := Type.of(leaf)).dtype.hasobject:
@@ -205,6 +207,8 @@ class _Rows:
         stacks = iter(self._add_loop([*new_rows, *mapped]))
         for x in written:
             assign(x.array, self._unstacked(stacks, x.axis))
+        if written and tracer:  # in a plain loop, each row's kernels would see the rows before
+            check_sees_no_write(tracer, tracer.given_to_kernels[first_given:], "a call in this row")
         leaves = (
             kind.value_of(graph, edge) if axis is None else self._unstacked(stacks, axis)
             for kind, edge, axis, _ in found

@@ -16,7 +16,7 @@ from ge_core.runtime.profile import Profile
 from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
 from ge_core.tracing.control import checked_step, scan
 from ge_core.tracing.nesting import mapped
-from ge_core.tracing.programs import program_of, sequence, snapshot
+from ge_core.tracing.programs import has_no_steps, program_of, sequence, snapshot
 from ge_core.tracing.python.state import interpreted
 from ge_core.tracing.recorder import CURRENT
 from ge_core.tracing.trace import run_traced
@@ -59,7 +59,8 @@ class Stream(StateHolder):
 
     def scan(self, xs: Any, length: int | None = None) -> Any:
         """Takes a step for each row of `xs`, in one native call, and stacks the ys."""
-        return self._advance(self._program.scan, (mapped(sequence, xs), length))
+        args = mapped(sequence, xs), length
+        return (self.copy() if has_no_steps(*args) else self)._advance(self._program.scan, args)
 
     def profile(self) -> Profile:
         """As `Executor.profile`. It also times the other Streams that share this one's plans."""

@@ -26,7 +26,7 @@ from ge_core.tracing.carried import Type, aligned, joined, leaves_of, rebuilt
 from ge_core.tracing.control import checked_step, scan
 from ge_core.tracing.functions.operands import packed, tensor
 from ge_core.tracing.nesting import mapped
-from ge_core.tracing.programs import program_of, sequence, snapshot
+from ge_core.tracing.programs import has_no_steps, program_of, sequence, snapshot
 from ge_core.tracing.python.state import Dead
 from ge_core.tracing.recorder import CURRENT
 from ge_core.tracing.rows import map_rows
@@ -150,7 +150,9 @@ class StreamBatch(BatchHolder):
 
     def scan(self, xs: Any, length: int | None = None, slots: Iterable[int] | None = None) -> Any:
         """Takes many ticks in one native call. `xs` and the result are [time, slot, ...]."""
-        return self._advance_slots(self._program.scan, slots, (mapped(sequence, xs), length))
+        args = mapped(sequence, xs), length
+        batch = self.copy() if has_no_steps(*args) else self
+        return batch._advance_slots(self._program.scan, slots, args)
 
     def reset(self, slots: int | Iterable[int] | None = None) -> None:
         """Gives these slots, or all, the first state again."""

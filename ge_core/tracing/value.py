@@ -374,13 +374,15 @@ class ArrayValue(TensorValue):
         if self._buffer.before_write is not None:
             self._buffer.before_write()
         if what := self._owner():
-            is_outside = what == CLOSED_OVER or what.startswith("its argument")
-            advice = "use ge.compile, or " * is_outside + "write to a .copy() and return it"
             tracer = RUNNING.get()
             is_live = tracer is not None and tracer.is_live
+            is_outside = what == CLOSED_OVER or what.startswith("its argument")
+            advice = "use ge.compile, or " if is_outside and not is_live else ""
             is_for_body = not (self._buffer.owner or self._is_locked)
             kind = WritesInBody if is_live and is_for_body else Refusal
-            raise kind(f"traced code can't write to {what}; {advice}")
+            raise kind(
+                f"traced code can't write to {what}; {advice}write to a .copy() and return it"
+            )
 
     def _prepare_write(self) -> None:
         self._check_writable()

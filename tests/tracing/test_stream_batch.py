@@ -166,6 +166,26 @@ def test_no_inputs_no_ticks_and_no_slots():
     assert_same(ge.StreamBatch(total, 0.0, 0)(np.ones(0)), np.ones(0))
 
 
+def test_a_call_with_no_steps_decides_no_dtype():
+    batch, stream, large = ge.StreamBatch(total, 0, 2), ge.Stream(total, 0), np.full(2, 2**53 + 1)
+    batch(np.array([]), slots=[])
+    batch.scan(np.ones((0, 2)))
+    batch.scan(np.ones((3, 0)), slots=[])
+    stream.scan(np.array([]))
+    assert_same(batch(large), large)
+    assert_same(stream.scan(large[:1]), large[:1])
+
+
+def test_a_compiled_step_is_told_to_copy_its_input():
+    @ge.compile
+    def step(state, x):
+        x *= 2
+        return state, x
+
+    with pytest.raises(ge.GraphError, match=r"argument xs; write to a \.copy"):
+        ge.StreamBatch(step, 0.0, 2)(np.ones((2, 2)))
+
+
 def test_the_state_keeps_its_shape():
     batch = ge.StreamBatch(lambda past, x: (np.append(past, x), x), np.zeros(1), 2)
     with pytest.raises(ge.GraphError, match="must keep its shape"):

@@ -7,21 +7,23 @@ look at what the call writes, nor change what it reads.
 from __future__ import annotations
 
 import gc
+import itertools
 import threading
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ge_core import tuning
-from ge_core.core._reads import Fetch, are_alike, fetch_from
+from ge_core.core._reads import Check, Fetch, are_alike, fetch_from, is_frozen, overlap
 from ge_core.errors import Refusal
 from ge_core.graph.source import current_depth
 from ge_core.graph.types import Array
 from ge_core.tracing.python import kinds
+from ge_core.tracing.python.routes import constant
 from ge_core.tracing.python.state import Tracer
 
 
@@ -53,10 +55,10 @@ def may_hold(holder: Any, array: Array) -> bool:
     return any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in parts)
 
 
-def reachable(objects: Sequence[Any]) -> set[int]:
-    """The ids of what code may read if it is given these objects. From a function, it follows only
-    the globals that the function names."""
-    pending, seen = [*objects], set[int]()
+def reachable(objects: Sequence[Any]) -> dict[int, Any]:
+    """What code may read if it is given these objects, by id. From a function, it follows only the
+    globals that the function names. Each such name gets a key too, with None."""
+    pending, seen = [*objects], dict[int, Any]()
     for item in pending:
         if (
             id(item) in seen
@@ -64,7 +66,7 @@ def reachable(objects: Sequence[Any]) -> set[int]:
             or len(seen) > tuning.MOST_MEASURED_OBJECTS
         ):
             continue
-        seen.add(id(item))
+        seen[id(item)] = item
         if type(item) is not FunctionType:
             pending += _parts(item)
             continue
@@ -72,9 +74,13 @@ def reachable(objects: Sequence[Any]) -> set[int]:
         for code in codes:
             codes += (x for x in code.co_consts if type(x) is CodeType)
             pending += (item.__globals__[x] for x in code.co_names if x in item.__globals__)
-            seen.update(hash((id(item.__globals__), name)) for name in code.co_names)
+            seen |= {hash((id(item.__globals__), name)): None for name in code.co_names}
         pending += item.__closure__, item.__defaults__
     return seen
+
+
+def _arrays_among(seen: Mapping[int, Any]) -> list[Array]:
+    return [x for x in seen.values() if isinstance(x, np.ndarray) and not is_frozen(x)]
 
 
 def check_sees_no_write(t: Tracer, passed: Sequence[Any], name: str) -> None:
@@ -82,20 +88,25 @@ def check_sees_no_write(t: Tracer, passed: Sequence[Any], name: str) -> None:
     only after the kernels have run."""
     mirrors = [m for m in t.outside.mirrors.values() if m.is_live and m.has_writes]
     arrays = [x for x in t.outside.inputs.by_buffer.values() if x.value._buffer.is_written]
-    if passed and (mirrors or arrays):
-        seen = reachable(passed)
-        keys = [
-            hash((id(m.real), key))
-            for m in mirrors
-            if type(m.pending) is not list
-            for key in m.pending
-        ]
-        written: list[Any] = [*mirrors, *arrays]
-        if not seen.isdisjoint([*(id(x.real) for x in written), *keys]):
-            raise Refusal(
-                f"{name} runs as a Python kernel, and wouldn't see what this call has already "
-                "written; call it before the write, or give it the values as arguments"
-            )
+    if not (passed and (mirrors or arrays)):
+        return
+    seen = reachable(passed)
+    keys = [
+        hash((id(m.real), key)) for m in mirrors if type(m.pending) is not list for key in m.pending
+    ]
+    pairs = itertools.product(arrays, _arrays_among(seen))
+    if not seen.keys().isdisjoint([*(id(m.real) for m in mirrors), *keys]) or any(
+        overlap(written.real, other) for written, other in pairs
+    ):
+        raise Refusal(
+            f"{name} runs as a Python kernel, and wouldn't see what this call has already "
+            "written; call it before the write, or give it the values as arguments"
+        )
+    # A later call may write an array that a function names. Guards keep these alive, so they leave
+    # out the parts of other objects.
+    named = _arrays_among(reachable([x for x in passed if type(x) is FunctionType]))
+    for written in arrays:
+        t.outside.guards[True].require(written.route, Check.APART, (*map(constant, named),))
 
 
 class Watched(NamedTuple):

@@ -8,7 +8,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -236,6 +236,9 @@ class Templates:
         """The template that makes a new copy of an object that traced code made."""
         kind = type(item)
         if kind is FunctionType:
+            # It reads the real globals. Its closure is the tracer's, and gets templates below.
+            cells = tuple(CellType() for _ in item.__code__.co_freevars)
+            self.passed.append(FunctionType(item.__code__, item.__globals__, closure=cells))
             parts = item.__defaults__, item.__kwdefaults__, item.__closure__
             code, names = fixed(item.__code__), fixed(item.__globals__)
             return called(rebuilding.function_of, code, names, *map(self.of, parts))

@@ -66,6 +66,7 @@ def test_a_change_is_seen(source, change):
 
 
 COUNTING = "def g(y):\n    b.n += 1\n    return y * y - 2\n"
+ROOT = "from scipy.optimize import brentq\ndef f(x):\n    global k\n    {}\n    return {}\nk = 0.0"
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,10 @@ COUNTING = "def g(y):\n    b.n += 1\n    return y * y - 2\n"
         ("def f(x):\n    for v in np.nditer(m * x, op_flags=['readwrite']): v += x", "write to"),
         ("d = {'a': 1.0}; v = d.values()\ndef f(x): d['a'] = x; return sum(v)", "view of a dict"),
         ("flat = m.flat\ndef f(x): m[0] = x; return flat[1]", "already written"),
+        (ROOT.format("m[0, 0] += x", "brentq(lambda z: z - m[0, 0], -9, 9)"), "already written"),
+        (ROOT.format("k += x", "brentq(lambda z: z - k, -9, 9)"), "already written"),
+        (ROOT.format("m[0, 0] += x", "ge.call(lambda: m[0, 0], like=m[0, 0])"), "already written"),
+        (ROOT.format("b.g += x", "ge.call(getattr, b, 'g', like=m[0, 0])"), "already written"),
         ("def f(x): return (m.T * x).ravel('K')", "layout"),
         ("import heapq\nh = []\ndef f(x): heapq.heappush(h, x)", "can't change a list"),
         ("s = np.zeros(2, 'f8,f8')\ndef f(x): s['f0'] += x", "structured"),
@@ -93,6 +98,26 @@ def test_it_is_refused(source, message, monkeypatch):
         twins(3.0)
         twins(4.0)
     assert twins.spaces[1]["m"].ravel().tolist() == [*range(16)]
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_an_argument_that_a_kernel_also_reaches_cannot_be_written(is_mapped, is_warm):
+    table = np.zeros((1, 2))
+
+    def peek():
+        return table[0, 0]
+
+    def f(a):
+        a += 1
+        return ge.call(peek, like=(np.float64, ()))
+
+    compiled = ge.vmap(ge.compile(f)) if is_mapped else ge.compile(f)
+    for _ in range(2 * is_warm):
+        assert compiled(other := np.zeros((1, 2))) == 0 and other.all()
+    with pytest.raises(ge.GraphError, match="already written"):
+        compiled(table[:])
+    assert not table.any()
 
 
 @pytest.mark.filterwarnings("ignore:the matrix subclass")
