@@ -80,7 +80,7 @@ def reachable(objects: Sequence[Any]) -> dict[int, Any]:
 
 
 def _arrays_among(seen: Mapping[int, Any]) -> list[Array]:
-    return [x for x in seen.values() if isinstance(x, np.ndarray) and not is_frozen(x)]
+    return [x for x in seen.values() if issubclass(type(x), np.ndarray) and not is_frozen(x)]
 
 
 def check_sees_no_write(t: Tracer, passed: Sequence[Any], name: str) -> None:
