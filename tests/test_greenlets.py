@@ -14,6 +14,8 @@ import numpy as np
 import ge_core as ge
 ge.Stream, ge.SubgraphContext, ge.jit(np.sin)(1.0)
 """
+# greenlet copies the C stack, and AddressSanitizer's red zones don't follow it.
+switches_in_native_code = pytest.mark.unsanitized
 
 
 @pytest.fixture(params=[PATCH + IMPORT, IMPORT + PATCH], ids=["patched first", "imported first"])
@@ -51,6 +53,7 @@ def test_workers_are_real_threads(run):
     """)
 
 
+@switches_in_native_code
 def test_kernels_may_switch_greenlets_while_workers_are_in_their_calls(run):
     run("""
         def step(total, x):
@@ -66,6 +69,7 @@ def test_kernels_may_switch_greenlets_while_workers_are_in_their_calls(run):
     """)
 
 
+@switches_in_native_code
 def test_cancelling_one_greenlets_run_leaves_the_others(run):
     run("""
         def step(n, _):
@@ -94,6 +98,7 @@ def test_cancelling_one_greenlets_run_leaves_the_others(run):
     """)
 
 
+@switches_in_native_code
 def test_greenlets_take_turns_on_a_stream(run):
     run("""
         stream = ge.Stream(lambda n, _: (ge.call(time.sleep, 0.002), (n + 1, n))[1], 0)
@@ -120,6 +125,7 @@ def test_a_signal_stops_a_loop(run):
     """)
 
 
+@switches_in_native_code
 def test_greenlets_wait_for_one_that_is_planning(run):
     run("""
         from ge_core.compiler.planner import Planner
