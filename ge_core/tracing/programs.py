@@ -78,8 +78,8 @@ def has_no_steps(xs: Any, length: int | None) -> bool:
 
 def sequence(leaf: Any) -> Any:
     """One leaf of a scan's xs, as an array."""
-    if leaf is None:
-        return None
+    if leaf is None or (type(leaf) is np.ndarray and leaf.ndim):
+        return leaf
     array = None if part_of(leaf) in (Part.NUMBER, Part.STATIC) else from_container(leaf)
     if array is None or not array.ndim:
         raise InputError(f"xs are arrays with time as their first axis, not {leaf!r}")
