@@ -8,6 +8,7 @@ from cpython.object cimport Py_TYPE
 from cpython.ref cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport uint64_t
+from libc.stdlib cimport labs
 from libc.string cimport memcmp, memcpy
 
 from ge_core.core._extents cimport ge_scalar_data
@@ -120,10 +121,10 @@ cpdef bint overlaps_itself(cnp.ndarray array) noexcept:
     if cnp.PyArray_ISONESEGMENT(array):  # as every empty array is
         return False
     for axis in range(rank):
-        step, covered = abs(strides[axis]), cnp.PyArray_ITEMSIZE(array)
+        step, covered = labs(strides[axis]), cnp.PyArray_ITEMSIZE(array)
         for other in range(rank):
-            if other != axis and abs(strides[other]) <= step:
-                covered += abs(strides[other]) * (shape[other] - 1)
+            if other != axis and labs(strides[other]) <= step:
+                covered += labs(strides[other]) * (shape[other] - 1)
         if shape[axis] > 1 and step < covered:
             return True
     return False
